@@ -1,0 +1,1 @@
+"""The command line, a translation to the library's calls."""

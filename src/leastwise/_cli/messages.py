@@ -1,0 +1,41 @@
+"""What goes to standard error: one line for an error, a warning or a wait, and never a traceback."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import event
+
+from .._errors import InputError
+from .._presentation.summary import printable
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    # A console that lacks a character shows its escape instead.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    with warnings.catch_warnings(), event.install_listener("numba:compile", _CompileNotice()):
+        warnings.showwarning = lambda message, *_: _say(f"warning: {message}")  # type: ignore[assignment]
+        try:
+            yield
+        except InputError as error:
+            _say(f"error: {error}")
+            sys.exit(2)
+
+
+def _say(message: str) -> None:
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    _said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self._said:
+            self._said = True
+            _say("Compiling for this machine. This takes a few seconds, and later runs reuse it.")
+
+    def on_end(self, _: Any) -> None:
+        pass

@@ -1,0 +1,249 @@
+"""The bases that users choose from. Each turns its variables into products of powers and family members."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import numbers
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._errors import InputError
+from .._numerics.double_double import rounded
+from .._numerics.jit import Array
+from .._sources.column import Kind, column_of, parsed_dates
+from .expression import Call, Expression
+from .families import BSplines, Bumps, Family, Harmonics
+from .variable import Variable
+
+MOST_DEGREE = 100
+MOST_TERMS = 1_000_000
+
+# One column of a model: a product of powers of variables and of members of families.
+Product = tuple[tuple[Variable | Family, int], ...]
+
+
+class Factor(NamedTuple):
+    """A basis and the expressions it acts on. No basis means one column taken as categories."""
+
+    basis: Basis | None
+    expressions: tuple[Expression, ...]
+
+
+class Basis:
+    """A set of functions of the inputs. Join bases with `+`. None of them holds a constant term."""
+
+    def __add__(self, other: Basis) -> Basis:
+        return _Sum(self, other) if isinstance(other, Basis) else NotImplemented
+
+    def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
+        """How the basis applies to the numeric inputs: by default, to each on its own."""
+        return [Factor(self, (expression,)) for expression in inputs]
+
+    def products(self, variables: list[Variable]) -> list[Product]:
+        """The columns of one of its `factors`, once the variables' ranges are known."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, repr=False)
+class _Sum(Basis):
+    left: Basis
+    right: Basis
+
+    def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
+        return self.left.factors(inputs) + self.right.factors(inputs)
+
+    def __repr__(self) -> str:
+        return f"{self.left!r} + {self.right!r}"
+
+
+@dataclass(frozen=True)
+class Polynomial(Basis):
+    """x, x², ... up to `degree`. Given several columns, all their products up to that total degree.
+
+    Coefficients are those of plain powers of x, however large x is.
+    """
+
+    degree: int
+
+    def __post_init__(self) -> None:
+        _check_count("The degree", self.degree, 0, MOST_DEGREE)
+
+    def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
+        return [Factor(self, inputs)]
+
+    def products(self, variables: list[Variable]) -> list[Product]:
+        check_term_count(math.comb(len(variables) + self.degree, self.degree))
+        degrees = range(1, self.degree + 1)
+        choices = (
+            chosen for degree in degrees for chosen in combinations_with_replacement(variables, degree)
+        )
+        return [tuple(Counter(chosen).items()) for chosen in choices]
+
+
+@dataclass(frozen=True)
+class Power(Basis):
+    """One power of one variable, as `x^2` is in a formula."""
+
+    exponent: int
+
+    def products(self, variables: list[Variable]) -> list[Product]:
+        return [((variables[0], self.exponent),)]
+
+
+@dataclass(frozen=True, init=False)
+class Fourier(Basis):
+    """sin(2πkx / period) and cos(2πkx / period) for k = 1 to `harmonics`: sin 1, cos 1, sin 2, ...
+
+    For dates, `period` is in days or is a `timedelta`.
+    """
+
+    harmonics: int
+    period: float
+
+    def __init__(self, harmonics: int, period: float | datetime.timedelta | np.timedelta64) -> None:
+        _check_count("The number of harmonics", harmonics, 0, MOST_TERMS // 2)
+        _freeze(self, harmonics=harmonics, period=_length("The period", period))
+
+    def products(self, variables: list[Variable]) -> list[Product]:
+        return _members(Harmonics(variables[0], self.harmonics, self.period))
+
+
+@dataclass(frozen=True, init=False)
+class Gaussian(Basis):
+    """exp(−‖x − centre‖² / 2·width²) for each centre.
+
+    `centers` lists positions, a row each if there are several columns. For one column it may be a
+    count, to be spread evenly over the data.
+    """
+
+    centers: int | tuple[tuple[float, ...], ...]
+    width: float
+
+    def __init__(self, centers: ArrayLike, width: float | datetime.timedelta | np.timedelta64) -> None:
+        if np.isscalar(centers):
+            _check_count("The number of centres", centers, 1, MOST_TERMS)
+        else:
+            points = _positions("centers", centers)
+            if points.ndim not in (1, 2) or not points.size:
+                raise InputError(f"centers must list at least one position; its shape is {points.shape}.")
+            centers = tuple(map(tuple, points.reshape(len(points), -1).tolist()))
+        _freeze(self, centers=centers, width=_length("The width", width))
+
+    def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
+        return [Factor(self, inputs)]
+
+    def products(self, variables: list[Variable]) -> list[Product]:
+        if isinstance(self.centers, tuple):
+            centres = np.array(self.centers)
+        else:
+            even = np.linspace(0, 1, self.centers) if self.centers > 1 else np.array([0.5])
+            centres = variables[0].low + even[:, None] * (variables[0].high - variables[0].low)
+        if centres.shape[1] != len(variables):
+            raise InputError(
+                f"With {len(variables)} input columns, centers needs shape (count, {len(variables)})."
+            )
+        return _members(Bumps(tuple(variables), centres, self.width))
+
+
+@dataclass(frozen=True, init=False)
+class Spline(Basis):
+    """A cubic spline that goes on as a straight line outside the data.
+
+    `knots` is the number of evenly spaced interior knots, or their positions. The coefficients are
+    those of B-splines, less the first: the intercept is the value at the lowest x.
+    """
+
+    knots: int | tuple[float, ...]
+
+    def __init__(self, knots: ArrayLike) -> None:
+        if np.isscalar(knots):
+            _check_count("The number of knots", knots, 0, MOST_TERMS)
+        else:
+            positions = np.sort(_positions("knots", knots).ravel())
+            if (repeats := positions[1:][np.diff(positions) == 0]).size:
+                raise InputError(f"Knots must differ, but {repeats[0]:g} is there twice.")
+            knots = tuple(positions.tolist())
+        _freeze(self, knots=knots)
+
+    def products(self, variables: list[Variable]) -> list[Product]:
+        (x,) = variables
+        if isinstance(self.knots, tuple):
+            if outside := [knot for knot in self.knots if not x.low <= knot <= x.high]:
+                raise InputError(
+                    f"The knot at {outside[0]:g} is outside the data: {x.label!r} runs from {x.low:g} to {x.high:g}."
+                )
+            knots = np.array([x.low, *self.knots, x.high])
+        else:
+            knots = np.linspace(x.low, x.high, self.knots + 2)
+        if x.low == x.high:
+            raise InputError(f"A spline needs {x.label!r} to vary, but it is {x.low:g} in every row.")
+        return _members(BSplines(x, np.unique(knots)))[1:]
+
+
+@dataclass(frozen=True, init=False)
+class Functions(Basis):
+    """One term per function.
+
+    Each gets x as a float64 array (1-D for one column, else rows × columns) and returns a value per
+    row. It is called on blocks of rows, perhaps from several threads, so it must treat rows alone.
+    """
+
+    functions: tuple[Callable[[Array], Any], ...]
+
+    def __init__(self, *functions: Callable[[Array], Any]) -> None:
+        if not functions or not all(map(callable, functions)):
+            raise InputError(
+                "Functions takes one or more functions, as in Functions(np.sin, lambda x: 1 / x)."
+            )
+        _freeze(self, functions=functions)
+
+    def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
+        def named(position: int, function: Callable[[Array], Any]) -> Call:
+            name = getattr(function, "__name__", "")
+            return Call(name if name.isidentifier() else f"f{position}", inputs, function=function)
+
+        return [Factor(Power(1), (named(*pair),)) for pair in enumerate(self.functions, start=1)]
+
+
+def check_term_count(count: int) -> None:
+    if count > MOST_TERMS:
+        raise InputError(
+            f"The model would have over {MOST_TERMS:,} terms. Use a lower degree or fewer columns."
+        )
+
+
+def _members(family: Family) -> list[Product]:
+    return [((family, index),) for index in range(len(family.names))]
+
+
+def _freeze(basis: Basis, **fields: object) -> None:
+    vars(basis).update(fields)
+
+
+def _check_count(what: str, value: Any, least: int, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def _positions(name: str, values: Any) -> Array:
+    """Numbers, or dates as days."""
+    array = np.asarray(values)
+    column = column_of(array.ravel(), name)
+    column = (column.kind is Kind.CATEGORY and parsed_dates(column, name)) or column
+    if column.kind is Kind.CATEGORY or not np.isfinite(points := rounded(column.numbers())).all():
+        raise InputError(f"{name} must be finite numbers or dates, not {values!r}.")
+    return points.reshape(array.shape)
+
+
+def _length(what: str, value: object) -> float:
+    lengths: Sequence[float] = _positions(what, [value]).ravel().tolist()
+    if len(lengths) != 1 or lengths[0] <= 0:
+        raise InputError(f"{what} must be a positive number, not {value!r}.")
+    return lengths[0]

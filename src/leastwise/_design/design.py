@@ -1,0 +1,164 @@
+"""A design: the fixed recipe that turns a table of inputs into a model's working columns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import groupby
+from operator import mul
+from typing import ClassVar
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.double_double import Numbers, concatenate
+from .._numerics.jit import ROUNDOFF, Array
+from .._numerics.precise import Sparse
+from .._sources.column import Kind
+from .._sources.source import Source, check_finite
+from .._sources.table import Table
+from .bases import Factor, Power, Product
+from .expression import Call, Name
+from .families import Family
+from .formula import Term, column_factor
+from .powers import Ladder, StandIn, Substitution
+from .products import distinct_names, learn_products, product_names
+from .variable import Variable, check_defined
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The plain design, whose columns are the inputs as they stand."""
+
+    inputs: tuple[str, ...]
+    kinds: tuple[Kind, ...]
+    intercept: bool
+    names: tuple[str, ...]  # Of the terms, the intercept first.
+    exact: Array  # Which inputs are counts, free of rounding.
+    labelled: bool  # Whether the user named the inputs.
+
+    plain: ClassVar = True
+
+    @property
+    def width(self) -> int:
+        """About how many values are handled for each row."""
+        return len(self.names)
+
+    def columns(self, table: Table, precise: bool) -> Numbers:
+        """All but the intercept, as (columns, rows). If `precise`, right to 32 digits."""
+        return table.numbers()
+
+    def noise(self, means: Array) -> Array:
+        """How far rounding may have moved each column before it came here."""
+        return np.where(self.exact, 0, ROUNDOFF * abs(means))
+
+    @property
+    def roundings(self) -> float:
+        """The error of columns that are not `precise`, as a count of roundings."""
+        return 0
+
+    def to_user(self) -> list[Sparse]:
+        """The maps, applied in order, from coefficients of the working columns to the user's."""
+        return []
+
+    def from_user(self) -> list[Sparse]:
+        return []
+
+    def check(self, table: Table, advice: str) -> None:
+        """Name the first value that makes a column NaN or infinite."""
+        check_finite(table, advice)
+
+
+@dataclass(frozen=True, eq=False)
+class ProductDesign(Design):
+    """A design with bases, categories or interactions."""
+
+    products: list[Product]
+    variables: list[Variable]
+
+    plain: ClassVar = False
+
+    @property
+    def width(self) -> int:
+        return 4 * len(self.names)
+
+    @cached_property
+    def substitution(self) -> Substitution:
+        return Substitution(self.products)
+
+    @cached_property
+    def _working(self) -> list[StandIn]:
+        return self.substitution.stand_ins[self.intercept :]
+
+    @cached_property
+    def owners(self) -> list[Ladder | Family]:
+        return list(dict(atom for stand_in in self._working for atom in stand_in))
+
+    @cached_property
+    def _runs(self) -> list[list[tuple[Ladder | Family, slice | Array]]]:
+        """Neighbouring columns with the same owners, as the rows to take from each owner."""
+        runs = []
+        for owners, members in groupby(self._working, lambda stand_in: [owner for owner, _ in stand_in]):
+            indices = np.array([[index for _, index in stand_in] for stand_in in members]).T
+            firsts = [owner.first if isinstance(owner, Ladder) else 0 for owner in owners]
+            runs.append(
+                [(o, _as_slice(rows - first)) for o, rows, first in zip(owners, indices, firsts, strict=True)]
+            )
+        return runs
+
+    def columns(self, table: Table, precise: bool) -> Numbers:
+        values = {owner: owner.values(table, precise) for owner in self.owners}
+        pieces = [reduce(mul, (values[owner][rows] for owner, rows in run)) for run in self._runs]
+        return concatenate(pieces or [np.empty((0, table.rows))])
+
+    def noise(self, means: Array) -> Array:
+        def of(stand_in: StandIn) -> float:
+            sizes = [owner.size() or 1 if isinstance(owner, Ladder) else 1 for owner, _ in stand_in]
+            relative = [
+                owner.noise(index) / size for (owner, index), size in zip(stand_in, sizes, strict=True)
+            ]
+            return math.prod(sizes) * max(ROUNDOFF, *relative)
+
+        return np.array([of(stand_in) for stand_in in self._working])
+
+    @property
+    def roundings(self) -> float:
+        return max((3 * o.highest if isinstance(o, Ladder) else o.roundings for o in self.owners), default=0)
+
+    def to_user(self) -> list[Sparse]:
+        return [self.substitution.to_user()]
+
+    def from_user(self) -> list[Sparse]:
+        return [self.substitution.from_user()]
+
+    def check(self, table: Table, advice: str) -> None:
+        check_finite(table, advice)
+        for variable in self.variables:
+            if isinstance(variable.expression, Call):
+                check_defined(variable.expression, table)
+
+
+def learn_design(source: Source, terms: list[Term] | None, intercept: bool) -> Design:
+    """Fix ranges, knots and levels from the rows. Without `terms`, each input is one."""
+    table = source.sample.x
+    names, kinds, labelled = table.names, table.kinds(), source.rows.x.labelled
+    if terms is None and Kind.CATEGORY in kinds:
+        terms = [(column_factor(*column),) for column in zip(names, kinds, strict=True)]
+    design: Design
+    if terms is None or terms == [(Factor(Power(1), (Name(name),)),) for name in names]:
+        term_names = distinct_names(["intercept"] * intercept + list(names))
+        design = Design(names, kinds, intercept, term_names, table.exact(), labelled)
+    else:
+        products, variables = learn_products(source, terms, intercept)
+        design = ProductDesign(
+            names, kinds, intercept, product_names(products), table.exact(), labelled, products, variables
+        )
+    if not design.names:
+        raise InputError("The model has no terms, not even an intercept.")
+    return design
+
+
+def _as_slice(rows: Array) -> slice | Array:
+    """A slice where one will do, since it copies nothing."""
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows

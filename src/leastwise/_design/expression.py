@@ -1,0 +1,202 @@
+"""Arithmetic on columns as a tree, which can be evaluated and written out. It is data, never code."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.double_double import rounded
+from .._numerics.jit import Array
+from .._sources.column import Kind
+from .._sources.table import Table
+
+FUNCTIONS: dict[str, Any] = {
+    "abs": np.abs,
+    "acos": np.arccos,
+    "asin": np.arcsin,
+    "atan": np.arctan,
+    "ceil": np.ceil,
+    "cos": np.cos,
+    "cosh": np.cosh,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "floor": np.floor,
+    "log": np.log,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "max": np.maximum,
+    "min": np.minimum,
+    "sin": np.sin,
+    "sinh": np.sinh,
+    "sqrt": np.sqrt,
+    "tan": np.tan,
+    "tanh": np.tanh,
+}
+_COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+OPERATIONS: dict[str, Any] = FUNCTIONS | _COMPARISONS | _ARITHMETIC | {"neg": np.negative}
+
+# How tightly each operator binds. ':' joins terms of a formula, and has no value of its own.
+BINDING = dict.fromkeys(_COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, ":": 4, "neg": 5, "^": 6}
+_TIGHTEST = 7
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float | str
+    at: int = field(default=0, compare=False)  # The place in the formula, for messages.
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    at: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operator or a function. A `function` from the user stands in for those on the list."""
+
+    name: str
+    arguments: tuple[Expression, ...]
+    keywords: tuple[tuple[str, Expression], ...] = ()
+    function: Callable[[Array], Any] | None = None
+    at: int = field(default=0, compare=False)
+
+
+Expression: TypeAlias = Constant | Name | Call
+
+
+def call(name: str, *arguments: Expression | float) -> Call:
+    return Call(name, tuple(a if isinstance(a, Expression) else Constant(float(a)) for a in arguments))
+
+
+def minus(expression: Expression, amount: float) -> Expression:
+    if amount == 0:
+        return expression
+    return call("-", expression, amount) if amount > 0 else call("+", expression, -amount)
+
+
+def power(expression: Expression, exponent: int) -> Expression:
+    return expression if exponent == 1 else call("^", expression, exponent)
+
+
+def product(factors: list[Expression]) -> Expression:
+    return reduce(lambda left, right: call("*", left, right), factors) if factors else Constant(1.0)
+
+
+def weighted_sum(terms: list[tuple[float, Expression]]) -> Expression:
+    """Σ weight · term, as one node however many terms there are."""
+    return call(
+        "+", *(weight if term == Constant(1.0) else call("*", weight, term) for weight, term in terms)
+    )
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    if isinstance(expression, Call):
+        for argument in expression.arguments:
+            yield from walk(argument)
+
+
+def names_in(expressions: list[Expression]) -> list[str]:
+    """The columns that are read, in order of first use."""
+    nodes = (node for expression in expressions for node in walk(expression))
+    return list(dict.fromkeys(node.name for node in nodes if isinstance(node, Name)))
+
+
+def evaluate(expression: Expression, column: Callable[[str], Array]) -> Array:
+    """The value in float64, given the values of each column. NaN and infinity are passed on."""
+    match expression:
+        case Constant(value):
+            return np.array(float(value))
+        case Name(name):
+            return column(name)
+    arguments = [evaluate(argument, column) for argument in expression.arguments]
+    if expression.function is not None:
+        return _call_users(expression.name, expression.function, arguments)
+    operation = OPERATIONS[expression.name]
+    with np.errstate(all="ignore"):
+        if expression.name in _COMPARISONS:
+            return np.where(np.isnan(arguments[0]) | np.isnan(arguments[1]), np.nan, operation(*arguments))
+        return operation(*arguments) if len(arguments) == operation.nin else reduce(operation, arguments)
+
+
+def floats_of(table: Table) -> Callable[[str], Array]:
+    """The `column` argument of `evaluate`."""
+
+    def column(name: str) -> Array:
+        if table[name].kind is Kind.CATEGORY:
+            raise InputError(f"{name!r} holds text, so it can only be used as a category.")
+        return rounded(table[name].take(slice(None)).numbers())
+
+    return column
+
+
+def _call_users(name: str, function: Callable[[Array], Any], arguments: list[Array]) -> Array:
+    # A copy, since the function may write to its argument.
+    x = np.stack(arguments, axis=1)
+    result = np.ma.asarray(function(x[:, 0] if len(arguments) == 1 else x))
+    if result.dtype.kind not in "biuf" or result.shape not in ((), (len(x),), (len(x), 1)):
+        raise InputError(
+            f"The function {name} must return one real number per row. "
+            f"For {len(x):,} rows it returned shape {result.shape} and type {result.dtype}."
+        )
+    return np.broadcast_to(result.astype(np.float64).filled(np.nan).ravel(), len(x))
+
+
+def text(expression: Expression, caret: str = "^") -> str:
+    """Write an expression so that it reads back the same, to the last bit."""
+    return _written(expression, caret)[0]
+
+
+def label(expression: Expression) -> str:
+    """What to call an expression in tables and messages."""
+    return expression.name if isinstance(expression, Name) else text(expression)
+
+
+def _written(expression: Expression, caret: str) -> tuple[str, int]:
+    """The text, and how tightly it holds together."""
+    match expression:
+        case Constant(str() as value):
+            return repr(value), _TIGHTEST
+        case Constant(float() as value):
+            written = "pi" if value == math.pi else repr(value).removesuffix(".0")
+            return written, BINDING["neg"] if value < 0 else _TIGHTEST
+        case Name(name):
+            plain = name.isidentifier() and not keyword.iskeyword(name)
+            return name if plain else f"`{name}`", _TIGHTEST
+    assert isinstance(expression, Call)
+    name, arguments = expression.name, expression.arguments
+    if name not in BINDING or expression.function is not None:
+        return f"{name}({', '.join(text(argument, caret) for argument in arguments)})", _TIGHTEST
+    binding = BINDING[name]
+
+    def operand(argument: Expression, least: int) -> str:
+        written, holds = _written(argument, caret)
+        return written if holds >= least else f"({written})"
+
+    if name == "neg":
+        return "-" + operand(arguments[0], binding + 1), binding
+    first = operand(arguments[0], binding + (name == "^"))
+    # a*(b*c) is written a*b*c, which differs only by a rounding.
+    rest = [operand(argument, binding + (name != "*")) for argument in arguments[1:]]
+    if name == "+":
+        return first + "".join(f" - {o[1:]}" if o[0] == "-" else f" + {o}" for o in rest), binding
+    symbol = caret if name == "^" else name if binding > BINDING["+"] else f" {name} "
+    return symbol.join([first, *rest]), binding

@@ -1,0 +1,206 @@
+"""Families of columns that a basis has fixed to the data: its knots, centres or levels are known."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from .._numerics.double_double import DD, Numbers, concatenate
+from .._numerics.elementary import exp, sine_and_cosine
+from .._numerics.jit import ROUNDOFF, Array
+from .._sources.table import Table
+from .expression import Constant, Expression, call, minus, power, product, weighted_sum
+from .variable import Variable
+
+
+class Family(ABC):
+    """Columns of size at most 1, whose coefficients are the user's as they stand."""
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def values(self, table: Table, precise: bool) -> Numbers:
+        """The columns, as (columns, rows)."""
+
+    @abstractmethod
+    def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        """Σ weights[j] · column j, as the terms of an equation."""
+
+    def noise(self, index: int) -> float:
+        """How far the rounding of the inputs may have moved a column."""
+        return ROUNDOFF
+
+    @property
+    def roundings(self) -> float:
+        """The error of `values` in float64, as a count of roundings."""
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class Indicators(Family):
+    """One column per level of a category."""
+
+    variable: Variable
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.variable.label}[{_shown(level)}]" for level in self.variable.levels]
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        columns = np.zeros((len(self.variable.levels), table.rows))
+        columns[self.variable.codes(table), np.arange(table.rows)] = 1
+        return columns
+
+    def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        levels = [level if isinstance(level, str) else float(level) for level in self.variable.levels]
+        return [
+            (weight, call("==", self.variable.expression, Constant(levels[j])))
+            for j, weight in weights.items()
+        ]
+
+
+def _shown(level: object) -> str:
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+@dataclass(frozen=True, eq=False)
+class Harmonics(Family):
+    """sin 1, cos 1, sin 2, ... of one period."""
+
+    variable: Variable
+    count: int
+    period: float
+
+    @property
+    def names(self) -> list[str]:
+        return [
+            f"{wave}{k}({self.variable.label})" for k in range(1, self.count + 1) for wave in ("sin", "cos")
+        ]
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        sine, cosine = waves = sine_and_cosine(self.variable.values(table, precise), self.period)
+        columns = list(waves)
+        for _ in range(1, self.count):
+            last_sine, last_cosine = columns[-2:]
+            columns += [last_sine * cosine + last_cosine * sine, last_cosine * cosine - last_sine * sine]
+        return concatenate([column[None] for column in columns])
+
+    def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        x, low = self.variable.expression, self.variable.low
+        if abs(low) > 100 * self.period:
+            # Whole periods come off in two exact steps, which keeps the phase of a timestamp.
+            x = minus(minus(x, low), -math.fmod(low, self.period))
+
+        def wave(index: int) -> Expression:
+            angle = product([Constant(2.0 * (index // 2 + 1)), Constant(math.pi), x])
+            return call("cos" if index % 2 else "sin", call("/", angle, self.period))
+
+        return [(weight, wave(index)) for index, weight in weights.items()]
+
+    def noise(self, index: int) -> float:
+        # The period is rounded even where x is not.
+        return ROUNDOFF * max(1, 2 * math.pi * (index // 2 + 1) * self.variable.size / self.period)
+
+    @property
+    def roundings(self) -> float:
+        return 12 * self.count
+
+
+@dataclass(frozen=True, eq=False)
+class Bumps(Family):
+    """exp(−‖x − centre‖² / 2σ²) for each centre."""
+
+    variables: tuple[Variable, ...]
+    centres: Array  # (bumps, variables)
+    width: float
+
+    @property
+    def names(self) -> list[str]:
+        inputs = ", ".join(variable.label for variable in self.variables)
+        return [f"gauss{k}({inputs})" for k in range(1, len(self.centres) + 1)]
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        offsets = (
+            (variable.values(table, precise)[None] - centres[:, None]) / self.width
+            for variable, centres in zip(self.variables, self.centres.T, strict=True)
+        )
+        return exp(reduce(add, (offset * offset for offset in offsets)) * -0.5)
+
+    def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        def bump(centre: Array) -> Expression:
+            offsets = [minus(v.expression, float(c)) for v, c in zip(self.variables, centre, strict=True)]
+            squares = [(-0.5, power(call("/", offset, self.width), 2)) for offset in offsets]
+            return call("exp", weighted_sum(squares))
+
+        return [(weight, bump(self.centres[index])) for index, weight in weights.items()]
+
+    @property
+    def roundings(self) -> float:
+        return 8
+
+
+@dataclass(frozen=True, eq=False)
+class BSplines(Family):
+    """The cubic B-splines on some knots, straight lines beyond the outer two."""
+
+    variable: Variable
+    knots: Array  # Ascending, the two ends included.
+
+    @property
+    def names(self) -> list[str]:
+        return [f"spline{k}({self.variable.label})" for k in range(len(self.knots) + 2)]
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        return self._at(self.variable.values(table, precise))
+
+    def _at(self, x: Numbers) -> Numbers:
+        exact = isinstance(x, DD)
+        lift = DD.of if exact else np.asarray
+        padded = np.pad(self.knots, 3, mode="edge")
+        first, last = self.knots[[0, -1]]
+        below, above = (DD.of(side).hi > 0 for side in (first - x, x - last))
+        inside = x * ~(below | above) + (first * below + last * above)
+        span = np.searchsorted(self.knots[1:-1], DD.of(inside).hi, side="right")
+        # De Boor's recurrence, for the four splines that are not zero on each row's span.
+        active: list[Numbers] = [np.ones(len(span))]
+        for degree in (1, 2, 3):
+            carried: Numbers = np.zeros(len(span))
+            for k in range(degree):
+                left, right = padded[span + k + 4 - degree], padded[span + k + 4]
+                share = active[k] / (lift(right) - left)
+                active[k], carried = carried + share * (right - inside), share * (inside - left)
+            active.append(carried)
+        # At an end only the outer two splines have a slope.
+        before = (x - first) * below * 3 / (lift(self.knots[1]) - first)
+        after = (x - last) * above * 3 / (lift(last) - self.knots[-2])
+        columns = lift(np.zeros((len(self.knots) + 2, len(span))))
+        for k, overshoot in enumerate([-before, before, -after, after]):
+            columns[span + k, np.arange(len(span))] = active[k] + overshoot
+        return columns
+
+    def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        """One cubic per span, each in x clamped to that span, so that no large terms cancel."""
+        from scipy.interpolate import BSpline
+
+        coef = np.array([weights.get(index, 0.0) for index in range(len(self.knots) + 2)])
+        curve = BSpline(np.pad(self.knots, 3, mode="edge"), coef, 3)
+        x, knots = self.variable.expression, self.knots.tolist()
+        terms: list[tuple[float, Expression]] = [
+            (coef[0], Constant(1.0)),
+            (float(curve(knots[0], 1)), call("min", minus(x, knots[0]), 0)),
+        ]
+        for start, width in zip(knots, np.diff(knots), strict=False):
+            along = call("min", call("max", minus(x, start), 0), width)
+            terms += [(float(curve(start, k)) / math.factorial(k), power(along, k)) for k in (1, 2, 3)]
+        return [*terms, (float(curve(knots[-1], 1)), call("max", minus(x, knots[-1]), 0))]
+
+    @property
+    def roundings(self) -> float:
+        return 8

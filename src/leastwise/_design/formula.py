@@ -1,0 +1,206 @@
+"""What a formula means: its targets, its terms and whether it has an intercept. The rules are R's."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
+
+from .._errors import InputError
+from .._sources.column import Kind
+from .._sources.table import Table
+from .bases import MOST_DEGREE, Basis, Factor, Fourier, Gaussian, Polynomial, Power, Spline
+from .expression import FUNCTIONS, OPERATIONS, Call, Constant, Expression, Name, evaluate, names_in
+from .parser import parse, refuse
+
+# Factors multiplied together. The empty term is the intercept.
+Term = tuple[Factor, ...]
+
+_BASES: dict[str, type[Basis]] = {
+    "poly": Polynomial,
+    "fourier": Fourier,
+    "spline": Spline,
+    "gaussian": Gaussian,
+}
+_CATEGORY_CALLS = ("C", "factor")
+_MOST_WRITTEN_TERMS = 100_000
+
+
+class Formula(NamedTuple):
+    targets: list[Expression]
+    terms: list[Term]
+    intercept: bool
+
+
+def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[str]) -> Formula:
+    """Interpret a formula on a table. '.' leaves out the `reserved` columns, such as the weights."""
+    left, right = parse(text)
+    reader = _Reader(text, table)
+    several = isinstance(left, Call) and left.name == "cbind"
+    targets = [reader.arithmetic(side) for side in (left.arguments if several else [left])]  # type: ignore[union-attr]
+    if not names_in(targets):
+        reader.fail(left, "The left side must name a column.")
+    taken = {*names_in(targets), *reserved}
+    reader.others = [name for name in table.names if name not in taken]
+    terms = reader.terms(right, [()])
+    return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms)
+
+
+def column_factor(name: str, kind: Kind) -> Factor:
+    return Factor(None if kind is Kind.CATEGORY else Power(1), (Name(name),))
+
+
+def terms_of_basis(basis: Basis, table: Table) -> list[Term]:
+    """The basis on the numeric columns, then the text columns as categories."""
+    kinds = dict(zip(table.names, table.kinds(), strict=True))
+    numeric = tuple(Name(name) for name, kind in kinds.items() if kind is not Kind.CATEGORY)
+    if not numeric:
+        raise InputError("A basis needs a column of numbers or dates, and x has none.")
+    categories = [column_factor(name, kind) for name, kind in kinds.items() if kind is Kind.CATEGORY]
+    return [(factor,) for factor in basis.factors(numeric) + categories]
+
+
+def _distinct(terms: list[Term]) -> list[Term]:
+    """Without repeats. a:b and b:a are the same term."""
+    first: dict[frozenset[Factor], Term] = {}
+    for term in terms:
+        first.setdefault(frozenset(term), term)
+    return list(first.values())
+
+
+class _Reader:
+    def __init__(self, text: str, table: Table) -> None:
+        self._text, self._table = text, table
+        self.others: list[str] = []
+
+    def fail(self, node: Expression, problem: str) -> NoReturn:
+        refuse(self._text, node.at, problem)
+
+    def terms(self, node: Expression, start: Sequence[Term] = ()) -> list[Term]:
+        """The terms of `start`, with those of a sum added or removed from left to right."""
+        terms = {frozenset(term): term for term in start}
+        for part in node.arguments if isinstance(node, Call) and node.name == "+" else [node]:
+            removing = isinstance(part, Call) and part.name == "neg"
+            part = part.arguments[0] if removing else part  # type: ignore[union-attr]
+            if part == Constant(0):
+                part, removing = Constant(1), not removing
+            if isinstance(part, Call) and part.name == "+" and not removing:
+                terms = {frozenset(term): term for term in self.terms(part, list(terms.values()))}
+                continue
+            for term in self._single(part):
+                if removing:
+                    terms.pop(frozenset(term), None)
+                else:
+                    terms.setdefault(frozenset(term), term)
+        return list(terms.values())
+
+    def _single(self, node: Expression) -> list[Term]:
+        match node:
+            case Constant(1):
+                return [()]
+            case Constant():
+                self.fail(node, "The only numbers that are terms are 0 and 1. Put arithmetic inside I(...).")
+            case Name("."):
+                return [(self._factor(Name(name)),) for name in self.others]
+            case Call("+" | "neg"):
+                return self.terms(node)
+            case Call(":" | "*", (a, b)):
+                left, right = self.terms(a), self.terms(b)
+                crossed = self._crossed(node, left, right)
+                return crossed if node.name == ":" else _distinct(left + right + crossed)
+            case Call("/"):
+                self.fail(node, "To divide, write I(a/b). For b nested in a, write a + a:b.")
+            case Call("^", (base, exponent)) if self._is_group(base):
+                order = self._constant(exponent)
+                if not isinstance(order, int) or order < 1:
+                    self.fail(exponent, "The order of interactions must be a positive whole number.")
+                terms = members = self.terms(base)
+                for _ in range(min(order, len(members)) - 1):
+                    terms = _distinct(terms + self._crossed(node, terms, members))
+                return terms
+        return [(self._factor(node),)]
+
+    def _is_group(self, node: Expression) -> bool:
+        return node == Name(".") or (isinstance(node, Call) and node.name in "+*:")
+
+    def _crossed(self, node: Expression, left: list[Term], right: list[Term]) -> list[Term]:
+        if len(left) * len(right) > _MOST_WRITTEN_TERMS:
+            self.fail(node, f"This makes over {_MOST_WRITTEN_TERMS:,} interactions.")
+        return _distinct([tuple(dict.fromkeys(a + b)) for a in left for b in right])
+
+    def _factor(self, node: Expression) -> Factor:
+        if isinstance(node, Call) and node.name in _BASES:
+            return self._basis_factor(node)
+        if isinstance(node, Call) and node.name in _CATEGORY_CALLS:
+            if len(node.arguments) != 1 or node.keywords or not isinstance(node.arguments[0], Name):
+                self.fail(node, f"{node.name}(...) takes the name of one column.")
+            self._kind(node.arguments[0])
+            return Factor(None, node.arguments)
+        match self.arithmetic(node):
+            case Name(name):
+                return column_factor(name, self._table[name].kind)
+            case Call("^", (base, Constant(float() as exponent))) if exponent in range(1, MOST_DEGREE + 1):
+                return Factor(Power(int(exponent)), (base,))
+            case expression:
+                return Factor(Power(1), (expression,))
+
+    def _basis_factor(self, node: Call) -> Factor:
+        """poly(x, z, 3): the arguments that use columns are the variables, and the rest are the basis's."""
+        basis = _BASES[node.name]
+        variables = [a for a in node.arguments if set(names_in([a])) & self._table.positions.keys()]
+        inputs = tuple(map(self.arithmetic, variables))
+        settings = [self._constant(argument) for argument in node.arguments if argument not in variables]
+        keywords = {name: self._constant(value) for name, value in node.keywords}
+        usage = f"Write this as {node.name}(column, {', '.join(inspect.signature(basis).parameters)})."
+        try:
+            factors = basis(*settings, **keywords).factors(inputs)
+        except InputError as error:
+            self.fail(node, str(error))
+        except TypeError:
+            self.fail(node, usage)
+        if not inputs or len(factors) != 1:
+            self.fail(node, usage)
+        return factors[0]
+
+    def _constant(self, node: Expression) -> Any:
+        """A number, or a list of them."""
+        if isinstance(node, Call) and node.name == "c":
+            return [self._constant(argument) for argument in node.arguments]
+        expression = self.arithmetic(node)
+        value = float(
+            evaluate(expression, lambda _: self.fail(node, "Expected a number here, not a column."))
+        )
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+    def _kind(self, node: Name) -> Kind:
+        try:
+            self._table.only([node.name])
+        except InputError as error:
+            self.fail(node, str(error))
+        return self._table[node.name].kind
+
+    def arithmetic(self, node: Expression) -> Expression:
+        """Check that an expression uses only known columns and listed functions."""
+        if node == Name("pi") and "pi" not in self._table.positions:
+            return Constant(math.pi)
+        if isinstance(node, Name):
+            self._kind(node)
+        if not isinstance(node, Call):
+            return node
+        if node.name in (":", *_BASES, *_CATEGORY_CALLS):
+            self.fail(
+                node, f"{node.name!r} makes terms, so it cannot be part of arithmetic or of the left side."
+            )
+        if node.name != "I" and node.name not in OPERATIONS:
+            known = sorted([*FUNCTIONS, *_BASES, "I", "C"], key=str.casefold)
+            nearest = difflib.get_close_matches(node.name.lower(), known, n=1, cutoff=0.7)
+            hint = f"Did you mean {nearest[0]}?" if nearest else f"The functions are {', '.join(known)}."
+            self.fail(node, f"Formulas have no function {node.name!r}. {hint}")
+        needed = 1 if node.name == "I" else OPERATIONS[node.name].nin
+        if node.keywords or (len(node.arguments) != needed and node.name != "+"):
+            self.fail(node, f"{node.name} takes {'one argument' if needed == 1 else 'two arguments'}.")
+        arguments = tuple(map(self.arithmetic, node.arguments))
+        return arguments[0] if node.name == "I" else replace(node, arguments=arguments)

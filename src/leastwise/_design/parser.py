@@ -1,0 +1,137 @@
+"""Formula text to expression trees, by precedence climbing. Nothing is ever run as Python."""
+
+import re
+from typing import NamedTuple, NoReturn
+
+from .._errors import InputError
+from .expression import BINDING, Call, Constant, Expression, Name
+
+MOST_CHARACTERS = 200_000
+MOST_NESTING = 60
+
+_TOKEN = re.compile(
+    r"""\s*(?:
+        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+      | (?P<name>[^\W\d][\w.]*|\.)
+      | `(?P<quoted>[^`]+)`
+      | (?P<symbol>\*\*|[<>=!]=|[-+*/^:~<>()\[\],=])
+      | (?P<end>\Z)
+      | (?P<other>.)
+    )""",
+    re.VERBOSE,
+)
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    at: int
+
+
+def refuse(formula: str, at: int, problem: str) -> NoReturn:
+    """Raise an error that points at a place in the formula."""
+    start = max(0, at - 60)
+    excerpt = "".join(c if c.isprintable() else " " for c in formula[start : at + 30])
+    raise InputError(f"{problem}\n    {excerpt}\n    {' ' * (at - start)}^")
+
+
+def parse(formula: str) -> tuple[Expression, Expression]:
+    """The two sides of `targets ~ terms`."""
+    if len(formula) > MOST_CHARACTERS:
+        raise InputError(f"The formula is over {MOST_CHARACTERS:,} characters long. Use '.' for all columns.")
+    parser = _Parser(formula)
+    left = parser.expression(0, 0)
+    parser.expect(
+        "~", "Expected '~' here, as in 'y ~ x'. Put `backticks` around a name with spaces or signs."
+    )
+    right = parser.expression(0, 0)
+    if parser.next.kind != "end":
+        parser.fail(
+            "Expected an operator such as '+' here. Put `backticks` around a name with spaces or signs."
+        )
+    return left, right
+
+
+class _Parser:
+    def __init__(self, formula: str) -> None:
+        self._formula = formula
+        self._matches = _TOKEN.finditer(formula)
+        self.next = _Token("start", "", 0)
+        self._advance()
+
+    def _advance(self) -> _Token:
+        current = self.next
+        if current.kind != "end":
+            match = next(self._matches)
+            kind = str(match.lastgroup)
+            text = "^" if (kind, match[kind]) == ("symbol", "**") else match[kind]
+            self.next = _Token(kind, text, match.start(kind))
+        return current
+
+    def _accept(self, symbol: str) -> bool:
+        found = self.next[:2] == ("symbol", symbol)
+        if found:
+            self._advance()
+        return found
+
+    def fail(self, problem: str) -> NoReturn:
+        refuse(self._formula, self.next.at, problem)
+
+    def expect(self, symbol: str, problem: str) -> None:
+        if not self._accept(symbol):
+            self.fail(problem)
+
+    def expression(self, tighter_than: int, depth: int) -> Expression:
+        left = self._operand(depth)
+        while self.next.kind == "symbol" and BINDING.get(self.next.text, 0) > tighter_than:
+            at, symbol = self.next.at, self.next.text
+            depth += 1
+            if symbol in "+-":
+                # One node for a whole sum, so that thousands of terms do not nest.
+                parts = [left]
+                while self.next.kind == "symbol" and self.next.text in "+-":
+                    sign = self._advance()
+                    part = self.expression(BINDING["+"], depth)
+                    parts.append(part if sign.text == "+" else Call("neg", (part,), at=sign.at))
+                left = Call("+", tuple(parts), at=at)
+            else:
+                self._advance()
+                # Powers group from the right.
+                right = self.expression(BINDING[symbol] - (symbol == "^"), depth)
+                left = Call(symbol, (left, right), at=at)
+        return left
+
+    def _operand(self, depth: int) -> Expression:
+        if depth > MOST_NESTING:
+            self.fail(f"The formula nests more than {MOST_NESTING} levels deep.")
+        kind, text, at = self.next
+        if self._accept("-"):
+            return Call("neg", (self.expression(BINDING["neg"], depth + 1),), at=at)
+        if self._accept("+"):
+            return self._operand(depth + 1)
+        if self._accept("("):
+            inside = self.expression(0, depth + 1)
+            self.expect(")", "Expected ')' here.")
+            return inside
+        if self._accept("["):
+            return self._call("c", "]", at, depth)
+        if kind not in ("number", "name", "quoted"):
+            self.fail(
+                "The formula ends too soon." if kind == "end" else f"Unexpected {text!r} in the formula."
+            )
+        self._advance()
+        if kind == "number":
+            return Constant(float(text), at)
+        return self._call(text, ")", at, depth) if kind == "name" and self._accept("(") else Name(text, at)
+
+    def _call(self, name: str, closing: str, at: int, depth: int) -> Call:
+        arguments, keywords = [], []
+        while True:
+            argument = self.expression(0, depth + 1)
+            if isinstance(argument, Name) and self._accept("="):
+                keywords.append((argument.name, self.expression(0, depth + 1)))
+            else:
+                arguments.append(argument)
+            if not self._accept(","):
+                self.expect(closing, f"Expected ',' or {closing!r} here.")
+                return Call(name, tuple(arguments), tuple(keywords), at=at)

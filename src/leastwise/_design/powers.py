@@ -1,0 +1,200 @@
+"""Well-scaled stand-ins for powers, and the exact map between the two.
+
+Powers of years or timestamps are nearly parallel. Wherever the model also holds the lower powers,
+xᵏ is replaced by a Chebyshev polynomial on the range of x, which changes the coefficients and not the
+model. If it holds them only from xᵐ up, as without an intercept, the stand-in is xᵐ·T_(k−m).
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import product as combinations
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.double_double import DD, Numbers, concatenate
+from .._numerics.elementary import chebyshev
+from .._numerics.jit import ROUNDOFF
+from .._numerics.precise import Sparse
+from .._sources.table import Table
+from .bases import Product
+from .families import Family, Indicators
+from .variable import Variable
+
+_LARGEST = 1e290  # Beyond this or its inverse, double-double runs out of exponent.
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """The stand-ins for xᵐ, xᵐ⁺¹, ... x^highest, where m is `lowest`."""
+
+    variable: Variable
+    lowest: int
+    highest: int
+
+    @cached_property
+    def frame(self) -> tuple[float, float]:
+        """A centre and a radius that cover the range, with few digits so that equations read well."""
+        low, high = self.variable.low, self.variable.high
+        half = high / 2 - low / 2 or abs(high) * ROUNDOFF or 1.0
+        places = 2 - math.floor(math.log10(half))
+        centre = round(low / 2 + high / 2, places) if high > low else low
+        return centre, round(max(high - centre, centre - low, half), places + 1)
+
+    @property
+    def first(self) -> int:
+        """The exponent of the first row of `values`. The constant needs no row."""
+        return max(self.lowest, 1)
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        x = self.variable.values(table, precise)
+        steps = self.highest - self.lowest
+        if not self.lowest:
+            return chebyshev(x, *self.frame, steps)
+        base = x
+        for _ in range(1, self.lowest):
+            base = base * x
+        return concatenate([base[None], chebyshev(x, *self.frame, steps) * base]) if steps else base[None]
+
+    def size(self) -> float:
+        return self.variable.size**self.lowest
+
+    def noise(self, exponent: int) -> float:
+        """How far the rounding of x may have moved a stand-in."""
+        x = self.variable
+        relative = x.noise / self.frame[1] if exponent > self.lowest else x.noise / (x.size or 1)
+        return self.size() * relative
+
+    def in_powers(self, origin: float = 0, unit: float = 1) -> list[list[Fraction]]:
+        """Row k holds the coefficients of T_k in powers of (x − origin) / unit."""
+        centre, radius = map(Fraction, self.frame)
+        slope, offset = Fraction(unit) / radius, (Fraction(origin) - centre) / radius
+        rows = [[Fraction(1)], [offset, slope]]
+        while len(rows) <= self.highest - self.lowest:
+            steps = zip([*rows[-1], 0], [0, *rows[-1]], [*rows[-2], 0, 0], strict=True)
+            rows.append([2 * (offset * same + slope * lower) - earlier for same, lower, earlier in steps])
+        return rows
+
+
+# One working column: like a `Product`, with ladders in place of variables.
+StandIn = tuple[tuple[Ladder | Family, int], ...]
+
+
+class Substitution:
+    """The stand-ins for a model's columns."""
+
+    def __init__(self, products: list[Product]) -> None:
+        self._products = products
+        self._places = {frozenset(product): [place] for place, product in enumerate(products)}
+        self._add_sums_of_levels()
+        lowest = [self._lowest_exponents(product) for product in products]
+        highest: dict[tuple[Variable, int], int] = defaultdict(int)
+        for product, starts in zip(products, lowest, strict=True):
+            for variable, start in starts.items():
+                highest[variable, start] = max(highest[variable, start], dict(product)[variable])
+        ladders = {key: Ladder(*key, top) for key, top in highest.items()}
+        for ladder in ladders.values():
+            _check_range(ladder)
+        self.stand_ins: list[StandIn] = [
+            tuple((o if isinstance(o, Family) else ladders[o, starts[o]], index) for o, index in product)
+            for product, starts in zip(products, lowest, strict=True)
+        ]
+
+    def _add_sums_of_levels(self) -> None:
+        """Where all of a category's levels multiply a column, that column is in the model as their sum."""
+        found = defaultdict(list)
+        for place, product in enumerate(self._products):
+            for atom in product:
+                if isinstance(atom[0], Indicators):
+                    found[frozenset(product) - {atom}, atom[0]].append(place)
+        for (rest, family), places in found.items():
+            if len(places) == len(family.variable.levels):
+                self._places.setdefault(rest, places)
+
+    def _lowest_exponents(self, product: Product) -> dict[Variable, int]:
+        """For each variable, how far down its powers go with every combination of them in the model."""
+        spans = {owner: range(index, index + 1) for owner, index in product}
+        variables = [owner for owner in spans if isinstance(owner, Variable)]
+        for variable in reversed(variables):
+            while (start := spans[variable].start) > 0:
+                face = spans | {variable: range(start - 1, start)}
+                if not all(
+                    _key(tuple(zip(face, c, strict=True))) in self._places
+                    for c in combinations(*face.values())
+                ):
+                    break
+                spans[variable] = range(start - 1, spans[variable].stop)
+        return {variable: spans[variable].start for variable in variables}
+
+    @cached_property
+    def _entries(self) -> list[dict[int, Fraction]]:
+        """Each stand-in as a combination of the user's columns."""
+        tables = {
+            o: o.in_powers() for o in dict(a for s in self.stand_ins for a in s) if isinstance(o, Ladder)
+        }
+
+        def parts(owner: Ladder | Family, index: int) -> list[tuple[tuple[Variable | Family, int], Fraction]]:
+            if isinstance(owner, Family):
+                return [((owner, index), Fraction(1))]
+            row = tables[owner][index - owner.lowest]
+            return [((owner.variable, k), weight) for k, weight in enumerate(row, owner.lowest) if weight]
+
+        entries: list[dict[int, Fraction]] = []
+        for stand_in in self.stand_ins:
+            entries.append(defaultdict(Fraction))
+            for chosen in combinations(*(parts(*atom) for atom in stand_in)):
+                for place in self._places[_key(tuple(atom for atom, _ in chosen))]:
+                    entries[-1][place] += math.prod(weight for _, weight in chosen)
+        return entries
+
+    def to_user(self) -> Sparse:
+        """From coefficients of the stand-ins to those of the user's columns."""
+        return _sparse(self._entries)
+
+    def from_user(self) -> Sparse:
+        """The inverse, by substitution: a stand-in is its own column plus columns of lower degree."""
+        inverse: list[dict[int, Fraction]] = [defaultdict(Fraction) for _ in self._products]
+        degrees = [
+            sum(k for owner, k in product if isinstance(owner, Variable)) for product in self._products
+        ]
+        for place in np.argsort(degrees, kind="stable").tolist():
+            own = self._entries[place][place]
+            inverse[place][place] = 1 / own
+            for lower, weight in self._entries[place].items():
+                for row, value in inverse[lower].items() if lower != place else ():
+                    inverse[place][row] -= weight * value / own
+        return _sparse(inverse)
+
+
+def _key(product: Product) -> frozenset[tuple[Variable | Family, int]]:
+    return frozenset(atom for atom in product if atom[1] or isinstance(atom[0], Family))
+
+
+def _check_range(ladder: Ladder) -> None:
+    x = ladder.variable
+    for size in (x.size or 1, ladder.frame[1]):
+        if abs(math.log(size)) * ladder.highest > math.log(_LARGEST):
+            raise InputError(
+                f"{x.label!r} runs from {x.low:g} to {x.high:g}, so its power {ladder.highest} is beyond the range "
+                f"of float64. Change its unit."
+            )
+
+
+def _sparse(columns: list[dict[int, Fraction]]) -> Sparse:
+    places = np.array(
+        [(row, column) for column, entries in enumerate(columns) for row in entries], dtype=np.int64
+    )
+    weights = [weight for entries in columns for weight in entries.values()]
+    if any(
+        not 1 / _LARGEST < abs(entries[column]) < _LARGEST for column, entries in enumerate(columns)
+    ) or any(abs(weight) > _LARGEST for weight in weights):
+        raise InputError(
+            "The coefficients of these powers are beyond the range of float64. Rescale or shift x."
+        )
+    rows, columns_of = places.reshape(-1, 2).T.copy()
+    return Sparse(rows, columns_of, DD.of_fractions(weights))

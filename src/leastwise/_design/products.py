@@ -1,0 +1,106 @@
+"""From terms to the model's columns, each a product of powers and family members."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product as combinations
+from math import prod
+
+from .._errors import InputError
+from .._sources.source import Source
+from .bases import Factor, Product, check_term_count
+from .expression import Name, label, power, text
+from .families import Family, Indicators
+from .formula import Term
+from .variable import Variable, survey
+
+
+def learn_products(
+    source: Source, terms: list[Term], intercept: bool
+) -> tuple[list[Product], list[Variable]]:
+    """Survey the rows, and list the columns in order, the intercept (the empty product) first."""
+    factors = list(dict.fromkeys(factor for term in terms for factor in term))
+    numeric = list(dict.fromkeys(e for factor in factors if factor.basis for e in factor.expressions))
+    categorical = [
+        e for factor in factors if not factor.basis for e in factor.expressions if isinstance(e, Name)
+    ]
+    numbers, categories = survey(source, numeric, categorical)
+
+    columns: dict[Factor, list[Product]] = {}
+    for factor in factors:
+        if factor.basis:
+            columns[factor] = factor.basis.products([numbers[e] for e in factor.expressions])
+        else:
+            variable = categories[factor.expressions[0]]
+            _refuse_identifier(variable, source)
+            family = Indicators(variable)
+            columns[factor] = [((family, level),) for level in range(len(variable.levels))]
+
+    products: dict[frozenset[object], Product] = {frozenset(): ()} if intercept else {}
+    for choices in _coded(terms, columns, intercept):
+        check_term_count(len(products) + prod(map(len, choices)))
+        # As in R, the first factor varies fastest.
+        for chosen in combinations(*reversed(choices)):
+            column = _multiplied(chosen[::-1])
+            products.setdefault(frozenset(column), column)
+    return list(products.values()), [*numbers.values(), *categories.values()]
+
+
+def _coded(
+    terms: list[Term], columns: dict[Factor, list[Product]], intercept: bool
+) -> Iterator[list[list[Product]]]:
+    """The columns of each term's factors. A category loses its first level where other terms cover it."""
+    covered: set[frozenset[Factor]] = {frozenset()} if intercept else set()
+    for term in terms:
+        whole = frozenset(term)
+        yield [
+            # A lone level stays, to be reported as constant.
+            columns[factor][1:] or columns[factor]
+            if not factor.basis and whole - {factor} in covered
+            else columns[factor]
+            for factor in term
+        ]
+        # A term also spans what is left of it without a category, since the levels add up to one.
+        covered |= {whole, *(whole - {factor} for factor in term if not factor.basis)}
+
+
+def _multiplied(parts: tuple[Product, ...]) -> Product:
+    exponents: dict[Variable | Family, int] = {}
+    for part in parts:
+        for owner, index in part:
+            exponents[owner] = exponents.get(owner, 0) + index
+    return tuple(exponents.items())
+
+
+def _refuse_identifier(variable: Variable, source: Source) -> None:
+    if len(variable.levels) == source.rows.x.rows > 10:
+        raise InputError(
+            f"{variable.label!r} differs in every row ({variable.levels[0]!r}, {variable.levels[1]!r}, ...), so as "
+            f"a category it would fit any data. Leave it out, or convert it to numbers or dates."
+        )
+
+
+def product_names(products: list[Product]) -> tuple[str, ...]:
+    members = {
+        owner: owner.names
+        for owner in dict(atom for p in products for atom in p)
+        if isinstance(owner, Family)
+    }
+
+    def name(owner: Variable | Family, index: int) -> str:
+        if isinstance(owner, Family):
+            return members[owner][index]
+        return label(owner.expression) if index == 1 else text(power(owner.expression, index))
+
+    return distinct_names([":".join(name(*atom) for atom in product) or "intercept" for product in products])
+
+
+def distinct_names(names: list[str]) -> tuple[str, ...]:
+    """Number the repeats: sin1(t), sin1(t)#2."""
+    if len(set(names)) == len(names):
+        return tuple(names)
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return tuple(numbered)

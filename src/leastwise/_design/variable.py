@@ -1,0 +1,160 @@
+"""Variables: the expressions that bases act on, with what one pass over the rows learns of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError, listing
+from .._numerics.double_double import DD, Numbers, rounded
+from .._numerics.jit import ROUNDOFF, Array
+from .._sources.column import Kind
+from .._sources.source import Rows, Source, check_finite
+from .._sources.table import Table
+from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, walk
+
+MOST_LEVELS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    expression: Expression
+    low: float = 0
+    high: float = 0
+    noise: float = 0  # How far rounding may have moved a value before it came here.
+    levels: tuple[Any, ...] = ()  # Sorted, for a category.
+
+    @cached_property
+    def label(self) -> str:
+        return label(self.expression)
+
+    @property
+    def size(self) -> float:
+        return max(-self.low, self.high)
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        """In double-double if `precise`, or if float64 would round the column itself."""
+        values = numbers_of(self.expression, table)
+        return DD.of(values) if precise else values
+
+    def codes(self, table: Table) -> Array:
+        """The position of each row's level."""
+        codes, levels = table[self.label].take(slice(None)).categories()
+        known = {level: position for position, level in enumerate(self.levels)}
+        positions = np.array([known.get(level, -1) for level in levels])[codes]
+        if positions.min() < 0:
+            row = int(positions.argmin())
+            raise InputError(
+                f"{self.label!r} is {levels[codes[row]]!r} in {table.place(row)}, a category that the fit never "
+                f"saw. It knows {listing(self.levels)}."
+            )
+        return positions
+
+
+def numbers_of(expression: Expression, table: Table) -> Numbers:
+    if isinstance(expression, Name) and table[expression.name].kind is not Kind.CATEGORY:
+        return table[expression.name].take(slice(None)).numbers()
+    return np.broadcast_to(evaluate(expression, floats_of(table)), table.rows)
+
+
+def check_defined(expression: Expression, table: Table) -> None:
+    """Name the first row where an expression of finite columns is not finite."""
+    values = rounded(numbers_of(expression, table))
+    if not np.isfinite(values).all():
+        row = int(np.isfinite(values).argmin())
+        names = dict.fromkeys(node.name for node in walk(expression) if isinstance(node, Name))
+        given = ", ".join(f"{name} = {floats_of(table)(name)[row]:g}" for name in list(names)[:5])
+        state = "undefined" if np.isnan(values[row]) else "infinite"
+        raise InputError(
+            f"{label(expression)} is {state} in {table.place(row)}{given and f', where {given}'}."
+        )
+
+
+@dataclass(frozen=True)
+class _Survey:
+    low: Array
+    high: Array
+    levels: list[set[Any]]
+
+    def __add__(self, other: _Survey) -> _Survey:
+        levels = [ours | theirs for ours, theirs in zip(self.levels, other.levels, strict=True)]
+        return _Survey(np.minimum(self.low, other.low), np.maximum(self.high, other.high), levels)
+
+
+def survey(
+    source: Source, numeric: list[Expression], categorical: list[Name]
+) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
+    """Learn ranges and levels in one pass, which also checks the inputs."""
+    sample = source.sample.x
+    columns_alone = not categorical and all(isinstance(expression, Name) for expression in numeric)
+
+    def look(rows: Rows) -> _Survey:
+        low, high = np.empty((2, len(numeric)))
+        for position, expression in enumerate(numeric):
+            values = rounded(numbers_of(expression, rows.x))
+            low[position], high[position] = values.min(), values.max()
+        # A plain column's range already shows its NaN or infinity.
+        if not (columns_alone and np.isfinite(low).all() and np.isfinite(high).all()):
+            check_finite(rows.x)
+            for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))):
+                check_defined(numeric[position], rows.x)
+        return _Survey(low, high, [_levels_in(rows.x, name.name) for name in categorical])
+
+    found = source.reduce(look, len(sample.names) + len(numeric))
+    numbers = {}
+    for expression, low, high in zip(numeric, found.low.tolist(), found.high.tolist(), strict=True):
+        _check_row_by_row(expression, sample)
+        numbers[expression] = Variable(expression, low, high, _noise(expression, max(-low, high), sample))
+    categories: dict[Expression, Variable] = {}
+    for name, levels in zip(categorical, found.levels, strict=True):
+        _check_level_count(name.name, len(levels))
+        categories[name] = Variable(name, levels=tuple(sorted(levels)))
+    return numbers, categories
+
+
+def _levels_in(table: Table, name: str) -> set[Any]:
+    codes, levels = table[name].take(slice(None)).categories()
+    present = np.flatnonzero(np.bincount(codes % len(levels)))
+    _check_level_count(name, len(present))
+    return {levels[code] for code in present}
+
+
+def _check_level_count(name: str, count: int) -> None:
+    if count > MOST_LEVELS:
+        raise InputError(
+            f"{name!r} has over {MOST_LEVELS:,} categories. If it only labels the rows, leave it out."
+        )
+
+
+def _check_row_by_row(expression: Expression, sample: Table) -> None:
+    """Refuse a user's function, such as x − mean(x), whose predictions would depend on the batch."""
+    if not (isinstance(expression, Call) and expression.function):
+        return
+    column = floats_of(sample)
+    with np.errstate(all="ignore"):
+        together = evaluate(expression, column)
+        for part in (slice(1), slice(-1, None), slice(sample.rows // 2, None)):
+            apart = evaluate(expression, floats_of(sample.take(part)))
+            if not (abs(apart - together[part]) <= 1e-9 * abs(together).max()).all():
+                raise InputError(
+                    f"The value of {label(expression)} for a row depends on the other rows, so predictions would "
+                    f"depend on their batch. Compute means and scales once, outside the function."
+                )
+
+
+def _noise(expression: Expression, size: float, sample: Table) -> float:
+    """The effect of one rounding of each input, such as the 1e-16 that is all there is of sin(πk)."""
+    if isinstance(expression, Name | Constant):
+        return 0.0 if isinstance(expression, Name) and sample[expression.name].exact else ROUNDOFF * size
+    column, nudge = floats_of(sample), 2.0**-44
+    with np.errstate(all="ignore"):
+        exact, near, far = (
+            evaluate(expression, lambda name, k=k: column(name) * (1 + k * nudge))  # type: ignore[misc]
+            for k in range(3)
+        )
+        # Only a change that grows with the nudge is a slope. A jump, as in x > 3, is no noise.
+        slopes = np.where(abs(far - exact) > 1.9 * abs(near - exact), abs(near - exact) / nudge, 0)
+    return ROUNDOFF * max(size, float(np.nan_to_num(slopes, posinf=0).max()))

@@ -1,0 +1,1 @@
+"""Compiled kernels, double-double arithmetic and the mergeable state."""

@@ -1,0 +1,135 @@
+"""Arrays of double-double numbers, with NumPy's operators.
+
+Code written with these operators runs unchanged on plain arrays (fast) and on `DD` (32 digits).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .error_free import normalised, plus, times
+from .jit import INTEGER, OUT, Array, kernel
+
+_ADD, _MULTIPLY, _DIVIDE = range(3)
+
+
+class DD:
+    """The exact sums `hi + lo`, where `hi` is the nearest float64."""
+
+    __slots__ = ("hi", "lo")
+    __array_ufunc__ = None  # So that `array * dd` comes to our operators.
+
+    def __init__(self, hi: Array, lo: Array) -> None:
+        self.hi, self.lo = hi, lo
+
+    @staticmethod
+    def of(values: Operand) -> DD:
+        if isinstance(values, DD):
+            return values
+        hi = np.asarray(values, dtype=np.float64)
+        return DD(hi, np.zeros(hi.shape))
+
+    @staticmethod
+    def of_fractions(values: Iterable[Fraction]) -> DD:
+        parts = np.array([(hi := float(value), float(value - Fraction(hi))) for value in values])
+        return DD(*parts.reshape(-1, 2).T.copy())
+
+    def fractions(self) -> list[Fraction]:
+        return [Fraction(hi) + Fraction(lo) for hi, lo in zip(self.hi.flat, self.lo.flat, strict=True)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.hi.shape
+
+    @property
+    def T(self) -> DD:
+        return DD(self.hi.T, self.lo.T)
+
+    def __len__(self) -> int:
+        return len(self.hi)
+
+    def __getitem__(self, index: Any) -> DD:
+        return DD(self.hi[index], self.lo[index])
+
+    def __setitem__(self, index: Any, values: Operand) -> None:
+        self.hi[index], self.lo[index] = _parts(values)
+
+    def __neg__(self) -> DD:
+        return DD(-self.hi, -self.lo)
+
+    def __add__(self, other: Operand) -> DD:
+        return _elementwise(_ADD, self, other)
+
+    def __sub__(self, other: Operand) -> DD:
+        return _elementwise(_ADD, self, -other)
+
+    def __rsub__(self, other: Operand) -> DD:
+        return _elementwise(_ADD, -self, other)
+
+    def __mul__(self, other: Operand) -> DD:
+        return _elementwise(_MULTIPLY, self, other)
+
+    def __truediv__(self, other: Operand) -> DD:
+        return _elementwise(_DIVIDE, self, other)
+
+    def __rtruediv__(self, other: Operand) -> DD:
+        return _elementwise(_DIVIDE, other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Numbers: TypeAlias = Array | DD
+Operand: TypeAlias = Array | DD | float
+
+
+def rounded(values: Numbers) -> Array:
+    """The nearest float64 values."""
+    return values.hi if isinstance(values, DD) else values
+
+
+def zeros(shape: tuple[int, ...], precise: bool) -> Numbers:
+    return DD(np.zeros(shape), np.zeros(shape)) if precise else np.zeros(shape)
+
+
+def concatenate(pieces: Sequence[Numbers], axis: int = 0) -> Numbers:
+    """Join arrays, in double-double if any of them is. A single one is not copied."""
+    if len(pieces) == 1:
+        return pieces[0]
+    hi = np.concatenate([rounded(piece) for piece in pieces], axis)
+    if not any(isinstance(piece, DD) for piece in pieces):
+        return hi
+    return DD(hi, np.concatenate([DD.of(piece).lo for piece in pieces], axis))
+
+
+def _parts(values: Operand) -> tuple[Array | float, Array | float]:
+    return (values.hi, values.lo) if isinstance(values, DD) else (values, 0.0)
+
+
+def _elementwise(operation: int, a: Operand, b: Operand) -> DD:
+    a_parts, b_parts = _parts(a), _parts(b)
+    shape = (2, *np.broadcast(a_parts[0], b_parts[0]).shape)
+    result, other = np.empty(shape), np.empty(shape)
+    result[0], result[1] = a_parts
+    other[0], other[1] = b_parts
+    _apply(operation, result.reshape(2, -1), other.reshape(2, -1))
+    return DD(result[0], result[1])
+
+
+@kernel(INTEGER, OUT, OUT)
+def _apply(operation: int, result: Array, other: Array) -> None:
+    for i in range(result.shape[1]):
+        a, b = (result[0, i], result[1, i]), (other[0, i], other[1, i])
+        if operation == _ADD:
+            value = plus(a, b)
+        elif operation == _MULTIPLY:
+            value = times(a, b)
+        else:
+            quotient = a[0] / b[0]
+            left_hi, left_lo = plus(a, times(b, (-quotient, 0.0)))
+            value = quotient, (left_hi + left_lo) / b[0]
+        result[0, i], result[1, i] = normalised(value)

@@ -1,0 +1,94 @@
+"""The functions that bases are made of. Each answers in the precision of its argument."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from .double_double import DD, Numbers
+from .error_free import normalised, plus, times
+from .jit import FLOAT, OUT, VECTOR, Array, kernel
+from .simd import times_plus
+
+_TWO_PI = DD.of_fractions([2 * Fraction("3.14159265358979323846264338327950288419716939937510")])
+_LOG_TWO = DD.of_fractions([Fraction("0.69314718055994530941723212145817656807550013436026")])
+# Taylor series, long enough for 32 digits within an eighth of a turn and within log(2) / 2.
+_SINE = DD.of_fractions(Fraction((-1) ** k, math.factorial(2 * k + 1)) for k in range(14))
+_COSINE = DD.of_fractions(Fraction((-1) ** k, math.factorial(2 * k)) for k in range(15))
+_EXP = DD.of_fractions(Fraction(1, math.factorial(k)) for k in range(24))
+
+_STRETCH = 512  # Values that stay in the first-level cache through a recurrence.
+
+
+def chebyshev(x: Numbers, centre: float, radius: float, degree: int) -> Numbers:
+    """T₁ to T_degree of (x − centre) / radius, as rows."""
+    if isinstance(x, DD):
+        hi, lo = np.empty((2, degree, len(x)))
+        t = (x - centre) / radius
+        hi[0], lo[0] = t.hi, t.lo
+        _chebyshev_precise(hi, lo)
+        return DD(hi, lo)
+    table = np.empty((degree, len(x)))
+    _chebyshev(np.ascontiguousarray(x), centre, radius, table)
+    return table
+
+
+def sine_and_cosine(x: Numbers, period: float) -> tuple[Numbers, Numbers]:
+    """Of 2πx / period. The remainder is exact, so a large x costs no digits."""
+    if not isinstance(x, DD):
+        angle = np.fmod(x, period) * (2 * np.pi / period)
+        return np.sin(angle), np.cos(angle)
+    turns = (DD.of(np.fmod(x.hi, period)) + np.fmod(x.lo, period)) / period
+    quarters = np.rint(4 * turns.hi)
+    small = (turns - quarters / 4) * _TWO_PI
+    square = small * small
+    sine, cosine = small * _series(_SINE, square), _series(_COSINE, square)
+    rotation = np.array([1, 1j, -1, -1j])[np.nan_to_num(quarters).astype(np.int64) % 4]
+    return sine * rotation.real + cosine * rotation.imag, cosine * rotation.real - sine * rotation.imag
+
+
+def exp(x: Numbers) -> Numbers:
+    """eˣ for x ≤ 0."""
+    if not isinstance(x, DD):
+        return np.exp(x)
+    vanishes = ~(x.hi > -800)
+    x = DD(np.where(vanishes, -800, x.hi), np.where(vanishes, 0, x.lo))
+    twos = np.rint(x.hi / math.log(2))
+    return _series(_EXP, x - _LOG_TWO * twos) * np.exp2(twos)
+
+
+def _series(coefficients: DD, x: DD) -> DD:
+    result = np.zeros((2, x.hi.size))
+    _horner(coefficients.hi, coefficients.lo, x.hi.ravel(), x.lo.ravel(), result)
+    return DD(*result.reshape(2, *x.shape))
+
+
+@kernel(VECTOR, VECTOR, VECTOR, VECTOR, OUT)
+def _horner(coefficients_hi: Array, coefficients_lo: Array, hi: Array, lo: Array, result: Array) -> None:
+    for k in range(len(coefficients_hi) - 1, -1, -1):
+        coefficient = coefficients_hi[k], coefficients_lo[k]
+        for i in range(len(hi)):
+            value = plus(times((result[0, i], result[1, i]), (hi[i], lo[i])), coefficient)
+            result[0, i], result[1, i] = normalised(value)
+
+
+@kernel(VECTOR, FLOAT, FLOAT, OUT)
+def _chebyshev(x: Array, centre: float, radius: float, table: Array) -> None:
+    for start in range(0, len(x), _STRETCH):
+        stretch = range(np.uint64(start), np.uint64(min(start + _STRETCH, len(x))))
+        for i in stretch:
+            table[0, i] = (x[i] - centre) * (1 / radius)
+        for k in range(1, len(table)):
+            for i in stretch:
+                table[k, i] = times_plus(
+                    2 * table[0, i], table[k - 1, i], -table[k - 2, i] if k > 1 else -1.0
+                )
+
+
+@kernel(OUT, OUT)
+def _chebyshev_precise(hi: Array, lo: Array) -> None:
+    for k in range(1, len(hi)):
+        for i in range(hi.shape[1]):
+            earlier = (-hi[k - 2, i], -lo[k - 2, i]) if k > 1 else (-1.0, 0.0)
+            value = plus(times((2 * hi[0, i], 2 * lo[0, i]), (hi[k - 1, i], lo[k - 1, i])), earlier)
+            hi[k, i], lo[k, i] = normalised(value)

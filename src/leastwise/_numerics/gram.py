@@ -1,0 +1,134 @@
+"""The cross-product kernel, where a large fit spends its time.
+
+Rows are shifted, scaled and transposed into a panel that stays in cache. The panel interleaves its
+columns in groups of three, and each pair of groups gives a 3 × 3 tile of sums held in registers.
+"""
+
+import numpy as np
+
+from .jit import INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .simd import LANES, gather, gather_padded, load, prefetch, splat, store, times_plus, totals
+
+_PANEL_ROWS = 256
+_LINE = 8  # Values in a cache line.
+_GROUP = 3 * _PANEL_ROWS + _LINE  # The spare line keeps groups out of each other's cache sets.
+_STRIP_ROWS = 16  # Rows packed at a time, few enough to suit row-major and column-major input.
+_CACHED_GROUPS = 36  # Groups that fit the second-level cache with room to spare.
+_PANELS_PER_SUM = 16  # Summing in two levels keeps rounding from growing with the rows.
+
+
+def cross_products(
+    columns: Array, targets: Array, roots: Array, shift: Array, scale: Array, intercept: bool
+) -> tuple[Array, Array, Array]:
+    """AᵀA, AᵀY and the diagonal of YᵀY, for [A Y] = roots · ([1 columns targets] − shift) · scale.
+
+    `columns`, `targets` and `roots` are (count, rows) in any layout, and `scale` holds powers of two.
+    The column of ones is there only if `intercept`.
+    """
+    terms = intercept + len(columns)
+    width = terms + len(targets)
+    groups, term_groups = -(-width // 3), -(-terms // 3)
+    sums, recent = np.zeros((2, 3 * groups, 3 * term_groups + LANES))
+    panel = np.zeros((groups + 1, _GROUP))
+    _accumulate(columns, targets, roots, shift, scale, intercept, panel, recent, sums)
+    own = np.arange(terms, width)
+    squares = sums[own, np.minimum(own, 3 * term_groups + own % 3)]
+    return sums[:terms, :terms], sums[terms:width, :terms].T, squares
+
+
+@helper
+def _pack(
+    values: Array, start: int, count: int, first: int, shift: Array, scale: Array, panel: Array, skip: int
+) -> None:
+    """Put `count` rows from `start` into the panel's columns from `first` on."""
+    roots = len(panel) - 1
+    for strip in range(0, count, _STRIP_ROWS):
+        group, member = divmod(first, 3)
+        for j in range(len(values)):
+            column = np.uint64(first + j)
+            factor, offset = splat(scale[column]), splat(-shift[column] * scale[column])
+            at = skip + 3 * strip + member * LANES
+            if strip + _STRIP_ROWS <= count:
+                for i in range(0, _STRIP_ROWS, LANES):
+                    scaled = times_plus(gather(values, j, start + strip + i), factor, offset)
+                    store(panel, group, at + 3 * i, scaled * load(panel, roots, skip + strip + i))
+            else:
+                for i in range(0, count - strip, LANES):
+                    scaled = times_plus(gather_padded(values, j, start + strip + i), factor, offset)
+                    store(panel, group, at + 3 * i, scaled * load(panel, roots, skip + strip + i))
+            group, member = (group, member + 1) if member < 2 else (group + 1, 0)
+
+
+@helper
+def _add_tile(panel: Array, skip: int, left: int, right: int, count: int, sums: Array, slot: int) -> None:
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0)
+    for vector in range((count + LANES - 1) // LANES):
+        at = skip + 3 * LANES * vector
+        a0, a1, a2 = load(panel, left, at), load(panel, left, at + LANES), load(panel, left, at + 2 * LANES)
+        b0, b1, b2 = (
+            load(panel, right, at),
+            load(panel, right, at + LANES),
+            load(panel, right, at + 2 * LANES),
+        )
+        s00, s10, s20 = times_plus(a0, b0, s00), times_plus(a1, b0, s10), times_plus(a2, b0, s20)
+        s01, s11, s21 = times_plus(a0, b1, s01), times_plus(a1, b1, s11), times_plus(a2, b1, s21)
+        s02, s12, s22 = times_plus(a0, b2, s02), times_plus(a1, b2, s12), times_plus(a2, b2, s22)
+    row, column = 3 * left, 3 * slot
+    store(sums, row, column, load(sums, row, column) + totals(s00, s01, s02))
+    store(sums, row + 1, column, load(sums, row + 1, column) + totals(s10, s11, s12))
+    store(sums, row + 2, column, load(sums, row + 2, column) + totals(s20, s21, s22))
+
+
+@helper
+def _prefetch(values: Array, start: int, done: int, lines: int) -> None:
+    """Fetch some lines of the next panel's rows, so that memory works while the tiles compute."""
+    row_major = values.strides[0] < values.strides[1]
+    for line in range(done, min(done + lines, len(values) * _PANEL_ROWS // _LINE)):
+        if row_major:
+            prefetch(values, line * _LINE, start)
+        else:
+            prefetch(values, line * _LINE // _PANEL_ROWS, start + line * _LINE % _PANEL_ROWS)
+
+
+@kernel(STRIDED, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT)
+def _accumulate(
+    columns: Array,
+    targets: Array,
+    roots: Array,
+    shift: Array,
+    scale: Array,
+    intercept: int,
+    panel: Array,
+    recent: Array,
+    sums: Array,
+) -> None:
+    rows = targets.shape[1]
+    groups, term_groups = len(panel) - 1, (sums.shape[1] - LANES) // 3
+    # Start on a cache line: a vector that straddles two loads at half speed.
+    skip = -np.int64(panel.ctypes.data) // 8 % _LINE
+    lines = len(columns) * _PANEL_ROWS // _LINE // (groups * (term_groups + 1) // 2 + 1) + 1
+    for start in range(0, rows, _PANEL_ROWS):
+        count = min(_PANEL_ROWS, rows - start)
+        if roots.strides[1] != 0 or start == 0 or count < _PANEL_ROWS:
+            for i in range(0, count, LANES):
+                root = gather_padded(roots, 0, start + i)
+                store(panel, groups, skip + i, root)
+                store(panel, 0, skip + 3 * i, root)  # The ones, unless a column takes their place.
+        for values, first in ((columns, intercept), (targets, intercept + len(columns))):
+            _pack(values, start, count, first, shift, scale, panel, skip)
+        fetched = 0
+        for cached in range(0, term_groups + 1, _CACHED_GROUPS):
+            for left in range(cached, groups):
+                for slot in range(cached, min(cached + _CACHED_GROUPS, left + 1, term_groups + 1)):
+                    _prefetch(columns, start + _PANEL_ROWS, fetched, lines)
+                    fetched += lines
+                    # Targets meet only themselves, in one slot past the terms.
+                    _add_tile(panel, skip, left, slot if slot < term_groups else left, count, recent, slot)
+        if (start // _PANEL_ROWS + 1) % _PANELS_PER_SUM == 0 or start + count == rows:
+            for i in range(sums.shape[0]):
+                for j in range(sums.shape[1]):
+                    sums[i, j] += recent[i, j]
+                    recent[i, j] = 0.0
+    for i in range(3 * term_groups):
+        for j in range(i):
+            sums[j, i] = sums[i, j]

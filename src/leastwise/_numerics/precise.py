@@ -1,0 +1,197 @@
+"""Matrix products in double-double, over rows that are shifted and scaled as they are read.
+
+As in `gram`, A is ([1 columns] − shift) · scale, and matrices of data are (count, rows).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .double_double import DD, Numbers, rounded
+from .error_free import Pair, normalised, plus, times, two_sum
+from .jit import INDICES, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .simd import LANES, gather_padded, load, prefetch, splat, store
+
+_TARGETS_AT_ONCE = 8  # Their running sums stay in cache.
+_ROWS_AHEAD = 64
+_NOTHING = np.empty((0, 0))  # Stands for a `lo` of zeros, since reading past its end gives zeros.
+
+
+def combine(matrix: Numbers, columns: Numbers, shift: Array, scale: Array, intercept: bool) -> DD:
+    """`matrix @ A`."""
+    rows = columns.shape[1]
+    hi, lo = np.empty((2, len(matrix), rows + LANES))
+    matrix = DD.of(matrix)
+    scratch = np.empty((matrix.shape[1], 2 * LANES))
+    _combine(matrix.hi, matrix.lo, *_parts(columns), shift, scale, intercept, scratch, hi, lo)
+    return DD(hi[:, :rows], lo[:, :rows])
+
+
+def matmul(left: Numbers, right: Numbers) -> DD:
+    """`left @ right`."""
+    return combine(left, right, np.zeros(len(right)), np.ones(len(right)), False)
+
+
+def residual_products(
+    coef: DD,
+    columns: Numbers,
+    targets: Numbers,
+    weights: Numbers,
+    shift: Array,
+    scale: Array,
+    intercept: bool,
+) -> DD:
+    """For the residuals r = Y − coefᵀA: the gradient A W r, with Σ w r² as one more row."""
+    terms, count = coef.shape
+    hi, lo = np.empty((2, terms + 1, count))
+    scratch = np.empty((terms + 1, 2 * LANES))
+    sums = np.empty((min(count, _TARGETS_AT_ONCE) * (terms + 1), 2 * LANES))
+    data = *_parts(columns), *_parts(targets), *_parts(weights)
+    _residual_products(coef.hi, coef.lo, *data, shift, scale, intercept, scratch, sums, hi, lo)
+    return DD(hi, lo)
+
+
+class Sparse(NamedTuple):
+    """A square matrix in double-double, as its entries."""
+
+    rows: Array
+    columns: Array
+    values: DD
+
+    def times(self, dense: Numbers) -> DD:
+        hi, lo = np.zeros((2, *dense.shape))
+        dense = DD.of(dense)
+        _scatter(self.rows, self.columns, self.values.hi, self.values.lo, dense.hi, dense.lo, hi, lo)
+        return DD(hi, lo)
+
+    def transposed(self) -> "Sparse":
+        return Sparse(self.columns, self.rows, self.values)
+
+
+def _parts(values: Numbers) -> tuple[Array, Array]:
+    return rounded(values), values.lo if isinstance(values, DD) else _NOTHING
+
+
+@helper
+def _get(scratch: Array, row: int) -> Pair:
+    return load(scratch, row, 0), load(scratch, row, LANES)
+
+
+@helper
+def _put(scratch: Array, row: int, value: Pair) -> None:
+    store(scratch, row, 0, value[0])
+    store(scratch, row, LANES, value[1])
+
+
+@helper
+def _read(hi: Array, lo: Array, row: int, at: int, shift: float, scale: float) -> Pair:
+    prefetch(hi, row, at + _ROWS_AHEAD)
+    value = two_sum(gather_padded(hi, row, at), splat(-shift))
+    if lo.shape[1]:
+        value = two_sum(value[0], value[1] + gather_padded(lo, row, at))
+    return value[0] * splat(scale), value[1] * splat(scale)
+
+
+@helper
+def _read_terms(
+    hi: Array, lo: Array, at: int, shift: Array, scale: Array, intercept: int, scratch: Array
+) -> None:
+    if intercept:
+        _put(scratch, 0, (splat(1.0), splat(0.0)))
+    for j in range(len(hi)):
+        term = np.uint64(intercept + j)
+        _put(scratch, intercept + j, _read(hi, lo, j, at, shift[term], scale[term]))
+
+
+@helper
+def _dot(hi: Array, lo: Array, row: int, scratch: Array) -> Pair:
+    value = splat(0.0), splat(0.0)
+    for j in range(hi.shape[1]):
+        at = np.uint64(row), np.uint64(j)
+        if hi[at] != 0.0:  # Most matrices here are triangular.
+            value = plus(value, times((splat(hi[at]), splat(lo[at])), _get(scratch, j)))
+    return value
+
+
+@kernel(STRIDED, STRIDED, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT)
+def _combine(
+    matrix_hi: Array,
+    matrix_lo: Array,
+    columns_hi: Array,
+    columns_lo: Array,
+    shift: Array,
+    scale: Array,
+    intercept: int,
+    scratch: Array,
+    hi: Array,
+    lo: Array,
+) -> None:
+    for at in range(0, columns_hi.shape[1], LANES):
+        _read_terms(columns_hi, columns_lo, at, shift, scale, intercept, scratch)
+        for row in range(len(hi)):
+            value = normalised(_dot(matrix_hi, matrix_lo, row, scratch))
+            store(hi, row, at, value[0])
+            store(lo, row, at, value[1])
+
+
+@kernel(*[STRIDED] * 8, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT, OUT)
+def _residual_products(
+    coef_hi: Array,
+    coef_lo: Array,
+    columns_hi: Array,
+    columns_lo: Array,
+    targets_hi: Array,
+    targets_lo: Array,
+    weights_hi: Array,
+    weights_lo: Array,
+    shift: Array,
+    scale: Array,
+    intercept: int,
+    scratch: Array,
+    sums: Array,
+    hi: Array,
+    lo: Array,
+) -> None:
+    terms, count = coef_hi.shape
+    for first in range(0, count, _TARGETS_AT_ONCE):
+        last = min(first + _TARGETS_AT_ONCE, count)
+        for slot in range(len(sums)):
+            _put(sums, slot, (splat(0.0), splat(0.0)))
+        for at in range(0, targets_hi.shape[1], LANES):
+            _read_terms(columns_hi, columns_lo, at, shift, scale, intercept, scratch)
+            weight = gather_padded(weights_hi, 0, at), gather_padded(weights_lo, 0, at)
+            for target in range(first, last):
+                observed = _read(
+                    targets_hi, targets_lo, target, at, shift[terms + target], scale[terms + target]
+                )
+                fitted = _dot(coef_hi.T, coef_lo.T, target, scratch)
+                residual = normalised(plus(observed, (-fitted[0], -fitted[1])))
+                _put(scratch, terms, residual)
+                weighted = times(residual, weight)
+                for j in range(terms + 1):
+                    slot = (target - first) * (terms + 1) + j
+                    _put(sums, slot, normalised(plus(_get(sums, slot), times(weighted, _get(scratch, j)))))
+        for slot in range((last - first) * (terms + 1)):
+            value = 0.0, 0.0
+            for lane in range(LANES):
+                value = plus(value, (sums[slot, lane], sums[slot, LANES + lane]))
+            place = slot % (terms + 1), first + slot // (terms + 1)
+            hi[place], lo[place] = normalised(value)
+
+
+@kernel(INDICES, INDICES, VECTOR, VECTOR, STRIDED, STRIDED, OUT, OUT)
+def _scatter(
+    rows: Array,
+    columns: Array,
+    values_hi: Array,
+    values_lo: Array,
+    dense_hi: Array,
+    dense_lo: Array,
+    hi: Array,
+    lo: Array,
+) -> None:
+    for entry in range(len(rows)):
+        row, column, value = rows[entry], columns[entry], (values_hi[entry], values_lo[entry])
+        for i in range(hi.shape[1]):
+            term = times(value, (dense_hi[column, i], dense_lo[column, i]))
+            hi[row, i], lo[row, i] = normalised(plus((hi[row, i], lo[row, i]), term))

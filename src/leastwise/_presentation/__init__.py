@@ -1,0 +1,1 @@
+"""Equations, summaries and plots of a fitted model."""

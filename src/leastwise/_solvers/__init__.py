@@ -1,0 +1,1 @@
+"""From passes over numeric blocks to coefficients, their covariance and their error."""

@@ -1,0 +1,101 @@
+"""A least-squares problem as a solver sees it: passes over numeric blocks, each giving a small answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._numerics.double_double import DD
+from .._numerics.jit import ROUNDOFF, Array
+from .._numerics.state import Block, Extent, Scaling, State, residual_state
+
+# Up to this many cells, a problem is held in one block and refined to the float64 limit.
+SMALL_CELLS = 1_200_000
+
+_SAMPLE_ROWS = 101
+
+# Sums a function over all blocks. The flag asks for columns in double-double.
+Reduce = Callable[[Callable[[Block], Any], bool], Any]
+
+
+class NotFinite(ArithmeticError):
+    """Some value is NaN or infinite, or overflows. The caller knows the names, and finds the place."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    reduce: Reduce
+    scaling: Scaling
+    small: bool
+    roundings: float = 0  # The error of the columns when they are not asked for in double-double.
+
+    @staticmethod
+    def of_block(block: Block, intercept: bool) -> Problem:
+        step = block.rows // _SAMPLE_ROWS | 1
+        sample = Block(*(None if part is None else part[:, ::step] for part in block))  # type: ignore[arg-type]
+        scaling = Scaling.of(Extent.of(sample), intercept, len(block.targets))
+        return Problem(
+            lambda function, _: function(block), scaling, block.rows * scaling.terms <= SMALL_CELLS
+        )
+
+    @property
+    def product_error(self) -> float:
+        """The error of a `state` and of its factor, relative to the columns' norms, with a margin."""
+        return (16 + self.scaling.terms**0.5 + self.roundings) * ROUNDOFF
+
+    def state(self, basis: DD | None = None) -> State:
+        return self.reduce(lambda block: State.of(block, self.scaling, basis), basis is not None)
+
+    def residuals(self, coef: DD) -> tuple[DD, Array]:
+        """The gradient AᵀWr, and Σ w r²."""
+        sums = self.reduce(lambda block: residual_state(block, self.scaling, coef), True)
+        return sums[:-1], sums.hi[-1]
+
+    def rescaled(self) -> Problem:
+        """With a shift and scale from all the rows, not from a sample."""
+        extent = self.reduce(Extent.of, False)
+        if not np.isfinite(extent.high - extent.low).all():
+            raise NotFinite
+        targets = len(self.scaling.shift) - self.scaling.terms
+        return replace(self, scaling=Scaling.of(extent, self.scaling.intercept, targets))
+
+    def first_pass(self) -> tuple[Problem, State]:
+        """The state, taken again if it shows that the sample misled or that some value is not finite."""
+        state = self.state()
+        squares = np.concatenate([state.gram.diagonal(), state.squares])
+        suitable = squares.min() > 1e-100 and squares.max() < 1e100
+        if suitable and self.scaling.intercept:
+            sums = np.concatenate([state.gram[0], state.cross[0]])
+            suitable = (sums * sums / squares)[1:].max() < 0.9 * state.weight
+        if suitable:
+            return self, state
+        problem = self.rescaled()
+        state = problem.state()
+        if not (np.isfinite(state.gram).all() and np.isfinite(state.squares).all()):
+            raise NotFinite
+        return problem, state
+
+    def select(self, terms: Array, targets: Array | None = None) -> Problem:
+        """The problem on some terms, the intercept among them. Other terms may serve as the `targets`."""
+        offset = self.scaling.intercept
+
+        def chosen(block: Block) -> Block:
+            wanted = block.targets if targets is None else block.columns[targets - offset]
+            return Block(block.columns[terms[offset:] - offset], wanted, block.weights)
+
+        own_targets = np.arange(self.scaling.terms, len(self.scaling.shift))
+        return replace(
+            self._through(chosen),
+            scaling=self.scaling.select(terms, own_targets if targets is None else targets),
+        )
+
+    def unweighted(self) -> Problem:
+        return self._through(lambda block: block._replace(weights=None))
+
+    def _through(self, change: Callable[[Block], Block]) -> Problem:
+        return replace(
+            self, reduce=lambda function, precise: self.reduce(lambda b: function(change(b)), precise)
+        )

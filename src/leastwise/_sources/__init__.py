@@ -1,0 +1,1 @@
+"""Where rows come from. A source only maps a function over its blocks and merges the answers."""

@@ -1,0 +1,166 @@
+"""One column of the user's data, whatever held it, and its reading as numbers or as categories."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.double_double import DD, Numbers
+from .._numerics.jit import Array
+
+Index = slice | Array
+
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+class Kind(StrEnum):
+    NUMBER = "numbers"
+    DATE = "dates"
+    ZONED_DATE = "dates with a time zone"
+    DURATION = "durations"
+    CATEGORY = "categories"
+
+
+UNITS = {
+    Kind.DATE: "days since 1970-01-01",
+    Kind.ZONED_DATE: "days since 1970-01-01 UTC",
+    Kind.DURATION: "days",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind
+    values: Array  # For categories, positions in `levels`.
+    levels: tuple[Any, ...] = ()
+    masked: Array | None = None  # Missing values that `values` cannot mark with NaN or NaT.
+
+    @property
+    def exact(self) -> bool:
+        """Whether the values are counts, which no rounding has touched."""
+        return self.values.dtype.kind != "f"
+
+    def take(self, index: Index) -> Column:
+        masked = None if self.masked is None else self.masked[index]
+        return Column(self.kind, self.values[index], self.levels, masked)
+
+    def missing(self) -> Array:
+        unequal = self.values != self.values
+        return unequal if self.masked is None else unequal | self.masked
+
+    def numbers(self) -> Numbers:
+        """The values with none of their digits lost, and NaN where missing. Dates count days."""
+        values = _days(self.values) if self.kind in UNITS else exact_numbers(self.values)
+        return values if self.masked is None else values + np.where(self.masked, np.nan, 0)
+
+    def categories(self) -> tuple[Array, tuple[Any, ...]]:
+        """A code for each row, and the level of each code."""
+        if self.kind is Kind.CATEGORY:
+            return self.values, self.levels
+        levels, codes = np.unique(self.values, return_inverse=True)
+        return codes, tuple(levels.astype(str).tolist() if self.kind in UNITS else levels.tolist())
+
+
+def exact_numbers(values: Array) -> Numbers:
+    """Real numbers as float64, or as double-double where float64 would round them."""
+    if values.dtype == np.float64:
+        return values
+    hi = values.astype(np.float64)
+    if values.dtype.kind == "f" and values.dtype.itemsize > 8:
+        return DD(hi, (values - hi).astype(np.float64))
+    if values.dtype.kind in "iu" and hi.size and max(hi.max(), -hi.min()) >= _LARGEST_EXACT_INTEGER:
+        low_bits = values & 0xFFFF
+        return DD.of((values - low_bits).astype(np.float64)) + low_bits.astype(np.float64)
+    return hi
+
+
+def _days(values: Array) -> Numbers:
+    unit, step = np.datetime_data(values.dtype)
+    ticks = exact_numbers(values.astype(np.int64)) + np.where(np.isnat(values), np.nan, 0)
+    per_day = float(np.timedelta64(1, "D") / np.timedelta64(step, unit))
+    return ticks if per_day == 1 else DD.of(ticks) / per_day
+
+
+def column_of(values: Array, name: str) -> Column:
+    """Classify a 1-D array. `name` is for messages."""
+    if isinstance(values, np.ma.MaskedArray):
+        masked = np.ma.getmaskarray(values)
+        if values.dtype.kind in "biufMm":
+            return replace(column_of(values.data, name), masked=masked if masked.any() else None)
+        values = np.where(masked, np.array(None), values.data)
+    match values.dtype.kind:
+        case "b" | "i" | "u" | "f":
+            return Column(Kind.NUMBER, values)
+        case "M" | "m":
+            unit = np.datetime_data(values.dtype)[0]
+            if unit in ("Y", "M") and values.dtype.kind == "m":
+                raise InputError(f"{name!r} counts months or years, which vary in length. Pass days.")
+            # Coarser units than a day become days, which keeps the later division exact.
+            values = (
+                values.astype(f"{values.dtype.kind}8[D]") if unit in ("Y", "M", "W", "generic") else values
+            )
+            return Column(Kind.DATE if values.dtype.kind == "M" else Kind.DURATION, values)
+        case "O" | "U" | "T":
+            return _column_of_objects(values.astype(object, copy=False), name)
+        case "S":
+            return column_of(np.char.decode(values, errors="backslashreplace"), name)
+        case "c":
+            raise InputError(f"{name!r} holds complex numbers. Fit the real and imaginary parts separately.")
+    raise InputError(f"{name!r} has type {values.dtype}; expected numbers, dates or text.")
+
+
+def _kind_of(value: object) -> Kind | None:
+    if isinstance(value, str):
+        return Kind.CATEGORY
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return Kind.DURATION
+    if isinstance(value, numbers.Real | Decimal | np.bool_):
+        return Kind.NUMBER
+    if isinstance(value, datetime.date | np.datetime64):
+        return Kind.ZONED_DATE if getattr(value, "tzinfo", None) else Kind.DATE
+    return None
+
+
+def _column_of_objects(values: Array, name: str) -> Column:
+    import pandas as pd
+
+    try:
+        codes, levels = pd.factorize(values)
+    except TypeError:
+        raise InputError(f"{name!r} must hold one value per row, and rows of equal length.") from None
+    masked = codes < 0 if codes.min(initial=0) < 0 else None
+    kinds = [_kind_of(level) for level in levels]
+    for code, kind in enumerate(kinds):
+        if kind is None or kind != kinds[0]:
+            expected = f"among {kinds[0]}" if code else "which is no real number, date or text"
+            raise InputError(f"{name!r} has {levels[code]!r} in row {np.argmax(codes == code)}, {expected}.")
+    match kinds[0] if kinds else None:
+        case None:
+            return Column(Kind.NUMBER, np.full(len(values), np.nan))
+        case Kind.CATEGORY:
+            return Column(Kind.CATEGORY, codes, tuple(map(str, levels)), masked)
+        case Kind.NUMBER:
+            distinct = np.array(levels.tolist())
+            distinct = distinct.astype(np.float64) if distinct.dtype == object else distinct
+        case Kind.DURATION:
+            distinct = pd.to_timedelta(levels).to_numpy()
+        case _:
+            distinct = pd.to_datetime(levels, utc=True).tz_localize(None).to_numpy()
+    assert kinds[0] is not None
+    return Column(kinds[0], distinct[codes], masked=masked)
+
+
+def parsed_dates(column: Column, name: str) -> Column | None:
+    """A text column as dates, if every level is a date in ISO 8601 form."""
+    try:
+        dates = np.array([datetime.datetime.fromisoformat(level) for level in column.levels], dtype=object)
+    except (TypeError, ValueError):
+        return None
+    return column_of(np.where(column.missing(), np.array(None), dates[column.values]), name)

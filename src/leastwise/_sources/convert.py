@@ -1,0 +1,88 @@
+"""Whatever the user passes, as a table."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError, counted
+from .._numerics.jit import Array
+from .column import Column, column_of
+from .delimited import read_delimited
+from .frames import as_narwhals, check_same_index, series_column
+from .table import Table
+
+
+def as_table(data: object, stem: str) -> Table:
+    """Columns without names of their own are called `stem`, or `stem1`, `stem2`, ..."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, np.ndarray | list | tuple | range | float | int):
+        return _array_table(_as_array(data, stem), stem)
+    if isinstance(data, str | os.PathLike):
+        return read_delimited(data)
+    if isinstance(data, Mapping):
+        return _mapping_table(data)
+    frame: Any = as_narwhals(data)
+    if frame is None:
+        return _array_table(_as_array(data, stem), stem)
+    if not hasattr(frame, "columns"):
+        name = frame.name if isinstance(frame.name, str) and frame.name else stem
+        return Table([name], len(frame), lambda _: series_column(frame, name), labelled=False)
+    keys = {str(key): key for key in frame.columns}
+    return Table(list(keys), len(frame), lambda name: series_column(frame.get_column(keys[name]), name))
+
+
+def _as_array(data: object, name: str) -> Array:
+    if isinstance(data, np.ma.MaskedArray) and data.mask.any():
+        return data
+    if hasattr(data, "toarray"):
+        raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length.") from None
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        if array.dtype.kind in "US":
+            # NumPy turns numbers that stand beside text into text.
+            return np.array(data, dtype=object)
+        if array.ndim == 2 and any(isinstance(row, np.ma.MaskedArray) for row in data):
+            return np.ma.array(data)
+    if array.ndim == 0 and array.dtype == object and not hasattr(data, "isoformat"):
+        raise InputError(f"{name} must be a list, an array or a data frame, not {type(data).__name__}.")
+    return array
+
+
+def _array_table(array: Array, stem: str) -> Table:
+    if array.dtype.names:
+        return _mapping_table({name: array[name] for name in array.dtype.names})
+    if array.ndim > 2:
+        raise InputError(f"{stem} must have 1 or 2 dimensions; its shape is {array.shape}.")
+    matrix = array.T if array.ndim == 2 else array.reshape(1, -1)
+    names = [stem] if len(matrix) == 1 else [f"{stem}{j}" for j in range(1, len(matrix) + 1)]
+    if matrix.dtype.kind in "biuf" and not isinstance(matrix, np.ma.MaskedArray):
+        return Table.of_matrix(names, matrix)
+    columns = dict(zip(names, matrix, strict=True))
+    return Table(names, matrix.shape[1], lambda name: column_of(columns[name], name), labelled=False)
+
+
+def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
+    values = {str(key): [value] if isinstance(value, str) else value for key, value in mapping.items()}
+    check_same_index(**{repr(name): value for name, value in values.items()})
+    tables = {name: as_table(value, name) for name, value in values.items()}
+    first = next(iter(tables), "")
+    for name, table in tables.items():
+        if len(table.names) != 1:
+            raise InputError(f"Column {name!r} must have one dimension.")
+        check_same_rows(repr(first), tables[first], repr(name), table)
+
+    def load(name: str) -> Column:
+        return tables[name][tables[name].names[0]]
+
+    return Table(list(tables), tables[first].rows if tables else 0, load)
+
+
+def check_same_rows(name: str, table: Table, other_name: str, other: Table) -> None:
+    if table.rows != other.rows:
+        raise InputError(f"{name} has {counted(table.rows, 'row')} but {other_name} has {other.rows:,}.")

@@ -1,0 +1,83 @@
+"""Data frames and series of any library that narwhals knows, as columns."""
+
+from typing import Any, cast
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.jit import Array
+from .column import Column, Index, Kind, column_of
+
+
+class _ChunkedFloats:
+    """A float series that has no NumPy view, converted a block at a time so it is never copied whole."""
+
+    def __init__(self, series: nw.Series[Any]) -> None:
+        self._series = series
+        self.dtype = np.dtype(np.float64)
+
+    def __getitem__(self, index: Index) -> Array:
+        if isinstance(index, slice) and index.step is None:
+            return self._series[index].to_numpy()
+        return self._series[
+            np.arange(*index.indices(len(self._series))) if isinstance(index, slice) else index
+        ].to_numpy()
+
+
+def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
+    """The frame or series that `data` is, if it is one."""
+    try:
+        wrapped = nw.from_native(cast(Any, data), allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"Column names must be unique. {error}") from None
+    if isinstance(wrapped, nw.LazyFrame):
+        raise InputError("A lazy frame cannot be fitted as it is. Collect it first.")
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+
+
+def series_column(series: nw.Series[Any], name: str) -> Column:
+    dtype = series.dtype
+    if dtype in (nw.Categorical, nw.Enum):
+        column = column_of(series.to_numpy(), name)
+        codes, levels = column.categories()
+        missing = column.missing()
+        return Column(Kind.CATEGORY, codes, levels, missing if missing.any() else None)
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return Column(Kind.ZONED_DATE, instants.to_numpy())
+    if dtype.is_integer() and series.null_count():
+        # NaN would turn the integers into floats, and round the large ones.
+        return Column(Kind.NUMBER, series.fill_null(0).to_numpy(), masked=series.is_null().to_numpy())
+    if dtype.is_float() and _lacks_view(series):
+        return Column(Kind.NUMBER, cast(Array, _ChunkedFloats(series)))
+    values = series.to_numpy()
+    if values.ndim != 1:
+        raise InputError(f"{name!r} must hold one value per row, not {dtype}.")
+    return column_of(values, name)
+
+
+def _lacks_view(series: nw.Series[Any]) -> bool:
+    native = series.to_native()
+    if series.implementation.is_polars():
+        return native.n_chunks() > 1
+    return series.implementation.is_pyarrow() and native.num_chunks > 1
+
+
+def check_same_index(**arguments: object) -> None:
+    """Refuse pandas objects whose rows pair up one way by label and another by position."""
+    labelled = [(name, index) for name, data in arguments.items() if (index := _index_of(data)) is not None]
+    for name, index in labelled[1:]:
+        first, expected = labelled[0]
+        if len(index) == len(expected) and not index.equals(expected):
+            raise InputError(
+                f"{first} and {name} have different row labels, so it is unclear which rows belong together. "
+                f"Use .reindex to pair them by label, or .to_numpy() to pair them by position."
+            )
+
+
+def _index_of(data: Any) -> Any:
+    is_pandas = not isinstance(data, np.ndarray) and (
+        nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)
+    )
+    return data.index if is_pandas else None

@@ -1,0 +1,156 @@
+"""The rows of a fit, as blocks that a function is mapped over."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.double_double import rounded
+from .._numerics.jit import Array
+from .column import Index, Kind
+from .table import Table
+from .threads import ordered_map
+
+Result = TypeVar("Result")
+
+DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
+
+_SAMPLE_ROWS = 101
+_BLOCK_CELLS = 2**20
+_FEWEST_BLOCK_ROWS = 1024  # Fewer would spend more on merging states than on making them.
+
+
+class Rows(NamedTuple):
+    """The inputs, targets and weights of some rows, still in the user's form."""
+
+    x: Table
+    y: Table
+    weights: Table | None
+
+    def take(self, index: Index) -> Rows:
+        return Rows(self.x.take(index), self.y.take(index), self.weights and self.weights.take(index))
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows in memory. Blocks depend on the shape alone, so results do not depend on the threads.
+
+    Rows of zero weight never reach a block, nor do incomplete rows if `drop_missing`.
+    """
+
+    rows: Rows
+    drop_missing: bool = False
+    sigma: bool = False  # Whether the weights are given as standard deviations.
+
+    def reduce(
+        self,
+        function: Callable[[Rows], Result],
+        width: int,
+        merge: Callable[[Result, Result], Result] = operator.add,
+    ) -> Result:
+        """Merge the answers for all blocks, in order. `function` handles about `width` values per row."""
+
+        def answer(index: slice) -> list[Result]:
+            block = self.usable(self.rows.take(index))
+            # Overflow and NaN are found afterwards, in the merged answer.
+            with np.errstate(all="ignore"):
+                return [function(block)] if block.x.rows else []
+
+        answers = ordered_map(answer, blocks(self.rows.x.rows, width))
+        merged = _merge_pairwise((result for results in answers for result in results), merge)
+        if merged is None:
+            raise InputError(f"There are no rows to fit{self._why_empty()}.")
+        return merged
+
+    @cached_property
+    def sample(self) -> Rows:
+        """A few rows from all over the data."""
+        step = self.rows.x.rows // _SAMPLE_ROWS | 1  # Odd, so as not to fall in step with sorted pairs.
+        spread = self.usable(self.rows.take(slice(0, None, step)))
+        if spread.x.rows:
+            return spread
+        return self.reduce(lambda rows: rows.take(slice(_SAMPLE_ROWS)), self.width, lambda first, _: first)
+
+    @property
+    def width(self) -> int:
+        return len(self.rows.x.names) + len(self.rows.y.names)
+
+    def dropped(self) -> int:
+        """How many rows lack a value."""
+        if not self.drop_missing:
+            return 0
+        return sum(
+            int(_incomplete(self.rows.take(index)).sum()) for index in blocks(self.rows.x.rows, self.width)
+        )
+
+    def usable(self, rows: Rows) -> Rows:
+        if self.drop_missing:
+            rows = rows.take(np.flatnonzero(~_incomplete(rows)))
+        if rows.weights is not None and rows.x.rows:
+            values = rounded(rows.weights.numbers())[0]
+            least = values.min()
+            if not (least > 0 if self.sigma else least >= 0) or values.max() == np.inf:
+                self._refuse_weights(rows.weights, values)
+            if least == 0:
+                rows = rows.take(np.flatnonzero(values))
+        return rows
+
+    def _refuse_weights(self, weights: Table, values: Array) -> NoReturn:
+        check_finite(weights)
+        row = int(np.argmax(values <= 0 if self.sigma else values < 0))
+        rule = "A standard deviation must be positive" if self.sigma else "A weight cannot be negative"
+        raise InputError(f"{rule}, but {weights.names[0]!r} is {values[row]:g} in {weights.place(row)}.")
+
+    def _why_empty(self) -> str:
+        if self.rows.x.rows == 0:
+            return ""
+        return (
+            ": every row lacks a value" if self.dropped() == self.rows.x.rows else " with a positive weight"
+        )
+
+
+def blocks(rows: int, width: int) -> list[slice]:
+    """Cut rows into blocks of nearly equal size."""
+    count = -(-rows // max(_BLOCK_CELLS // max(width, 1), _FEWEST_BLOCK_ROWS, 4 * width))
+    count += count % 2 if count > 1 else 0
+    return [slice(k * rows // count, (k + 1) * rows // count) for k in range(count)]
+
+
+def check_finite(table: Table, advice: str = DROP_ADVICE) -> None:
+    """Name the first missing or infinite value, if there is one."""
+    if table.matrix is not None and np.isfinite(table.matrix).all():
+        return
+    for name in table.names:
+        column = table[name].take(slice(None))
+        missing = column.missing()
+        bad = missing | np.isinf(column.values) if column.kind is Kind.NUMBER else missing
+        if bad.any():
+            row = int(bad.argmax())
+            if missing[row]:
+                raise InputError(
+                    f"{name!r} has a missing value (NaN) in {table.place(row)}. {advice}".strip()
+                )
+            raise InputError(f"{name!r} is infinite in {table.place(row)}.")
+
+
+def _incomplete(rows: Rows) -> Array:
+    found = rows.x.missing() | rows.y.missing()
+    return found if rows.weights is None else found | rows.weights.missing()
+
+
+def _merge_pairwise(results: Iterable[Result], merge: Callable[[Result, Result], Result]) -> Result | None:
+    """Merge as a balanced tree, so that rounding grows with the logarithm of the count."""
+    pending: list[Result] = []
+    for count, result in enumerate(results, start=1):
+        pending.append(result)
+        while len(pending) > count.bit_count():
+            pending[-2:] = [merge(*pending[-2:])]
+    while len(pending) > 1:
+        pending[-2:] = [merge(*pending[-2:])]
+    return pending[0] if pending else None

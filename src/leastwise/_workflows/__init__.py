@@ -1,0 +1,1 @@
+"""The public calls, which join a source, a design and a solver."""

@@ -1,0 +1,134 @@
+"""The public `fit`."""
+
+import math
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+
+from .._design.bases import Basis
+from .._errors import InputError, RankWarning, counted, listing
+from .._model.curve import Curve
+from .._numerics.jit import ROUNDOFF
+from .._solvers.direct import Solution, solve
+from .._solvers.problem import NotFinite
+from .result import Fit
+from .task import Task, prepare
+
+_MOST_DIGITS = 15.0
+
+
+def fit(
+    x: Any,
+    y: Any,
+    *,
+    basis: Basis | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    sigma: Any = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> Fit:
+    """Minimise Σ wᵢ·(yᵢ − f(xᵢ))² over the coefficients of f.
+
+    Call it as `fit(x, y)` or as `fit(formula, data)`. Inputs are never modified.
+
+    Parameters
+    ----------
+    x : list, array or data frame, of shape (rows,) or (rows, columns); or a formula
+        Text columns are categories. Dates count days since 1970-01-01.
+    y : list, array or data frame, of shape (rows,) or (rows, targets); or the formula's data
+        Data are a frame, a dict of columns or the path of a delimited file.
+    basis : Basis, optional
+        Functions of the numeric columns to fit, in place of the columns themselves.
+    intercept : bool
+        Whether there is a constant term.
+    weights : array or column name, optional
+        Precision weights: a row's variance is proportional to 1 / weight. Their scale does not matter to
+        coefficients or standard errors, and rows of weight 0 are not observations.
+    sigma : array, number or column name, optional
+        Known standard deviations of y. Standard errors then follow from them, not from the residuals.
+    missing : "raise" or "drop"
+        What to do about rows with NaN, null or masked values. Infinity is always an error.
+
+    Raises
+    ------
+    InputError
+        For input that cannot be fitted. It is a `ValueError`.
+
+    Warns
+    -----
+    RankWarning
+        If some terms depend on each other. Of the equally good fits, the shortest `coef` is returned.
+
+    Examples
+    --------
+    >>> fit([2018, 2019, 2020, 2021], [3, 5, 7, 9]).coef
+    array([-4.033e+03,  2.000e+00])
+    """
+    # Overflow and NaN are looked for in the results, which costs no pass over the rows.
+    with np.errstate(all="ignore"):
+        task = prepare(x, y, basis, intercept, weights, sigma, missing)
+        try:
+            solution = solve(task.problem(), task.design, task.wide)
+        except NotFinite:
+            solution = None
+        result = _report(task, solution or task.refuse_non_finite())
+    if result.curve.null_space:
+        warnings.warn(_redundancy_message(result), RankWarning, stacklevel=2)
+    return result
+
+
+def _report(task: Task, solution: Solution) -> Fit:
+    """Back to the units of y and of the weights."""
+    scaling, estimate, totals = solution.scaling, solution.estimate, solution.totals
+    scale = scaling.scale[scaling.terms :]
+    coef = estimate.coef / scale
+    sizes = abs(coef)
+    if not ((sizes < 1e305) & ((sizes > 1e-305) | (estimate.coef == 0))).all():
+        raise InputError("The coefficients are beyond the range of float64. Change the units of x or y.")
+
+    residual_norm = np.sqrt(estimate.squares) / scale
+    freedom = totals.rows - solution.rank
+    noise = residual_norm / math.sqrt(freedom) if freedom else np.full(len(scale), np.nan)
+    variation = totals.squares - totals.cross[0] ** 2 / totals.weight if scaling.intercept else totals.squares
+    worst = float((estimate.error / np.maximum(abs(estimate.coef), 1e-320)).max()) + ROUNDOFF
+    return Fit(
+        rank=solution.rank,
+        rows=totals.rows,
+        rows_dropped=task.source.dropped(),
+        digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
+        method=_method(solution),
+        weighting=task.weighting,
+        curve=Curve(task.design, scaling, estimate.working, solution.null_space),
+        responses=task.responses,
+        single=task.single,
+        _coef=coef,
+        _root=estimate.root,
+        _noise=np.full(len(scale), 1 / task.heaviest) if task.source.sigma else noise,
+        _residual_sd=noise * task.heaviest,
+        _r_squared=np.maximum(1 - estimate.squares / variation, 0),
+        _train_loss=residual_norm**2 / totals.weight,
+    )
+
+
+def _method(solution: Solution) -> str:
+    steps = ["Cholesky" if solution.passes == 1 else "preconditioned Cholesky"]
+    steps += ["refined"] * bool(solution.estimate.refinements) + ["shortest solution"] * bool(
+        solution.null_space
+    )
+    return ", ".join(steps)
+
+
+def _redundancy_message(result: Fit) -> str:
+    names = result.redundant
+    own = [name for name in names if name != "intercept"]
+    if len(result.names) > result.rows:
+        cause = f"There are {len(result.names):,} terms but only {counted(result.rows, 'row')}"
+    elif len(own) == 1:
+        cause = f"{own[0]!r} is {'constant' if len(names) == 2 else 'zero'}, to within rounding"
+    else:
+        cause = "Some terms are combinations of others"
+    return (
+        f"{cause}, so the data do not determine the coefficient{'s' * (len(names) > 1)} of {listing(names)}. "
+        f"The shortest of the equally good solutions is reported, without standard errors for these."
+    )

@@ -1,0 +1,78 @@
+"""What `fit` returns."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._model.estimates import Estimates
+from .._presentation.equation import equation
+from .._presentation.summary import summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Fit(Estimates):
+    """A fitted model: a small, frozen value that holds no rows.
+
+    With a 2-D y, each number below gains a last axis, with one entry per target. A number that the
+    data do not define is NaN.
+
+    Attributes
+    ----------
+    coef, names
+        The coefficients in the user's variables and units: the intercept first, powers ascending.
+    stderr, cov, t_values, p_values
+        Their standard errors and covariance, and two-sided tests of their being 0.
+    residual_sd, residual_df
+        √(Σ w r² / residual_df), and rows − rank.
+    r_squared, r_squared_kind
+        1 − Σ w r² / Σ w (y − ȳ)², "centred"; without an intercept ȳ is 0, "uncentred".
+    train_loss
+        Σ w r² / Σ w.
+    rank, redundant
+        The number of independent terms, and the names of those that the data do not determine.
+    rows, rows_dropped
+        The rows used, and those left out for a missing value.
+    digits
+        A cautious estimate, at most 15, of the correct digits in the worst coefficient, beside exact
+        arithmetic on the numbers passed in.
+    method
+        How the fit was computed.
+    inputs, targets, units
+        The names of the columns of x and of y, and the unit of each input that holds dates or durations.
+    """
+
+    def predict(self, x: Any) -> Any:
+        """f(x), of shape (rows,) or (rows, targets). One number in gives one number out.
+
+        A frame or dict is matched to `inputs` by name, and an array by position. A 1-D array is one
+        row if the model has several inputs. Warns with `RankWarning` if the data do not determine a
+        prediction.
+        """
+        values = self.curve.predict(self.curve.inputs(x))
+        return self.shaped(values[0] if np.isscalar(x) and len(values) == 1 else values)
+
+    @property
+    def equation(self) -> str:
+        """The model as arithmetic that reproduces `predict`, a line per target. `**` is a power."""
+        return "\n".join(equation(self, target) for target in range(len(self.responses)))
+
+    def plot(
+        self, x: Any, y: Any = None, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
+    ) -> Figure:
+        """Draw the points and the curve, or predicted against observed for several inputs.
+
+        Pass `x` and `y`, or one table that holds both. The figure is drawn on `ax` if given, and saved
+        to `path` if given. With neither, it is a new pyplot figure.
+        """
+        from .._presentation.plot import plot_fit
+
+        return plot_fit(self, x, y, ax, path)
+
+    def __repr__(self) -> str:
+        return summary(self)
