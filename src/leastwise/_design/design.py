@@ -12,7 +12,8 @@ from typing import ClassVar
 import numpy as np
 
 from .._errors import InputError
-from .._numerics.double_double import Numbers, concatenate
+from .._numerics.double_double import DD, Numbers, concatenate
+from .._numerics.elementary import Chebyshev
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import Sparse
 from .._sources.column import Kind
@@ -42,12 +43,25 @@ class Design:
 
     @property
     def width(self) -> int:
-        """About how many values are handled for each row."""
+        """About how many values `columns` holds for each row."""
         return len(self.names)
+
+    def quick_width(self, table: Table) -> int:
+        """The same for `quick_columns`."""
+        return 0 if table.matrix is not None and table.matrix.dtype == np.float64 else self.width
 
     def columns(self, table: Table, precise: bool) -> Numbers:
         """All but the intercept, as (columns, rows). If `precise`, right to 32 digits."""
         return table.numbers()
+
+    def quick_columns(self, table: Table) -> Numbers | Chebyshev:
+        """The columns in float64, perhaps not written out."""
+        return self.columns(table, False)
+
+    @property
+    def independent(self) -> bool:
+        """Whether the columns are known to be independent, however nearly parallel they are."""
+        return False
 
     def noise(self, means: Array) -> Array:
         """How far rounding may have moved each column before it came here."""
@@ -81,7 +95,10 @@ class ProductDesign(Design):
 
     @property
     def width(self) -> int:
-        return 4 * len(self.names)
+        return 3 * len(self.names)
+
+    def quick_width(self, table: Table) -> int:
+        return 1 if self._polynomial and table.kinds() == (Kind.NUMBER,) else self.width
 
     @cached_property
     def substitution(self) -> Substitution:
@@ -111,6 +128,23 @@ class ProductDesign(Design):
         values = {owner: owner.values(table, precise) for owner in self.owners}
         pieces = [reduce(mul, (values[owner][rows] for owner, rows in run)) for run in self._runs]
         return concatenate(pieces or [np.empty((0, table.rows))])
+
+    @cached_property
+    def _polynomial(self) -> Ladder | None:
+        """The ladder, if the model is a whole polynomial in one variable and nothing else."""
+        match self._runs:
+            case [[(Ladder(lowest=0) as ladder, slice())]] if self.intercept:
+                return ladder
+        return None
+
+    def quick_columns(self, table: Table) -> Numbers | Chebyshev:
+        if self._polynomial and not isinstance(x := self._polynomial.variable.values(table, False), DD):
+            return Chebyshev(x, *self._polynomial.frame, self._polynomial.highest)
+        return self.columns(table, False)
+
+    @property
+    def independent(self) -> bool:
+        return self._polynomial is not None and self._polynomial.variable.distinct > self._polynomial.highest
 
     def noise(self, means: Array) -> Array:
         def of(stand_in: StandIn) -> float:

@@ -25,6 +25,7 @@ class Variable:
     low: float = 0
     high: float = 0
     noise: float = 0  # How far rounding may have moved a value before it came here.
+    distinct: int = 0  # It takes at least this many values that differ by more than noise.
     levels: tuple[Any, ...] = ()  # Sorted, for a category.
 
     @cached_property
@@ -103,11 +104,13 @@ def survey(
                 check_defined(numeric[position], rows.x)
         return _Survey(low, high, [_levels_in(rows.x, name.name) for name in categorical])
 
-    found = source.reduce(look, len(sample.names) + len(numeric))
+    found = source.reduce(look, held=0 if columns_alone else source.width)
     numbers = {}
     for expression, low, high in zip(numeric, found.low.tolist(), found.high.tolist(), strict=True):
         _check_row_by_row(expression, sample)
-        numbers[expression] = Variable(expression, low, high, _noise(expression, max(-low, high), sample))
+        noise = _noise(expression, max(-low, high), sample)
+        gaps = np.diff(np.sort(rounded(numbers_of(expression, sample))))
+        numbers[expression] = Variable(expression, low, high, noise, 1 + int((gaps > 1000 * noise).sum()))
     categories: dict[Expression, Variable] = {}
     for name, levels in zip(categorical, found.levels, strict=True):
         _check_level_count(name.name, len(levels))

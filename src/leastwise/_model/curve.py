@@ -13,8 +13,8 @@ from .._errors import InputError, RankWarning, counted, listing
 from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.jit import Array
 from .._numerics.precise import combine
-from .._numerics.state import Scaling
-from .._solvers.direct import NullSpace
+from .._numerics.scaling import Scaling
+from .._solvers.solution import NullSpace
 from .._sources.column import Column, Kind, parsed_dates
 from .._sources.convert import as_table
 from .._sources.source import blocks
@@ -108,7 +108,7 @@ class Curve:
                 if self.null_space:
                     open_rows[index] = self._left_open(columns, self.null_space)
 
-        for _ in ordered_map(fill, blocks(table.rows, self.design.width)):
+        for _ in ordered_map(fill, blocks(table.rows, len(self.design.names), self.design.width)):
             pass
         return values, open_rows
 
@@ -124,10 +124,7 @@ class Curve:
     def _left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
         scaling, probes = self.scaling, null_space.probes
         moves = combine(probes.T, columns, scaling.shift, scaling.scale, scaling.intercept).hi
-        own = slice(scaling.intercept, scaling.terms)
-        reach = abs((rounded(columns) - scaling.shift[own, None]) * scaling.scale[own, None]).max(
-            axis=0, initial=1
-        )
+        reach = abs(scaling.apply(columns)).max(axis=0, initial=1)
         blur = (1e-10 + 16 * null_space.noise) @ abs(probes)
         return (abs(moves) > blur[:, None] * reach).any(axis=0)
 

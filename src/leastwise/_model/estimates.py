@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from .._design.expression import Expression, label
+from .._numerics.dense import row_norms
 from .._numerics.jit import Array
-from .._solvers.refine import row_norms
 from .._sources.column import UNITS
 from .curve import Curve
 

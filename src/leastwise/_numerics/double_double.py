@@ -14,6 +14,8 @@ import numpy as np
 from .error_free import normalised, plus, times
 from .jit import INTEGER, OUT, Array, kernel
 
+FLOOR = 2.0**-100  # The error of a long double-double sum, relative to the norms of what is summed.
+
 _ADD, _MULTIPLY, _DIVIDE = range(3)
 
 
@@ -32,6 +34,10 @@ class DD:
             return values
         hi = np.asarray(values, dtype=np.float64)
         return DD(hi, np.zeros(hi.shape))
+
+    @staticmethod
+    def zeros(*shape: int) -> DD:
+        return DD(np.zeros(shape), np.zeros(shape))
 
     @staticmethod
     def of_fractions(values: Iterable[Fraction]) -> DD:
@@ -90,10 +96,6 @@ Operand: TypeAlias = Array | DD | float
 def rounded(values: Numbers) -> Array:
     """The nearest float64 values."""
     return values.hi if isinstance(values, DD) else values
-
-
-def zeros(shape: tuple[int, ...], precise: bool) -> Numbers:
-    return DD(np.zeros(shape), np.zeros(shape)) if precise else np.zeros(shape)
 
 
 def concatenate(pieces: Sequence[Numbers], axis: int = 0) -> Numbers:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,19 @@ _COSINE = DD.of_fractions(Fraction((-1) ** k, math.factorial(2 * k)) for k in ra
 _EXP = DD.of_fractions(Fraction(1, math.factorial(k)) for k in range(24))
 
 _STRETCH = 512  # Values that stay in the first-level cache through a recurrence.
+
+
+class Chebyshev(NamedTuple):
+    """The arguments of `chebyshev`, standing in for its answer. The cross-product kernel needs no more."""
+
+    x: Array
+    centre: float
+    radius: float
+    degree: int
+
+
+def written_out(columns: Numbers | Chebyshev) -> Numbers:
+    return chebyshev(*columns) if isinstance(columns, Chebyshev) else columns
 
 
 def chebyshev(x: Numbers, centre: float, radius: float, degree: int) -> Numbers:

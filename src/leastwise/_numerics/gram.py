@@ -6,34 +6,42 @@ columns in groups of three, and each pair of groups gives a 3 × 3 tile of sums 
 
 import numpy as np
 
-from .jit import INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .elementary import Chebyshev
+from .jit import FLOAT, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
 from .simd import LANES, gather, gather_padded, load, prefetch, splat, store, times_plus, totals
 
 _PANEL_ROWS = 256
 _LINE = 8  # Values in a cache line.
 _GROUP = 3 * _PANEL_ROWS + _LINE  # The spare line keeps groups out of each other's cache sets.
-_STRIP_ROWS = 16  # Rows packed at a time, few enough to suit row-major and column-major input.
+_STRIP_ROWS = 32  # Rows packed at a time, few enough to suit row-major and column-major input.
 _CACHED_GROUPS = 36  # Groups that fit the second-level cache with room to spare.
 _PANELS_PER_SUM = 16  # Summing in two levels keeps rounding from growing with the rows.
 
 
 def cross_products(
-    columns: Array, targets: Array, roots: Array, shift: Array, scale: Array, intercept: bool
+    columns: Array | Chebyshev, targets: Array, roots: Array, shift: Array, scale: Array, intercept: bool
 ) -> tuple[Array, Array, Array]:
     """AᵀA, AᵀY and the diagonal of YᵀY, for [A Y] = roots · ([1 columns targets] − shift) · scale.
 
     `columns`, `targets` and `roots` are (count, rows) in any layout, and `scale` holds powers of two.
     The column of ones is there only if `intercept`.
     """
-    terms = intercept + len(columns)
+    frame = 0.0, 0.0, 0
+    if isinstance(columns, Chebyshev):
+        columns, frame = columns.x[None], columns[1:]
+    terms = intercept + (frame[2] or len(columns))
     width = terms + len(targets)
     groups, term_groups = -(-width // 3), -(-terms // 3)
     sums, recent = np.zeros((2, 3 * groups, 3 * term_groups + LANES))
     panel = np.zeros((groups + 1, _GROUP))
-    _accumulate(columns, targets, roots, shift, scale, intercept, panel, recent, sums)
-    own = np.arange(terms, width)
-    squares = sums[own, np.minimum(own, 3 * term_groups + own % 3)]
+    _accumulate(columns, *frame, targets, roots, shift, scale, intercept, panel, recent, sums)
+    squares = np.array([sums[own, min(own, 3 * term_groups + own % 3)] for own in range(terms, width)])
     return sums[:terms, :terms], sums[terms:width, :terms].T, squares
+
+
+@helper
+def _following(group: int, member: int) -> tuple[int, int]:
+    return (group, member + 1) if member < 2 else (group + 1, 0)
 
 
 @helper
@@ -56,7 +64,32 @@ def _pack(
                 for i in range(0, count - strip, LANES):
                     scaled = times_plus(gather_padded(values, j, start + strip + i), factor, offset)
                     store(panel, group, at + 3 * i, scaled * load(panel, roots, skip + strip + i))
-            group, member = (group, member + 1) if member < 2 else (group + 1, 0)
+            group, member = _following(group, member)
+
+
+@helper
+def _pack_chebyshev(
+    x: Array,
+    centre: float,
+    radius: float,
+    degree: int,
+    start: int,
+    count: int,
+    shift: Array,
+    scale: Array,
+    panel: Array,
+    skip: int,
+) -> None:
+    """Put T₁ to T_degree of `count` rows from `start` into the panel, after the ones."""
+    for i in range(0, count, LANES):
+        t = (gather_padded(x, 0, start + i) - splat(centre)) * splat(1 / radius)
+        earlier, value, root = splat(1.0), t, load(panel, len(panel) - 1, skip + i)
+        group, member = 0, 1
+        for k in range(1, degree + 1):
+            scaled = (value - splat(shift[np.uint64(k)])) * (splat(scale[np.uint64(k)]) * root)
+            store(panel, group, skip + 3 * i + member * LANES, scaled)
+            earlier, value = value, times_plus(t + t, value, -earlier)
+            group, member = _following(group, member)
 
 
 @helper
@@ -82,7 +115,7 @@ def _add_tile(panel: Array, skip: int, left: int, right: int, count: int, sums: 
 @helper
 def _prefetch(values: Array, start: int, done: int, lines: int) -> None:
     """Fetch some lines of the next panel's rows, so that memory works while the tiles compute."""
-    row_major = values.strides[0] < values.strides[1]
+    row_major = len(values) > 1 and values.strides[0] < values.strides[1]
     for line in range(done, min(done + lines, len(values) * _PANEL_ROWS // _LINE)):
         if row_major:
             prefetch(values, line * _LINE, start)
@@ -90,9 +123,12 @@ def _prefetch(values: Array, start: int, done: int, lines: int) -> None:
             prefetch(values, line * _LINE // _PANEL_ROWS, start + line * _LINE % _PANEL_ROWS)
 
 
-@kernel(STRIDED, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT)
+@kernel(STRIDED, FLOAT, FLOAT, INTEGER, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT)
 def _accumulate(
     columns: Array,
+    centre: float,
+    radius: float,
+    degree: int,
     targets: Array,
     roots: Array,
     shift: Array,
@@ -114,8 +150,12 @@ def _accumulate(
                 root = gather_padded(roots, 0, start + i)
                 store(panel, groups, skip + i, root)
                 store(panel, 0, skip + 3 * i, root)  # The ones, unless a column takes their place.
-        for values, first in ((columns, intercept), (targets, intercept + len(columns))):
-            _pack(values, start, count, first, shift, scale, panel, skip)
+        if degree:
+            _pack_chebyshev(columns, centre, radius, degree, start, count, shift, scale, panel, skip)
+        else:
+            _pack(columns, start, count, intercept, shift, scale, panel, skip)
+        _pack(targets, start, count, len(shift) - len(targets), shift, scale, panel, skip)
+        _prefetch(targets, start + _PANEL_ROWS, 0, _PANEL_ROWS // _LINE)
         fetched = 0
         for cached in range(0, term_groups + 1, _CACHED_GROUPS):
             for left in range(cached, groups):

@@ -6,7 +6,6 @@ from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from numba import types
 from numpy.typing import NDArray
 

@@ -68,6 +68,12 @@ class Sparse(NamedTuple):
         return Sparse(self.columns, self.rows, self.values)
 
 
+def apply_maps(maps: list[Sparse], coef: DD) -> DD:
+    for matrix in maps:
+        coef = matrix.times(coef)
+    return coef
+
+
 def _parts(values: Numbers) -> tuple[Array, Array]:
     return rounded(values), values.lo if isinstance(values, DD) else _NOTHING
 

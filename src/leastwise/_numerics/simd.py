@@ -5,6 +5,7 @@ NaN. These intrinsics spell the vectors out, and LLVM maps them to whatever the 
 """
 
 import operator
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -162,6 +163,16 @@ def fma(typer: Any, a: Any, b: Any, c: Any) -> Any:
 def times_plus(typer: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` on lanes or scalars, fused only where that is faster."""
     return _multiply_add("fmuladd", a)
+
+
+@intrinsic
+def total(typer: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return reduce(builder.fadd, (builder.extract_element(args[0], _INT32(lane)) for lane in range(LANES)))
+
+    return types.float64(_lanes), emit
 
 
 @intrinsic

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from .._numerics.block import Block
 from .._numerics.double_double import DD
+from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.state import Block, Extent, Scaling, State, residual_state
+from .._numerics.scaling import Extent, Scaling
+from .._numerics.state import State, residual_state
 
 # Up to this many cells, a problem is held in one block and refined to the float64 limit.
 SMALL_CELLS = 1_200_000
@@ -30,16 +33,14 @@ class Problem:
     reduce: Reduce
     scaling: Scaling
     small: bool
+    weighted: bool
     roundings: float = 0  # The error of the columns when they are not asked for in double-double.
 
     @staticmethod
     def of_block(block: Block, intercept: bool) -> Problem:
-        step = block.rows // _SAMPLE_ROWS | 1
-        sample = Block(*(None if part is None else part[:, ::step] for part in block))  # type: ignore[arg-type]
-        scaling = Scaling.of(Extent.of(sample), intercept, len(block.targets))
-        return Problem(
-            lambda function, _: function(block), scaling, block.rows * scaling.terms <= SMALL_CELLS
-        )
+        scaling = Scaling.of(Extent.of(block, block.rows // _SAMPLE_ROWS | 1), intercept, len(block.targets))
+        small = block.rows * scaling.terms <= SMALL_CELLS
+        return Problem(lambda function, _: function(block), scaling, small, block.weights is not None)
 
     @property
     def product_error(self) -> float:
@@ -57,7 +58,7 @@ class Problem:
     def rescaled(self) -> Problem:
         """With a shift and scale from all the rows, not from a sample."""
         extent = self.reduce(Extent.of, False)
-        if not np.isfinite(extent.high - extent.low).all():
+        if not np.isfinite(extent.summary - extent.summary[0]).all():
             raise NotFinite
         targets = len(self.scaling.shift) - self.scaling.terms
         return replace(self, scaling=Scaling.of(extent, self.scaling.intercept, targets))
@@ -65,12 +66,7 @@ class Problem:
     def first_pass(self) -> tuple[Problem, State]:
         """The state, taken again if it shows that the sample misled or that some value is not finite."""
         state = self.state()
-        squares = np.concatenate([state.gram.diagonal(), state.squares])
-        suitable = squares.min() > 1e-100 and squares.max() < 1e100
-        if suitable and self.scaling.intercept:
-            sums = np.concatenate([state.gram[0], state.cross[0]])
-            suitable = (sums * sums / squares)[1:].max() < 0.9 * state.weight
-        if suitable:
+        if state.well_scaled(self.scaling.intercept):
             return self, state
         problem = self.rescaled()
         state = problem.state()
@@ -83,8 +79,9 @@ class Problem:
         offset = self.scaling.intercept
 
         def chosen(block: Block) -> Block:
-            wanted = block.targets if targets is None else block.columns[targets - offset]
-            return Block(block.columns[terms[offset:] - offset], wanted, block.weights)
+            columns = written_out(block.columns)
+            wanted = block.targets if targets is None else columns[targets - offset]
+            return Block(columns[terms[offset:] - offset], wanted, block.weights)
 
         own_targets = np.arange(self.scaling.terms, len(self.scaling.shift))
         return replace(
@@ -93,7 +90,7 @@ class Problem:
         )
 
     def unweighted(self) -> Problem:
-        return self._through(lambda block: block._replace(weights=None))
+        return replace(self._through(lambda block: block._replace(weights=None)), weighted=False)
 
     def _through(self, change: Callable[[Block], Block]) -> Problem:
         return replace(

@@ -1,134 +1,90 @@
-"""Fits whose terms are dependent: of all the solutions, the shortest in the user's units.
+"""Fits in which some terms depend on others: solve with the independent ones, then share with the rest."""
 
-That is the limit of ridge regression as its strength goes to 0, the intercept being free. With the
-redundant terms written as kept · C, any coefficients α for them fit equally well once C·α is taken
-from the others. Only α is solved for, so predictions stay right even where α is ill-conditioned.
-"""
-
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
+from .._errors import InputError
+from .._numerics.block import Block
+from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
+from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import Sparse, matmul
-from .._numerics.state import Block, Scaling
-from .factor import factorise
+from .._numerics.precise import apply_maps
+from .factor import Factor, factorise
 from .problem import Problem
-from .refine import FLOOR, Estimate, refine
-
-_PROBES = 4
-_TRIALS = 4
-_LARGEST_SANE = 1e10  # A larger α, beside the fit itself, is rounding error.
+from .refine import refine, with_zeros
+from .shortest import Dependence, shortest_solution
+from .solution import NullSpace, Solution, Terms, rounding_noise
 
 
-def apply_maps(maps: list[Sparse], coef: DD) -> DD:
-    for matrix in maps:
-        coef = matrix.times(coef)
-    return coef
+def solve_wide(problem: Problem, terms: Terms) -> Solution:
+    """More terms than rows. Pivoted QR picks as many terms as there are rows, which span what all do."""
+    from scipy.linalg import lapack
 
-
-def shortlist(block: Block, scaling: Scaling, noise: Array) -> Array:
-    """For more terms than rows: as many terms as there are rows, which span what all of them do."""
-    offset, terms = scaling.intercept, slice(scaling.intercept, scaling.terms)
-    columns = (DD.of(block.columns).hi - scaling.shift[terms, None]) + DD.of(block.columns).lo
-    columns *= (scaling.scale[terms] * ROUNDOFF / np.maximum(noise[terms], 1e-100))[:, None]
+    scaling, offset = problem.scaling, problem.scaling.intercept
+    block: Block = problem.reduce(lambda block: block, True)
+    columns = scaling.apply(written_out(block.columns))
+    norms = np.concatenate([[block.rows**0.5] * offset, row_norms(columns)])
+    noise = rounding_noise(terms, scaling, norms, block.rows)
+    # In units of its noise, a column that is only rounding comes last.
+    columns *= ROUNDOFF / np.maximum(noise[offset:, None], 1e-100)
     if offset:
         columns -= columns.mean(axis=1, keepdims=True)
     pivots = lapack.dgeqp3(columns.T, lwork=64 * (len(columns) + 2), overwrite_a=True)[1] - 1
-    return np.concatenate([np.arange(offset), offset + pivots[: block.rows - offset]])
+    candidates = np.concatenate([np.arange(offset), offset + pivots[: block.rows - offset]])
+    shortlist = problem.unweighted().select(candidates)
+    kept = candidates[factorise(shortlist, shortlist.state(), noise[candidates]).kept]
+    return solve_dependent(problem, terms, kept, noise)
 
 
-@dataclass(frozen=True)
-class Dependence:
-    """How the `dropped` working terms follow from the `kept` ones."""
+def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -> Solution:
+    """The `kept` terms are independent and span the others, to within their `noise`."""
+    if not len(kept):
+        raise InputError("Every term is zero in every row, so there is nothing to fit.")
+    scaling = problem.scaling
+    to_user = [scaling.undo, *terms.to_user()]
 
-    kept: Array
-    dropped: Array
-    weights: DD  # C, as (kept, dropped)
-    noise: Array  # Of each term, as a norm over the rows.
-    spread: Array  # How far each of the user's coefficients moves for a unit change in the fitted values.
-    intercept: bool
-    to_user: list[Sparse]
-    from_user: list[Sparse]
+    def expand(coef: DD) -> DD:
+        full = DD.zeros(scaling.terms, coef.shape[1])
+        full[kept] = coef
+        return apply_maps(to_user, full)
 
-    def solution(self, basic: DD, alpha: DD) -> DD:
-        """All the working coefficients, given those of the kept terms alone and α."""
-        full = DD.of(np.zeros((len(self.noise), alpha.shape[1])))
-        full[self.kept], full[self.dropped] = basic - matmul(self.weights, alpha), alpha
-        return full
-
-    def null_vectors(self, alpha: Array) -> DD:
-        """Working coefficients that change no fitted value."""
-        return self.solution(DD.of(np.zeros((len(self.kept), 1))), DD.of(alpha))
-
-    def in_users_terms(self, null: DD) -> DD:
-        """Null vectors for the user's coefficients, with exact zeros for the terms not involved."""
-        vectors = apply_maps(self.to_user, null)
-        blur = np.outer(self.spread, np.sqrt(self.noise**2 @ null.hi**2))
-        vectors[abs(vectors.hi) <= blur] = 0.0
-        return vectors
-
-    def probes(self) -> DD:
-        """Random null vectors. A few stand for all: whatever any null vector moves, they move."""
-        return self.null_vectors(np.random.default_rng(0).standard_normal((len(self.dropped), _PROBES)))
-
-    def shortest(self, basic: DD) -> DD:
-        """α, by projecting on the null space or on its complement, whichever is smaller."""
-        penalised = slice(self.intercept, None)
-        nothing = DD.of(np.zeros((len(self.dropped), basic.shape[1])))
-        start = apply_maps(self.to_user, self.solution(basic, nothing))
-        if len(self.dropped) <= max(len(self.kept), 32):
-            null = self.in_users_terms(self.null_vectors(np.eye(len(self.dropped))))
-            return -_least_squares(null[penalised], start[penalised])
-        span = DD.of(np.zeros((len(self.noise), len(self.kept))))
-        span[self.kept], span[self.dropped] = np.eye(len(self.kept)), self.weights.T
-        span = apply_maps([matrix.transposed() for matrix in reversed(self.from_user)], span)[
-            penalised, penalised
-        ]
-        start[penalised] = matmul(span, _least_squares(span, start[penalised]))
-        return apply_maps(self.from_user, start)[self.dropped]
-
-
-def shortest_solution(dependence: Dependence, basic: Estimate, weights_error: Array) -> tuple[DD, Array]:
-    """The working coefficients, and the error of the user's, found by solving again with both inputs jolted.
-
-    `basic` holds the working coefficients of the kept terms alone, and their error.
-    """
-    alpha = dependence.shortest(basic.working)
-    sane = abs(alpha.hi).max(axis=0) <= _LARGEST_SANE * abs(basic.working.hi).max(axis=0, initial=0)
-    alpha[:, ~sane] = 0.0
-    working = dependence.solution(basic.working, alpha)
-
-    random = np.random.default_rng(0)
-    jolted = replace(
-        dependence, weights=dependence.weights + weights_error * random.normal(size=weights_error.shape)
-    )
-    repeat = np.arange(len(sane)).repeat(_TRIALS)
-    trials = basic.working[:, repeat] + basic.error[:, repeat] * random.normal(
-        size=(len(basic.error), len(repeat))
-    )
-    moves = apply_maps(
-        dependence.to_user, jolted.solution(trials, jolted.shortest(trials)) - working[:, repeat]
-    )
-    error = 10 * abs(moves.hi).reshape(-1, len(sane), _TRIALS).max(axis=2)
-    return working, np.where(sane, error, np.inf)
-
-
-def _least_squares(matrix: DD, targets: DD) -> DD:
-    """Argmin ‖matrix · x − targets‖ in double-double, by the same solver."""
-    solution = DD.of(np.zeros((matrix.shape[1], targets.shape[1])))
-    if not matrix.shape[1]:
+    reduced = problem.select(kept)
+    factor = _factorise_independent(reduced)
+    basic = refine(reduced, factor, expand, scaling.origin)
+    solution = Solution(scaling, with_zeros(basic, expand), factor.first, len(kept), factor.basis is not None)
+    dropped = np.setdiff1d(np.arange(scaling.terms), kept)
+    if not len(dropped):
         return solution
-    problem, state = Problem.of_block(Block(matrix.T, targets.T, None), False).first_pass()
-    noise = 2**10 * FLOOR * np.sqrt(state.gram.diagonal())
-    factor = factorise(problem, state, noise)
-    kept = factor.kept
-    if len(kept) < len(solution):
-        solution[kept] = _least_squares(matrix[:, kept], targets)
-        return solution
-    scale = problem.scaling.scale
-    return refine(problem, factor, lambda coef: coef).working * scale[kept, None] / scale[len(kept) :]
+
+    others = problem.unweighted().select(kept, dropped)
+    relation = refine(others, _factorise_independent(others), lambda coef: coef)
+    spread = row_norms(expand(DD.of(relation.root)).hi)
+    from_user = [*terms.from_user(), scaling.redo]
+    dependence = Dependence(
+        kept, dropped, relation.working, noise, spread, scaling.intercept, to_user, from_user
+    )
+    probes = dependence.probes()
+    undetermined = dependence.in_users_terms(probes).hi.any(axis=1)
+
+    working, error = shortest_solution(dependence, basic.working, basic.working_error(), relation.error)
+    coef = apply_maps(to_user, working).hi
+    error = np.where(undetermined[:, None], error, basic.error + abs(coef - basic.coef))
+    squares = basic.squares
+    # Where terms are dependent only to within rounding, sharing among them moves the residuals a little.
+    if (np.sqrt(relation.squares) @ abs(working.hi[dropped]) > 1e-13 * np.sqrt(squares)).any():
+        squares = problem.residuals(working - scaling.origin * (np.arange(scaling.terms) == 0)[:, None])[1]
+    estimate = with_zeros(replace(basic, working=working, coef=coef, error=error, squares=squares), expand)
+    null_space = NullSpace(undetermined, probes.hi, noise / factor.first.rows**0.5)
+    return replace(solution, estimate=estimate, null_space=null_space)
+
+
+def _factorise_independent(problem: Problem) -> Factor:
+    factor = factorise(problem, problem.state(), None)
+    if len(factor.kept) < problem.scaling.terms:
+        raise InputError(
+            "The weights are spread so widely that the lighter rows vanish beside the heavier ones, "
+            "which do not determine the fit alone. Bring them within a factor of 1e40."
+        )
+    return factor

@@ -77,7 +77,7 @@ def check_same_index(**arguments: object) -> None:
 
 
 def _index_of(data: Any) -> Any:
-    is_pandas = not isinstance(data, np.ndarray) and (
+    is_pandas = hasattr(data, "iloc") and (
         nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)
     )
     return data.index if is_pandas else None

@@ -22,8 +22,9 @@ Result = TypeVar("Result")
 DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
 
 _SAMPLE_ROWS = 101
-_BLOCK_CELLS = 2**20
-_FEWEST_BLOCK_ROWS = 1024  # Fewer would spend more on merging states than on making them.
+_CELLS_READ = 2**22  # Per block: enough to dwarf the Python around it.
+_CELLS_HELD = 2**20  # Per block, so per thread.
+_MOST_ROWS = 2**19
 
 
 class Rows(NamedTuple):
@@ -51,10 +52,15 @@ class Source:
     def reduce(
         self,
         function: Callable[[Rows], Result],
-        width: int,
+        terms: int = 1,
+        held: int = 0,
         merge: Callable[[Result, Result], Result] = operator.add,
     ) -> Result:
-        """Merge the answers for all blocks, in order. `function` handles about `width` values per row."""
+        """Merge the answers for all blocks, in order.
+
+        `function` reads about `terms` values per row and holds `held` more, which sets the blocks' size.
+        """
+        copies = self.drop_missing or self.rows.weights is not None
 
         def answer(index: slice) -> list[Result]:
             block = self.usable(self.rows.take(index))
@@ -62,7 +68,9 @@ class Source:
             with np.errstate(all="ignore"):
                 return [function(block)] if block.x.rows else []
 
-        answers = ordered_map(answer, blocks(self.rows.x.rows, width))
+        answers = ordered_map(
+            answer, blocks(self.rows.x.rows, max(terms, self.width), held + copies * self.width)
+        )
         merged = _merge_pairwise((result for results in answers for result in results), merge)
         if merged is None:
             raise InputError(f"There are no rows to fit{self._why_empty()}.")
@@ -75,7 +83,7 @@ class Source:
         spread = self.usable(self.rows.take(slice(0, None, step)))
         if spread.x.rows:
             return spread
-        return self.reduce(lambda rows: rows.take(slice(_SAMPLE_ROWS)), self.width, lambda first, _: first)
+        return self.reduce(lambda rows: rows.take(slice(_SAMPLE_ROWS)), merge=lambda first, _: first)
 
     @property
     def width(self) -> int:
@@ -115,9 +123,11 @@ class Source:
         )
 
 
-def blocks(rows: int, width: int) -> list[slice]:
-    """Cut rows into blocks of nearly equal size."""
-    count = -(-rows // max(_BLOCK_CELLS // max(width, 1), _FEWEST_BLOCK_ROWS, 4 * width))
+def blocks(rows: int, width: int, held: int = 0) -> list[slice]:
+    """Cut rows into blocks of nearly equal size, given the values read and held for each."""
+    size = min(_CELLS_READ // max(width, 1), _CELLS_HELD // max(held, 1), _MOST_ROWS)
+    # A block has a width × width state to merge, so it must not be much smaller than that.
+    count = -(-rows // max(size, min(2 * width, 4096)))
     count += count % 2 if count > 1 else 0
     return [slice(k * rows // count, (k + 1) * rows // count) for k in range(count)]
 

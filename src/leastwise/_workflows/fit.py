@@ -10,8 +10,9 @@ from .._design.bases import Basis
 from .._errors import InputError, RankWarning, counted, listing
 from .._model.curve import Curve
 from .._numerics.jit import ROUNDOFF
-from .._solvers.direct import Solution, solve
+from .._solvers.direct import solve
 from .._solvers.problem import NotFinite
+from .._solvers.solution import Solution
 from .result import Fit
 from .task import Task, prepare
 
@@ -112,7 +113,7 @@ def _report(task: Task, solution: Solution) -> Fit:
 
 
 def _method(solution: Solution) -> str:
-    steps = ["Cholesky" if solution.passes == 1 else "preconditioned Cholesky"]
+    steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
     steps += ["refined"] * bool(solution.estimate.refinements) + ["shortest solution"] * bool(
         solution.null_space
     )

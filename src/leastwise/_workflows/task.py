@@ -17,8 +17,9 @@ from .._design.expression import Expression, Name, names_in
 from .._design.formula import Term, read_formula, terms_of_basis
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError, counted
+from .._numerics.block import Block
 from .._numerics.double_double import DD, concatenate, rounded
-from .._numerics.state import Block, Extent, Scaling
+from .._numerics.scaling import Extent, Scaling
 from .._solvers.problem import SMALL_CELLS, Problem
 from .._sources.column import Kind
 from .._sources.convert import as_table, check_same_rows
@@ -50,7 +51,7 @@ class Task:
             values = rounded(rows.weights.numbers())  # type: ignore[union-attr]
             return 1 / float(values.min()) if self.source.sigma else math.sqrt(values.max())
 
-        return math.ldexp(1, math.frexp(self.source.reduce(root_of_largest, 1, max))[1])
+        return math.ldexp(1, math.frexp(self.source.reduce(root_of_largest, merge=max))[1])
 
     def block(self, rows: Rows, precise: bool) -> Block:
         if self.responses == tuple(map(Name, rows.y.names)):
@@ -64,7 +65,11 @@ class Task:
             weights = roots * roots
         elif weights is not None:
             weights = weights / self.heaviest / self.heaviest
-        return Block(self.design.columns(rows.x, precise), targets, weights)
+        return Block(
+            self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x),
+            targets,
+            weights,
+        )
 
     @cached_property
     def wide(self) -> bool:
@@ -80,15 +85,15 @@ class Task:
         sample = source.sample
         if self.wide or rows * (terms + len(self.responses) - 1) <= SMALL_CELLS:
             return Problem.of_block(self.block(source.usable(source.rows), True), design.intercept)
-        width = design.width + len(self.responses)
 
         def reduce(function: Callable[[Block], Any], precise: bool) -> Any:
-            return source.reduce(
-                lambda rows: function(self.block(rows, precise)), width * (4 if precise else 1)
-            )
+            held = 2 * design.width if precise else design.quick_width(source.rows.x)
+            return source.reduce(lambda rows: function(self.block(rows, precise)), terms, held)
 
         scaling = Scaling.of(Extent.of(self.block(sample, False)), design.intercept, len(self.responses))
-        return Problem(reduce, scaling, rows * terms <= SMALL_CELLS, design.roundings)
+        return Problem(
+            reduce, scaling, rows * terms <= SMALL_CELLS, self.weighting != "none", design.roundings
+        )
 
     def refuse_non_finite(self) -> NoReturn:
         """The solver met NaN or infinity. Find out where."""
@@ -100,7 +105,7 @@ class Task:
                 check_defined(response, rows.y)
             return 0
 
-        self.source.reduce(check, self.source.width)
+        self.source.reduce(check, held=self.source.width)
         raise InputError(
             "Some values, or their products, are beyond the range of float64. Change their units."
         )

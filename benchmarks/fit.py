@@ -1,0 +1,183 @@
+"""Time `lw.fit` beside its peers, with accuracy beside time, and print Markdown tables.
+
+Run it on a quiet machine: `python benchmarks/fit.py [WORD ...]`. Words choose cases by name.
+"""
+
+import importlib.metadata
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import polars_ds as pds
+import statsmodels.api as sm
+from sklearn.linear_model import LinearRegression, Ridge
+
+import leastwise as lw
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import exact
+
+# Exact arithmetic is too slow for more columns than this.
+MOST_EXACT_COLUMNS = 25
+
+
+def best_time(function):
+    """The fastest of at least three calls, over about a second, and the last answer."""
+    time.sleep(0.3)  # Idle BLAS threads spin for a while, and would slow the next contender.
+    times, start = [], time.perf_counter()
+    while len(times) < 3 or time.perf_counter() - start < 1:
+        before = time.perf_counter()
+        answer = function()
+        times.append(time.perf_counter() - before)
+    return min(times), answer
+
+
+def linear_data(rows, columns, condition=1):
+    random = np.random.default_rng(rows + columns)
+    if condition == 1:
+        X = random.normal(size=(rows, columns))
+    else:
+        X = exact.conditioned(random, rows, columns, condition) * rows**0.5
+    return X, 3 + X @ random.normal(size=columns) + random.normal(size=rows)
+
+
+def reference(X, y):
+    """Exact coefficients or, for many columns, ones refined with residuals in extended precision."""
+    if X.shape[1] <= MOST_EXACT_COLUMNS:
+        return exact.least_squares_of_many_rows(X, y).coef
+    A = np.column_stack([np.ones(len(y)), X])
+    gram, coef = A.T @ A, np.zeros(A.shape[1], dtype=np.longdouble)
+    for _ in range(3):
+        blocks = ((A[k : k + 999].astype(np.longdouble), y[k : k + 999]) for k in range(0, len(y), 999))
+        coef += np.linalg.solve(gram, sum((b - a @ coef) @ a for a, b in blocks).astype(float))
+    return coef
+
+
+def scikit_learn(estimator, X, y):
+    def run():
+        model = estimator.fit(X, y)
+        return np.r_[model.intercept_, model.coef_]
+
+    return run
+
+
+def polars_ds(X, y):
+    frame = pl.DataFrame({**{f"x{j}": column.copy() for j, column in enumerate(X.T)}, "y": y})
+    query = pds.lin_reg(*frame.columns[:-1], target="y", add_bias=True)
+    return lambda: np.roll(frame.select(query).item().to_numpy(), 1)
+
+
+def lstsq(X, y):
+    A = np.column_stack([np.ones(len(y)), X])
+    return lambda: np.linalg.lstsq(A, y)[0]
+
+
+PEERS = {
+    "polars-ds": polars_ds,
+    "Ridge": partial(scikit_learn, Ridge(alpha=0)),
+    "LinearRegression": partial(scikit_learn, LinearRegression()),
+    "statsmodels": lambda X, y: lambda: sm.OLS(y, sm.add_constant(X)).fit().params,
+    "lstsq": lstsq,
+    "X.T @ X": lambda X, y: lambda: (X.T @ X, None)[1],
+}
+
+
+def linear(rows, columns, peers, condition=1):
+    X, y = linear_data(rows, columns, condition)
+    return lambda: lw.fit(X, y).coef, {name: PEERS[name](X, y) for name in peers}, reference(X, y)
+
+
+def polynomial(rows, degree):
+    random = np.random.default_rng(degree)
+    x = random.integers(0, 2**14, rows) / 2**11 + 2  # On a grid, so that the exact answer is quick.
+    y = np.sin(x) + 0.1 * random.normal(size=rows)
+    grid, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
+    means = exact.exactly(np.bincount(inverse, (y := np.rint(y * 2**30) / 2**30))) / counts
+    right = exact.least_squares(exact.powers(grid, degree), means, counts).coef
+    peers = {"Polynomial.fit": lambda: np.polynomial.Polynomial.fit(x, y, degree).convert().coef}
+    return lambda: lw.fit(x, y, basis=lw.Polynomial(degree)).coef, peers, right
+
+
+TALL = ["polars-ds", "Ridge"]
+SMALL = ["LinearRegression", "statsmodels"]
+CASES = {
+    "5M × 5": partial(linear, 5_000_000, 5, TALL),
+    "3M × 9": partial(linear, 3_000_000, 9, TALL),
+    "1M × 20": partial(linear, 1_000_000, 20, TALL),
+    "1M × 32": partial(linear, 1_000_000, 32, TALL),
+    "700k × 64": partial(linear, 700_000, 64, TALL),
+    "500k × 100": partial(linear, 500_000, 100, TALL),
+    "300k × 128": partial(linear, 300_000, 128, TALL),
+    "100k × 500": partial(linear, 100_000, 500, ["lstsq", "X.T @ X"]),
+    "50k × 1000": partial(linear, 50_000, 1000, ["lstsq", "X.T @ X"]),
+    "1M × 20, condition 1e9": partial(linear, 1_000_000, 20, ["lstsq"], 1e9),
+    "2M × 12, condition 1e11": partial(linear, 2_000_000, 12, ["lstsq"], 1e11),
+    "Degree 10, 5M points": partial(polynomial, 5_000_000, 10),
+    "Degree 6, 3M points": partial(polynomial, 3_000_000, 6),
+    "Degree 15, 2M points": partial(polynomial, 2_000_000, 15),
+    "30 × 2": partial(linear, 30, 2, SMALL),
+    "200 × 5": partial(linear, 200, 5, SMALL),
+    "1000 × 10": partial(linear, 1000, 10, SMALL),
+    "5000 × 20": partial(linear, 5000, 20, SMALL),
+}
+
+
+def speed(names):
+    print("| Work | leastwise, ms | digits | Peer | ms | digits | Ratio |\n|---|--:|--:|---|--:|--:|--:|")
+    for name in names:
+        ours, peers, right = CASES[name]()
+        seconds, coef = best_time(ours)
+        left = f"| {name} | {seconds * 1e3:.3g} | {exact.digits(coef, right):.1f}"
+        for peer, function in peers.items():
+            peer_seconds, coef = best_time(function)
+            correct = "" if coef is None else f"{max(0, exact.digits(np.nan_to_num(coef), right)):.1f}"
+            print(
+                f"{left} | {peer} | {float(f'{peer_seconds * 1e3:.3g}'):g} | {correct} | {peer_seconds / seconds:.1f}× |",
+                flush=True,
+            )
+            left = "| | |"
+
+
+def memory():
+    print("\n| Work | X, MB | Peak extra memory, MB |\n|---|--:|--:|")
+    X, y = linear_data(500_000, 100)
+    for name, inputs in {"float64": X, "float32": X.astype(np.float32)}.items():
+        tracemalloc.start()
+        lw.fit(inputs, y)
+        print(
+            f"| 500k × 100, {name} | {inputs.nbytes / 1e6:.0f} | {tracemalloc.get_traced_memory()[1] / 1e6:.1f} |"
+        )
+        tracemalloc.stop()
+
+
+def demo():
+    print("\n| `leastwise demo` | Seconds |\n|---|--:|")
+    with tempfile.TemporaryDirectory() as cache:
+        for run in ("First run, compiling", "Later runs"):
+            start = time.perf_counter()
+            command = [sys.executable, "-m", "leastwise", "demo"]
+            subprocess.run(
+                command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True, capture_output=True
+            )
+            print(f"| {run} | {time.perf_counter() - start:.1f} |")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    words = sys.argv[1:]
+    packages = ["numpy", "numba", "scikit-learn", "statsmodels", "polars", "polars-ds"]
+    versions = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")
+    speed([name for name in CASES if not words or any(word in name for word in words)])
+    for section in (memory, demo):
+        if not words or section.__name__ in words:
+            section()

@@ -1,0 +1,128 @@
+"""Small dense algebra, kept off BLAS's threads.
+
+After any threaded call those threads spin for about a tenth of a second, which nearly doubles the time
+of the next pass over the rows. BLAS gets only matrices large enough to repay that.
+"""
+
+import numpy as np
+
+from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .simd import LANES, load, splat, store, times_plus, total
+
+_WORTH_THREADS = 400
+
+
+def times_transposed(a: Array, b: Array) -> Array:
+    """`a @ b.T`."""
+    return a @ b.T if max(len(a), len(b)) > _WORTH_THREADS else np.vecdot(a[:, None], b)
+
+
+def row_norms(matrix: Array) -> Array:
+    """Safe from overflow and underflow, which the user's units could cause."""
+    norms = np.empty((len(matrix), 1))
+    _row_norms(matrix, norms)
+    return norms[:, 0]
+
+
+def orthonormalise(gram: Array, noise: Array, resolution: float) -> tuple[Array, float]:
+    """An upper triangular M with MᵀGM = I, and the worst variance inflation factor.
+
+    A column of M is zero where what the earlier columns leave is within the noise of the combination c,
+    which is ‖noise · c‖; a `noise` of one row is a diagonal. Rounding hides a squared remainder below
+    `resolution` of the columns involved. Then M is only a step on the way, and the inflation infinite.
+    """
+    size = len(gram)
+    norms = np.sqrt(gram.diagonal())
+    norms[norms == 0] = 1
+    if size > _WORTH_THREADS and (
+        found := _by_cholesky(gram / norms / norms[:, None], noise / norms, resolution)
+    ):
+        return found[0] / norms[:, None], found[1]
+    unit, noises, combinations = np.zeros((3, size + 1, size + LANES))
+    inflation = _gram_schmidt(gram, noise, norms, resolution, unit, noises, combinations)
+    return (combinations[:size, :size] / norms).T, inflation
+
+
+def _by_cholesky(gram: Array, noise: Array, resolution: float) -> tuple[Array, float] | None:
+    """The usual case, where every column is resolved and above the noise."""
+    from scipy.linalg import lapack
+
+    upper, failed = lapack.dpotrf(gram.T, overwrite_a=True)
+    if failed:
+        return None
+    inverse, _ = lapack.dtrtri(upper, overwrite_c=True)
+    squares = inverse**2
+    noises = noise[0] ** 2 @ squares if len(noise) == 1 else ((noise @ inverse) ** 2).sum(axis=0)
+    fine = squares.sum(axis=0).max() * resolution < 1 and noises.max() < 1
+    return (inverse, squares.sum(axis=1).max()) if fine else None
+
+
+@helper
+def _dot(a: Array, i: int, b: Array, j: int, count: int) -> float:
+    """Of a[i] and b[j], one of which is zero from `count` on."""
+    sums = splat(0.0)
+    for at in range(0, count, LANES):
+        sums = times_plus(load(a, i, at), load(b, j, at), sums)
+    return total(sums)
+
+
+@kernel(STRIDED, STRIDED, VECTOR, FLOAT, OUT, OUT, OUT)
+def _gram_schmidt(
+    gram: Array,
+    noise: Array,
+    norms: Array,
+    resolution: float,
+    unit: Array,
+    noises: Array,
+    combinations: Array,
+) -> float:
+    """Row j of `combinations` becomes column j of M, for columns scaled to unit length."""
+    size = len(gram)
+    for i in range(size):
+        for j in range(size):
+            unit[i, j] = gram[i, j] / norms[i] / norms[j]
+            noises[i, j] = noise[i, j] / norms[j] if i < len(noise) else 0.0
+    is_pivot, inflations, resolved = unit[size], combinations[size], True
+    for j in range(size):
+        combinations[j, j] = 1
+        for k in range(j):
+            overlap = splat(-is_pivot[k] * _dot(combinations, k, unit, j, k + 1))
+            for at in range(0, k + 1, LANES):
+                store(
+                    combinations,
+                    j,
+                    at,
+                    times_plus(overlap, load(combinations, k, at), load(combinations, j, at)),
+                )
+        left = squared_noise = 0.0
+        for k in range(j + 1):
+            left += combinations[j, k] * _dot(combinations, j, unit, k, j + 1)
+            part = (
+                noises[0, k] * combinations[j, k]
+                if len(noise) == 1
+                else _dot(combinations, j, noises, k, j + 1)
+            )
+            squared_noise += part * part
+        blur = resolution * _dot(combinations, j, combinations, j, j + 1) * unit[j, j]
+        redundant = max(left, 0.0) + blur <= squared_noise
+        is_pivot[j] = not redundant and left > blur
+        resolved = resolved and (redundant or left > blur)
+        length = np.inf if redundant else np.sqrt(max(left, blur))
+        for k in range(j + 1):
+            combinations[j, k] /= length
+            inflations[k] += combinations[j, k] ** 2
+    worst = 0.0 if resolved else np.inf
+    for k in range(size):
+        worst = max(worst, inflations[k])
+    return worst
+
+
+@kernel(STRIDED, OUT)
+def _row_norms(matrix: Array, norms: Array) -> None:
+    for i in range(len(matrix)):
+        largest, squares = 1e-300, 0.0
+        for j in range(matrix.shape[1]):
+            largest = max(largest, abs(matrix[i, j]))
+        for j in range(matrix.shape[1]):
+            squares += (matrix[i, j] * (1 / largest)) ** 2
+        norms[i, 0] = largest * np.sqrt(squares)

@@ -1,0 +1,117 @@
+"""The shift and scale that make columns safe to multiply."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .block import Block
+from .double_double import DD, Numbers, rounded
+from .elementary import written_out
+from .jit import INTEGER, OUT, ROUNDOFF, STRIDED, Array, kernel
+from .precise import Sparse
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where the columns, then the targets, lie."""
+
+    weight: float
+    summary: Array  # The weighted means, the lows and the highs, as three rows.
+
+    @staticmethod
+    def of(block: Block, step: int = 1) -> Extent:
+        """From every `step`-th row."""
+        columns, targets = rounded(written_out(block.columns)), rounded(block.targets)
+        summary = np.empty((3, len(columns) + len(targets)))
+        return Extent(_summarise(columns, targets, rounded(block.weights_or_ones()), step, summary), summary)
+
+    def __add__(self, other: Extent) -> Extent:
+        weight, ours, theirs = self.weight + other.weight, self.summary, other.summary
+        mean = ours[0] * (self.weight / weight) + theirs[0] * (other.weight / weight)
+        return Extent(
+            weight, np.array([mean, np.minimum(ours[1], theirs[1]), np.maximum(ours[2], theirs[2])])
+        )
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Working values are (value − shift) · scale, for the terms and then the targets.
+
+    The shift is near the mean, so that products keep their digits, and the scale is a power of two.
+    """
+
+    intercept: bool
+    terms: int
+    shift: Array
+    scale: Array
+
+    @staticmethod
+    def of(extent: Extent, intercept: bool, targets: int) -> Scaling:
+        chosen = np.empty((2, intercept + extent.summary.shape[1]))
+        _choose(extent.summary, intercept, chosen)
+        return Scaling(intercept, chosen.shape[1] - targets, chosen[0], chosen[1])
+
+    def select(self, terms: Array, targets: Array) -> Scaling:
+        chosen = np.concatenate([terms, targets])
+        return Scaling(self.intercept, len(terms), self.shift[chosen], self.scale[chosen])
+
+    def apply(self, values: Numbers) -> Array:
+        """The working values of the columns, perhaps followed by the targets."""
+        own = slice(self.intercept, self.intercept + len(values))
+        # Shift before rounding: the low parts may hold all the variation there is.
+        shifted = rounded(values) - self.shift[own, None]
+        if isinstance(values, DD):
+            shifted += values.lo
+        shifted *= self.scale[own, None]
+        return shifted
+
+    @property
+    def origin(self) -> Array:
+        """The targets' shifts, in working units."""
+        return (self.shift * self.scale)[self.terms :]
+
+    @property
+    def undo(self) -> Sparse:
+        """From coefficients of the working terms to those of the terms as they came."""
+        return self._diagonal_and_top(self.scale, -self.shift * self.scale)
+
+    @property
+    def redo(self) -> Sparse:
+        """The inverse of `undo`."""
+        return self._diagonal_and_top(1 / self.scale, self.shift)
+
+    def _diagonal_and_top(self, diagonal: Array, top: Array) -> Sparse:
+        terms = self.terms
+        rows, columns = places = np.zeros((2, 2 * terms), dtype=np.int64)
+        places[:, :terms] = columns[terms:] = np.arange(terms)
+        return Sparse(rows, columns, DD.of(np.concatenate([diagonal[:terms], top[:terms]])))
+
+
+@kernel(STRIDED, STRIDED, STRIDED, INTEGER, OUT)
+def _summarise(columns: Array, targets: Array, weights: Array, step: int, summary: Array) -> float:
+    """Any NaN or infinity shows in the mean."""
+    weight = 1e-300
+    for i in range(0, targets.shape[1], step):
+        weight += weights[0, i]
+    for j in range(summary.shape[1]):
+        values = columns[j] if j < len(columns) else targets[j - len(columns)]
+        mean, low, high = 0.0, np.inf, -np.inf
+        for i in range(0, len(values), step):
+            mean += values[i] * (weights[0, i] * (1 / weight))
+            low, high = min(low, values[i]), max(high, values[i])
+        summary[0, j], summary[1, j], summary[2, j] = mean, low, high
+    return weight
+
+
+@kernel(STRIDED, INTEGER, OUT)
+def _choose(summary: Array, intercept: int, chosen: Array) -> None:
+    chosen[0, 0], chosen[1, 0] = 0.0, 1.0
+    for j in range(summary.shape[1]):
+        mean, low, high = summary[0, j], summary[1, j], summary[2, j]
+        # Clipping makes a constant column exactly zero, however its mean rounds.
+        shift = min(max(mean, low), high) if intercept else 0.0
+        spread = max(max(high - shift, shift - low), ROUNDOFF * abs(shift))
+        chosen[0, intercept + j], chosen[1, intercept + j] = shift, math.ldexp(1.0, -math.frexp(spread)[1])

@@ -1,0 +1,56 @@
+"""What a solver is told about the terms, and what it answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from .._numerics.jit import ROUNDOFF, Array
+from .._numerics.precise import Sparse
+from .._numerics.scaling import Scaling
+from .._numerics.state import State
+from .refine import Estimate
+
+# A term is redundant if it is within this many roundings of a combination of the others.
+_NOISE_MARGIN = 4
+
+
+class Terms(Protocol):
+    """What a solver must know of the design."""
+
+    @property
+    def independent(self) -> bool: ...
+    def noise(self, means: Array) -> Array: ...
+    def to_user(self) -> list[Sparse]: ...
+    def from_user(self) -> list[Sparse]: ...
+
+
+@dataclass(frozen=True)
+class NullSpace:
+    """What the data leave open."""
+
+    undetermined: Array  # Which of the user's coefficients.
+    probes: Array  # Working coefficients that change no fitted value.
+    noise: Array  # Of one value of each working term.
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Targets are in working units here, as `scaling` gives them."""
+
+    scaling: Scaling
+    estimate: Estimate
+    totals: State  # Its first term is the intercept, if there is one.
+    rank: int
+    preconditioned: bool
+    null_space: NullSpace | None = None
+
+
+def rounding_noise(terms: Terms, scaling: Scaling, norms: Array, weight: float) -> Array:
+    """How far rounding may have moved each working term. Like `norms`, a norm over rows of total `weight`."""
+    own = slice(scaling.intercept, scaling.terms)
+    noise = ROUNDOFF * norms
+    noise[own] = np.hypot(noise[own], terms.noise(scaling.shift[own]) * scaling.scale[own] * weight**0.5)
+    return _NOISE_MARGIN * noise
