@@ -30,15 +30,15 @@ import exact
 MOST_EXACT_COLUMNS = 25
 
 
-def best_time(function):
-    """The fastest of at least three calls, over about a second, and the last answer."""
+def timed(function):
+    """The median of at least three calls in a row, over about a second, and the last answer."""
     time.sleep(0.3)  # Idle BLAS threads spin for a while, and would slow the next contender.
     times, start = [], time.perf_counter()
     while len(times) < 3 or time.perf_counter() - start < 1:
         before = time.perf_counter()
         answer = function()
         times.append(time.perf_counter() - before)
-    return min(times), answer
+    return np.median(times), answer
 
 
 def linear_data(rows, columns, condition=1):
@@ -135,15 +135,13 @@ def speed(names):
     print("| Work | leastwise, ms | digits | Peer | ms | digits | Ratio |\n|---|--:|--:|---|--:|--:|--:|")
     for name in names:
         ours, peers, right = CASES[name]()
-        seconds, coef = best_time(ours)
+        seconds, coef = timed(ours)
         left = f"| {name} | {seconds * 1e3:.3g} | {exact.digits(coef, right):.1f}"
         for peer, function in peers.items():
-            peer_seconds, coef = best_time(function)
+            peer_seconds, coef = timed(function)
             correct = "" if coef is None else f"{max(0, exact.digits(np.nan_to_num(coef), right)):.1f}"
-            print(
-                f"{left} | {peer} | {float(f'{peer_seconds * 1e3:.3g}'):g} | {correct} | {peer_seconds / seconds:.1f}× |",
-                flush=True,
-            )
+            shown = f"{float(f'{peer_seconds * 1e3:.3g}'):g}"
+            print(f"{left} | {peer} | {shown} | {correct} | {peer_seconds / seconds:.1f}× |", flush=True)
             left = "| | |"
 
 
@@ -153,9 +151,8 @@ def memory():
     for name, inputs in {"float64": X, "float32": X.astype(np.float32)}.items():
         tracemalloc.start()
         lw.fit(inputs, y)
-        print(
-            f"| 500k × 100, {name} | {inputs.nbytes / 1e6:.0f} | {tracemalloc.get_traced_memory()[1] / 1e6:.1f} |"
-        )
+        peak = tracemalloc.get_traced_memory()[1]
+        print(f"| 500k × 100, {name} | {inputs.nbytes / 1e6:.0f} | {peak / 1e6:.1f} |")
         tracemalloc.stop()
 
 

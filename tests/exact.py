@@ -1,4 +1,4 @@
-"""The slow, obvious twin: least squares by the normal equations, in exact or 700-digit arithmetic."""
+"""The slow, obvious twin: least squares by the normal equations, in exact or 900-digit arithmetic."""
 
 from fractions import Fraction
 from typing import NamedTuple
@@ -7,7 +7,8 @@ import mpmath
 import numpy as np
 
 mp = mpmath.mp.clone()
-mp.dps = 700
+mp.dps = 900
+ZERO = mp.mpf(10) ** -330
 
 
 def exactly(values):
@@ -48,7 +49,7 @@ def _inverse(matrix):
     return np.array(mp.inverse(mp.matrix((matrix * scales).tolist())).tolist(), dtype=object) * scales
 
 
-def _answer(gram, cross, squares, rows):
+def from_products(gram, cross, squares, rows):
     inverse = _inverse(gram)
     coef = inverse @ cross
     variance = abs(squares - coef @ cross) / max(rows - len(coef), 1)
@@ -59,23 +60,22 @@ def _answer(gram, cross, squares, rows):
 def least_squares(A, y, weights=None):
     A, y = exactly(A), exactly(y)
     w = exactly(np.ones(len(y)) if weights is None else weights)
-    return _answer((A.T * w) @ A, (A.T * w) @ y, (w * y) @ y, len(y))
+    return from_products((A.T * w) @ A, (A.T * w) @ y, (w * y) @ y, len(y))
 
 
 def ridge_limit(A, y, intercept=True, weights=None):
     """Ridge with a strength far below anything that matters, and a free intercept."""
     A, y = exactly(A), exactly(y)
     w = exactly(np.ones(len(y)) if weights is None else weights)
-    penalty = np.diag([mp.mpf(10) ** -150 * (j >= intercept) for j in range(A.shape[1])])
+    penalty = np.diag([mp.mpf(10) ** -450 * (j >= intercept) for j in range(A.shape[1])])
     return _inverse((A.T * w) @ A + penalty) @ ((A.T * w) @ y)
 
 
-def least_squares_of_many_rows(X, y):
-    """With an intercept. Each value is cut into 15-bit pieces, whose products float64 sums exactly."""
-    assert len(y) <= 2**23
+def products_of_many_rows(columns):
+    """All products of the columns. Each is cut into 15-bit pieces, whose products float64 sums exactly."""
+    assert len(columns[0]) <= 2**23
     pieces, units, owners = [], [], []
-    for owner, column in enumerate([np.ones(len(y)), *np.reshape(X, (len(y), -1)).T, y]):
-        left = column.astype(float)
+    for owner, left in enumerate(columns):
         while left.any():
             unit = 2.0 ** (np.frexp(abs(left).max())[1] - 15)
             pieces.append(np.rint(left / unit))
@@ -83,19 +83,22 @@ def least_squares_of_many_rows(X, y):
             units.append(unit)
             owners.append(owner)
     pieces = np.array(pieces)
-    joined = exactly(np.eye(owner + 1)[:, owners] * units)
-    sums = joined @ exactly(pieces @ pieces.T) @ joined.T
-    return _answer(sums[:-1, :-1], sums[:-1, -1], sums[-1, -1], len(y))
+    joined = exactly(np.eye(len(columns))[:, owners] * units)
+    return joined @ exactly(pieces @ pieces.T) @ joined.T
+
+
+def least_squares_of_many_rows(X, y):
+    """With an intercept."""
+    sums = products_of_many_rows([np.ones(len(y)), *X.T, y])
+    return from_products(sums[:-1, :-1], sums[:-1, -1], sums[-1, -1], len(y))
 
 
 def digits(found, right, most=16):
     """The log relative error of the worst entry. Where `right` is 0, the error is absolute."""
     right = np.atleast_1d(right)
     right = exactly([Fraction(r) for r in right] if right.dtype.kind == "U" else right)
-    errors = [
-        abs(f - r) / (abs(r) if abs(r) > 1e-120 * max(abs(right)) and abs(r) > 1e-320 else 1)
-        for f, r in zip(exactly(np.atleast_1d(found)), right, strict=True)
-    ]
+    found = exactly(np.atleast_1d(found))
+    errors = [abs(f - r) / (abs(r) if abs(r) > ZERO else 1) for f, r in zip(found, right, strict=True)]
     return float(min(most, -mp.log10(max(errors) + mp.mpf(10) ** -99)))
 
 

@@ -95,7 +95,7 @@ def _last_on_others(table: Table, reserved: list[str | None]) -> tuple[str, Tabl
     """The default formula, and the columns that its '.' stands for."""
     # A trailing separator makes a column with nothing in it.
     names = [name for name in table.names if name not in reserved and not table[name].missing().all()]
-    inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY]
+    inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].doubt]
     if not inputs:
         raise InputError(
             f"Without a formula, the last column is fitted on the other numeric ones, and there are none. "

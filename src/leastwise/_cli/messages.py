@@ -17,7 +17,7 @@ def plain_messages() -> Iterator[None]:
     # A console that lacks a character shows its escape instead.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with warnings.catch_warnings(), event.install_listener("numba:compile", _CompileNotice()):
-        warnings.showwarning = lambda message, *_: _say(f"warning: {message}")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
         try:
             yield
         except InputError as error:

@@ -177,7 +177,8 @@ class Spline(Basis):
         if isinstance(self.knots, tuple):
             if outside := [knot for knot in self.knots if not x.low <= knot <= x.high]:
                 raise InputError(
-                    f"The knot at {outside[0]:g} is outside the data: {x.label!r} runs from {x.low:g} to {x.high:g}."
+                    f"The knot at {outside[0]:g} is outside the data: "
+                    f"{x.label!r} runs from {x.low:g} to {x.high:g}."
                 )
             knots = np.array([x.low, *self.knots, x.high])
         else:
@@ -235,8 +236,7 @@ def _check_count(what: str, value: Any, least: int, most: int) -> None:
 def _positions(name: str, values: Any) -> Array:
     """Numbers, or dates as days."""
     array = np.asarray(values)
-    column = column_of(array.ravel(), name)
-    column = (column.kind is Kind.CATEGORY and parsed_dates(column, name)) or column
+    column = parsed_dates(column_of(array.ravel(), name), name)
     if column.kind is Kind.CATEGORY or not np.isfinite(points := rounded(column.numbers())).all():
         raise InputError(f"{name} must be finite numbers or dates, not {values!r}.")
     return points.reshape(array.shape)

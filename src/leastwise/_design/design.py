@@ -178,7 +178,7 @@ def learn_design(source: Source, terms: list[Term] | None, intercept: bool) -> D
     table = source.sample.x
     names, kinds, labelled = table.names, table.kinds(), source.rows.x.labelled
     if terms is None and Kind.CATEGORY in kinds:
-        terms = [(column_factor(*column),) for column in zip(names, kinds, strict=True)]
+        terms = [(column_factor(table, name),) for name in names]
     design: Design
     if terms is None or terms == [(Factor(Power(1), (Name(name),)),) for name in names]:
         term_names = distinct_names(["intercept"] * intercept + list(names))

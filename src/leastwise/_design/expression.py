@@ -142,8 +142,9 @@ def floats_of(table: Table) -> Callable[[str], Array]:
 
     def column(name: str) -> Array:
         if table[name].kind is Kind.CATEGORY:
+            table[name].refuse_if_doubtful()
             raise InputError(f"{name!r} holds text, so it can only be used as a category.")
-        return rounded(table[name].take(slice(None)).numbers())
+        return rounded(table[name].numbers())
 
     return column
 
@@ -157,7 +158,7 @@ def _call_users(name: str, function: Callable[[Array], Any], arguments: list[Arr
             f"The function {name} must return one real number per row. "
             f"For {len(x):,} rows it returned shape {result.shape} and type {result.dtype}."
         )
-    return np.broadcast_to(result.astype(np.float64).filled(np.nan).ravel(), len(x))
+    return np.broadcast_to(np.ma.filled(result.astype(np.float64), np.nan).ravel(), len(x))
 
 
 def text(expression: Expression, caret: str = "^") -> str:

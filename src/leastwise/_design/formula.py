@@ -49,8 +49,10 @@ def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[st
     return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms)
 
 
-def column_factor(name: str, kind: Kind) -> Factor:
-    return Factor(None if kind is Kind.CATEGORY else Power(1), (Name(name),))
+def column_factor(table: Table, name: str) -> Factor:
+    """A column as it stands: categories if it is text."""
+    table[name].refuse_if_doubtful()
+    return Factor(None if table[name].kind is Kind.CATEGORY else Power(1), (Name(name),))
 
 
 def terms_of_basis(basis: Basis, table: Table) -> list[Term]:
@@ -59,7 +61,7 @@ def terms_of_basis(basis: Basis, table: Table) -> list[Term]:
     numeric = tuple(Name(name) for name, kind in kinds.items() if kind is not Kind.CATEGORY)
     if not numeric:
         raise InputError("A basis needs a column of numbers or dates, and x has none.")
-    categories = [column_factor(name, kind) for name, kind in kinds.items() if kind is Kind.CATEGORY]
+    categories = [column_factor(table, name) for name, kind in kinds.items() if kind is Kind.CATEGORY]
     return [(factor,) for factor in basis.factors(numeric) + categories]
 
 
@@ -137,11 +139,11 @@ class _Reader:
         if isinstance(node, Call) and node.name in _CATEGORY_CALLS:
             if len(node.arguments) != 1 or node.keywords or not isinstance(node.arguments[0], Name):
                 self.fail(node, f"{node.name}(...) takes the name of one column.")
-            self._kind(node.arguments[0])
+            self._require(node.arguments[0])
             return Factor(None, node.arguments)
         match self.arithmetic(node):
             case Name(name):
-                return column_factor(name, self._table[name].kind)
+                return column_factor(self._table, name)
             case Call("^", (base, Constant(float() as exponent))) if exponent in range(1, MOST_DEGREE + 1):
                 return Factor(Power(int(exponent)), (base,))
             case expression:
@@ -175,19 +177,18 @@ class _Reader:
         )
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
-    def _kind(self, node: Name) -> Kind:
+    def _require(self, node: Name) -> None:
         try:
-            self._table.only([node.name])
+            self._table.require(node.name)
         except InputError as error:
             self.fail(node, str(error))
-        return self._table[node.name].kind
 
     def arithmetic(self, node: Expression) -> Expression:
         """Check that an expression uses only known columns and listed functions."""
         if node == Name("pi") and "pi" not in self._table.positions:
             return Constant(math.pi)
         if isinstance(node, Name):
-            self._kind(node)
+            self._require(node)
         if not isinstance(node, Call):
             return node
         if node.name in (":", *_BASES, *_CATEGORY_CALLS):

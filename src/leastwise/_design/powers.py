@@ -11,8 +11,9 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product as combinations
+from operator import mul
 
 import numpy as np
 
@@ -74,11 +75,14 @@ class Ladder:
         """Row k holds the coefficients of T_k in powers of (x − origin) / unit."""
         centre, radius = map(Fraction, self.frame)
         slope, offset = Fraction(unit) / radius, (Fraction(origin) - centre) / radius
-        rows = [[Fraction(1)], [offset, slope]]
+        # The recurrence runs on numerators over a power of q, since fractions are ten times slower.
+        q = math.lcm(slope.denominator, offset.denominator)
+        a, b = int(slope * q), int(offset * q)
+        rows = [[1], [b, a]]
         while len(rows) <= self.highest - self.lowest:
             steps = zip([*rows[-1], 0], [0, *rows[-1]], [*rows[-2], 0, 0], strict=True)
-            rows.append([2 * (offset * same + slope * lower) - earlier for same, lower, earlier in steps])
-        return rows
+            rows.append([2 * (b * same + a * lower) - q * q * earlier for same, lower, earlier in steps])
+        return [[Fraction(numerator, q**k) for numerator in row] for k, row in enumerate(rows)]
 
 
 # One working column: like a `Product`, with ladders in place of variables.
@@ -146,10 +150,11 @@ class Substitution:
 
         entries: list[dict[int, Fraction]] = []
         for stand_in in self.stand_ins:
-            entries.append(defaultdict(Fraction))
+            entries.append({})
             for chosen in combinations(*(parts(*atom) for atom in stand_in)):
+                weight = reduce(mul, (weight for _, weight in chosen)) if chosen else Fraction(1)
                 for place in self._places[_key(tuple(atom for atom, _ in chosen))]:
-                    entries[-1][place] += math.prod(weight for _, weight in chosen)
+                    entries[-1][place] = entries[-1][place] + weight if place in entries[-1] else weight
         return entries
 
     def to_user(self) -> Sparse:
@@ -180,8 +185,8 @@ def _check_range(ladder: Ladder) -> None:
     for size in (x.size or 1, ladder.frame[1]):
         if abs(math.log(size)) * ladder.highest > math.log(_LARGEST):
             raise InputError(
-                f"{x.label!r} runs from {x.low:g} to {x.high:g}, so its power {ladder.highest} is beyond the range "
-                f"of float64. Change its unit."
+                f"{x.label!r} runs from {x.low:g} to {x.high:g}, so its power {ladder.highest} is "
+                f"beyond the range of float64. Change its unit."
             )
 
 
@@ -189,12 +194,13 @@ def _sparse(columns: list[dict[int, Fraction]]) -> Sparse:
     places = np.array(
         [(row, column) for column, entries in enumerate(columns) for row in entries], dtype=np.int64
     )
-    weights = [weight for entries in columns for weight in entries.values()]
-    if any(
-        not 1 / _LARGEST < abs(entries[column]) < _LARGEST for column, entries in enumerate(columns)
-    ) or any(abs(weight) > _LARGEST for weight in weights):
+    try:
+        values = DD.of_fractions(weight for entries in columns for weight in entries.values())
+    except OverflowError:
+        values = DD.of(np.full(len(places), np.inf))
+    rows, columns_of = places.reshape(-1, 2).T.copy()
+    if abs(values.hi).max() > _LARGEST or abs(values.hi[rows == columns_of]).min() < 1 / _LARGEST:
         raise InputError(
             "The coefficients of these powers are beyond the range of float64. Rescale or shift x."
         )
-    rows, columns_of = places.reshape(-1, 2).T.copy()
-    return Sparse(rows, columns_of, DD.of_fractions(weights))
+    return Sparse(rows, columns_of, values)

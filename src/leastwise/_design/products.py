@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product as combinations
 from math import prod
 
-from .._errors import InputError
+from .._errors import InputError, listing
 from .._sources.source import Source
 from .bases import Factor, Product, check_term_count
 from .expression import Name, label, power, text
@@ -74,8 +74,8 @@ def _multiplied(parts: tuple[Product, ...]) -> Product:
 def _refuse_identifier(variable: Variable, source: Source) -> None:
     if len(variable.levels) == source.rows.x.rows > 10:
         raise InputError(
-            f"{variable.label!r} differs in every row ({variable.levels[0]!r}, {variable.levels[1]!r}, ...), so as "
-            f"a category it would fit any data. Leave it out, or convert it to numbers or dates."
+            f"{variable.label!r} differs in every row ({listing(variable.levels, 2)}), "
+            f"so as a category it would fit any data. Leave it out, or convert it to numbers or dates."
         )
 
 

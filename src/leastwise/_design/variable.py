@@ -43,21 +43,21 @@ class Variable:
 
     def codes(self, table: Table) -> Array:
         """The position of each row's level."""
-        codes, levels = table[self.label].take(slice(None)).categories()
+        codes, levels = table[self.label].categories()
         known = {level: position for position, level in enumerate(self.levels)}
         positions = np.array([known.get(level, -1) for level in levels])[codes]
         if positions.min() < 0:
             row = int(positions.argmin())
             raise InputError(
-                f"{self.label!r} is {levels[codes[row]]!r} in {table.place(row)}, a category that the fit never "
-                f"saw. It knows {listing(self.levels)}."
+                f"{self.label!r} is {levels[codes[row]]!r} in {table.place(row)}, "
+                f"a category that the fit never saw. It knows {listing(self.levels)}."
             )
         return positions
 
 
 def numbers_of(expression: Expression, table: Table) -> Numbers:
     if isinstance(expression, Name) and table[expression.name].kind is not Kind.CATEGORY:
-        return table[expression.name].take(slice(None)).numbers()
+        return table[expression.name].numbers()
     return np.broadcast_to(evaluate(expression, floats_of(table)), table.rows)
 
 
@@ -100,7 +100,7 @@ def survey(
         # A plain column's range already shows its NaN or infinity.
         if not (columns_alone and np.isfinite(low).all() and np.isfinite(high).all()):
             check_finite(rows.x)
-            for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))):
+            for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
                 check_defined(numeric[position], rows.x)
         return _Survey(low, high, [_levels_in(rows.x, name.name) for name in categorical])
 
@@ -119,7 +119,7 @@ def survey(
 
 
 def _levels_in(table: Table, name: str) -> set[Any]:
-    codes, levels = table[name].take(slice(None)).categories()
+    codes, levels = table[name].categories()
     present = np.flatnonzero(np.bincount(codes % len(levels)))
     _check_level_count(name, len(present))
     return {levels[code] for code in present}
@@ -143,8 +143,8 @@ def _check_row_by_row(expression: Expression, sample: Table) -> None:
             apart = evaluate(expression, floats_of(sample.take(part)))
             if not (abs(apart - together[part]) <= 1e-9 * abs(together).max()).all():
                 raise InputError(
-                    f"The value of {label(expression)} for a row depends on the other rows, so predictions would "
-                    f"depend on their batch. Compute means and scales once, outside the function."
+                    f"The value of {label(expression)} for a row depends on the other rows, so "
+                    f"predictions would depend on their batch. Compute means and scales outside it."
                 )
 
 

@@ -29,11 +29,11 @@ class Estimates:
     responses: tuple[Expression, ...]
     single: bool  # Whether y was 1-D, so that results have no axis for the targets.
     _coef: Array  # (terms, targets)
-    _root: Array  # root · rootᵀ · noise² is the covariance.
-    _noise: Array  # Per target.
-    _residual_sd: Array
-    _r_squared: Array
-    _train_loss: Array
+    _root: Array  # root · rootᵀ is the covariance for unit noise.
+    _residual_norm: Array  # √(Σ w r²) for each target, with the weights divided by heaviest².
+    _total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
+    _weight: float  # Σ w, likewise.
+    _heaviest: float
 
     def shaped(self, values: Array) -> Any:
         """Drop the last axis, that of the targets, if y had none."""
@@ -103,11 +103,12 @@ class Estimates:
 
     @property
     def residual_sd(self) -> Any:
-        return self._frozen(self._residual_sd)
+        return self._frozen(self._scatter * self._heaviest)
 
     @property
     def r_squared(self) -> Any:
-        return self._frozen(self._r_squared)
+        with np.errstate(all="ignore"):
+            return self._frozen(np.maximum(1 - (self._residual_norm / self._total_norm) ** 2, 0))
 
     @property
     def r_squared_kind(self) -> Literal["centred", "uncentred"]:
@@ -115,7 +116,19 @@ class Estimates:
 
     @property
     def train_loss(self) -> Any:
-        return self._frozen(self._train_loss)
+        with np.errstate(all="ignore"):
+            return self._frozen(self._residual_norm**2 / self._weight)
+
+    @property
+    def _scatter(self) -> Array:
+        return self._residual_norm / (self.residual_df**0.5 or np.nan)
+
+    @property
+    def _noise(self) -> Array:
+        """The standard deviation of a row of unit weight, for each target: known, or estimated."""
+        return (
+            np.full(len(self.responses), 1 / self._heaviest) if self.weighting == "sigma" else self._scatter
+        )
 
     @property
     def _undetermined(self) -> Array:

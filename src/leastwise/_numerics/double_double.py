@@ -41,8 +41,12 @@ class DD:
 
     @staticmethod
     def of_fractions(values: Iterable[Fraction]) -> DD:
-        parts = np.array([(hi := float(value), float(value - Fraction(hi))) for value in values])
-        return DD(*parts.reshape(-1, 2).T.copy())
+        def parts(value: Fraction) -> tuple[float, float]:
+            top, bottom = value.as_integer_ratio()
+            hi_top, hi_bottom = (top / bottom).as_integer_ratio()
+            return top / bottom, (top * hi_bottom - hi_top * bottom) / (bottom * hi_bottom)
+
+        return DD(*np.array([parts(value) for value in values]).reshape(-1, 2).T.copy())
 
     def fractions(self) -> list[Fraction]:
         return [Fraction(hi) + Fraction(lo) for hi, lo in zip(self.hi.flat, self.lo.flat, strict=True)]

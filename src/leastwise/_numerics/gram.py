@@ -26,15 +26,15 @@ def cross_products(
     `columns`, `targets` and `roots` are (count, rows) in any layout, and `scale` holds powers of two.
     The column of ones is there only if `intercept`.
     """
-    frame = 0.0, 0.0, 0
-    if isinstance(columns, Chebyshev):
-        columns, frame = columns.x[None], columns[1:]
-    terms = intercept + (frame[2] or len(columns))
+    values, frame = (
+        (columns.x[None], columns[1:]) if isinstance(columns, Chebyshev) else (columns, (0.0, 0.0, 0))
+    )
+    terms = intercept + (frame[2] or len(values))
     width = terms + len(targets)
     groups, term_groups = -(-width // 3), -(-terms // 3)
     sums, recent = np.zeros((2, 3 * groups, 3 * term_groups + LANES))
     panel = np.zeros((groups + 1, _GROUP))
-    _accumulate(columns, *frame, targets, roots, shift, scale, intercept, panel, recent, sums)
+    _accumulate(values, *frame, targets, roots, shift, scale, intercept, panel, recent, sums)
     squares = np.array([sums[own, min(own, 3 * term_groups + own % 3)] for own in range(terms, width)])
     return sums[:terms, :terms], sums[terms:width, :terms].T, squares
 
@@ -141,7 +141,7 @@ def _accumulate(
     rows = targets.shape[1]
     groups, term_groups = len(panel) - 1, (sums.shape[1] - LANES) // 3
     # Start on a cache line: a vector that straddles two loads at half speed.
-    skip = -np.int64(panel.ctypes.data) // 8 % _LINE
+    skip = int(-np.int64(panel.ctypes.data) // 8 % _LINE)
     lines = len(columns) * _PANEL_ROWS // _LINE // (groups * (term_groups + 1) // 2 + 1) + 1
     for start in range(0, rows, _PANEL_ROWS):
         count = min(_PANEL_ROWS, rows - start)

@@ -55,6 +55,16 @@ class State:
             self.squares + other.squares,
         )
 
+    def scaled(self, factors: Array) -> State:
+        """The state of the terms, and then the targets, each multiplied by a factor."""
+        terms, targets = np.split(factors, [len(self.gram)])
+        products = (
+            self.gram * terms * terms[:, None],
+            self.cross * targets * terms[:, None],
+            self.squares * targets**2,
+        )
+        return State(self.rows, self.weight, *products)
+
     @property
     def norms(self) -> Array:
         """Of the terms."""

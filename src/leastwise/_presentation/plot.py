@@ -18,6 +18,7 @@ from .._design.expression import Name, names_in
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
 from .._model.estimates import Estimates
+from .._model.matching import matched_inputs
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.column import Column, Kind
@@ -32,6 +33,7 @@ _MOST_POINTS = 20_000
 _MOST_CURVES = 10
 _MOST_PANELS = 12
 _CURVE_POINTS = 2000
+_MICROSECONDS_PER_DAY = 86_400e6
 
 
 # Names are the user's text, so a '$' in one must not start mathematics.
@@ -68,7 +70,7 @@ def save_figure(figure: Figure, path: Path) -> None:
 def _points(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
     check_same_index(x=x, y=y)
-    names = names_in(list(fit.responses))
+    names = tuple(names_in(list(fit.responses)))
     if y is None:
         x = targets = as_table(x, "x")
         if not targets.labelled:
@@ -79,7 +81,7 @@ def _points(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
             if len(targets.names) != len(names):
                 raise InputError(f"y has {len(targets.names)} columns, but the model needs {len(names)}.")
             targets = targets.renamed(names)
-    inputs = fit.curve.inputs(x)
+    inputs = matched_inputs(fit.curve.design, x)
     check_same_rows("x", inputs, "y", targets)
     source = Source(Rows(inputs, targets.only(names), None), drop_missing=True)
     rows = source.usable(source.rows)
@@ -128,10 +130,11 @@ def _draw_curves(
 ) -> None:
     x = rounded(numbers_of(Name(along), table))
     dated = table[along].kind in (Kind.DATE, Kind.ZONED_DATE)
-    shown = (lambda days: (days * 86_400e6).astype("datetime64[us]")) if dated else (lambda values: values)
-    codes, levels = (
-        table[by].take(slice(None)).categories() if by else (np.zeros(table.rows, dtype=int), ("fit",))
-    )
+
+    def shown(values: Array) -> Array:
+        return (values * _MICROSECONDS_PER_DAY).astype("datetime64[us]") if dated else values
+
+    codes, levels = table[by].categories() if by else (np.zeros(table.rows, dtype=int), ("fit",))
     lines = {}
     for colour, code in enumerate(sorted(np.unique(codes), key=levels.__getitem__)):
         own = codes == code
@@ -140,10 +143,10 @@ def _draw_curves(
         if by:
             columns[by] = table[by].take(np.full(len(grid), own.argmax()))
         values, left_open = fit.curve.evaluate(
-            Table(list(columns), len(grid), columns.__getitem__).only(fit.inputs)
+            Table(tuple(columns), len(grid), columns.__getitem__).only(fit.inputs)
         )
         _scatter(ax, shown(x[own]), y[own], f"C{colour}", len(y))
-        style = {"color": f"C{colour}" if by else "C1", "linewidth": 1.8}
+        style: dict[str, Any] = {"color": f"C{colour}" if by else "C1", "linewidth": 1.8}
         (lines[printable(str(levels[code]))],) = ax.plot(
             shown(grid), np.where(left_open, np.nan, values[:, target]), **style
         )
@@ -153,7 +156,7 @@ def _draw_curves(
     if len(lines) > 1:
         ax.legend(lines.values(), lines.keys(), title=by and printable(by), frameon=False)
     if dated:
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     unit = " (days)" if table[along].kind is Kind.DURATION else ""
     ax.set(xlabel=printable(along) + unit, ylabel=printable(fit.targets[target]))
 

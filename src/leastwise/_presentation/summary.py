@@ -52,17 +52,17 @@ def _quality(fit: Estimates, target: int) -> str:
     # Enough decimals that a near-perfect fit does not read as a perfect one.
     decimals = min(16, max(4, 2 - math.floor(math.log10(1 - r_squared)))) if r_squared < 1 else 0
     return (
-        f"R² {_number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}), residual sd {_number(residual_sd, '.4g')} "
-        f"on {counted(fit.residual_df, 'degree')} of freedom"
+        f"R² {_number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}), "
+        f"residual sd {_number(residual_sd, '.4g')} on {counted(fit.residual_df, 'degree')} of freedom"
     )
 
 
 def _notes(fit: Estimates) -> list[str]:
-    dropped = f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)" if fit.rows_dropped else ""
+    rows = counted(fit.rows, "row")
+    if fit.rows_dropped:
+        rows += f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)"
     rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
-    notes = [
-        f"{counted(fit.rows, 'row')}{dropped}{_WEIGHTING[fit.weighting]}, {rank}, {fit.digits:g} digits ({fit.method})"
-    ]
+    notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {rank}, {fit.digits:g} digits ({fit.method})"]
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
     if fit.redundant:
         notes.append("The data do not determine the terms without a standard error.")

@@ -67,12 +67,22 @@ class Problem:
         """The state, taken again if it shows that the sample misled or that some value is not finite."""
         state = self.state()
         if state.well_scaled(self.scaling.intercept):
-            return self, state
+            return self._within_scale(state)
         problem = self.rescaled()
         state = problem.state()
         if not (np.isfinite(state.gram).all() and np.isfinite(state.squares).all()):
             raise NotFinite
         return problem, state
+
+    def _within_scale(self, state: State) -> tuple[Problem, State]:
+        """Scale down, exactly, the columns that are larger than the sample showed."""
+        if max(*state.gram.diagonal().tolist(), *state.squares.tolist()) < 4 * state.weight:
+            return self, state
+        sizes = np.sqrt(np.concatenate([state.gram.diagonal(), state.squares]) / state.weight)
+        factors = np.ldexp(1.0, -np.frexp(np.maximum(sizes / 2, 0.5))[1])
+        return replace(self, scaling=replace(self.scaling, scale=self.scaling.scale * factors)), state.scaled(
+            factors
+        )
 
     def select(self, terms: Array, targets: Array | None = None) -> Problem:
         """The problem on some terms, the intercept among them. Other terms may serve as the `targets`."""

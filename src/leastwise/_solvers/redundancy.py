@@ -66,17 +66,20 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
         kept, dropped, relation.working, noise, spread, scaling.intercept, to_user, from_user
     )
     probes = dependence.probes()
-    undetermined = dependence.in_users_terms(probes).hi.any(axis=1)
+    undetermined = abs(dependence.in_users_terms(probes).hi).max(axis=1) > 0
 
     working, error = shortest_solution(dependence, basic.working, basic.working_error(), relation.error)
     coef = apply_maps(to_user, working).hi
-    error = np.where(undetermined[:, None], error, basic.error + abs(coef - basic.coef))
+    plain = solution.estimate
+    # Sharing cannot move a coefficient that the data determine, so any move is error, or an exact 0 lost.
+    coef[~undetermined[:, None] & (plain.coef == 0)] = 0
+    error = np.where(undetermined[:, None], error, plain.error + abs(coef - plain.coef))
     squares = basic.squares
     # Where terms are dependent only to within rounding, sharing among them moves the residuals a little.
     if (np.sqrt(relation.squares) @ abs(working.hi[dropped]) > 1e-13 * np.sqrt(squares)).any():
         squares = problem.residuals(working - scaling.origin * (np.arange(scaling.terms) == 0)[:, None])[1]
-    estimate = with_zeros(replace(basic, working=working, coef=coef, error=error, squares=squares), expand)
-    null_space = NullSpace(undetermined, probes.hi, noise / factor.first.rows**0.5)
+    estimate = replace(basic, working=working, coef=coef, error=error, squares=squares)
+    null_space = NullSpace(undetermined, kept, probes.hi, noise / factor.first.rows**0.5)
     return replace(solution, estimate=estimate, null_space=null_space)
 
 

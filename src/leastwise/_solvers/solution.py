@@ -32,6 +32,7 @@ class NullSpace:
     """What the data leave open."""
 
     undetermined: Array  # Which of the user's coefficients.
+    kept: Array  # The working terms that span the others.
     probes: Array  # Working coefficients that change no fitted value.
     noise: Array  # Of one value of each working term.
 

@@ -38,21 +38,32 @@ UNITS = {
 @dataclass(frozen=True)
 class Column:
     kind: Kind
-    values: Array  # For categories, positions in `levels`.
+    stored: Array  # Or something that gives an array when it is indexed.
     levels: tuple[Any, ...] = ()
     masked: Array | None = None  # Missing values that `values` cannot mark with NaN or NaT.
+    doubt: str = ""  # Why this text may be misread numbers or dates, if it may.
+
+    @property
+    def values(self) -> Array:
+        """For categories, positions in `levels`."""
+        return self.stored[:]
 
     @property
     def exact(self) -> bool:
         """Whether the values are counts, which no rounding has touched."""
-        return self.values.dtype.kind != "f"
+        return self.stored.dtype.kind != "f"
 
     def take(self, index: Index) -> Column:
         masked = None if self.masked is None else self.masked[index]
-        return Column(self.kind, self.values[index], self.levels, masked)
+        return Column(self.kind, self.stored[index], self.levels, masked, self.doubt)
+
+    def refuse_if_doubtful(self) -> None:
+        if self.doubt:
+            raise InputError(self.doubt)
 
     def missing(self) -> Array:
-        unequal = self.values != self.values
+        values = self.values
+        unequal = values != values
         return unequal if self.masked is None else unequal | self.masked
 
     def numbers(self) -> Numbers:
@@ -82,9 +93,8 @@ def exact_numbers(values: Array) -> Numbers:
 
 
 def _days(values: Array) -> Numbers:
-    unit, step = np.datetime_data(values.dtype)
     ticks = exact_numbers(values.astype(np.int64)) + np.where(np.isnat(values), np.nan, 0)
-    per_day = float(np.timedelta64(1, "D") / np.timedelta64(step, unit))
+    per_day = float(np.timedelta64(1, "D") / np.ones((), values.dtype.str.replace("M8", "m8")))
     return ticks if per_day == 1 else DD.of(ticks) / per_day
 
 
@@ -157,10 +167,16 @@ def _column_of_objects(values: Array, name: str) -> Column:
     return Column(kinds[0], distinct[codes], masked=masked)
 
 
-def parsed_dates(column: Column, name: str) -> Column | None:
-    """A text column as dates, if every level is a date in ISO 8601 form."""
+def iso_date(text: str) -> datetime.datetime | None:
     try:
-        dates = np.array([datetime.datetime.fromisoformat(level) for level in column.levels], dtype=object)
-    except (TypeError, ValueError):
+        return datetime.datetime.fromisoformat(text)
+    except ValueError:
         return None
+
+
+def parsed_dates(column: Column, name: str) -> Column:
+    """A text column as dates, if every level is a date in ISO 8601 form. Any other column as it is."""
+    dates = np.array([iso_date(str(level)) for level in column.levels], dtype=object)
+    if not (len(dates) and all(dates)):
+        return column
     return column_of(np.where(column.missing(), np.array(None), dates[column.values]), name)

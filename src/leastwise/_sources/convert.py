@@ -29,9 +29,9 @@ def as_table(data: object, stem: str) -> Table:
         return _array_table(_as_array(data, stem), stem)
     if not hasattr(frame, "columns"):
         name = frame.name if isinstance(frame.name, str) and frame.name else stem
-        return Table([name], len(frame), lambda _: series_column(frame, name), labelled=False)
+        return Table((name,), len(frame), lambda _: series_column(frame, name), labelled=False, flat=True)
     keys = {str(key): key for key in frame.columns}
-    return Table(list(keys), len(frame), lambda name: series_column(frame.get_column(keys[name]), name))
+    return Table(tuple(keys), len(frame), lambda name: series_column(frame.get_column(keys[name]), name))
 
 
 def _as_array(data: object, name: str) -> Array:
@@ -60,11 +60,14 @@ def _array_table(array: Array, stem: str) -> Table:
     if array.ndim > 2:
         raise InputError(f"{stem} must have 1 or 2 dimensions; its shape is {array.shape}.")
     matrix = array.T if array.ndim == 2 else array.reshape(1, -1)
-    names = [stem] if len(matrix) == 1 else [f"{stem}{j}" for j in range(1, len(matrix) + 1)]
+    names = (stem,) if len(matrix) == 1 else tuple(f"{stem}{j}" for j in range(1, len(matrix) + 1))
+    table = Table(names, matrix.shape[1], None, labelled=False, flat=array.ndim < 2)
     if matrix.dtype.kind in "biuf" and not isinstance(matrix, np.ma.MaskedArray):
-        return Table.of_matrix(names, matrix)
-    columns = dict(zip(names, matrix, strict=True))
-    return Table(names, matrix.shape[1], lambda name: column_of(columns[name], name), labelled=False)
+        table.matrix = matrix
+    else:
+        columns = dict(zip(names, matrix, strict=True))
+        table.load = lambda name: column_of(columns[name], name)
+    return table
 
 
 def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
@@ -80,7 +83,7 @@ def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
     def load(name: str) -> Column:
         return tables[name][tables[name].names[0]]
 
-    return Table(list(tables), tables[first].rows if tables else 0, load)
+    return Table(tuple(tables), tables[first].rows if tables else 0, load)
 
 
 def check_same_rows(name: str, table: Table, other_name: str, other: Table) -> None:

@@ -7,17 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from .._errors import InputError, counted
-from .._numerics.jit import Array
-from .column import Column, Kind, column_of, parsed_dates
+from .cells import is_missing, is_number, is_numeral, typed
+from .column import iso_date
 from .table import Table
 
-_MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
-# Digits with only signs around them: a number or a date in a spelling that is not read.
-_NUMERAL = re.compile(r"\W*\d[\d\W_]*([de][\d\W]+|[ap]m)?", re.IGNORECASE)
 _PREVIEW_LINES = 50
 
 
@@ -58,20 +52,24 @@ def read_delimited(path: str | os.PathLike[str]) -> Table:
             skipinitialspace=True,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
             low_memory=False,
         )
     except pd.errors.ParserError as error:
         check_widths(lines)
-        raise InputError(f"Cannot read {path}: {error}") from None
+        unclosed = (
+            f"a quote in {place(k)} is never closed" for k, line in enumerate(lines) if line.count('"') % 2
+        )
+        raise InputError(f"Cannot read the table: {next(unclosed, error)}.") from None
     if frame.iloc[:, -1].hasnans:  # pandas pads a short line silently.
         check_widths(lines)
 
-    def load(name: str) -> Column:
-        return _typed(frame.iloc[:, table.positions[name]].to_numpy(), name, table)
+    def place_of_row(row: int) -> str:
+        return place(row + header)
 
-    table = Table(names, len(frame), load, lambda row: place(row + header))
-    return table
+    frame.columns = names
+    return Table(
+        names, len(frame), lambda name: typed(frame[name].to_numpy(), name, place_of_row), place_of_row
+    )
 
 
 def _content(path: str | os.PathLike[str]) -> tuple[list[int], list[str]]:
@@ -113,56 +111,19 @@ def _records(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
 def _is_header(records: list[list[str]]) -> bool:
     """Whether the first record names the columns: it has a word above numbers, or there are no numbers."""
     first, *rest = records
-    starts_with_digit = re.compile(r"\W*\d").match
-    numeric = [any(starts_with_digit(record[j]) for record in rest) for j in range(len(first))]
-    words = [cell.casefold() not in _MISSING_MARKS and not _NUMBER.fullmatch(cell) for cell in first]
-    if any(_NUMBER.fullmatch(cell) for cell in first):
+    numeric = [any(is_numeral(record[j]) for record in rest) for j in range(len(first))]
+    words = [not (is_missing(cell) or is_number(cell) or iso_date(cell)) for cell in first]
+    if any(map(is_number, first)):
         # Beside a number, '12x' is a mistyped value and no name.
-        words = [word and not starts_with_digit(cell) for word, cell in zip(words, first, strict=True)]
-    return any(np.logical_and(words, numeric)) if any(numeric) else any(words)
+        words = [word and not is_numeral(cell) for word, cell in zip(words, first, strict=True)]
+    return any(map(min, words, numeric)) if any(numeric) else any(words)
 
 
-def _names(cells: list[str], place: str) -> list[str]:
+def _names(cells: list[str], place: str) -> tuple[str, ...]:
     names: dict[str, None] = {}
     for position, cell in enumerate(cells, start=1):
         name = cell or f"c{position}"
         if name in names:
             raise InputError(f"Two columns are called {name!r} in {place}.")
         names[name] = None
-    return list(names)
-
-
-def _typed(values: Array, name: str, table: Table) -> Column:
-    """Numbers, dates or categories. A stray word never turns numbers into categories."""
-    column = column_of(values, name)
-    if column.kind is not Kind.CATEGORY:
-        return column
-    cells = [level.strip() for level in column.levels]
-    marks = np.array([cell.casefold() in _MISSING_MARKS for cell in cells])
-    numbers = np.array([_NUMBER.fullmatch(cell) is not None for cell in cells])
-    missing = column.missing() | marks[column.values]
-
-    def expanded(levels: Sequence[object], masked: Array) -> Column:
-        return column_of(
-            np.where(masked, np.array(None), np.array(levels, dtype=object)[column.values]), name
-        )
-
-    if (numbers | marks).all():
-        return expanded(
-            [float(cell) if number else None for cell, number in zip(cells, numbers, strict=True)], missing
-        )
-    if dates := parsed_dates(expanded(cells, missing), name):
-        return dates
-    numerals = np.array([_NUMERAL.fullmatch(cell) is not None for cell in cells])
-    if not (numbers.any() or numerals.any()):
-        return expanded(cells, column.missing())
-    unread = ~(numbers | marks) & [not _is_iso_date(cell) for cell in cells]
-    row = int(np.argmax((unread if unread.any() else ~numbers)[column.values] & ~missing))
-    raise InputError(
-        f"Column {name!r} has {cells[column.values[row]]!r} in {table.place(row)}, which is neither a number "
-        f"(such as 1234.5) nor a date (such as 2024-01-31)."
-    )
-
-
-def _is_iso_date(cell: str) -> bool:
-    return parsed_dates(Column(Kind.CATEGORY, np.zeros(1, dtype=int), (cell,)), "") is not None
+    return tuple(names)

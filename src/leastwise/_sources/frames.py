@@ -66,7 +66,7 @@ def _lacks_view(series: nw.Series[Any]) -> bool:
 
 def check_same_index(**arguments: object) -> None:
     """Refuse pandas objects whose rows pair up one way by label and another by position."""
-    labelled = [(name, index) for name, data in arguments.items() if (index := _index_of(data)) is not None]
+    labelled = [(name, index) for name, data in arguments.items() if (index := index_of(data)) is not None]
     for name, index in labelled[1:]:
         first, expected = labelled[0]
         if len(index) == len(expected) and not index.equals(expected):
@@ -76,7 +76,8 @@ def check_same_index(**arguments: object) -> None:
             )
 
 
-def _index_of(data: Any) -> Any:
+def index_of(data: Any) -> Any:
+    """The row labels of a pandas object, else None."""
     is_pandas = hasattr(data, "iloc") and (
         nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)
     )

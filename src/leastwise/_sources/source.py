@@ -137,7 +137,7 @@ def check_finite(table: Table, advice: str = DROP_ADVICE) -> None:
     if table.matrix is not None and np.isfinite(table.matrix).all():
         return
     for name in table.names:
-        column = table[name].take(slice(None))
+        column = table[name]
         missing = column.missing()
         bad = missing | np.isinf(column.values) if column.kind is Kind.NUMBER else missing
         if bad.any():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,43 +15,18 @@ from .._numerics.jit import Array
 from .column import Column, Index, Kind, exact_numbers
 
 
+@dataclass(eq=False)
 class Table:
-    """Columns by name.
+    """Columns by name."""
 
-    Parameters
-    ----------
-    load : makes the column of a name, on first use.
-    place : says where a row is, in the user's terms, for messages.
-    matrix : all the columns as one real (columns, rows) array, if that is how they are stored.
-    labelled : whether the names are the user's own, and so can be matched.
-    """
-
-    def __init__(
-        self,
-        names: Sequence[str],
-        rows: int,
-        load: Callable[[str], Column],
-        place: Callable[[int], str] = "row {}".format,
-        matrix: Array | None = None,
-        labelled: bool = True,
-    ) -> None:
-        self.names, self.rows, self.place = tuple(names), rows, place
-        self.matrix, self.labelled = matrix, labelled
-        self._load = load
-        self._columns: dict[str, Column] = {}
-
-    @staticmethod
-    def of_matrix(
-        names: Sequence[str],
-        matrix: Array,
-        place: Callable[[int], str] = "row {}".format,
-        labelled: bool = False,
-    ) -> Table:
-        def load(name: str) -> Column:
-            return Column(Kind.NUMBER, matrix[table.positions[name]])
-
-        table = Table(names, matrix.shape[1], load, place, matrix, labelled)
-        return table
+    names: tuple[str, ...]
+    rows: int
+    load: Callable[[str], Column] | None  # Makes a column, on first use. A matrix needs none.
+    place: Callable[[int], str] = "row {}".format  # Says where a row is, in the user's terms.
+    matrix: Array | None = None  # All the columns as one real (columns, rows) array, if they are stored so.
+    labelled: bool = True  # Whether the names are the user's own, and so can be matched.
+    flat: bool = False  # Whether the user passed it with one dimension.
+    _columns: dict[str, Column] = field(default_factory=dict)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -58,8 +34,11 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
-            self._require(name)
-            self._columns[name] = self._load(name)
+            self.require(name)
+            if self.matrix is not None:
+                return Column(Kind.NUMBER, self.matrix[self.positions[name]])
+            assert self.load
+            self._columns[name] = self.load(name)
         return self._columns[name]
 
     def kinds(self) -> tuple[Kind, ...]:
@@ -82,7 +61,7 @@ class Table:
     def missing(self) -> Array:
         """Which rows lack a value."""
         if self.matrix is not None:
-            return np.isnan(self.matrix).any(axis=0)
+            return np.asarray(np.isnan(self.matrix).any(axis=0))
         found = np.zeros(self.rows, dtype=bool)
         for name in self.names:
             found |= self[name].missing()
@@ -92,15 +71,13 @@ class Table:
         if tuple(names) == self.names:
             return self
         for name in names:
-            self._require(name)
-        return Table(names, self.rows, self.__getitem__, self.place)
+            self.require(name)
+        return Table(tuple(names), self.rows, self.__getitem__, self.place)
 
-    def renamed(self, names: Sequence[str]) -> Table:
+    def renamed(self, names: tuple[str, ...]) -> Table:
         """The same columns, in order, under other names."""
-        if self.matrix is not None:
-            return Table.of_matrix(names, self.matrix, self.place)
         old = dict(zip(names, self.names, strict=True))
-        return Table(names, self.rows, lambda name: self[old[name]], self.place)
+        return Table(names, self.rows, lambda name: self[old[name]], self.place, self.matrix)
 
     def take(self, index: Index) -> Table:
         """Some rows, by a slice or by their positions."""
@@ -112,10 +89,10 @@ class Table:
             return self.place(int(positions[row]))
 
         if self.matrix is not None:
-            return Table.of_matrix(self.names, self.matrix[:, index], place)
+            return Table(self.names, len(positions), None, place, self.matrix[:, index])
         return Table(self.names, len(positions), lambda name: self[name].take(index), place)
 
-    def _require(self, name: str) -> None:
+    def require(self, name: str) -> None:
         if name in self.positions:
             return
         folded = {known.casefold().strip(): known for known in self.names}

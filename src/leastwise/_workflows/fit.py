@@ -88,9 +88,6 @@ def _report(task: Task, solution: Solution) -> Fit:
     if not ((sizes < 1e305) & ((sizes > 1e-305) | (estimate.coef == 0))).all():
         raise InputError("The coefficients are beyond the range of float64. Change the units of x or y.")
 
-    residual_norm = np.sqrt(estimate.squares) / scale
-    freedom = totals.rows - solution.rank
-    noise = residual_norm / math.sqrt(freedom) if freedom else np.full(len(scale), np.nan)
     variation = totals.squares - totals.cross[0] ** 2 / totals.weight if scaling.intercept else totals.squares
     worst = float((estimate.error / np.maximum(abs(estimate.coef), 1e-320)).max()) + ROUNDOFF
     return Fit(
@@ -105,10 +102,10 @@ def _report(task: Task, solution: Solution) -> Fit:
         single=task.single,
         _coef=coef,
         _root=estimate.root,
-        _noise=np.full(len(scale), 1 / task.heaviest) if task.source.sigma else noise,
-        _residual_sd=noise * task.heaviest,
-        _r_squared=np.maximum(1 - estimate.squares / variation, 0),
-        _train_loss=residual_norm**2 / totals.weight,
+        _residual_norm=np.sqrt(estimate.squares) / scale,
+        _total_norm=np.sqrt(variation) / scale,
+        _weight=totals.weight,
+        _heaviest=task.heaviest,
     )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._model.estimates import Estimates
+from .._model.matching import matched_inputs
 from .._presentation.equation import equation
 from .._presentation.summary import summary
 
@@ -54,7 +55,7 @@ class Fit(Estimates):
         row if the model has several inputs. Warns with `RankWarning` if the data do not determine a
         prediction.
         """
-        values = self.curve.predict(self.curve.inputs(x))
+        values = self.curve.predict(matched_inputs(self.curve.design, x))
         return self.shaped(values[0] if np.isscalar(x) and len(values) == 1 else values)
 
     @property

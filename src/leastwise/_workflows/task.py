@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NoReturn
@@ -18,7 +18,7 @@ from .._design.formula import Term, read_formula, terms_of_basis
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError, counted
 from .._numerics.block import Block
-from .._numerics.double_double import DD, concatenate, rounded
+from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.scaling import Extent, Scaling
 from .._solvers.problem import SMALL_CELLS, Problem
 from .._sources.column import Kind
@@ -58,18 +58,15 @@ class Task:
             targets = rows.y.numbers()
         else:
             targets = concatenate([numbers_of(response, rows.y)[None] for response in self.responses])
-        weights = rows.weights and rows.weights.numbers()
-        if weights is not None and self.source.sigma:
-            scaled = weights * self.heaviest
-            roots = 1 / (DD.of(scaled) if precise else scaled)
-            weights = roots * roots
-        elif weights is not None:
-            weights = weights / self.heaviest / self.heaviest
-        return Block(
-            self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x),
-            targets,
-            weights,
-        )
+        columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
+        return Block(columns, targets, None if rows.weights is None else self._weights(rows.weights, precise))
+
+    def _weights(self, table: Table, precise: bool) -> Numbers:
+        given = table.numbers()
+        if not self.source.sigma:
+            return given / self.heaviest / self.heaviest
+        roots = 1 / ((DD.of(given) if precise else given) * self.heaviest)
+        return roots * roots
 
     @cached_property
     def wide(self) -> bool:
@@ -145,9 +142,7 @@ def prepare(
         check_same_rows("x", data, "y", targets)
         inputs = data.only([name for name in data.names if name != given]) if isinstance(given, str) else data
         responses = list(map(Name, targets.names))
-        single = len(responses) == 1 and (
-            isinstance(y, Mapping) or len(getattr(y, "shape", None) or np.shape(y)) < 2
-        )  # type: ignore[arg-type]
+        single = targets.flat
         terms = terms_of_basis(basis, inputs) if basis and data.rows else None
     _check_numeric(targets, "y")
 
@@ -173,4 +168,5 @@ def _check_numeric(table: Table, role: str) -> None:
         raise InputError(f"{role} has no columns.")
     for name, kind in zip(table.names, table.kinds(), strict=True):
         if kind is not Kind.NUMBER:
+            table[name].refuse_if_doubtful()
             raise InputError(f"{role} must hold numbers, but {name!r} holds {kind}.")

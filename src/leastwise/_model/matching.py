@@ -1,0 +1,56 @@
+"""Matching new inputs to the columns that a model was fitted with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._design.design import Design
+from .._errors import InputError, counted, listing
+from .._sources.column import Column, Kind, parsed_dates
+from .._sources.convert import as_table
+from .._sources.frames import index_of
+from .._sources.table import Table
+
+
+def matched_inputs(design: Design, x: Any) -> Table:
+    """The user's x as the table that the design expects: by name where both have names, else by position."""
+    table = _named(design, x)
+    if table.kinds() == design.kinds or not table.rows:
+        return table
+    kinds = zip(design.inputs, design.kinds, strict=True)
+    columns = {name: _as_kind(table[name], name, kind) for name, kind in kinds}
+    return Table(design.inputs, table.rows, columns.__getitem__, table.place)
+
+
+def _named(design: Design, x: Any) -> Table:
+    names = design.inputs
+    table = as_table(x, "x")
+    if table.flat and len(names) > 1:
+        table = as_table(_one_row(design, x, table), "x")
+    if not names or (table.labelled and (design.labelled or set(names) <= set(table.names))):
+        return table.only(names)
+    if len(table.names) != len(names):
+        takes = f"{counted(len(names), 'column')} ({listing(names)})"
+        raise InputError(f"The model takes {takes}, but x has {len(table.names)}.")
+    return table.renamed(names)
+
+
+def _one_row(design: Design, x: Any, table: Table) -> Mapping[Any, Any] | Table | np.ndarray:
+    """A 1-D x for a model of several inputs."""
+    labels = index_of(x)
+    if labels is not None and design.labelled and labels.inferred_type == "string":
+        return x.to_dict()
+    if table.rows != len(design.inputs):
+        return table
+    return table.matrix if table.matrix is not None else np.ma.array(x, dtype=object)[None]
+
+
+def _as_kind(column: Column, name: str, kind: Kind) -> Column:
+    if column.kind is kind or (kind is Kind.CATEGORY and column.kind is Kind.NUMBER):
+        return column
+    column.refuse_if_doubtful()
+    column = parsed_dates(column, name)
+    if column.kind is not kind:
+        raise InputError(f"The model was fitted with {kind} in {name!r}, but x has {column.kind} there.")
+    return column

@@ -1,0 +1,63 @@
+"""What a file's column of text holds: numbers, dates or categories."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .._numerics.jit import Array
+from .column import Column, Kind, column_of, iso_date
+
+_MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_NUMERAL = re.compile(rf"\W*\d|.*\b({_MONTH})[a-z]*\W+\d", re.IGNORECASE)
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING_MARKS
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def is_numeral(cell: str) -> bool:
+    """Whether a cell looks like a number or a date, in any spelling: '1,5', '$3', '2 kg', 'May 4'."""
+    return _NUMERAL.match(cell) is not None
+
+
+def typed(values: Array, name: str, place: Callable[[int], str]) -> Column:
+    """Text that may be numbers or dates comes with a doubt, so that it never passes for categories."""
+    column = column_of(values, name)
+    if column.kind is not Kind.CATEGORY:
+        return column
+    cells = [level.strip() for level in column.levels]
+    missing = column.missing() | np.array([is_missing(cell) for cell in cells])[column.values]
+
+    def with_levels(levels: Sequence[object], masked: Array) -> Column:
+        return column_of(
+            np.where(masked, np.array(None), np.array(levels, dtype=object)[column.values]), name
+        )
+
+    readings: list[list[object]] = [
+        [float(cell) if is_number(cell) else None for cell in cells],
+        list(map(iso_date, cells)),
+    ]
+    unread = [
+        np.array([value is None for value in reading])[column.values] & ~missing for reading in readings
+    ]
+    best = int(unread[1].sum() < unread[0].sum())
+    if not unread[best].any():
+        return with_levels(readings[best], missing)
+    categories = with_levels(cells, column.missing())
+    numerals = np.array([is_numeral(cell) for cell in cells])[column.values][~missing]
+    if unread[best][~missing].all() and numerals.mean() <= 0.5:
+        return categories
+    row = int(unread[best].argmax())
+    doubt = (
+        f"Column {name!r} has {cells[column.values[row]]!r} in {place(row)}, which is neither a number "
+        f"such as 1234.5 nor a date such as 2024-01-31. If it holds categories, write C(...) around its name."
+    )
+    return replace(categories, doubt=doubt)

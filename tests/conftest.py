@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import matplotlib as mpl
+import pytest
+from hypothesis import settings
+
+mpl.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside data sets, which lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside data sets are absent")
+    return folder
+
+
+@pytest.fixture(params=["one block", "many blocks"])
+def any_size(request, monkeypatch):
+    """Run a test as it is, and again with its rows treated as a large problem's are."""
+    if request.param == "many blocks":
+        monkeypatch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
+        monkeypatch.setattr("leastwise._sources.source._MOST_ROWS", 3)
+        monkeypatch.setattr("leastwise._sources.source._SAMPLE_ROWS", 2)
+    return request.param

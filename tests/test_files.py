@@ -1,0 +1,110 @@
+"""A file gives the same fit as its numbers do, or an error that names the line."""
+
+import numpy as np
+import pytest
+
+import leastwise as lw
+
+RIGHT = lw.fit([1, 2.5, 4, -7], [0.1, 2, 3, 1e-3]).coef
+CLEAN = "x,y\n1,0.1\n2.5,2\n4,3\n-7,1e-3\n"
+
+
+@pytest.fixture
+def fit_text(tmp_path):
+    def fit(text, formula="y ~ x", **options):
+        path = tmp_path / "data.csv"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return lw.fit(formula, str(path), **options)
+
+    return fit
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "spaces": CLEAN.replace(",", " "),
+    "aligned": "  x    y\n  1   0.1 \n2.5 \t 2\n  4     3\n -7  1e-3",
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "padded": CLEAN.replace(",", " , "),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "quoted": '"x","y"\n"1","0.1"\n"2.5",2\n4,3\n-7,1e-3\n',
+    "comments": "#data.csv\n\n" + CLEAN.replace("4,3\n", "# checked, twice\n,\n4,3\n\n"),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "row numbers": ",x,y\n0,1,0.1\n1,2.5,2\n2,4,3\n3,-7,1e-3\n",
+    "bad cells in an unused column": 'x,note,y\n1,3,0.1\n2.5,"so, so",2\n4,,3\n-7,#4,1e-3\n',
+}
+
+
+@pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
+def test_spellings_of_one_table(fit_text, text):
+    assert (fit_text(text).coef == RIGHT).all()
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_columns_without_a_header_are_numbered(fit_text, separator):
+    assert (fit_text(CLEAN[4:].replace(",", separator), "c2 ~ c1").coef == RIGHT).all()
+    labelled = "a,NA,1\nb,1,2\na,2,2\nb,3,5\na,7,1\n".replace(",", separator)
+    assert fit_text(labelled, "c3 ~ c1 + c2", missing="drop").rows_dropped == 1
+
+
+def test_numbers_are_correctly_rounded(fit_text):
+    x, y = np.random.default_rng(0).normal(size=(2, 300)) + 1e9
+    text = "x,y\n" + "\n".join(f"{a!r},{b!r}" for a, b in zip(x.tolist(), y.tolist(), strict=True))
+    assert (fit_text(text).coef == lw.fit(x, y).coef).all()
+
+
+@pytest.mark.parametrize("mark", ["", "NA", "n/a", "NaN", "null", "#N/A", "?", "-"])
+def test_missing_marks(fit_text, mark):
+    text = CLEAN.replace("4,3", f"{mark},5\n4,3")
+    assert (fit_text(text, missing="drop").coef == RIGHT).all()
+    with pytest.raises(lw.InputError, match=r"'x' has a missing value .* line 4 of .*data\.csv"):
+        fit_text(text)
+
+
+def test_text_and_dates(fit_text):
+    fit = fit_text(
+        "day,site,y\n2024-01-01,NA,1\n2024-01-02,EU,3\n2024-01-03 12:00,NA,6\n2024-01-05,EU,9\n", "y ~ ."
+    )
+    assert fit.names == ["intercept", "day", "site[NA]"]
+    assert fit.coef[1:].tolist() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "has no rows"),
+        ("x,y\n", "a header but no rows"),
+        (CLEAN.replace("2.5", "2.5x"), "Column 'x' has '2.5x' in line 3"),
+        (CLEAN.replace("y\n", "y\nm,s\n"), "Column 'x' has 'm' in line 2"),
+        ("x;y\n1,5;2\n2,5;3\n3,5;5\n", "Column 'x' has '1,5' in line 2"),
+        ("x,y\n01/02/2024,1\n02/02/2024,2\n", "Column 'x' has '01/02/2024' in line 2"),
+        ("x,y\n2024-01-01,1\n2024-13-01,2\n", "Column 'x' has '2024-13-01' in line 3"),
+        ("x,y\n1 kg,1\n2 kg,2\n4 kg,2\n", "Column 'x' has '1 kg' in line 2"),
+        ("My results\n" + CLEAN, "2 fields in line 2 .* but 1 in line 1"),
+        (CLEAN + "5,6\n" * 99 + "1,2,3\n", "3 fields in line 105"),
+        (CLEAN + "5,6\n" * 99 + "1\n", "1 field in line 105"),
+        (CLEAN + "5,6\n" * 99 + '1,"2\n', "line 105"),
+        ("x,x\n1,2\n", "Two columns are called 'x' in line 1"),
+        (CLEAN.replace("4,3", "inf,3"), "'x' is infinite in line 4"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+    ids=range(15),
+)
+def test_what_cannot_be_read_is_named(fit_text, text, message):
+    with pytest.raises(lw.InputError, match=message):
+        fit_text(text, missing="drop")
+
+
+def test_text_that_looks_like_numbers_can_be_declared_categories(fit_text):
+    assert fit_text("x,y\n1,1\n2+,2\n1,3\n", "y ~ C(x)").names == ["intercept", "x[2+]"]
+
+
+def test_a_mistyped_first_row_is_no_header(fit_text):
+    with pytest.raises(lw.InputError, match="'1x' in line 1"):
+        fit_text("1x,2\n2,3\n3,5\n", "c2 ~ c1")
+
+
+def test_a_file_that_is_not_there(tmp_path):
+    with pytest.raises(lw.InputError, match=r"absent\.csv: No such file"):
+        lw.fit("y ~ x", tmp_path / "absent.csv")

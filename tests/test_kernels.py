@@ -1,0 +1,123 @@
+"""Each compiled kernel beside its slow, obvious twin."""
+
+import numpy as np
+import pytest
+from exact import exactly, mp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from leastwise._numerics import dense, elementary
+from leastwise._numerics.block import Block
+from leastwise._numerics.double_double import DD
+from leastwise._numerics.precise import matmul
+from leastwise._numerics.scaling import Extent, Scaling
+from leastwise._numerics.state import State, residual_state
+
+seeds = st.integers(0, 2**32)
+row_counts = st.sampled_from([1, 2, 3, 4, 5, 31, 33, 255, 256, 257, 700, 4500])
+
+
+def random_dd(random, *shape):
+    return DD.of(random.normal(size=shape)) / 3
+
+
+def value(dd):
+    return exactly(dd.hi) + exactly(dd.lo)
+
+
+def assert_32_digits(found, right, size=1):
+    assert abs(value(found) - right).max() < 2e-31 * size
+
+
+def working(block, scaling):
+    ones = np.ones((int(scaling.intercept), block.rows))
+    values = np.concatenate([ones, elementary.written_out(block.columns), block.targets])
+    return np.split((values - scaling.shift[:, None]) * scaling.scale[:, None], [scaling.terms])
+
+
+def assert_state_is_plain_products(block, intercept):
+    scaling = Scaling.of(Extent.of(block), intercept, len(block.targets))
+    state, (A, Y) = State.of(block, scaling), working(block, scaling)
+    w = 1 if block.weights is None else block.weights
+    for found, right in [
+        (state.gram, A * w @ A.T),
+        (state.cross, A * w @ Y.T),
+        (state.squares, (Y * w * Y).sum(axis=1)),
+    ]:
+        assert_allclose(found, right, atol=1e-13 * block.rows, rtol=0)
+
+
+@settings(max_examples=150)
+@given(
+    seeds, row_counts, st.sampled_from([1, 2, 3, 4, 5, 6, 7, 115]), st.integers(1, 8), *[st.booleans()] * 3
+)
+def test_cross_products(seed, rows, columns, targets, intercept, weighted, row_major):
+    random = np.random.default_rng(seed)
+    X, Y = (np.array(random.normal(5, size=(n, rows)), order="CF"[row_major]) for n in (columns, targets))
+    assert_state_is_plain_products(
+        Block(X, Y, random.uniform(size=(1, rows)) if weighted else None), intercept
+    )
+
+
+@given(seeds, row_counts.filter(lambda rows: rows > 5), st.integers(1, 13), st.booleans())
+def test_cross_products_of_a_polynomial_that_is_never_written_out(seed, rows, degree, weighted):
+    x, y, w = np.random.default_rng(seed).uniform(size=(3, 1, rows))
+    polynomial = elementary.Chebyshev(x[0], 0.5, 0.6, degree)
+    assert_state_is_plain_products(Block(polynomial, y, w if weighted else None), True)
+
+
+def test_states_merge():
+    values = np.random.default_rng(0).normal(size=(5, 20))
+    whole, *parts = (Block(v[:3], v[3:4], abs(v[4:])) for v in (values, values[:, :1], values[:, 1:]))
+    assert_allclose((Extent.of(parts[0]) + Extent.of(parts[1])).summary, Extent.of(whole).summary)
+    scaling = Scaling.of(Extent.of(whole), True, 1)
+    merged = State.of(parts[0], scaling) + State.of(parts[1], scaling)
+    for name, right in vars(State.of(whole, scaling)).items():
+        assert_allclose(getattr(merged, name), right, atol=1e-14)
+
+
+@given(seeds, st.integers(1, 9), st.integers(1, 4), st.sampled_from([1, 2, 11]), st.booleans())
+def test_residual_products(seed, rows, columns, targets, intercept):
+    random = np.random.default_rng(seed)
+    X, Y, w = (random_dd(random, count, rows) for count in (columns, targets, 1))
+    terms = intercept + columns
+    shift = np.r_[[0] * intercept, random.normal(size=columns + targets)]
+    scaling = Scaling(intercept, terms, shift, np.r_[[1] * intercept, np.full(columns + targets, 0.5)])
+    coef = random_dd(random, terms, targets)
+    A, scaled = working(Block(value(X), value(Y), None), scaling)
+    residuals = scaled - value(coef).T @ A
+    right = np.vstack([A * value(w) @ residuals.T, (residuals * value(w) * residuals).sum(axis=1)])
+    assert_32_digits(residual_state(Block(X, Y, w), scaling, coef), right, 10)
+
+
+@given(seeds, *[st.integers(1, 6)] * 3)
+def test_double_double_arithmetic(seed, rows, inner, columns):
+    random = np.random.default_rng(seed)
+    a, b, c = random_dd(random, rows, inner), random_dd(random, inner) + 2, random_dd(random, inner, columns)
+    assert_32_digits(matmul(a, c), value(a) @ value(c))
+    assert_32_digits((a - b) * b / (b + 1.5), (value(a) - value(b)) * value(b) / (value(b) + 1.5), 10)
+    assert_32_digits(1 - b.hi / b, 1 - exactly(b.hi) / value(b))
+
+
+def test_elementary_functions():
+    x = random_dd(np.random.default_rng(1), 60) * 3
+    for found, wave in zip(elementary.sine_and_cosine(x + 1e3, 0.7), (mp.sin, mp.cos), strict=True):
+        assert_32_digits(found, [wave(2 * mp.pi * v / 0.7) for v in value(x + 1e3)], 3)
+    assert_32_digits(elementary.exp(x * -x), [mp.exp(v) for v in value(x * -x)])
+    assert elementary.exp(DD.of([-1e9, -np.inf])).hi.tolist() == [0, 0]
+    right = np.array([[mp.chebyt(k, (v - 0.1) / 3.3) for v in value(x)] for k in range(1, 9)])
+    assert_32_digits(elementary.chebyshev(x, 0.1, 3.3, 8), right, 10)
+    assert_allclose(elementary.chebyshev(x.hi, 0.1, 3.3, 8), right.astype(float), atol=1e-14)
+
+
+@pytest.mark.parametrize("size", [1, 7, 401])
+@pytest.mark.parametrize("noise_is_diagonal", [True, False])
+def test_orthonormalising_is_inverse_cholesky(size, noise_is_diagonal):
+    A = np.random.default_rng(2).normal(size=(3 * size, size)) * np.arange(1, size + 1)
+    noise = 1e-12 * (np.ones((1, size)) if noise_is_diagonal else np.eye(size))
+    step, inflation = dense.orthonormalise(A.T @ A, noise, 1e-13)
+    assert_allclose(step, np.linalg.inv(np.linalg.cholesky(A.T @ A, upper=True)), atol=1e-13)
+    assert inflation == pytest.approx((np.linalg.inv(A.T @ A).diagonal() * (A * A).sum(axis=0)).max())
+    A[:, -1] *= 1e-18
+    assert not dense.orthonormalise(A.T @ A, noise, 1e-13)[0][:, -1].any()
