@@ -4,6 +4,7 @@ Run it on a quiet machine: `python benchmarks/fit.py [WORD ...]`. Words choose c
 """
 
 import importlib.metadata
+import json
 import os
 import platform
 import subprocess
@@ -41,13 +42,13 @@ def timed(function):
     return np.median(times), answer
 
 
-def linear_data(rows, columns, condition=1):
+def linear_data(rows, columns, condition=1, noise=1):
     random = np.random.default_rng(rows + columns)
     if condition == 1:
         X = random.normal(size=(rows, columns))
     else:
         X = exact.conditioned(random, rows, columns, condition) * rows**0.5
-    return X, 3 + X @ random.normal(size=columns) + random.normal(size=rows)
+    return X, 3 + X @ random.normal(size=columns) + noise * random.normal(size=rows)
 
 
 def reference(X, y):
@@ -91,14 +92,15 @@ PEERS = {
 }
 
 
-def linear(rows, columns, peers, condition=1):
-    X, y = linear_data(rows, columns, condition)
+def linear(rows, columns, peers, condition=1, noise=1):
+    X, y = linear_data(rows, columns, condition, noise)
     return lambda: lw.fit(X, y).coef, {name: PEERS[name](X, y) for name in peers}, reference(X, y)
 
 
-def polynomial(rows, degree):
+def polynomial(rows, degree, bell=False):
     random = np.random.default_rng(degree)
-    x = random.integers(0, 2**14, rows) / 2**11 + 2  # On a grid, so that the exact answer is quick.
+    x = random.normal(6, 1, rows) if bell else random.uniform(2, 10, rows)
+    x = np.rint(x * 2**11) / 2**11  # On a grid, so that the exact answer is quick.
     y = np.sin(x) + 0.1 * random.normal(size=rows)
     grid, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
     means = exact.exactly(np.bincount(inverse, (y := np.rint(y * 2**30) / 2**30))) / counts
@@ -107,12 +109,24 @@ def polynomial(rows, degree):
     return lambda: lw.fit(x, y, basis=lw.Polynomial(degree)).coef, peers, right
 
 
+def wide(rows, columns):
+    """Without an intercept, both answers are Xᵀ(XXᵀ)⁻¹y. Whole numbers make XXᵀ exact."""
+    random = np.random.default_rng(rows)
+    X, y = random.integers(-999, 999, (rows, columns)).astype(float), random.normal(size=rows)
+    dual = np.zeros(rows, dtype=np.longdouble)
+    for _ in range(3):
+        dual += np.linalg.solve(X @ X.T, (y - (X @ X.T) @ dual).astype(float))
+    return lambda: lw.fit(X, y, intercept=False).coef, {"lstsq": lambda: np.linalg.lstsq(X, y)[0]}, dual @ X
+
+
 TALL = ["polars-ds", "Ridge"]
 SMALL = ["LinearRegression", "statsmodels"]
 CASES = {
     "5M × 5": partial(linear, 5_000_000, 5, TALL),
     "3M × 9": partial(linear, 3_000_000, 9, TALL),
     "1M × 20": partial(linear, 1_000_000, 20, TALL),
+    "1M × 20, noise 0.01": partial(linear, 1_000_000, 20, TALL, noise=0.01),
+    "1M × 20, no noise": partial(linear, 1_000_000, 20, TALL, noise=0),
     "1M × 32": partial(linear, 1_000_000, 32, TALL),
     "700k × 64": partial(linear, 700_000, 64, TALL),
     "500k × 100": partial(linear, 500_000, 100, TALL),
@@ -124,6 +138,8 @@ CASES = {
     "Degree 10, 5M points": partial(polynomial, 5_000_000, 10),
     "Degree 6, 3M points": partial(polynomial, 3_000_000, 6),
     "Degree 15, 2M points": partial(polynomial, 2_000_000, 15),
+    "Degree 10, 5M points, bell-shaped x": partial(polynomial, 5_000_000, 10, bell=True),
+    "200 × 20,000": partial(wide, 200, 20_000),
     "30 × 2": partial(linear, 30, 2, SMALL),
     "200 × 5": partial(linear, 200, 5, SMALL),
     "1000 × 10": partial(linear, 1000, 10, SMALL),
@@ -168,6 +184,26 @@ def demo():
             print(f"| {run} | {time.perf_counter() - start:.1f} |")
 
 
+def nist():
+    """Needs NIST's data sets beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared/data/nist"
+    if not folder.is_dir():
+        return
+    print("\n| NIST set | float64 limit | leastwise | its stderr | lstsq | statsmodels | LinearRegression |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name, right in json.loads((folder / "certified.json").read_text()).items():
+        table = np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1)
+        X, y, degree, intercept = table[:, 1:], table[:, 0], right.get("degree"), right["intercept"]
+        fit = lw.fit(X, y, basis=degree and lw.Polynomial(degree), intercept=intercept)
+        X = X ** np.arange(1, degree + 1) if degree else X
+        A = sm.add_constant(X) if intercept else X
+        model = scikit_learn(LinearRegression(fit_intercept=intercept), X, y)
+        peers = [np.linalg.lstsq(A, y)[0], sm.OLS(y, A).fit().params, model()[1 - intercept :]]
+        pairs = [(fit.coef, "coef"), (fit.stderr, "stderr"), *((coef, "coef") for coef in peers)]
+        cells = [f"{max(0, exact.digits(found, right[key], 15)):.1f}" for found, key in pairs]
+        print(f"| {name} | {right['float64_limit_digits']:.1f} | {' | '.join(cells)} |")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     words = sys.argv[1:]
@@ -175,6 +211,6 @@ if __name__ == "__main__":
     versions = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")
     speed([name for name in CASES if not words or any(word in name for word in words)])
-    for section in (memory, demo):
+    for section in (memory, demo, nist):
         if not words or section.__name__ in words:
             section()

@@ -47,12 +47,20 @@ def test_polynomials_at_any_offset(seed, offset, degree, intercept):
 
 @pytest.mark.parametrize(
     ("x", "degree"),
-    [(np.arange(60.0), 30), (np.geomspace(1e-3, 1e6, 30), 10), (np.r_[np.linspace(0, 1, 20), 1e4], 5)],
+    [(np.arange(60.0), 30), (np.geomspace(1e-3, 1e6, 30), 10), (np.r_[np.linspace(0, 1, 20), 1e3], 5)],
     ids=["high degree", "nine decades", "far outlier"],
 )
 def test_polynomials_on_awkward_points(x, degree):
     y = np.random.default_rng(0).normal(size=len(x))
     assert_at_the_limit(lw.fit(x, y, basis=lw.Polynomial(degree)), least_squares(powers(x, degree), y))
+
+
+@pytest.mark.parametrize("outlier", [1e4, 1e5])
+def test_a_polynomial_past_the_reach_of_double_double_keeps_its_rank_and_admits_the_loss(outlier):
+    x, y = np.r_[np.linspace(0, 1, 20), outlier], np.random.default_rng(0).normal(size=21)
+    fit = lw.fit(x, y, basis=lw.Polynomial(5))
+    assert fit.rank == 6
+    assert 7 < fit.digits <= digits(fit.coef, least_squares(powers(x, 5), y).coef)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -170,10 +178,21 @@ def test_a_light_group_is_not_rounded_to_zero():
     assert_allclose(fit.coef, [2, 6], rtol=1e-14)
 
 
+def test_digits_allows_for_repeated_values_that_round_the_same_way(monkeypatch):
+    monkeypatch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        x = np.r_[-3, 3, random.choice(random.normal(size=3) / 1000, 298)]
+        y = np.cos(x) + 1e-3 * random.normal(size=300)
+        assert_promise_for_large(lw.fit(x, y, basis=lw.Polynomial(3)), least_squares(powers(x, 3), y))
+
+
 ROWS = 1_000_000
 LARGE = {
     "plain": lambda r: (r.normal(size=(ROWS, 3)), 1),
     "timestamps": lambda r: (np.c_[1.75e9 + 0.001 * np.arange(ROWS), r.normal(size=ROWS)], 1e-3),
+    "little noise": lambda r: (r.normal(size=(ROWS, 3)), 1e-3),
+    "little noise, on a grid": lambda r: (r.integers(0, 3, (ROWS, 3)) / 10, 1e-3),
     "nearly perfect": lambda r: (r.normal(size=(ROWS, 2)), 1e-10),
     "condition 1e4": lambda r: (conditioned(r, ROWS, 3, 1e4) * 1000, 0.1),
     "condition 1e11": lambda r: (conditioned(r, ROWS, 4, 1e11) * 1000, 1e-6),
@@ -189,7 +208,7 @@ def test_a_million_rows(kind):
     assert_promise_for_large(lw.fit(X, y), exact.least_squares_of_many_rows(X, y))
 
 
-@pytest.mark.parametrize(("degree", "noise"), [(3, 1), (10, 0.1), (10, 1e-7), (20, 0.1)])
+@pytest.mark.parametrize(("degree", "noise"), [(3, 1), (3, 0.003), (10, 0.1), (10, 1e-7), (20, 0.1)])
 def test_a_million_rows_of_a_polynomial(degree, noise):
     random = np.random.default_rng(9)
     grid, which = 2000 + np.sort(random.uniform(0, 20, 40)), random.integers(0, 40, ROWS)

@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -75,9 +77,16 @@ def test_bad_input_exits_2_with_one_message(run, arguments, message):
     assert message in err
 
 
-def test_the_first_run_says_that_it_compiles_and_the_next_uses_the_cache(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="the user's cache folder is set the Linux way")
+def test_a_read_only_install_says_that_it_compiles_and_then_uses_a_cache(tmp_path):
+    package = tmp_path / "leastwise"
+    shutil.copytree(Path(lw.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    for module in package.rglob("__init__.py"):
+        (module.parent / "__pycache__").touch()  # A file in the way stops even root from writing there.
+
     def demo():
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        environment = os.environ | {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+        environment.pop("NUMBA_CACHE_DIR", None)
         command = [sys.executable, "-m", "leastwise", "demo"]
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 

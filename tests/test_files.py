@@ -85,11 +85,13 @@ def test_text_and_dates(fit_text):
         (CLEAN + "5,6\n" * 99 + "1,2,3\n", "3 fields in line 105"),
         (CLEAN + "5,6\n" * 99 + "1\n", "1 field in line 105"),
         (CLEAN + "5,6\n" * 99 + '1,"2\n', "line 105"),
+        ("x,y\nNorth,1\nSouth,2\nnorth,2\n", "'north' in line 4 .* and also 'North'"),
+        ("x,y\n,1\n,2\n", "every row lacks a value for 'x'"),
         ("x,x\n1,2\n", "Two columns are called 'x' in line 1"),
         (CLEAN.replace("4,3", "inf,3"), "'x' is infinite in line 4"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_what_cannot_be_read_is_named(fit_text, text, message):
     with pytest.raises(lw.InputError, match=message):

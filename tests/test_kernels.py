@@ -38,7 +38,9 @@ def working(block, scaling):
 
 def assert_state_is_plain_products(block, intercept):
     scaling = Scaling.of(Extent.of(block), intercept, len(block.targets))
-    state, (A, Y) = State.of(block, scaling), working(block, scaling)
+    A, Y = working(block, scaling)
+    guess = np.sin(np.arange(len(A) * len(Y))).reshape(len(A), -1) / len(A) if block.rows % 2 else None
+    state, Y = State.of(block, scaling, guess=guess), Y if guess is None else Y - guess.T @ A
     w = 1 if block.weights is None else block.weights
     for found, right in [
         (state.gram, A * w @ A.T),
@@ -73,8 +75,8 @@ def test_states_merge():
     assert_allclose((Extent.of(parts[0]) + Extent.of(parts[1])).summary, Extent.of(whole).summary)
     scaling = Scaling.of(Extent.of(whole), True, 1)
     merged = State.of(parts[0], scaling) + State.of(parts[1], scaling)
-    for name, right in vars(State.of(whole, scaling)).items():
-        assert_allclose(getattr(merged, name), right, atol=1e-14)
+    for name in ("rows", "weight", "gram", "cross", "squares"):
+        assert_allclose(getattr(merged, name), getattr(State.of(whole, scaling), name), atol=1e-14)
 
 
 @given(seeds, st.integers(1, 9), st.integers(1, 4), st.sampled_from([1, 2, 11]), st.booleans())

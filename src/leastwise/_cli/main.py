@@ -71,12 +71,12 @@ def fit_file(
 
     \b
     Formulas follow R:
-      "time ~ poly(year, 3)"             a polynomial
-      "y ~ a + b + a:b - 1"              an interaction, no intercept
-      "log(y) ~ . - id"                  all the other columns but one
-      "y ~ t + fourier(t, 2, period=12)" a trend and seasons
-      "y ~ spline(x, 8)"                 a cubic spline with 8 knots
-      "y ~ `flow rate` + I(1/x)"         an odd name, and arithmetic
+      'time ~ poly(year, 3)'             a polynomial
+      'y ~ a + b + a:b - 1'              an interaction, no intercept
+      'log(y) ~ . - id'                  all the other columns but one
+      'y ~ t + fourier(t, 2, period=12)' a trend and seasons
+      'y ~ spline(x, 8)'                 a cubic spline with 8 knots
+      'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """
     table = read_delimited(file)
     options = {"weights": weights, "sigma": sigma, "intercept": not no_intercept, "missing": "drop"}
@@ -96,10 +96,10 @@ def _last_on_others(table: Table, reserved: list[str | None]) -> tuple[str, Tabl
     # A trailing separator makes a column with nothing in it.
     names = [name for name in table.names if name not in reserved and not table[name].missing().all()]
     inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].doubt]
-    if not inputs:
+    if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].doubt):
         raise InputError(
-            f"Without a formula, the last column is fitted on the other numeric ones, and there are none. "
-            f"The columns are {listing(table.names)}."
+            f"Without a formula, the last column must hold numbers, and so must another. "
+            f"Give one, as in 'y ~ a + b', using the columns {listing(table.names, 12)}."
         )
     return f"`{names[-1]}` ~ .", table.only([*inputs, names[-1], *filter(None, reserved)])
 

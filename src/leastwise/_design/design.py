@@ -68,9 +68,9 @@ class Design:
         return np.where(self.exact, 0, ROUNDOFF * abs(means))
 
     @property
-    def roundings(self) -> float:
-        """The error of columns that are not `precise`, as a count of roundings."""
-        return 0
+    def roundings(self) -> Array | None:
+        """If the columns are computed, the error of each term in float64, as a count of roundings."""
+        return None
 
     def to_user(self) -> list[Sparse]:
         """The maps, applied in order, from coefficients of the working columns to the user's."""
@@ -157,8 +157,12 @@ class ProductDesign(Design):
         return np.array([of(stand_in) for stand_in in self._working])
 
     @property
-    def roundings(self) -> float:
-        return max((3 * o.highest if isinstance(o, Ladder) else o.roundings for o in self.owners), default=0)
+    def roundings(self) -> Array:
+        counts = [
+            [3 * k if isinstance(o, Ladder) else o.roundings for o, k in s]
+            for s in self.substitution.stand_ins
+        ]
+        return np.array([sum(count) for count in counts], dtype=float)
 
     def to_user(self) -> list[Sparse]:
         return [self.substitution.to_user()]

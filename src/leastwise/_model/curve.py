@@ -78,7 +78,9 @@ class Curve:
                 if self.null_space:
                     open_rows[index] = self._left_open(columns, self.null_space)
 
-        for _ in ordered_map(fill, blocks(table.rows, len(self.design.names), self.design.width)):
+        # A plain product is BLAS's work, on its own threads.
+        mapped = map if self.design.plain and not self._cancels else ordered_map
+        for _ in mapped(fill, blocks(table.rows, len(self.design.names), self.design.width)):
             pass
         return values, open_rows
 

@@ -1,5 +1,6 @@
 """Matching new inputs to the columns that a model was fitted with."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,8 @@ def matched_inputs(design: Design, x: Any) -> Table:
 
 def _named(design: Design, x: Any) -> Table:
     names = design.inputs
+    if isinstance(x, str) and len(names) == 1 and Kind.NUMBER not in design.kinds and not os.path.isfile(x):
+        x = [x]  # One date or level, and no path.
     table = as_table(x, "x")
     if table.flat and len(names) > 1:
         table = as_table(_one_row(design, x, table), "x")

@@ -9,7 +9,7 @@ import numpy as np
 from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, helper, kernel
 from .simd import LANES, load, splat, store, times_plus, total
 
-_WORTH_THREADS = 400
+_WORTH_THREADS = 300
 
 
 def times_transposed(a: Array, b: Array) -> Array:
@@ -82,21 +82,27 @@ def _gram_schmidt(
         for j in range(size):
             unit[i, j] = gram[i, j] / norms[i] / norms[j]
             noises[i, j] = noise[i, j] / norms[j] if i < len(noise) else 0.0
-    is_pivot, inflations, resolved = unit[size], combinations[size], True
+    # The spare last rows serve as scratch.
+    is_pivot, inflations, products, resolved = unit[size], combinations[size], noises[size:], True
     for j in range(size):
         combinations[j, j] = 1
         for k in range(j):
-            overlap = splat(-is_pivot[k] * _dot(combinations, k, unit, j, k + 1))
-            for at in range(0, k + 1, LANES):
-                store(
-                    combinations,
-                    j,
-                    at,
-                    times_plus(overlap, load(combinations, k, at), load(combinations, j, at)),
-                )
-        left = squared_noise = 0.0
+            products[0, k] = unit[j, k]
+        # One sweep leaves overlaps that grow with the cube of the condition number.
+        for _ in range(2):
+            for k in range(j):
+                overlap = splat(-is_pivot[k] * _dot(combinations, k, products, 0, k + 1))
+                for at in range(0, k + 1, LANES):
+                    store(
+                        combinations,
+                        j,
+                        at,
+                        times_plus(overlap, load(combinations, k, at), load(combinations, j, at)),
+                    )
+            for k in range(j + 1):
+                products[0, k] = _dot(combinations, j, unit, k, j + 1)
+        left, squared_noise = _dot(combinations, j, products, 0, j + 1), 0.0
         for k in range(j + 1):
-            left += combinations[j, k] * _dot(combinations, j, unit, k, j + 1)
             part = (
                 noises[0, k] * combinations[j, k]
                 if len(noise) == 1

@@ -8,8 +8,8 @@ import numpy as np
 
 from .double_double import DD, Numbers
 from .error_free import normalised, plus, times
-from .jit import FLOAT, OUT, VECTOR, Array, kernel
-from .simd import times_plus
+from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, kernel
+from .simd import LANES, fma, gather_padded, load, splat, store, times_plus
 
 _TWO_PI = DD.of_fractions([2 * Fraction("3.14159265358979323846264338327950288419716939937510")])
 _LOG_TWO = DD.of_fractions([Fraction("0.69314718055994530941723212145817656807550013436026")])
@@ -37,11 +37,9 @@ def written_out(columns: Numbers | Chebyshev) -> Numbers:
 def chebyshev(x: Numbers, centre: float, radius: float, degree: int) -> Numbers:
     """T₁ to T_degree of (x − centre) / radius, as rows."""
     if isinstance(x, DD):
-        hi, lo = np.empty((2, degree, len(x)))
-        t = (x - centre) / radius
-        hi[0], lo[0] = t.hi, t.lo
-        _chebyshev_precise(hi, lo)
-        return DD(hi, lo)
+        hi, lo = np.empty((2, degree, len(x) + LANES))
+        _chebyshev_precise(x.hi[None], x.lo[None], centre, radius, hi, lo)
+        return DD(hi[:, : len(x)], lo[:, : len(x)])
     table = np.empty((degree, len(x)))
     _chebyshev(np.ascontiguousarray(x), centre, radius, table)
     return table
@@ -99,10 +97,19 @@ def _chebyshev(x: Array, centre: float, radius: float, table: Array) -> None:
                 )
 
 
-@kernel(OUT, OUT)
-def _chebyshev_precise(hi: Array, lo: Array) -> None:
-    for k in range(1, len(hi)):
-        for i in range(hi.shape[1]):
-            earlier = (-hi[k - 2, i], -lo[k - 2, i]) if k > 1 else (-1.0, 0.0)
-            value = plus(times((2 * hi[0, i], 2 * lo[0, i]), (hi[k - 1, i], lo[k - 1, i])), earlier)
-            hi[k, i], lo[k, i] = normalised(value)
+@kernel(STRIDED, STRIDED, FLOAT, FLOAT, OUT, OUT)
+def _chebyshev_precise(x_hi: Array, x_lo: Array, centre: float, radius: float, hi: Array, lo: Array) -> None:
+    inverse, zero = (splat(1 / radius), splat(fma(-1 / radius, radius, 1.0) / radius)), splat(0.0)
+    for start in range(0, x_hi.shape[1], _STRETCH):
+        for k in range(len(hi)):
+            for i in range(start, min(start + _STRETCH, x_hi.shape[1]), LANES):
+                if k == 0:
+                    x = gather_padded(x_hi, 0, i), gather_padded(x_lo, 0, i)
+                    value = times(normalised(plus(x, (splat(-centre), zero))), inverse)
+                else:
+                    twice = load(hi, 0, i) * splat(2.0), load(lo, 0, i) * splat(2.0)
+                    earlier = (-load(hi, k - 2, i), -load(lo, k - 2, i)) if k > 1 else (splat(-1.0), zero)
+                    value = plus(times(twice, (load(hi, k - 1, i), load(lo, k - 1, i))), earlier)
+                value = normalised(value)
+                store(hi, k, i, value[0])
+                store(lo, k, i, value[1])

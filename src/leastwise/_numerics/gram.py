@@ -19,12 +19,18 @@ _PANELS_PER_SUM = 16  # Summing in two levels keeps rounding from growing with t
 
 
 def cross_products(
-    columns: Array | Chebyshev, targets: Array, roots: Array, shift: Array, scale: Array, intercept: bool
+    columns: Array | Chebyshev,
+    targets: Array,
+    roots: Array,
+    shift: Array,
+    scale: Array,
+    intercept: bool,
+    guess: Array | None,
 ) -> tuple[Array, Array, Array]:
     """AᵀA, AᵀY and the diagonal of YᵀY, for [A Y] = roots · ([1 columns targets] − shift) · scale.
 
     `columns`, `targets` and `roots` are (count, rows) in any layout, and `scale` holds powers of two.
-    The column of ones is there only if `intercept`.
+    The column of ones is there only if `intercept`. With a `guess`, Y − A · guess stands for Y.
     """
     values, frame = (
         (columns.x[None], columns[1:]) if isinstance(columns, Chebyshev) else (columns, (0.0, 0.0, 0))
@@ -34,7 +40,8 @@ def cross_products(
     groups, term_groups = -(-width // 3), -(-terms // 3)
     sums, recent = np.zeros((2, 3 * groups, 3 * term_groups + LANES))
     panel = np.zeros((groups + 1, _GROUP))
-    _accumulate(values, *frame, targets, roots, shift, scale, intercept, panel, recent, sums)
+    guess = np.empty((0, 0)) if guess is None else guess
+    _accumulate(values, *frame, targets, roots, shift, scale, intercept, guess, panel, recent, sums)
     squares = np.array([sums[own, min(own, 3 * term_groups + own % 3)] for own in range(terms, width)])
     return sums[:terms, :terms], sums[terms:width, :terms].T, squares
 
@@ -93,6 +100,23 @@ def _pack_chebyshev(
 
 
 @helper
+def _subtract_fitted(guess: Array, count: int, panel: Array, skip: int) -> None:
+    terms, targets = guess.shape
+    for target in range(targets):
+        own, place = (terms + target) // 3, skip + (terms + target) % 3 * LANES
+        for group in range((terms + 2) // 3):
+            j = 3 * group
+            first = splat(-guess[j, target])
+            second = splat(-guess[j + 1, target] if j + 1 < terms else 0.0)
+            third = splat(-guess[j + 2, target] if j + 2 < terms else 0.0)
+            for at in range(0, 3 * count, 3 * LANES):
+                left = times_plus(first, load(panel, group, skip + at), load(panel, own, place + at))
+                left = times_plus(second, load(panel, group, skip + at + LANES), left)
+                left = times_plus(third, load(panel, group, skip + at + 2 * LANES), left)
+                store(panel, own, place + at, left)
+
+
+@helper
 def _add_tile(panel: Array, skip: int, left: int, right: int, count: int, sums: Array, slot: int) -> None:
     s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0)
     for vector in range((count + LANES - 1) // LANES):
@@ -123,7 +147,7 @@ def _prefetch(values: Array, start: int, done: int, lines: int) -> None:
             prefetch(values, line * _LINE // _PANEL_ROWS, start + line * _LINE % _PANEL_ROWS)
 
 
-@kernel(STRIDED, FLOAT, FLOAT, INTEGER, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT)
+@kernel(STRIDED, FLOAT, FLOAT, INTEGER, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, STRIDED, OUT, OUT, OUT)
 def _accumulate(
     columns: Array,
     centre: float,
@@ -134,6 +158,7 @@ def _accumulate(
     shift: Array,
     scale: Array,
     intercept: int,
+    guess: Array,
     panel: Array,
     recent: Array,
     sums: Array,
@@ -155,6 +180,7 @@ def _accumulate(
         else:
             _pack(columns, start, count, intercept, shift, scale, panel, skip)
         _pack(targets, start, count, len(shift) - len(targets), shift, scale, panel, skip)
+        _subtract_fitted(guess, count, panel, skip)
         _prefetch(targets, start + _PANEL_ROWS, 0, _PANEL_ROWS // _LINE)
         fetched = 0
         for cached in range(0, term_groups + 1, _CACHED_GROUPS):

@@ -17,16 +17,20 @@ from .scaling import Scaling
 
 @dataclass(frozen=True)
 class State:
-    """The weighted cross-products of working terms A and targets Y."""
+    """The weighted cross-products of working terms A and targets Y.
+
+    With a `guess` at the coefficients, Y stands for its residuals, which lose fewer digits in the sums.
+    """
 
     rows: int
     weight: float
     gram: Array  # AᵀWA
     cross: Array  # AᵀWY
     squares: Array  # The diagonal of YᵀWY.
+    guess: Array | None = None
 
     @staticmethod
-    def of(block: Block, scaling: Scaling, basis: DD | None = None) -> State:
+    def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> State:
         """Summarise a block. With a `basis`, A is replaced by A · basis, formed in double-double."""
         columns, targets, weights = block
         if basis is not None:
@@ -42,28 +46,27 @@ class State:
             shift, scale = np.zeros(len(shift)), np.ones(len(shift))
         roots = ones(block.rows) if weights is None else np.sqrt(rounded(weights))
         weight = block.rows if weights is None else float(rounded(weights).sum())
-        return State(
-            block.rows, weight, *cross_products(columns, targets, roots, shift, scale, scaling.intercept)
-        )
+        products = cross_products(columns, targets, roots, shift, scale, scaling.intercept, guess)
+        return State(block.rows, weight, *products, guess)
 
     def __add__(self, other: State) -> State:
-        return State(
-            self.rows + other.rows,
-            self.weight + other.weight,
-            self.gram + other.gram,
-            self.cross + other.cross,
-            self.squares + other.squares,
-        )
+        products = self.gram + other.gram, self.cross + other.cross, self.squares + other.squares
+        return State(self.rows + other.rows, self.weight + other.weight, *products, self.guess)
+
+    def without_guess(self) -> State:
+        if self.guess is None:
+            return self
+        cross = self.cross + self.gram @ self.guess
+        squares = self.squares + (self.guess * (cross + self.cross)).sum(axis=0)
+        return State(self.rows, self.weight, self.gram, cross, squares)
 
     def scaled(self, factors: Array) -> State:
         """The state of the terms, and then the targets, each multiplied by a factor."""
-        terms, targets = np.split(factors, [len(self.gram)])
-        products = (
-            self.gram * terms * terms[:, None],
-            self.cross * targets * terms[:, None],
-            self.squares * targets**2,
+        terms, targets = factors[: len(self.gram), None], factors[len(self.gram) :]
+        products = self.gram * terms * terms.T, self.cross * terms * targets, self.squares * targets**2
+        return State(
+            self.rows, self.weight, *products, None if self.guess is None else self.guess * targets / terms
         )
-        return State(self.rows, self.weight, *products)
 
     @property
     def norms(self) -> Array:
@@ -72,6 +75,11 @@ class State:
 
     def well_scaled(self, intercept: bool) -> bool:
         """Whether every column is finite, far from overflow and underflow, and shifted to near its mean."""
+        if self.guess is not None:
+            plain = self.without_guess()
+            # A wild guess would cancel the targets' own digits.
+            tame = (self.gram.diagonal() @ self.guess**2 < 1e4 * plain.squares).all()
+            return bool(tame) and plain.well_scaled(intercept)
         squares = self.gram.diagonal().tolist() + self.squares.tolist()
         sums = self.gram[0].tolist() + self.cross[0].tolist()
         means = zip(sums[1:], squares[1:], strict=True) if intercept else ()

@@ -20,7 +20,7 @@ def summary(fit: Estimates) -> str:
     for target in range(shown):
         written = equation(fit, target) if len(fit.names) <= _MOST_TERMS else ""
         if not 0 < len(written) <= _LONGEST_EQUATION:
-            written = f"{fit.targets[target]} = (too long to show; see the fit's equation)"
+            written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
         lines += [written, "", *_coefficients(fit, target), "", _quality(fit, target), ""]
     if shown == 1:
         lines.pop()
@@ -40,7 +40,15 @@ def _coefficients(fit: Estimates, target: int) -> list[str]:
     table = [["term", "coef", "stderr", "z" if fit.weighting == "sigma" else "t", "p"]]
     for name, coef, stderr, t, p in zip(fit.names, *columns, strict=False):
         shown_p = "<1e-99" if p < 1e-99 else _number(p, ".2g")
-        table.append([printable(name), f"{coef:.8g}", _number(stderr, ".3g"), _number(t, ".3g"), shown_p])
+        table.append(
+            [
+                printable(name),
+                f"{coef:.8g}",
+                _number(stderr, ".3g"),
+                _number(t, ".2f" if abs(t) < 1e6 else ".3g"),
+                shown_p,
+            ]
+        )
     widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
     lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in table]
     hidden = len(fit.names) - _MOST_TERMS

@@ -28,4 +28,4 @@ def solve(problem: Problem, terms: Terms, wide: bool) -> Solution:
         return solve_dependent(problem, terms, kept, noise)
     expand = partial(apply_maps, [scaling.undo, *terms.to_user()])
     estimate = with_zeros(refine(problem, factor, expand, scaling.origin), expand)
-    return Solution(scaling, estimate, state, scaling.terms, factor.basis is not None)
+    return Solution(scaling, estimate, factor.first, scaling.terms, factor.basis is not None)

@@ -26,7 +26,7 @@ _MOST_INFLATION = {True: 16, False: 1e7}
 class Factor:
     """A · basis · step has orthonormal columns, but for zeros where a term is redundant."""
 
-    first: State  # Of the terms A.
+    first: State  # Of the terms A, without a guess.
     basis: DD | None  # None is the identity.
     state: State  # Of A · basis.
     step: Array  # Upper triangular.
@@ -40,13 +40,13 @@ class Factor:
         return DD.of(coef) if self.basis is None else matmul(self.basis, coef)
 
 
-def factorise(problem: Problem, first: State, noise: Array | None) -> Factor:
+def factorise(problem: Problem, state: State, noise: Array | None) -> Factor:
     """A term is redundant if what the earlier ones leave of it is within the `noise` of those involved.
 
     Terms that are known to be independent have no noise but that of double-double.
     """
+    basis, first = None, state.without_guess()
     noise = 2**10 * FLOOR * first.norms if noise is None else noise
-    basis, state = None, first
     for _ in range(_MOST_PASSES):
         noises = noise[None] if basis is None else noise[:, None] * basis.hi
         step, inflation = orthonormalise(state.gram, noises, 64 * problem.product_error)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._numerics.block import Block
+from .._numerics.dense import orthonormalise
 from .._numerics.double_double import DD
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
@@ -34,7 +35,9 @@ class Problem:
     scaling: Scaling
     small: bool
     weighted: bool
-    roundings: float = 0  # The error of the columns when they are not asked for in double-double.
+    # Where columns are computed, the error of each working term in float64, as a count of roundings.
+    roundings: Array | None = None
+    sample: Block | None = None
 
     @staticmethod
     def of_block(block: Block, intercept: bool) -> Problem:
@@ -44,11 +47,14 @@ class Problem:
 
     @property
     def product_error(self) -> float:
-        """The error of a `state` and of its factor, relative to the columns' norms, with a margin."""
-        return (16 + self.scaling.terms**0.5 + self.roundings) * ROUNDOFF
+        """The error of a `state` and of its factor, relative to the columns' norms.
 
-    def state(self, basis: DD | None = None) -> State:
-        return self.reduce(lambda block: State.of(block, self.scaling, basis), basis is not None)
+        Typical errors are a tenth of this. Repeated values can round the same way 64 times in a row.
+        """
+        return (48 + self.scaling.terms**0.5) * ROUNDOFF
+
+    def state(self, basis: DD | None = None, guess: Array | None = None) -> State:
+        return self.reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
 
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         """The gradient AᵀWr, and Σ w r²."""
@@ -65,7 +71,7 @@ class Problem:
 
     def first_pass(self) -> tuple[Problem, State]:
         """The state, taken again if it shows that the sample misled or that some value is not finite."""
-        state = self.state()
+        state = self.state(guess=self._guess())
         if state.well_scaled(self.scaling.intercept):
             return self._within_scale(state)
         problem = self.rescaled()
@@ -74,15 +80,24 @@ class Problem:
             raise NotFinite
         return problem, state
 
+    def _guess(self) -> Array | None:
+        """Coefficients from the sample, if they fit it so well that the sums would need a second pass."""
+        if self.sample is None or self.sample.rows < 2 * self.scaling.terms:
+            return None
+        state = State.of(self.sample, self.scaling)
+        step, inflation = orthonormalise(state.gram, np.zeros((1, self.scaling.terms)), 1e-12)
+        explained = step.T @ state.cross
+        close = ((explained**2).sum(axis=0) > 0.998 * state.squares).any()
+        return step @ explained if close and inflation < 1000 else None
+
     def _within_scale(self, state: State) -> tuple[Problem, State]:
         """Scale down, exactly, the columns that are larger than the sample showed."""
-        if max(*state.gram.diagonal().tolist(), *state.squares.tolist()) < 4 * state.weight:
+        squares = np.concatenate([state.gram.diagonal(), state.without_guess().squares])
+        if squares.max() < 4 * state.weight:
             return self, state
-        sizes = np.sqrt(np.concatenate([state.gram.diagonal(), state.squares]) / state.weight)
-        factors = np.ldexp(1.0, -np.frexp(np.maximum(sizes / 2, 0.5))[1])
-        return replace(self, scaling=replace(self.scaling, scale=self.scaling.scale * factors)), state.scaled(
-            factors
-        )
+        factors = np.ldexp(1.0, -np.frexp(np.maximum(np.sqrt(squares / state.weight) / 2, 0.5))[1])
+        scaling = replace(self.scaling, scale=self.scaling.scale * factors)
+        return replace(self, scaling=scaling), state.scaled(factors)
 
     def select(self, terms: Array, targets: Array | None = None) -> Problem:
         """The problem on some terms, the intercept among them. Other terms may serve as the `targets`."""
@@ -94,15 +109,15 @@ class Problem:
             return Block(columns[terms[offset:] - offset], wanted, block.weights)
 
         own_targets = np.arange(self.scaling.terms, len(self.scaling.shift))
-        return replace(
-            self._through(chosen),
-            scaling=self.scaling.select(terms, own_targets if targets is None else targets),
-        )
+        scaling = self.scaling.select(terms, own_targets if targets is None else targets)
+        roundings = None if self.roundings is None else self.roundings[terms]
+        return replace(self._through(chosen), scaling=scaling, roundings=roundings)
 
     def unweighted(self) -> Problem:
         return replace(self._through(lambda block: block._replace(weights=None)), weighted=False)
 
     def _through(self, change: Callable[[Block], Block]) -> Problem:
-        return replace(
-            self, reduce=lambda function, precise: self.reduce(lambda b: function(change(b)), precise)
-        )
+        def reduce(function: Callable[[Block], Any], precise: bool) -> Any:
+            return self.reduce(lambda block: function(change(block)), precise)
+
+        return replace(self, reduce=reduce, sample=None)

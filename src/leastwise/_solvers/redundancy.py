@@ -13,7 +13,7 @@ from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import apply_maps
 from .factor import Factor, factorise
 from .problem import Problem
-from .refine import refine, with_zeros
+from .refine import TO_THE_LIMIT, refine, with_zeros
 from .shortest import Dependence, shortest_solution
 from .solution import NullSpace, Solution, Terms, rounding_noise
 
@@ -52,14 +52,16 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
 
     reduced = problem.select(kept)
     factor = _factorise_independent(reduced)
-    basic = refine(reduced, factor, expand, scaling.origin)
+    basic = refine(reduced, factor, expand, scaling.origin, TO_THE_LIMIT)
     solution = Solution(scaling, with_zeros(basic, expand), factor.first, len(kept), factor.basis is not None)
     dropped = np.setdiff1d(np.arange(scaling.terms), kept)
     if not len(dropped):
         return solution
 
     others = problem.unweighted().select(kept, dropped)
-    relation = refine(others, _factorise_independent(others), lambda coef: coef)
+    # Its residuals are only rounding, and their size needs no digits.
+    tolerance = TO_THE_LIMIT._replace(of_squares=np.inf)
+    relation = refine(others, _factorise_independent(others), lambda coef: coef, None, tolerance)
     spread = row_norms(expand(DD.of(relation.root)).hi)
     from_user = [*terms.from_user(), scaling.redo]
     dependence = Dependence(
@@ -76,7 +78,10 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
     error = np.where(undetermined[:, None], error, plain.error + abs(coef - plain.coef))
     squares = basic.squares
     # Where terms are dependent only to within rounding, sharing among them moves the residuals a little.
-    if (np.sqrt(relation.squares) @ abs(working.hi[dropped]) > 1e-13 * np.sqrt(squares)).any():
+    if (
+        np.sqrt(relation.squares) @ abs(working.hi[dropped])
+        > 1e-13 * np.sqrt(squares + 1e-14 * factor.first.squares)
+    ).any():
         squares = problem.residuals(working - scaling.origin * (np.arange(scaling.terms) == 0)[:, None])[1]
     estimate = replace(basic, working=working, coef=coef, error=error, squares=squares)
     null_space = NullSpace(undetermined, kept, probes.hi, noise / factor.first.rows**0.5)

@@ -5,20 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._numerics.dense import row_norms, times_transposed
 from .._numerics.double_double import DD, FLOOR
-from .._numerics.jit import FLOAT, INTEGER, OUT, STRIDED, VECTOR, Array, kernel
+from .._numerics.jit import FLOAT, INTEGER, OUT, ROUNDOFF, STRIDED, VECTOR, Array, kernel
 from .._numerics.precise import matmul
 from .factor import Factor
 from .problem import Problem
 
 _MOST_REFINEMENTS = 8
-# For small and large problems: the error allowed in a coefficient, as a share of its size or of its
-# standard error, and the relative error allowed in the residual sum of squares.
-_TOLERANCES = {True: (2.0**-60, 0.0, 1e-14), False: (1e-12, 1e-9, 1e-7)}
+
+
+class Tolerance(NamedTuple):
+    """A coefficient may be off by a share of its size, or else of its standard error."""
+
+    of_size: float
+    of_stderr: float
+    of_squares: float  # The relative error allowed in the residual sum of squares.
+
+
+TO_THE_LIMIT = Tolerance(2.0**-60, 0.0, 1e-14)
+FOR_LARGE = Tolerance(1e-12, 1e-9, 1e-7)
 
 # From coefficients of the working terms to those that matter to the user. Linear.
 Expand = Callable[[DD], DD]
@@ -40,35 +50,56 @@ class Estimate:
         return _responses(self.factor, lambda coef: coef)[1] @ self.slack
 
 
-def refine(problem: Problem, factor: Factor, expand: Expand, origin: Array | None = None) -> Estimate:
-    """Iterative refinement, with residuals and gradients in double-double. No term may be redundant.
+def refine(
+    problem: Problem,
+    factor: Factor,
+    expand: Expand,
+    origin: Array | None = None,
+    tolerance: Tolerance | None = None,
+) -> Estimate:
+    """Correct the coefficients by the gradient at them, until the error allows. No term may be redundant.
 
     `origin` is added to the first coefficient: it gives the targets their shift back.
     """
     first, state, step = factor.first, factor.state, factor.step
+    tolerance = tolerance or (TO_THE_LIMIT if problem.small else FOR_LARGE)
     root, responses = _responses(factor, expand)
     gradient, squares = state.cross, state.squares
+    working = None if state.guess is None else DD.of(state.guess)
     slack, offset = np.empty((4, len(squares))), np.zeros(gradient.shape)
     if origin is not None:
         offset[0] = origin
-    working = DD.zeros(*gradient.shape)
     for refinements in range(_MOST_REFINEMENTS + 1):
         explained = step.T @ gradient
         change = step @ explained
-        working = working + factor.lift(change) if refinements else factor.lift(change)
-        if refinements or not problem.small:
+        working = factor.lift(change) if working is None else working + factor.lift(change)
+        precise = refinements > 0
+        if precise or tolerance.of_stderr:
             shifted = working + offset
             coef = expand(shifted).hi
+            blur = FLOOR * first.norms if precise else _float64_blur(problem, factor)
             sums = np.array([first.squares, squares])
-            settled = _judge(
-                *(coef, responses, working.hi, first.norms, change, state.norms, explained, sums),
-                *(refinements, first.rows, problem.product_error, *_TOLERANCES[problem.small], slack),
-            )
+            sizes = coef, responses, working.hi, blur, change, state.norms, explained, sums
+            settled = _judge(*sizes, precise, first.rows, problem.product_error, *tolerance, slack)
             if settled or refinements == _MOST_REFINEMENTS:
                 break
-        exact_gradient, squares = problem.residuals(working)
-        gradient = (exact_gradient if factor.basis is None else matmul(factor.basis.T, exact_gradient)).hi
+        exact, squares = problem.residuals(working)
+        gradient = (exact if factor.basis is None else matmul(factor.basis.T, exact)).hi
     return Estimate(shifted, coef, responses @ slack[:3], root, slack[3], refinements, factor, slack[:3])
+
+
+def _float64_blur(problem: Problem, factor: Factor) -> Array:
+    """How far a unit coefficient of each term may put off residuals that are formed in float64."""
+    first, scaling = factor.first, problem.scaling
+    if factor.basis is not None:
+        return np.zeros(scaling.terms)  # The terms were combined in double-double.
+    blur = (2 + scaling.terms**0.5) * first.norms
+    if problem.roundings is not None:
+        unshifted = np.hypot(
+            first.norms, (scaling.shift * scaling.scale)[: scaling.terms] * first.weight**0.5
+        )
+        blur += problem.roundings * unshifted
+    return ROUNDOFF * blur
 
 
 def with_zeros(estimate: Estimate, expand: Expand) -> Estimate:
@@ -102,12 +133,12 @@ def _judge(
     coef: Array,
     responses: Array,
     working: Array,
-    working_norms: Array,
+    blur: Array,
     change: Array,
-    change_norms: Array,
+    norms: Array,
     explained: Array,
     sums: Array,
-    refinements: int,
+    precise: int,
     rows: int,
     product_error: float,
     of_size: float,
@@ -115,31 +146,41 @@ def _judge(
     of_squares: float,
     slack: Array,
 ) -> bool:
-    """Whether to stop. Fills `slack` with the three errors and then the residual sum of squares.
+    """Whether to stop. Fills `slack` with the three errors, and then the residual sum of squares.
 
     `sums` holds the squares of the targets, and of the residuals before the last `change`.
     """
-    settled = True
+    settled, gradient_blur = True, FLOOR
+    for j in range(0 if precise else len(blur)):
+        gradient_blur = max(gradient_blur, blur[j] / norms[j])
     for target in range(coef.shape[1]):
-        size, before, left, moved = sums[0, target], sums[1, target], sums[1, target], 0.0
+        before = left = sums[1, target]
+        blurred, moved = (FLOOR if precise else 2 * ROUNDOFF) ** 2 * sums[0, target], 0.0
         for j in range(len(working)):
-            size += (working_norms[j] * working[j, target]) ** 2
-            moved += (change_norms[j] * change[j, target]) ** 2
+            blurred += (blur[j] * working[j, target]) ** 2
+            moved += (norms[j] * change[j, target]) ** 2
             left -= explained[j, target] ** 2
         left = max(left, 0.0)
-        # Another pass shrinks the first error. The others are the floor of double-double.
-        slack[0, target] = product_error * math.sqrt(moved if refinements else moved + before)
-        slack[1, target] = FLOOR * math.sqrt(left)
-        slack[2, target] = FLOOR * math.sqrt(size)
+        slack[0, target] = product_error * math.sqrt(moved if precise else moved + before)
+        slack[1, target] = gradient_blur * math.sqrt(left)
+        slack[2, target] = math.sqrt(blurred)
         for j in range(len(coef)):
-            floor = responses[j, 1] * slack[1, target] + responses[j, 2] * slack[2, target]
-            stderr = responses[j, 2] * math.sqrt(left / rows)
-            allowed = max(floor, max(of_size * abs(coef[j, target]), of_stderr * stderr))
-            settled &= responses[j, 0] * slack[0, target] <= allowed
+            error = responses[j, 0] * slack[0, target]
+            rest = responses[j, 1] * slack[1, target] + responses[j, 2] * slack[2, target]
+            allowed = max(
+                of_size * abs(coef[j, target]), of_stderr * responses[j, 2] * math.sqrt(left / rows)
+            )
+            # In double-double the rest is a floor, which no further pass would lower.
+            settled &= error <= max(allowed, rest) if precise else error + rest <= allowed
         # A near-perfect fit cancels the sum of squares, and a perfect one leaves only rounding.
-        squares_floor = slack[2, target] ** 2
-        settled &= 2 * product_error * (moved + before) <= max(
-            max(of_squares, 4 * product_error) * left, squares_floor
+        error, allowed = (
+            2 * product_error * (moved + before),
+            max(of_squares, 4 * product_error) * (left + 1e-300),
         )
-        slack[3, target] = left if left > 2 * squares_floor else 0.0
+        settled &= (
+            error <= max(allowed, blurred)
+            if precise
+            else error + 2 * math.sqrt(blurred * left) + blurred <= allowed
+        )
+        slack[3, target] = left if left > 2 * blurred else 0.0
     return settled

@@ -17,7 +17,7 @@ from .._numerics.jit import Array
 from .._numerics.precise import Sparse, apply_maps, matmul
 from .factor import factorise
 from .problem import Problem
-from .refine import refine
+from .refine import TO_THE_LIMIT, refine
 
 _PROBES = 4
 _TRIALS = 4
@@ -110,4 +110,8 @@ def _least_squares(matrix: DD, targets: DD) -> DD:
         solution[kept] = _least_squares(matrix[:, kept], targets)
         return solution
     scale = problem.scaling.scale
-    return refine(problem, factor, lambda coef: coef).working * scale[kept, None] / scale[len(kept) :]
+    return (
+        refine(problem, factor, lambda coef: coef, None, TO_THE_LIMIT).working
+        * scale[kept, None]
+        / scale[len(kept) :]
+    )

@@ -1,6 +1,7 @@
 """What a file's column of text holds: numbers, dates or categories."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -54,10 +55,23 @@ def typed(values: Array, name: str, place: Callable[[int], str]) -> Column:
     categories = with_levels(cells, column.missing())
     numerals = np.array([is_numeral(cell) for cell in cells])[column.values][~missing]
     if unread[best][~missing].all() and numerals.mean() <= 0.5:
-        return categories
+        return replace(categories, doubt=_lookalikes(categories, name, place))
     row = int(unread[best].argmax())
     doubt = (
         f"Column {name!r} has {cells[column.values[row]]!r} in {place(row)}, which is neither a number "
         f"such as 1234.5 nor a date such as 2024-01-31. If it holds categories, write C(...) around its name."
     )
     return replace(categories, doubt=doubt)
+
+
+def _lookalikes(column: Column, name: str, place: Callable[[int], str]) -> str:
+    """A doubt about categories that differ only in case or in how their letters are encoded."""
+    first: dict[str, str] = {}
+    for code, level in enumerate(column.levels):
+        earlier = first.setdefault(unicodedata.normalize("NFKC", level).casefold(), level)
+        if earlier != level:
+            return (
+                f"Column {name!r} has {level!a} in {place(int(np.argmax(column.values == code)))}, and also "
+                f"{earlier!a}. Spell them alike or, if they differ, write C(...) around its name."
+            )
+    return ""

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
 
-_SAMPLE_ROWS = 101
+_SAMPLE_ROWS = 251
 _CELLS_READ = 2**22  # Per block: enough to dwarf the Python around it.
 _CELLS_HELD = 2**20  # Per block, so per thread.
 _MOST_ROWS = 2**19
@@ -89,8 +89,10 @@ class Source:
     def width(self) -> int:
         return len(self.rows.x.names) + len(self.rows.y.names)
 
-    def dropped(self) -> int:
-        """How many rows lack a value."""
+    def dropped(self, used: int) -> int:
+        """How many rows lack a value, given how many reached a block."""
+        if self.rows.weights is None:
+            return self.rows.x.rows - used
         if not self.drop_missing:
             return 0
         return sum(
@@ -98,8 +100,8 @@ class Source:
         )
 
     def usable(self, rows: Rows) -> Rows:
-        if self.drop_missing:
-            rows = rows.take(np.flatnonzero(~_incomplete(rows)))
+        if self.drop_missing and (incomplete := _incomplete(rows)).any():
+            rows = rows.take(np.flatnonzero(~incomplete))
         if rows.weights is not None and rows.x.rows:
             values = rounded(rows.weights.numbers())[0]
             least = values.min()
@@ -118,8 +120,11 @@ class Source:
     def _why_empty(self) -> str:
         if self.rows.x.rows == 0:
             return ""
+        for table in filter(None, self.rows):
+            if empty := [name for name in table.names if table[name].missing().all()]:
+                return f": every row lacks a value for {empty[0]!r}"
         return (
-            ": every row lacks a value" if self.dropped() == self.rows.x.rows else " with a positive weight"
+            ": every row lacks a value" if self.dropped(0) == self.rows.x.rows else " with a positive weight"
         )
 
 

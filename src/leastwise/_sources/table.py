@@ -60,9 +60,11 @@ class Table:
 
     def missing(self) -> Array:
         """Which rows lack a value."""
-        if self.matrix is not None:
-            return np.asarray(np.isnan(self.matrix).any(axis=0))
         found = np.zeros(self.rows, dtype=bool)
+        if self.matrix is not None:
+            # Reducing along short rows is slow, so first see whether there is anything to find.
+            gaps = np.isnan(self.matrix)
+            return gaps.any(axis=0, out=found) if gaps.any() else found
         for name in self.names:
             found |= self[name].missing()
         return found

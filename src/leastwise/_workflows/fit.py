@@ -93,7 +93,7 @@ def _report(task: Task, solution: Solution) -> Fit:
     return Fit(
         rank=solution.rank,
         rows=totals.rows,
-        rows_dropped=task.source.dropped(),
+        rows_dropped=task.source.dropped(totals.rows),
         digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
         method=_method(solution),
         weighting=task.weighting,

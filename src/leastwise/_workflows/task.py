@@ -79,7 +79,6 @@ class Task:
             raise InputError(
                 f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}."
             )
-        sample = source.sample
         if self.wide or rows * (terms + len(self.responses) - 1) <= SMALL_CELLS:
             return Problem.of_block(self.block(source.usable(source.rows), True), design.intercept)
 
@@ -87,10 +86,10 @@ class Task:
             held = 2 * design.width if precise else design.quick_width(source.rows.x)
             return source.reduce(lambda rows: function(self.block(rows, precise)), terms, held)
 
-        scaling = Scaling.of(Extent.of(self.block(sample, False)), design.intercept, len(self.responses))
-        return Problem(
-            reduce, scaling, rows * terms <= SMALL_CELLS, self.weighting != "none", design.roundings
-        )
+        sample = self.block(source.sample, False)
+        scaling = Scaling.of(Extent.of(sample), design.intercept, len(self.responses))
+        small, weighted = rows * terms <= SMALL_CELLS, sample.weights is not None
+        return Problem(reduce, scaling, small, weighted, design.roundings, sample)
 
     def refuse_non_finite(self) -> NoReturn:
         """The solver met NaN or infinity. Find out where."""
