@@ -63,6 +63,7 @@ def least_squares(A, y, weights=None):
     return from_products((A.T * w) @ A, (A.T * w) @ y, (w * y) @ y, len(y))
 
 
+@mp.workdps(1500)
 def ridge_limit(A, y, intercept=True, weights=None):
     """Ridge with a strength far below anything that matters, and a free intercept."""
     A, y = exactly(A), exactly(y)

@@ -1,5 +1,7 @@
 """Generated problems against exact arithmetic."""
 
+import warnings
+
 import exact
 import numpy as np
 import pytest
@@ -60,7 +62,7 @@ def test_a_polynomial_past_the_reach_of_double_double_keeps_its_rank_and_admits_
     x, y = np.r_[np.linspace(0, 1, 20), outlier], np.random.default_rng(0).normal(size=21)
     fit = lw.fit(x, y, basis=lw.Polynomial(5))
     assert fit.rank == 6
-    assert 7 < fit.digits <= digits(fit.coef, least_squares(powers(x, 5), y).coef)
+    assert digits(fit.coef, least_squares(powers(x, 5), y).coef) >= max(10, fit.digits)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -230,3 +232,29 @@ def test_digits_never_overstates_on_the_path_for_large_problems(seed, log_condit
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
         assert_promise_for_large(lw.fit(X, y, weights=weights), least_squares(with_ones(X), y, weights))
+
+
+@pytest.mark.parametrize("width", [1e3, 1e6])
+def test_a_computed_column_that_is_nearly_constant(width, monkeypatch):
+    monkeypatch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
+    x, y = np.random.default_rng(10).uniform(size=(2, 50))
+    bumps = [mp.exp(-(((value - 0.2) / width) ** 2) / 2) for value in exactly(x)]
+    assert_promise_for_large(
+        lw.fit(x, y, basis=lw.Gaussian([0.2], width)), least_squares(with_ones(bumps), y)
+    )
+
+
+@given(seeds, st.integers(2, 5), st.integers(2, 7), st.integers(0, 25))
+def test_digits_never_overstates_with_a_light_outlier(seed, degree, distance, lightness):
+    x, y = np.r_[1:12, 10**distance], np.random.default_rng(seed).normal(size=12)
+    weights = np.r_[[1] * 11, 10.0**-lightness]
+    with warnings.catch_warnings(action="ignore", category=lw.RankWarning):
+        fit = lw.fit(x, y, basis=lw.Polynomial(degree), weights=weights)
+    right = least_squares(powers(x, degree), y, weights)
+    assert fit.redundant or fit.digits <= max(0, digits(fit.coef, right.coef))
+
+
+def test_small_predictions_keep_their_digits_beside_large_ones():
+    x = np.arange(0, 200_001, 1000)
+    fit = lw.fit(x, 1 + x**3, basis=lw.Polynomial(3))
+    assert_allclose(fit.predict([0, 1, 2, 1e5]), [1, 2, 9, 1e15 + 1], rtol=1e-13)

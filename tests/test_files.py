@@ -32,6 +32,8 @@ SPELLINGS = {
     "comments": "#data.csv\n\n" + CLEAN.replace("4,3\n", "# checked, twice\n,\n4,3\n\n"),
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "row numbers": ",x,y\n0,1,0.1\n1,2.5,2\n2,4,3\n3,-7,1e-3\n",
+    "a column headed #": "#,x,y\n1,1,0.1\n2,2.5,2\n3,4,3\n4,-7,1e-3\n",
+    "semicolons in text": "x,note,y\n1,a;b,0.1\n2.5,c;d,2\n4,e;f,3\n-7,g;h,1e-3\n",
     "bad cells in an unused column": 'x,note,y\n1,3,0.1\n2.5,"so, so",2\n4,,3\n-7,#4,1e-3\n',
 }
 
@@ -87,11 +89,13 @@ def test_text_and_dates(fit_text):
         (CLEAN + "5,6\n" * 99 + '1,"2\n', "line 105"),
         ("x,y\nNorth,1\nSouth,2\nnorth,2\n", "'north' in line 4 .* and also 'North'"),
         ("x,y\n,1\n,2\n", "every row lacks a value for 'x'"),
+        ('x,note,y\n1,"two\nlines",2\n2x,,3\n', "'2x' in line 4"),
+        ("x,y\n2024-01-01T00:00Z,1\n2024-01-02,2\n", "with and without a time zone in line 3"),
         ("x,x\n1,2\n", "Two columns are called 'x' in line 1"),
         (CLEAN.replace("4,3", "inf,3"), "'x' is infinite in line 4"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_what_cannot_be_read_is_named(fit_text, text, message):
     with pytest.raises(lw.InputError, match=message):
@@ -100,6 +104,16 @@ def test_what_cannot_be_read_is_named(fit_text, text, message):
 
 def test_text_that_looks_like_numbers_can_be_declared_categories(fit_text):
     assert fit_text("x,y\n1,1\n2+,2\n1,3\n", "y ~ C(x)").names == ["intercept", "x[2+]"]
+
+
+def test_saved_row_numbers_are_no_input(fit_text):
+    assert fit_text(SPELLINGS["row numbers"], "y ~ .").inputs == ["x"]
+
+
+@pytest.mark.parametrize("mark", ["", "NA"])
+def test_nanosecond_stamps_beside_a_missing_value(fit_text, mark):
+    stamp = 1_750_000_000_000_000_000
+    assert fit_text(f"x,y\n{stamp},0\n{mark},9\n{stamp + 1},2\n{stamp + 3},6\n", missing="drop").coef[1] == 2
 
 
 def test_a_mistyped_first_row_is_no_header(fit_text):

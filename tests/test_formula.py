@@ -133,6 +133,9 @@ def test_thousands_of_terms():
         ("y ~ fourier(a, 2)", r"fourier\(column, harmonics, period\)", "fourier(a, 2)"),
         ("y ~ poly(a, 9**9**9**9)", "whole number from 0 to 100", "poly(a, 9**9**9**9)"),
         ("y ~ log(poly(a, 2))", "cannot be part of arithmetic", "poly(a, 2))"),
+        ("y ~ I(0 < a < 1)", "cannot be chained", "< 1)"),
+        ("y ~ a + y", "explain itself", "y ~ a + y"),
+        ("y ~ poly(a, 2, raw=TRUE)", r"poly\(column, degree\)", "poly(a, 2, raw=TRUE)"),
         ("3 ~ a", "must name a column", "3 ~ a"),
     ],
 )

@@ -295,3 +295,40 @@ def test_infinity_is_never_a_value(basis):
 )
 def test_bad_input(x, y, options, message):
     refused(message, x, y, **options)
+
+
+@pytest.mark.parametrize(
+    ("start", "container"),
+    [
+        (10**25, list),
+        (2**62, list),
+        (2**62, pa.array),
+        (2**62, pl.Series),
+        (2**70, lambda v: pl.Series(v, dtype=pl.Int128)),
+    ],
+)
+def test_large_integers_beside_a_missing_value(start, container):
+    fit = lw.fit(container([start, start + 1, None, start + 3]), [0, 2, 0, 6], missing="drop")
+    assert_allclose(fit.coef[1], 2, rtol=1e-12)
+
+
+def test_large_integers_beside_floats_in_a_list():
+    rows = [[2**60 + int(a), b / 2] for a, b in X]
+    assert_allclose(lw.fit(rows, Y).coef[1:], [2, 20], rtol=1e-12)
+
+
+def test_names_that_partly_match_are_not_taken_by_position():
+    with pytest.raises(lw.InputError, match="no column 'x1'"):
+        lw.fit(X, Y).predict({"x2": [1], "x3": [2]})
+    with pytest.raises(lw.InputError, match="no column 'a'"):
+        lw.fit(pd.Series(A, name="a"), Y).predict({"b": [1]})
+
+
+def test_binned_values_are_categories():
+    frame = pd.DataFrame({"bin": pd.cut(A, [0, 3, 7]), "y": [1, 1, 1, 4, 4, 4, 4]})
+    assert_allclose(lw.fit("y ~ bin", data=frame).predict(frame), frame.y)
+
+
+def test_one_date_or_duration_gives_one_number():
+    assert lw.fit(MOMENTS, A).predict(pd.Timestamp(MOMENTS[2])) == pytest.approx(3)
+    assert isinstance(lw.fit(pd.to_timedelta(A, unit="D"), A).predict(datetime.timedelta(2)), float)

@@ -40,6 +40,7 @@ def pasted(equation, **values):
         "spline(x, 6)",
         "gaussian(x, 4, 9)",
         "poly(x, 3)*g",
+        "I((z > 0.3) == (z > 0.6)) + I(z > 0.5):x",
         "g + poly(x, 2) - 1",
         "spline(x, 1)*g + log(z) + I(1/(z + 1)) + I(-z)^3",
     ],
@@ -64,6 +65,19 @@ def test_the_plainest_form_that_works_is_chosen():
     assert timestamps.equation == "y = 7.75 + 2*(x - 1750000003.5)"
     assert timestamps.coef.tolist() == [-3_499_999_999.25, 2]
     assert timestamps.predict(1_750_000_010) == 20.75
+
+
+def test_an_equation_that_cannot_match_predict_says_how_far_off_it_is():
+    x = np.r_[1:12, 1e5]
+    fit = lw.fit(x, Y[:12], basis=lw.Polynomial(5))
+    admitted = float(fit.equation.split("off by up to ")[1].split(",")[0])
+    assert 1e-6 < abs(pasted(fit.equation, x=x) - fit.predict(x)).max() < admitted
+
+
+def test_a_curve_has_a_gap_where_it_is_undefined():
+    data = {"x": [-3, -2, 2, 3, 4], "y": [3, 2, 1, 3, 4]}
+    x, y = lw.fit("y ~ sqrt(x^2 - 1)", data).plot(data).axes[0].lines[0].get_data()
+    assert (np.isnan(y) == (abs(x) < 1)).all()
 
 
 def test_a_summary_stays_short():

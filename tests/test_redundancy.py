@@ -183,3 +183,17 @@ def test_units_are_not_mistaken_for_redundancy():
     fit = lw.fit(X, y := [9, 6, 13, 8, 17, 26, 13, 22])
     assert_allclose(fit.coef, [2, 1e-6, 200], rtol=1e-14)
     assert digits(fit.coef, least_squares(with_ones(X), y).coef) >= 15
+
+
+@pytest.mark.parametrize("exponent", [-60, 20, 40, 50, 60])
+def test_digits_admits_what_sharing_between_unlike_units_cancels(exponent):
+    a, y = np.random.default_rng(9).integers(1, 99, (2, 30))
+    X = np.c_[a, a * 2.0**exponent]
+    fit = fit_warning("'x1', 'x2'", X, y)
+    assert fit.digits <= max(0, digits(fit.coef, ridge_limit(with_ones(X), y)))
+
+
+def test_a_zero_coefficient_does_not_hide_a_missing_value():
+    fit = fit_warning("'x2' is zero", np.c_[1e9 + np.arange(5), np.zeros(5)], [1, 3, 2, 5, 4])
+    with pytest.raises(lw.InputError, match="'x2' has a missing value"):
+        fit.predict([[1e9, np.nan]])

@@ -60,6 +60,7 @@ def in_chunks(X):
     return pl.concat([frame[:1000], frame[1000:]], rechunk=False)
 
 
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
 @pytest.mark.parametrize(
     ("form", "options"),
     [
@@ -69,8 +70,9 @@ def in_chunks(X):
         (in_chunks, {}),
         (np.asarray, {"missing": "drop", "weights": np.arange(150_000) % 9}),
         (lambda X: X[:, 0], {"basis": lw.Spline(96)}),
+        (lambda X: np.c_[X, X[:, 0]], {}),
     ],
-    ids=["array", "float32", "pandas", "chunks", "dropped rows", "spline"],
+    ids=["array", "float32", "pandas", "chunks", "dropped rows", "spline", "redundant"],
 )
 def test_a_hundred_columns_need_little_memory(form, options, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")

@@ -47,10 +47,10 @@ def _leastwise(
 
 @app.command("fit")
 def fit_file(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of text, with or without a header.")],
+    file: Annotated[Path, typer.Argument(help="A table of text, with or without a header.")],
     formula: Annotated[
         str | None,
-        typer.Argument(metavar="[FORMULA]", help="Default: the last column on the other numeric ones."),
+        typer.Argument(help="Default: the last column on the other numeric ones."),
     ] = None,
     weights: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Precision weights of the rows.")
@@ -98,7 +98,8 @@ def _last_on_others(table: Table, reserved: list[str | None]) -> tuple[str, Tabl
     inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].doubt]
     if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].doubt):
         raise InputError(
-            f"Without a formula, the last column must hold numbers, and so must another. "
+            f"Without a formula, the last column must hold numbers, and so must another, weights aside. "
+            f""
             f"Give one, as in 'y ~ a + b', using the columns {listing(table.names, 12)}."
         )
     return f"`{names[-1]}` ~ .", table.only([*inputs, names[-1], *filter(None, reserved)])

@@ -98,7 +98,7 @@ class ProductDesign(Design):
         return 3 * len(self.names)
 
     def quick_width(self, table: Table) -> int:
-        return 1 if self._polynomial and table.kinds() == (Kind.NUMBER,) else self.width
+        return 1 if self._polynomial and isinstance(self.quick_columns(table), Chebyshev) else self.width
 
     @cached_property
     def substitution(self) -> Substitution:

@@ -152,7 +152,13 @@ def floats_of(table: Table) -> Callable[[str], Array]:
 def _call_users(name: str, function: Callable[[Array], Any], arguments: list[Array]) -> Array:
     # A copy, since the function may write to its argument.
     x = np.stack(arguments, axis=1)
-    result = np.ma.asarray(function(x[:, 0] if len(arguments) == 1 else x))
+    try:
+        result = np.ma.asarray(function(x[:, 0] if len(arguments) == 1 else x))
+    except Exception as error:
+        error.add_note(
+            f"The function {name} gets an array of rows, so it needs NumPy's operations, not math's."
+        )
+        raise
     if result.dtype.kind not in "biuf" or result.shape not in ((), (len(x),), (len(x), 1)):
         raise InputError(
             f"The function {name} must return one real number per row. "
@@ -194,7 +200,7 @@ def _written(expression: Expression, caret: str) -> tuple[str, int]:
 
     if name == "neg":
         return "-" + operand(arguments[0], binding + 1), binding
-    first = operand(arguments[0], binding + (name == "^"))
+    first = operand(arguments[0], binding + (name == "^" or name in _COMPARISONS))
     # a*(b*c) is written a*b*c, which differs only by a rounding.
     rest = [operand(argument, binding + (name != "*")) for argument in arguments[1:]]
     if name == "+":

@@ -46,6 +46,8 @@ def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[st
     taken = {*names_in(targets), *reserved}
     reader.others = [name for name in table.names if name not in taken]
     terms = reader.terms(right, [()])
+    if any(term == (Factor(Power(1), (target,)),) for term in terms for target in targets):
+        reader.fail(left, "The left side is also a term on the right, where it would explain itself.")
     return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms)
 
 
@@ -155,8 +157,11 @@ class _Reader:
         variables = [a for a in node.arguments if set(names_in([a])) & self._table.positions.keys()]
         inputs = tuple(map(self.arithmetic, variables))
         settings = [self._constant(argument) for argument in node.arguments if argument not in variables]
-        keywords = {name: self._constant(value) for name, value in node.keywords}
-        usage = f"Write this as {node.name}(column, {', '.join(inspect.signature(basis).parameters)})."
+        parameters = inspect.signature(basis).parameters
+        usage = f"Write this as {node.name}(column, {', '.join(parameters)})."
+        keywords = {
+            n: self._constant(v) if n in parameters else self.fail(node, usage) for n, v in node.keywords
+        }
         try:
             factors = basis(*settings, **keywords).factors(inputs)
         except InputError as error:

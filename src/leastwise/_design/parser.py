@@ -82,7 +82,7 @@ class _Parser:
             self.fail(problem)
 
     def expression(self, tighter_than: int, depth: int) -> Expression:
-        left = self._operand(depth)
+        left, compared = self._operand(depth), False
         while self.next.kind == "symbol" and BINDING.get(self.next.text, 0) > tighter_than:
             at, symbol = self.next.at, self.next.text
             depth += 1
@@ -95,6 +95,9 @@ class _Parser:
                     parts.append(part if sign.text == "+" else Call("neg", (part,), at=sign.at))
                 left = Call("+", tuple(parts), at=at)
             else:
+                if compared and BINDING[symbol] == BINDING["<"]:
+                    self.fail("Comparisons cannot be chained. Write (a < x)*(x < b).")
+                compared = BINDING[symbol] == BINDING["<"]
                 self._advance()
                 # Powers group from the right.
                 right = self.expression(BINDING[symbol] - (symbol == "^"), depth)

@@ -7,12 +7,12 @@ model. If it holds them only from xᵐ up, as without an intercept, the stand-in
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, reduce
-from itertools import product as combinations
 from operator import mul
 
 import numpy as np
@@ -129,7 +129,7 @@ class Substitution:
                 face = spans | {variable: range(start - 1, start)}
                 if not all(
                     _key(tuple(zip(face, c, strict=True))) in self._places
-                    for c in combinations(*face.values())
+                    for c in itertools.product(*face.values())
                 ):
                     break
                 spans[variable] = range(start - 1, spans[variable].stop)
@@ -151,7 +151,7 @@ class Substitution:
         entries: list[dict[int, Fraction]] = []
         for stand_in in self.stand_ins:
             entries.append({})
-            for chosen in combinations(*(parts(*atom) for atom in stand_in)):
+            for chosen in itertools.product(*(parts(*atom) for atom in stand_in)):
                 weight = reduce(mul, (weight for _, weight in chosen)) if chosen else Fraction(1)
                 for place in self._places[_key(tuple(atom for atom, _ in chosen))]:
                     entries[-1][place] = entries[-1][place] + weight if place in entries[-1] else weight
@@ -190,17 +190,17 @@ def _check_range(ladder: Ladder) -> None:
             )
 
 
-def _sparse(columns: list[dict[int, Fraction]]) -> Sparse:
+def _sparse(matrix: list[dict[int, Fraction]]) -> Sparse:
     places = np.array(
-        [(row, column) for column, entries in enumerate(columns) for row in entries], dtype=np.int64
+        [(row, column) for column, entries in enumerate(matrix) for row in entries], dtype=np.int64
     )
     try:
-        values = DD.of_fractions(weight for entries in columns for weight in entries.values())
+        values = DD.of_fractions(weight for entries in matrix for weight in entries.values())
     except OverflowError:
         values = DD.of(np.full(len(places), np.inf))
-    rows, columns_of = places.reshape(-1, 2).T.copy()
-    if abs(values.hi).max() > _LARGEST or abs(values.hi[rows == columns_of]).min() < 1 / _LARGEST:
+    rows, columns = places.reshape(-1, 2).T.copy()
+    if abs(values.hi).max() > _LARGEST or abs(values.hi[rows == columns]).min() < 1 / _LARGEST:
         raise InputError(
             "The coefficients of these powers are beyond the range of float64. Rescale or shift x."
         )
-    return Sparse(rows, columns_of, values)
+    return Sparse(rows, columns, values)

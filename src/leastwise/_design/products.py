@@ -1,14 +1,14 @@
 """From terms to the model's columns, each a product of powers and family members."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
-from itertools import product as combinations
 from math import prod
 
 from .._errors import InputError, listing
 from .._sources.source import Source
 from .bases import Factor, Product, check_term_count
-from .expression import Name, label, power, text
+from .expression import BINDING, Call, Name, power, text
 from .families import Family, Indicators
 from .formula import Term
 from .variable import Variable, survey
@@ -39,7 +39,7 @@ def learn_products(
     for choices in _coded(terms, columns, intercept):
         check_term_count(len(products) + prod(map(len, choices)))
         # As in R, the first factor varies fastest.
-        for chosen in combinations(*reversed(choices)):
+        for chosen in itertools.product(*reversed(choices)):
             column = _multiplied(chosen[::-1])
             products.setdefault(frozenset(column), column)
     return list(products.values()), [*numbers.values(), *categories.values()]
@@ -86,12 +86,16 @@ def product_names(products: list[Product]) -> tuple[str, ...]:
         if isinstance(owner, Family)
     }
 
-    def name(owner: Variable | Family, index: int) -> str:
+    def name(owner: Variable | Family, index: int, alone: bool) -> str:
         if isinstance(owner, Family):
             return members[owner][index]
-        return label(owner.expression) if index == 1 else text(power(owner.expression, index))
+        if index > 1:
+            return text(power(owner.expression, index))
+        loose = isinstance(owner.expression, Call) and owner.expression.name in BINDING
+        return f"({owner.label})" if loose and not alone else owner.label
 
-    return distinct_names([":".join(name(*atom) for atom in product) or "intercept" for product in products])
+    names = [":".join(name(*atom, len(product) == 1) for atom in product) for product in products]
+    return distinct_names([name or "intercept" for name in names])
 
 
 def distinct_names(names: list[str]) -> tuple[str, ...]:

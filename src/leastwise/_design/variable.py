@@ -114,7 +114,9 @@ def survey(
     categories: dict[Expression, Variable] = {}
     for name, levels in zip(categorical, found.levels, strict=True):
         _check_level_count(name.name, len(levels))
-        categories[name] = Variable(name, levels=tuple(sorted(levels)))
+        categories[name] = Variable(
+            name, levels=tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+        )
     return numbers, categories
 
 

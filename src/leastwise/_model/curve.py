@@ -41,14 +41,16 @@ class Curve:
         sizes = abs(self.scaling.shift) + 1 / self.scaling.scale
         return sizes[: self.scaling.terms], sizes[self.scaling.terms :]
 
-    @cached_property
-    def _cancels(self) -> bool:
-        terms, targets = self.sizes
-        return bool((terms @ abs(self.coef.hi) > MOST_CANCELLATION * targets).any())
-
     def predict(self, table: Table) -> Array:
         """(rows, targets), with a warning if the data do not determine some of the rows."""
+        # A basis or a zero coefficient can hide a bad value, which otherwise shows in the result.
+        if not (self.design.plain and self.coef.hi[self.design.intercept :].all()):
+            self._check(table)
         values, open_rows = self.evaluate(table)
+        if not np.isfinite(values).all():
+            self._check(table)
+            row = int(np.isfinite(values).all(axis=1).argmin())
+            raise InputError(f"The prediction for {table.place(row)} is beyond the range of float64.")
         if open_rows.any():
             count, first = counted(int(open_rows.sum()), "row"), table.place(int(open_rows.argmax()))
             warnings.warn(
@@ -60,38 +62,44 @@ class Curve:
         return values
 
     def evaluate(self, table: Table) -> tuple[Array, Array]:
-        """The predictions, and which of them the data leave open."""
+        """The predictions, NaN where a term is undefined, and which of them the data leave open."""
         values = np.empty((table.rows, self.working.shape[1]))
         open_rows = np.zeros(table.rows, dtype=bool)
 
         def fill(index: slice) -> None:
-            rows = table.take(index)
             with np.errstate(all="ignore"):
-                if not self.design.plain:
-                    self.design.check(rows, "")
-                columns = self.design.columns(rows, self._cancels)
-                values[index] = self._sum(columns).T
-                if not np.isfinite(values[index]).all():
-                    self.design.check(rows, "")
-                    row = int(np.isfinite(values[index]).all(axis=1).argmin())
-                    raise InputError(f"The prediction for {rows.place(row)} is beyond the range of float64.")
+                values[index] = self._sum(table.take(index)).T
                 if self.null_space:
-                    open_rows[index] = self._left_open(columns, self.null_space)
+                    open_rows[index] = self._left_open(
+                        self.design.columns(table.take(index), True), self.null_space
+                    )
 
         # A plain product is BLAS's work, on its own threads.
-        mapped = map if self.design.plain and not self._cancels else ordered_map
-        for _ in mapped(fill, blocks(table.rows, len(self.design.names), self.design.width)):
+        for _ in (map if self.design.plain else ordered_map)(fill, self._blocks(table)):
             pass
         return values, open_rows
 
-    def _sum(self, columns: Numbers) -> Array:
-        scaling = self.scaling
-        if self._cancels:
+    def _blocks(self, table: Table) -> list[slice]:
+        return blocks(table.rows, len(self.design.names), self.design.width)
+
+    def _check(self, table: Table) -> None:
+        for index in self._blocks(table):
+            with np.errstate(all="ignore"):
+                self.design.check(table.take(index), "")
+
+    def _sum(self, table: Table) -> Array:
+        """In float64, and again in double-double for the rows where the terms cancel."""
+        scaling, coef = self.scaling, self.coef.hi
+        sums = coef[scaling.intercept :].T @ rounded(self.design.columns(table, False))
+        if scaling.intercept:
+            sums += coef[0, :, None]
+        least = self.sizes[0] @ abs(coef) / MOST_CANCELLATION
+        (again,) = (abs(sums) < least[:, None]).any(axis=0).nonzero()
+        if len(again):
+            columns = self.design.columns(table.take(again), True)
             precise = combine(self.working.T, columns, scaling.shift, scaling.scale, scaling.intercept)
-            return precise.hi / scaling.scale[scaling.terms :, None]
-        coef = self.coef.hi
-        sums = coef[scaling.intercept :].T @ rounded(columns)
-        return sums + coef[0, :, None] if scaling.intercept else sums
+            sums[:, again] = precise.hi / scaling.scale[scaling.terms :, None]
+        return sums
 
     def _left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
         scaling, probes = self.scaling, null_space.probes

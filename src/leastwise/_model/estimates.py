@@ -30,10 +30,10 @@ class Estimates:
     single: bool  # Whether y was 1-D, so that results have no axis for the targets.
     _coef: Array  # (terms, targets)
     _root: Array  # root · rootᵀ is the covariance for unit noise.
-    _residual_norm: Array  # √(Σ w r²) for each target, with the weights divided by heaviest².
+    _residual_norm: Array  # √(Σ w r²) for each target, with the weights divided by root_weight².
     _total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
     _weight: float  # Σ w, likewise.
-    _heaviest: float
+    _root_weight: float
 
     def shaped(self, values: Array) -> Any:
         """Drop the last axis, that of the targets, if y had none."""
@@ -103,7 +103,7 @@ class Estimates:
 
     @property
     def residual_sd(self) -> Any:
-        return self._frozen(self._scatter * self._heaviest)
+        return self._frozen(self._scatter * self._root_weight)
 
     @property
     def r_squared(self) -> Any:
@@ -127,7 +127,9 @@ class Estimates:
     def _noise(self) -> Array:
         """The standard deviation of a row of unit weight, for each target: known, or estimated."""
         return (
-            np.full(len(self.responses), 1 / self._heaviest) if self.weighting == "sigma" else self._scatter
+            np.full(len(self.responses), 1 / self._root_weight)
+            if self.weighting == "sigma"
+            else self._scatter
         )
 
     @property

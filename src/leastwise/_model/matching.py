@@ -31,7 +31,9 @@ def _named(design: Design, x: Any) -> Table:
     table = as_table(x, "x")
     if table.flat and len(names) > 1:
         table = as_table(_one_row(design, x, table), "x")
-    if not names or (table.labelled and (design.labelled or set(names) <= set(table.names))):
+    if not names or (
+        table.labelled and not table.flat and (design.labelled or set(names) & set(table.names))
+    ):
         return table.only(names)
     if len(table.names) != len(names):
         takes = f"{counted(len(names), 'column')} ({listing(names)})"
@@ -55,5 +57,6 @@ def _as_kind(column: Column, name: str, kind: Kind) -> Column:
     column.refuse_if_doubtful()
     column = parsed_dates(column, name)
     if column.kind is not kind:
-        raise InputError(f"The model was fitted with {kind} in {name!r}, but x has {column.kind} there.")
+        found = "dates without one" if (kind, column.kind) == (Kind.ZONED_DATE, Kind.DATE) else column.kind
+        raise InputError(f"The model was fitted with {kind} in {name!r}, but x has {found} there.")
     return column

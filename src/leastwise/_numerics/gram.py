@@ -12,7 +12,6 @@ from .simd import LANES, gather, gather_padded, load, prefetch, splat, store, ti
 
 _PANEL_ROWS = 256
 _LINE = 8  # Values in a cache line.
-_GROUP = 3 * _PANEL_ROWS + _LINE  # The spare line keeps groups out of each other's cache sets.
 _STRIP_ROWS = 32  # Rows packed at a time, few enough to suit row-major and column-major input.
 _CACHED_GROUPS = 36  # Groups that fit the second-level cache with room to spare.
 _PANELS_PER_SUM = 16  # Summing in two levels keeps rounding from growing with the rows.
@@ -39,7 +38,8 @@ def cross_products(
     width = terms + len(targets)
     groups, term_groups = -(-width // 3), -(-terms // 3)
     sums, recent = np.zeros((2, 3 * groups, 3 * term_groups + LANES))
-    panel = np.zeros((groups + 1, _GROUP))
+    # The spare line keeps groups out of each other's cache sets.
+    panel = np.zeros((groups + 1, 3 * min(_PANEL_ROWS, -(-roots.shape[1] // _LINE) * _LINE) + _LINE))
     guess = np.empty((0, 0)) if guess is None else guess
     _accumulate(values, *frame, targets, roots, shift, scale, intercept, guess, panel, recent, sums)
     squares = np.array([sums[own, min(own, 3 * term_groups + own % 3)] for own in range(terms, width)])

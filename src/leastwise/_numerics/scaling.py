@@ -58,9 +58,9 @@ class Scaling:
         chosen = np.concatenate([terms, targets])
         return Scaling(self.intercept, len(terms), self.shift[chosen], self.scale[chosen])
 
-    def apply(self, values: Numbers) -> Array:
-        """The working values of the columns, perhaps followed by the targets."""
-        own = slice(self.intercept, self.intercept + len(values))
+    def apply(self, values: Numbers, are_targets: bool = False) -> Array:
+        """The working values of the columns, or of the targets."""
+        own = slice(self.terms, None) if are_targets else slice(self.intercept, self.terms)
         # Shift before rounding: the low parts may hold all the variation there is.
         shifted = rounded(values) - self.shift[own, None]
         if isinstance(values, DD):
@@ -70,8 +70,10 @@ class Scaling:
 
     @property
     def origin(self) -> Array:
-        """The targets' shifts, in working units."""
-        return (self.shift * self.scale)[self.terms :]
+        """The working coefficients that give the targets their shift back."""
+        origin = np.zeros((self.terms, len(self.shift) - self.terms))
+        origin[0] = (self.shift * self.scale)[self.terms :]
+        return origin
 
     @property
     def undo(self) -> Sparse:

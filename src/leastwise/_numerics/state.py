@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .block import Block, ones
-from .double_double import DD, concatenate, rounded
+from .double_double import DD, rounded
 from .elementary import written_out
 from .gram import cross_products
 from .jit import Array
@@ -41,9 +41,12 @@ class State:
             scaling.shift[: scaling.terms], scaling.scale[: scaling.terms] = 0, 1
         shift, scale = scaling.shift, scaling.scale
         if isinstance(columns, DD) or isinstance(targets, DD):
-            both = scaling.apply(concatenate([written_out(columns), targets]))
-            columns, targets = both[: -len(targets)], both[-len(targets) :]
-            shift, scale = np.zeros(len(shift)), np.ones(len(shift))
+            # The kernel takes float64, which these fit only after their shift.
+            shift, scale = shift.copy(), scale.copy()
+            if isinstance(columns, DD):
+                columns, shift[: scaling.terms], scale[: scaling.terms] = scaling.apply(columns), 0, 1
+            if isinstance(targets, DD):
+                targets, shift[scaling.terms :], scale[scaling.terms :] = scaling.apply(targets, True), 0, 1
         roots = ones(block.rows) if weights is None else np.sqrt(rounded(weights))
         weight = block.rows if weights is None else float(rounded(weights).sum())
         products = cross_products(columns, targets, roots, shift, scale, scaling.intercept, guess)

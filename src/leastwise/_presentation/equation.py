@@ -7,12 +7,12 @@ polynomials that `predict` uses, as products of their roots.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import reduce
-from itertools import product as combinations
 from typing import NamedTuple
 
 from .._design.design import ProductDesign
@@ -21,6 +21,8 @@ from .._design.families import Family
 from .._design.powers import Ladder
 from .._model.curve import MOST_CANCELLATION, Curve
 from .._model.estimates import Estimates
+from .._numerics.jit import ROUNDOFF
+from .._solvers.refine import NEGLIGIBLE
 
 _ONE = Fraction(1)
 _UNIT = Constant(1.0)
@@ -44,23 +46,27 @@ class _Piece(NamedTuple):
 
 
 def equation(fit: Estimates, target: int) -> str:
-    return f"{text(fit.responses[target], '**')} = {text(expression(fit.curve, target), '**')}"
+    right, rounding = expression(fit.curve, target)
+    # Points in clusters far apart can leave no form that float64 evaluates well.
+    caveat = f"  # terms cancel: off by up to {rounding:.0e}, unlike predict" if rounding else ""
+    return f"{text(fit.responses[target], '**')} = {text(right, '**')}{caveat}"
 
 
-def expression(curve: Curve, target: int) -> Expression:
+def expression(curve: Curve, target: int) -> tuple[Expression, float]:
+    """The right side, and its rounding error if that is more than a billionth of the target's size."""
     coef = curve.coef[:, target].fractions()
     design, target_size = curve.design, Fraction(curve.sizes[1][target])
     forms = _product_forms(design, coef) if isinstance(design, ProductDesign) else _plain_forms(curve, coef)
     tried = []
     for pieces in forms:
         shares = [abs(piece.weight) * Fraction(piece.size) / target_size for piece in pieces]
-        # What refinement leaves of an exact zero is not worth printing.
-        tried.append(
-            (sum(shares), [piece for piece, share in zip(pieces, shares, strict=True) if share > 1e-22])
-        )
+        kept = [piece for piece, share in zip(pieces, shares, strict=True) if share > NEGLIGIBLE]
+        tried.append((sum(shares), kept))
         if sum(shares) <= MOST_CANCELLATION:
             break
-    return _written(min(tried, key=lambda form: form[0])[1])
+    cancellation, pieces = min(tried, key=lambda form: form[0])
+    rounding = 10 * ROUNDOFF * float(cancellation)
+    return _written(pieces), rounding * float(target_size) if rounding > 1e-9 else 0
 
 
 def _plain_forms(curve: Curve, coef: list[Fraction]) -> Iterator[list[_Piece]]:
@@ -95,7 +101,7 @@ def _product_forms(design: ProductDesign, coef: list[Fraction]) -> Iterator[list
                 else [_Piece(_ONE, members=((owner, index),))]
                 for owner, index in stand_in
             ]
-            for chosen in combinations(*choices):
+            for chosen in itertools.product(*choices):
                 piece = reduce(_Piece.times, chosen, _Piece(weight))
                 key = piece.factors, piece.members
                 like[key] = piece._replace(weight=piece.weight + like[key].weight) if key in like else piece

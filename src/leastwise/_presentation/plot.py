@@ -45,9 +45,7 @@ def plot_fit(fit: Estimates, x: Any, y: Any, ax: Axes | None, path: str | os.Pat
     along, by = _layout(fit)
     for target, (panel, name) in enumerate(zip(panels, fit.targets, strict=True)):
         if along is None:
-            _draw_agreement(
-                panel, observed[target], fit.curve.evaluate(rows.x)[0][:, target], printable(name)
-            )
+            _draw_agreement(panel, observed[target], fit.curve.evaluate(rows.x)[0][:, target], name)
         else:
             _draw_curves(panel, fit, target, rows.x, observed[target], along, by)
         if total > rows.x.rows:
@@ -69,6 +67,8 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 def _points(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
+    if isinstance(y, str | os.PathLike):
+        raise InputError(f"To save the plot, pass path={str(y)!r}.")
     check_same_index(x=x, y=y)
     names = tuple(names_in(list(fit.responses)))
     if y is None:
@@ -90,6 +90,7 @@ def _points(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
         raise InputError("There are no complete rows to plot.")
     if total > _MOST_POINTS:
         rows = rows.take(np.sort(np.random.default_rng(0).choice(total, _MOST_POINTS, replace=False)))
+    fit.curve.design.check(rows.x, "")
     for response in fit.responses:
         check_defined(response, rows.y)
     return rows, total
@@ -157,15 +158,24 @@ def _draw_curves(
         ax.legend(lines.values(), lines.keys(), title=by and printable(by), frameon=False)
     if dated:
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-    unit = " (days)" if table[along].kind is Kind.DURATION else ""
-    ax.set(xlabel=printable(along) + unit, ylabel=printable(fit.targets[target]))
+    # A pole between the points must not flatten them.
+    (bottom, top), reach = ax.get_ylim(), np.ptp(y)
+    if reach:
+        ax.set_ylim(max(bottom, y.min() - reach), min(top, y.max() + reach))
+    unit = {Kind.DURATION: " (days)", Kind.ZONED_DATE: " (UTC)"}.get(table[along].kind, "")
+    _label(ax, along + unit, fit.targets[target])
+
+
+def _label(ax: Axes, x: str, y: str) -> None:
+    ax.set_xlabel(printable(x), parse_math=False)
+    ax.set_ylabel(printable(y), parse_math=False)
 
 
 def _draw_agreement(ax: Axes, observed: Array, predicted: Array, name: str) -> None:
     _scatter(ax, observed, predicted, "C0", len(observed))
     ends = [min(observed.min(), predicted.min()), max(observed.max(), predicted.max())]
     ax.plot(ends, ends, color="C1", linewidth=1.4, label="perfect agreement")
-    ax.set(xlabel=f"observed {name}", ylabel=f"predicted {name}")
+    _label(ax, f"observed {name}", f"predicted {name}")
     ax.legend(frameon=False, loc="upper left")
 
 

@@ -18,14 +18,13 @@ def solve(problem: Problem, terms: Terms, wide: bool) -> Solution:
     scaling = problem.scaling
     noise = None if terms.independent else rounding_noise(terms, scaling, state.norms, state.weight)
     factor = factorise(problem, state, noise)
-    kept = factor.kept
-    if len(kept) < scaling.terms:
-        if problem.weighted:
-            # Which terms depend on which is a matter of the rows alone, however unequal their weights.
-            state = problem.unweighted().state()
-        noise = rounding_noise(terms, scaling, state.norms, state.rows)
-        kept = factorise(problem.unweighted(), state, noise).kept if problem.weighted else kept
-        return solve_dependent(problem, terms, kept, noise)
+    if len(factor.kept) < scaling.terms:
+        # Which terms depend on which is a matter of the rows alone, however unequal their weights.
+        plain = problem.unweighted()
+        state = plain.state() if problem.weighted else state
+        noise = rounding_noise(terms, scaling, state.norms, state.weight)
+        factor = factorise(plain, state, noise) if problem.weighted else factor
+        return solve_dependent(problem, terms, factor.kept, noise)
     expand = partial(apply_maps, [scaling.undo, *terms.to_user()])
     estimate = with_zeros(refine(problem, factor, expand, scaling.origin), expand)
     return Solution(scaling, estimate, factor.first, scaling.terms, factor.basis is not None)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from .._errors import InputError
 from .._numerics.dense import orthonormalise
-from .._numerics.double_double import DD, FLOOR
+from .._numerics.double_double import DD
 from .._numerics.jit import Array
 from .._numerics.precise import matmul
 from .._numerics.state import State
@@ -23,13 +23,14 @@ _MOST_INFLATION = {True: 16, False: 1e7}
 
 
 @dataclass(frozen=True)
-class Factor:
+class Factorisation:
     """A · basis · step has orthonormal columns, but for zeros where a term is redundant."""
 
     first: State  # Of the terms A, without a guess.
     basis: DD | None  # None is the identity.
     state: State  # Of A · basis.
     step: Array  # Upper triangular.
+    error: float  # Of `state`, relative to the norms of its columns.
 
     @property
     def kept(self) -> Array:
@@ -40,19 +41,21 @@ class Factor:
         return DD.of(coef) if self.basis is None else matmul(self.basis, coef)
 
 
-def factorise(problem: Problem, state: State, noise: Array | None) -> Factor:
+def factorise(problem: Problem, state: State, noise: Array | None) -> Factorisation:
     """A term is redundant if what the earlier ones leave of it is within the `noise` of those involved.
 
     Terms that are known to be independent have no noise but that of double-double.
     """
     basis, first = None, state.without_guess()
-    noise = 2**10 * FLOOR * first.norms if noise is None else noise
+    noise = 2**10 * problem.blur(first, True) if noise is None else noise
+    error = problem.product_error + problem.relative_blur(first, False)
     for _ in range(_MOST_PASSES):
         noises = noise[None] if basis is None else noise[:, None] * basis.hi
-        step, inflation = orthonormalise(state.gram, noises, 64 * problem.product_error)
-        factor = Factor(first, basis, state, step)
-        if inflation <= _MOST_INFLATION[problem.small]:
+        step, inflation = orthonormalise(state.gram, noises, 64 * error)
+        factor = Factorisation(first, basis, state, step, error)
+        if inflation * error <= _MOST_INFLATION[problem.small] * problem.product_error:
             return factor
+        error = problem.product_error
         basis = factor.lift(step)
         state = problem.state(basis)
     raise InputError("The terms are too close to dependent to be told apart. Use fewer terms.")

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._numerics.block import Block
 from .._numerics.dense import orthonormalise
-from .._numerics.double_double import DD
+from .._numerics.double_double import DD, FLOOR
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.scaling import Extent, Scaling
 from .._numerics.state import State, residual_state
 
-# Up to this many cells, a problem is held in one block and refined to the float64 limit.
-SMALL_CELLS = 1_200_000
+_ROWS_TO_SCALE_BY = 101
 
-_SAMPLE_ROWS = 101
 
-# Sums a function over all blocks. The flag asks for columns in double-double.
-Reduce = Callable[[Callable[[Block], Any], bool], Any]
+class Reduce(Protocol):
+    """Sums a function over all blocks, in double-double if `precise`. It `copies` them or not."""
+
+    def __call__(self, function: Callable[[Block], Any], precise: bool, copies: bool = False) -> Any: ...
 
 
 class NotFinite(ArithmeticError):
@@ -33,17 +33,24 @@ class NotFinite(ArithmeticError):
 class Problem:
     reduce: Reduce
     scaling: Scaling
-    small: bool
+    small: bool  # Whether it is cheap enough to take to the limit of float64.
     weighted: bool
     # Where columns are computed, the error of each working term in float64, as a count of roundings.
     roundings: Array | None = None
     sample: Block | None = None
 
     @staticmethod
-    def of_block(block: Block, intercept: bool) -> Problem:
-        scaling = Scaling.of(Extent.of(block, block.rows // _SAMPLE_ROWS | 1), intercept, len(block.targets))
-        small = block.rows * scaling.terms <= SMALL_CELLS
-        return Problem(lambda function, _: function(block), scaling, small, block.weights is not None)
+    def of_block(block: Block, intercept: bool, small: bool, computed: bool) -> Problem:
+        """`computed` columns must be in double-double already."""
+        scaling = Scaling.of(
+            Extent.of(block, block.rows // _ROWS_TO_SCALE_BY | 1), intercept, len(block.targets)
+        )
+        roundings = np.zeros(scaling.terms) if computed else None
+
+        def reduce(function: Callable[[Block], Any], precise: bool, copies: bool = False) -> Any:
+            return function(block)
+
+        return Problem(reduce, scaling, small, block.weights is not None, roundings)
 
     @property
     def product_error(self) -> float:
@@ -52,6 +59,22 @@ class Problem:
         Typical errors are a tenth of this. Repeated values can round the same way 64 times in a row.
         """
         return (48 + self.scaling.terms**0.5) * ROUNDOFF
+
+    def blur(self, state: State, precise: bool) -> Array:
+        """How far rounding may put off each working term, as a norm over the rows."""
+        norms, terms = state.norms, self.scaling.terms
+        blur = FLOOR * norms if precise else (2 + terms**0.5) * ROUNDOFF * norms
+        if self.roundings is None:
+            return blur
+        # A computed column is rounded before its shift comes off.
+        unshifted = np.hypot(norms, (self.scaling.shift * self.scaling.scale)[:terms] * state.weight**0.5)
+        return blur + (FLOOR if precise else FLOOR + ROUNDOFF * self.roundings) * unshifted
+
+    def relative_blur(self, state: State, precise: bool) -> float:
+        """The worst `blur` that comes from computing a column, as a share of the column."""
+        if self.roundings is None:
+            return FLOOR
+        return float((self.blur(state, precise) / np.where(state.norms, state.norms, np.inf)).max())
 
     def state(self, basis: DD | None = None, guess: Array | None = None) -> State:
         return self.reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
@@ -117,7 +140,7 @@ class Problem:
         return replace(self._through(lambda block: block._replace(weights=None)), weighted=False)
 
     def _through(self, change: Callable[[Block], Block]) -> Problem:
-        def reduce(function: Callable[[Block], Any], precise: bool) -> Any:
-            return self.reduce(lambda block: function(change(block)), precise)
+        def reduce(function: Callable[[Block], Any], precise: bool, copies: bool = False) -> Any:
+            return self.reduce(lambda block: function(change(block)), precise, True)
 
         return replace(self, reduce=reduce, sample=None)

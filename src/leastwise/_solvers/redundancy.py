@@ -11,7 +11,7 @@ from .._numerics.double_double import DD
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import apply_maps
-from .factor import Factor, factorise
+from .factor import Factorisation, factorise
 from .problem import Problem
 from .refine import TO_THE_LIMIT, refine, with_zeros
 from .shortest import Dependence, shortest_solution
@@ -52,7 +52,7 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
 
     reduced = problem.select(kept)
     factor = _factorise_independent(reduced)
-    basic = refine(reduced, factor, expand, scaling.origin, TO_THE_LIMIT)
+    basic = refine(reduced, factor, expand, reduced.scaling.origin, TO_THE_LIMIT)
     solution = Solution(scaling, with_zeros(basic, expand), factor.first, len(kept), factor.basis is not None)
     dropped = np.setdiff1d(np.arange(scaling.terms), kept)
     if not len(dropped):
@@ -78,17 +78,15 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
     error = np.where(undetermined[:, None], error, plain.error + abs(coef - plain.coef))
     squares = basic.squares
     # Where terms are dependent only to within rounding, sharing among them moves the residuals a little.
-    if (
-        np.sqrt(relation.squares) @ abs(working.hi[dropped])
-        > 1e-13 * np.sqrt(squares + 1e-14 * factor.first.squares)
-    ).any():
-        squares = problem.residuals(working - scaling.origin * (np.arange(scaling.terms) == 0)[:, None])[1]
+    drift = np.sqrt(relation.squares) @ abs(working.hi[dropped])
+    if (drift > 1e-13 * np.sqrt(squares + 1e-14 * factor.first.squares)).any():
+        squares = problem.residuals(working - scaling.origin)[1]
     estimate = replace(basic, working=working, coef=coef, error=error, squares=squares)
     null_space = NullSpace(undetermined, kept, probes.hi, noise / factor.first.rows**0.5)
     return replace(solution, estimate=estimate, null_space=null_space)
 
 
-def _factorise_independent(problem: Problem) -> Factor:
+def _factorise_independent(problem: Problem) -> Factorisation:
     factor = factorise(problem, problem.state(), None)
     if len(factor.kept) < problem.scaling.terms:
         raise InputError(

@@ -13,8 +13,10 @@ from .._numerics.dense import row_norms, times_transposed
 from .._numerics.double_double import DD, FLOOR
 from .._numerics.jit import FLOAT, INTEGER, OUT, ROUNDOFF, STRIDED, VECTOR, Array, kernel
 from .._numerics.precise import matmul
-from .factor import Factor
+from .factor import Factorisation
 from .problem import Problem
+
+NEGLIGIBLE = 1e-26  # Beside the data, a coefficient this small is a zero that rounding has blurred.
 
 _MOST_REFINEMENTS = 8
 
@@ -42,7 +44,7 @@ class Estimate:
     root: Array  # root · rootᵀ is the covariance of `coef` for unit noise.
     squares: Array  # Σ w r² for each target.
     refinements: int
-    factor: Factor
+    factor: Factorisation
     slack: Array  # (3, targets): the errors of the last pass, which `_responses` turn into `error`.
 
     def working_error(self) -> Array:
@@ -52,54 +54,42 @@ class Estimate:
 
 def refine(
     problem: Problem,
-    factor: Factor,
+    factor: Factorisation,
     expand: Expand,
     origin: Array | None = None,
     tolerance: Tolerance | None = None,
 ) -> Estimate:
     """Correct the coefficients by the gradient at them, until the error allows. No term may be redundant.
 
-    `origin` is added to the first coefficient: it gives the targets their shift back.
+    `origin` is added to the coefficients: it gives the targets their shift back.
     """
     first, state, step = factor.first, factor.state, factor.step
     tolerance = tolerance or (TO_THE_LIMIT if problem.small else FOR_LARGE)
     root, responses = _responses(factor, expand)
     gradient, squares = state.cross, state.squares
     working = None if state.guess is None else DD.of(state.guess)
-    slack, offset = np.empty((4, len(squares))), np.zeros(gradient.shape)
-    if origin is not None:
-        offset[0] = origin
+    slack, left = np.empty((3, len(squares))), np.empty((1, len(squares)))
     for refinements in range(_MOST_REFINEMENTS + 1):
         explained = step.T @ gradient
         change = step @ explained
         working = factor.lift(change) if working is None else working + factor.lift(change)
         precise = refinements > 0
         if precise or tolerance.of_stderr:
-            shifted = working + offset
+            shifted = working if origin is None else working + origin
             coef = expand(shifted).hi
-            blur = FLOOR * first.norms if precise else _float64_blur(problem, factor)
-            sums = np.array([first.squares, squares])
-            sizes = coef, responses, working.hi, blur, change, state.norms, explained, sums
-            settled = _judge(*sizes, precise, first.rows, problem.product_error, *tolerance, slack)
-            if settled or refinements == _MOST_REFINEMENTS:
+            # A preconditioned state came from terms in double-double too.
+            blur = problem.blur(first, precise or factor.basis is not None)
+            so_far = coef, responses, working.hi, first.squares, first.rows
+            last_pass = change, state.norms, explained, squares, precise
+            errors = blur, problem.relative_blur(first, True), factor.error
+            if (
+                _judge(*so_far, *last_pass, *errors, *tolerance, slack, left)
+                or refinements == _MOST_REFINEMENTS
+            ):
                 break
         exact, squares = problem.residuals(working)
         gradient = (exact if factor.basis is None else matmul(factor.basis.T, exact)).hi
-    return Estimate(shifted, coef, responses @ slack[:3], root, slack[3], refinements, factor, slack[:3])
-
-
-def _float64_blur(problem: Problem, factor: Factor) -> Array:
-    """How far a unit coefficient of each term may put off residuals that are formed in float64."""
-    first, scaling = factor.first, problem.scaling
-    if factor.basis is not None:
-        return np.zeros(scaling.terms)  # The terms were combined in double-double.
-    blur = (2 + scaling.terms**0.5) * first.norms
-    if problem.roundings is not None:
-        unshifted = np.hypot(
-            first.norms, (scaling.shift * scaling.scale)[: scaling.terms] * first.weight**0.5
-        )
-        blur += problem.roundings * unshifted
-    return ROUNDOFF * blur
+    return Estimate(shifted, coef, responses @ slack, root, left[0], refinements, factor, slack)
 
 
 def with_zeros(estimate: Estimate, expand: Expand) -> Estimate:
@@ -108,13 +98,13 @@ def with_zeros(estimate: Estimate, expand: Expand) -> Estimate:
     if not zero.any():
         return estimate
     natural_size = row_norms(expand(DD.of(np.eye(len(estimate.factor.step)))).hi)[:, None]
-    zero &= estimate.error <= 1e-20 * natural_size
+    zero &= estimate.error <= NEGLIGIBLE * natural_size
     return replace(
         estimate, coef=np.where(zero, 0.0, estimate.coef), error=np.where(zero, 0.0, estimate.error)
     )
 
 
-def _responses(factor: Factor, expand: Expand) -> tuple[Array, Array]:
+def _responses(factor: Factorisation, expand: Expand) -> tuple[Array, Array]:
     """The root of the covariance, and how each coefficient answers to three kinds of error of unit size.
 
     They are errors in the preconditioned gradient, in the gradient before preconditioning, and in the
@@ -128,34 +118,36 @@ def _responses(factor: Factor, expand: Expand) -> tuple[Array, Array]:
     return root, np.array([gradient, raw_gradient, row_norms(root)]).T
 
 
-@kernel(*[STRIDED] * 3, VECTOR, STRIDED, VECTOR, STRIDED, STRIDED, INTEGER, INTEGER, *[FLOAT] * 4, OUT)
+@kernel(
+    *(STRIDED, STRIDED, STRIDED, VECTOR, INTEGER),
+    *(STRIDED, VECTOR, STRIDED, VECTOR, INTEGER),
+    *(VECTOR, FLOAT, FLOAT, FLOAT, FLOAT, FLOAT, OUT, OUT),
+)
 def _judge(
     coef: Array,
     responses: Array,
     working: Array,
-    blur: Array,
+    target_squares: Array,
+    rows: int,
     change: Array,
     norms: Array,
     explained: Array,
-    sums: Array,
+    squares_before: Array,
     precise: int,
-    rows: int,
+    blur: Array,
+    gradient_blur: float,
     product_error: float,
     of_size: float,
     of_stderr: float,
     of_squares: float,
     slack: Array,
+    squares_left: Array,
 ) -> bool:
-    """Whether to stop. Fills `slack` with the three errors, and then the residual sum of squares.
-
-    `sums` holds the squares of the targets, and of the residuals before the last `change`.
-    """
-    settled, gradient_blur = True, FLOOR
-    for j in range(0 if precise else len(blur)):
-        gradient_blur = max(gradient_blur, blur[j] / norms[j])
+    """Whether to stop after the last `change`. Fills `slack` and `squares_left`."""
+    settled = True
     for target in range(coef.shape[1]):
-        before = left = sums[1, target]
-        blurred, moved = (FLOOR if precise else 2 * ROUNDOFF) ** 2 * sums[0, target], 0.0
+        before = left = squares_before[target]
+        blurred, moved = (FLOOR if precise else 2 * ROUNDOFF) ** 2 * target_squares[target], 0.0
         for j in range(len(working)):
             blurred += (blur[j] * working[j, target]) ** 2
             moved += (norms[j] * change[j, target]) ** 2
@@ -182,5 +174,5 @@ def _judge(
             if precise
             else error + 2 * math.sqrt(blurred * left) + blurred <= allowed
         )
-        slack[3, target] = left if left > 2 * blurred else 0.0
+        squares_left[0, target] = left if left > 2 * blurred else 0.0
     return settled

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._numerics.block import Block
-from .._numerics.double_double import DD
+from .._numerics.double_double import DD, FLOOR
 from .._numerics.jit import Array
 from .._numerics.precise import Sparse, apply_maps, matmul
 from .factor import factorise
@@ -30,7 +30,7 @@ class Dependence:
 
     kept: Array
     dropped: Array
-    weights: DD  # C, as (kept, dropped)
+    relation: DD  # C, as (kept, dropped)
     noise: Array  # Of each term, as a norm over the rows.
     spread: Array  # How far each of the user's coefficients moves for a unit change in the fitted values.
     intercept: bool
@@ -40,7 +40,7 @@ class Dependence:
     def solution(self, basic: DD, alpha: DD) -> DD:
         """All the working coefficients, given those of the kept terms alone and α."""
         full = DD.zeros(len(self.noise), alpha.shape[1])
-        full[self.kept], full[self.dropped] = basic - matmul(self.weights, alpha), alpha
+        full[self.kept], full[self.dropped] = basic - matmul(self.relation, alpha), alpha
         return full
 
     def null_vectors(self, alpha: Array) -> DD:
@@ -67,7 +67,7 @@ class Dependence:
             null = self.in_users_terms(self.null_vectors(np.eye(len(self.dropped))))
             return -_least_squares(null[penalised], start[penalised])
         span = DD.zeros(len(self.noise), len(self.kept))
-        span[self.kept], span[self.dropped] = np.eye(len(self.kept)), self.weights.T
+        span[self.kept], span[self.dropped] = np.eye(len(self.kept)), self.relation.T
         span = apply_maps([matrix.transposed() for matrix in reversed(self.from_user)], span)[
             penalised, penalised
         ]
@@ -76,7 +76,7 @@ class Dependence:
 
 
 def shortest_solution(
-    dependence: Dependence, basic: DD, basic_error: Array, weights_error: Array
+    dependence: Dependence, basic: DD, basic_error: Array, relation_error: Array
 ) -> tuple[DD, Array]:
     """All the working coefficients, and the error of the user's, given those of the kept terms alone.
 
@@ -88,12 +88,15 @@ def shortest_solution(
     working = dependence.solution(basic, alpha)
 
     jolt = np.random.default_rng(0).normal
-    jolted = replace(dependence, weights=dependence.weights + jolt(0, weights_error))
+    jolted = replace(dependence, relation=dependence.relation + jolt(0, relation_error))
     repeat = np.arange(len(sane)).repeat(_TRIALS)
     trials = basic[:, repeat] + jolt(0, basic_error[:, repeat])
-    moves = apply_maps(
-        dependence.to_user, jolted.solution(trials, jolted.shortest(trials)) - working[:, repeat]
+    again = jolted.solution(trials, jolted.shortest(trials))
+    # Sharing cancels digits in the kept terms, and would do so alike in both solutions.
+    again[dependence.kept] += jolt(
+        0, FLOOR * (abs(basic.hi) + abs(dependence.relation.hi) @ abs(alpha.hi))[:, repeat]
     )
+    moves = apply_maps(dependence.to_user, again - working[:, repeat])
     error = 10 * abs(moves.hi).reshape(-1, len(sane), _TRIALS).max(axis=2)
     return working, np.where(sane, error, np.inf)
 
@@ -103,7 +106,7 @@ def _least_squares(matrix: DD, targets: DD) -> DD:
     solution = DD.zeros(matrix.shape[1], targets.shape[1])
     if not matrix.shape[1]:
         return solution
-    problem, state = Problem.of_block(Block(matrix.T, targets.T, None), False).first_pass()
+    problem, state = Problem.of_block(Block(matrix.T, targets.T, None), False, False, False).first_pass()
     factor = factorise(problem, state, None)
     kept = factor.kept
     if len(kept) < len(solution):

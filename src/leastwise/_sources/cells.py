@@ -29,9 +29,8 @@ def is_numeral(cell: str) -> bool:
     return _NUMERAL.match(cell) is not None
 
 
-def typed(values: Array, name: str, place: Callable[[int], str]) -> Column:
+def typed(column: Column, name: str, place: Callable[[int], str]) -> Column:
     """Text that may be numbers or dates comes with a doubt, so that it never passes for categories."""
-    column = column_of(values, name)
     if column.kind is not Kind.CATEGORY:
         return column
     cells = [level.strip() for level in column.levels]
@@ -43,8 +42,8 @@ def typed(values: Array, name: str, place: Callable[[int], str]) -> Column:
         )
 
     readings: list[list[object]] = [
-        [float(cell) if is_number(cell) else None for cell in cells],
-        list(map(iso_date, cells)),
+        [_number(cell) for cell in cells],
+        _dates(cells),
     ]
     unread = [
         np.array([value is None for value in reading])[column.values] & ~missing for reading in readings
@@ -57,11 +56,28 @@ def typed(values: Array, name: str, place: Callable[[int], str]) -> Column:
     if unread[best][~missing].all() and numerals.mean() <= 0.5:
         return replace(categories, doubt=_lookalikes(categories, name, place))
     row = int(unread[best].argmax())
+    if best and iso_date(cells[column.values[row]]):
+        return replace(
+            categories, doubt=f"Column {name!r} mixes dates with and without a time zone in {place(row)}."
+        )
     doubt = (
         f"Column {name!r} has {cells[column.values[row]]!r} in {place(row)}, which is neither a number "
         f"such as 1234.5 nor a date such as 2024-01-31. If it holds categories, write C(...) around its name."
     )
     return replace(categories, doubt=doubt)
+
+
+def _number(cell: str) -> float | None:
+    if not is_number(cell):
+        return None
+    return int(cell) if cell.lstrip("+-").isdigit() and len(cell) < 40 else float(cell)
+
+
+def _dates(cells: list[str]) -> list[object]:
+    """Dates count only if they agree with the first in having a time zone or not."""
+    dates = list(map(iso_date, cells))
+    zoned = next((date.tzinfo is not None for date in dates if date), False)
+    return [date if date and (date.tzinfo is not None) == zoned else None for date in dates]
 
 
 def _lookalikes(column: Column, name: str, place: Callable[[int], str]) -> str:

@@ -7,6 +7,7 @@ import numbers
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from .._numerics.jit import Array
 
 Index = slice | Array
 
-_LARGEST_EXACT_INTEGER = 2**53
+LARGEST_EXACT_INTEGER = 2**53
 
 
 class Kind(StrEnum):
@@ -83,10 +84,12 @@ def exact_numbers(values: Array) -> Numbers:
     """Real numbers as float64, or as double-double where float64 would round them."""
     if values.dtype == np.float64:
         return values
+    if values.dtype == object:
+        return DD.of_fractions(map(Fraction, values))
     hi = values.astype(np.float64)
     if values.dtype.kind == "f" and values.dtype.itemsize > 8:
         return DD(hi, (values - hi).astype(np.float64))
-    if values.dtype.kind in "iu" and hi.size and max(hi.max(), -hi.min()) >= _LARGEST_EXACT_INTEGER:
+    if values.dtype.kind in "iu" and hi.size and max(hi.max(), -hi.min()) >= LARGEST_EXACT_INTEGER:
         low_bits = values & 0xFFFF
         return DD.of((values - low_bits).astype(np.float64)) + low_bits.astype(np.float64)
     return hi
@@ -112,6 +115,8 @@ def column_of(values: Array, name: str) -> Column:
             unit = np.datetime_data(values.dtype)[0]
             if unit in ("Y", "M") and values.dtype.kind == "m":
                 raise InputError(f"{name!r} counts months or years, which vary in length. Pass days.")
+            if unit in ("ps", "fs", "as"):
+                raise InputError(f"{name!r} is in units finer than a nanosecond. Pass it as numbers.")
             # Coarser units than a day become days, which keeps the later division exact.
             values = (
                 values.astype(f"{values.dtype.kind}8[D]") if unit in ("Y", "M", "W", "generic") else values
@@ -124,6 +129,10 @@ def column_of(values: Array, name: str) -> Column:
         case "c":
             raise InputError(f"{name!r} holds complex numbers. Fit the real and imaginary parts separately.")
     raise InputError(f"{name!r} has type {values.dtype}; expected numbers, dates or text.")
+
+
+def is_single_value(value: object) -> bool:
+    return _kind_of(value) is not None
 
 
 def _kind_of(value: object) -> Kind | None:
@@ -150,6 +159,7 @@ def _column_of_objects(values: Array, name: str) -> Column:
     for code, kind in enumerate(kinds):
         if kind is None or kind != kinds[0]:
             expected = f"among {kinds[0]}" if code else "which is no real number, date or text"
+            expected += ". Use .to_timestamp()" if isinstance(levels[code], pd.Period) else ""
             raise InputError(f"{name!r} has {levels[code]!r} in row {np.argmax(codes == code)}, {expected}.")
     match kinds[0] if kinds else None:
         case None:
@@ -157,14 +167,26 @@ def _column_of_objects(values: Array, name: str) -> Column:
         case Kind.CATEGORY:
             return Column(Kind.CATEGORY, codes, tuple(map(str, levels)), masked)
         case Kind.NUMBER:
-            distinct = np.array(levels.tolist())
-            distinct = distinct.astype(np.float64) if distinct.dtype == object else distinct
+            distinct = _numbers_array(
+                [level.item() if isinstance(level, np.generic) else level for level in levels]
+            )
         case Kind.DURATION:
             distinct = pd.to_timedelta(levels).to_numpy()
         case _:
             distinct = pd.to_datetime(levels, utc=True).tz_localize(None).to_numpy()
     assert kinds[0] is not None
     return Column(kinds[0], distinct[codes], masked=masked)
+
+
+def _numbers_array(values: list[Any]) -> Array:
+    """Of Python's numbers, if no NumPy type would hold their integers whole."""
+    array = np.array(values)
+    if array.dtype.kind in "biu":
+        return array
+    if not all(abs(value) < 1e308 for value in values):
+        return np.array([value if abs(value) < 1e308 else np.inf for value in values], dtype=np.float64)
+    large = any(isinstance(value, int) and abs(value) >= LARGEST_EXACT_INTEGER for value in values)
+    return np.array(values, dtype=object if large else np.float64)
 
 
 def iso_date(text: str) -> datetime.datetime | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._errors import InputError, counted
 from .._numerics.jit import Array
-from .column import Column, column_of
+from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
 from .delimited import read_delimited
 from .frames import as_narwhals, check_same_index, series_column
 from .table import Table
@@ -28,8 +28,9 @@ def as_table(data: object, stem: str) -> Table:
     if frame is None:
         return _array_table(_as_array(data, stem), stem)
     if not hasattr(frame, "columns"):
-        name = frame.name if isinstance(frame.name, str) and frame.name else stem
-        return Table((name,), len(frame), lambda _: series_column(frame, name), labelled=False, flat=True)
+        named = isinstance(frame.name, str) and frame.name != ""
+        name = frame.name if named else stem
+        return Table((name,), len(frame), lambda _: series_column(frame, name), labelled=named, flat=True)
     keys = {str(key): key for key in frame.columns}
     return Table(tuple(keys), len(frame), lambda name: series_column(frame.get_column(keys[name]), name))
 
@@ -44,12 +45,14 @@ def _as_array(data: object, name: str) -> Array:
     except ValueError:
         raise InputError(f"The rows of {name} differ in length.") from None
     if isinstance(data, Sequence) and not isinstance(data, str):
-        if array.dtype.kind in "US":
-            # NumPy turns numbers that stand beside text into text.
+        # NumPy turns numbers that stand beside text into text, and rounds large integers beside floats.
+        if array.dtype.kind in "US" or (
+            array.dtype.kind == "f" and (abs(array) >= LARGEST_EXACT_INTEGER).any()
+        ):
             return np.array(data, dtype=object)
         if array.ndim == 2 and any(isinstance(row, np.ma.MaskedArray) for row in data):
             return np.ma.array(data)
-    if array.ndim == 0 and array.dtype == object and not hasattr(data, "isoformat"):
+    if array.ndim == 0 and array.dtype == object and not is_single_value(data):
         raise InputError(f"{name} must be a list, an array or a data frame, not {type(data).__name__}.")
     return array
 

@@ -4,12 +4,20 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import narwhals.stable.v2 as nw
 
 from .._errors import InputError, counted
+from .._numerics.jit import Array
 from .cells import is_missing, is_number, is_numeral, typed
-from .column import iso_date
+from .column import Column, iso_date
+from .frames import series_column
 from .table import Table
 
 _PREVIEW_LINES = 50
@@ -22,19 +30,24 @@ def read_delimited(path: str | os.PathLike[str]) -> Table:
     numbers, lines = _content(path)
     separator = _separator(lines[:_PREVIEW_LINES])
 
-    def place(index: int) -> str:
-        return f"line {numbers[index]} of {path}"
+    def place(record: int) -> str:
+        return f"line {numbers[_first_line(lines, separator, record)]} of {path}"
 
     def check_widths(lines: Sequence[str]) -> list[list[str]]:
         records: list[list[str]] = []
         try:
             for record in _records(lines, separator):
                 if records and len(record) != len(records[0]):
+                    hint = (
+                        " Start a title or a comment with '# '."
+                        if 1 in (len(record), len(records[0]))
+                        else ""
+                    )
                     raise InputError(
                         f"There are {counted(len(record), 'field')} in {place(len(records))}, but "
-                        f"{len(records[0])} in line {numbers[0]}. Start a title or a comment with '# '."
+                        f"{len(records[0])} in line {numbers[0]}.{hint}"
                     )
-                records.append(record)
+                records.append([field.strip() for field in record])
         except csv.Error as error:
             raise InputError(f"Cannot read {place(len(records))}: {error}.") from None
         return records
@@ -46,19 +59,19 @@ def read_delimited(path: str | os.PathLike[str]) -> Table:
     names = _names(preview[0] if header else [""] * len(preview[0]), place(0))
     try:
         frame = pd.read_csv(
-            io.StringIO("\n".join(lines[header:])),
+            io.StringIO("\n".join(lines[_first_line(lines, separator, header) :])),
             sep=r"\s+" if separator == " " else separator,
             header=None,
             skipinitialspace=True,
             keep_default_na=False,
             na_values=[""],
             low_memory=False,
+            dtype_backend="numpy_nullable",  # An empty cell must not round large integers.
         )
     except pd.errors.ParserError as error:
         check_widths(lines)
-        unclosed = (
-            f"a quote in {place(k)} is never closed" for k, line in enumerate(lines) if line.count('"') % 2
-        )
+        odd = (number for number, line in zip(numbers, lines, strict=True) if line.count('"') % 2)
+        unclosed = (f"a quote in line {number} of {path} is never closed" for number in odd)
         raise InputError(f"Cannot read the table: {next(unclosed, error)}.") from None
     if frame.iloc[:, -1].hasnans:  # pandas pads a short line silently.
         check_widths(lines)
@@ -66,10 +79,17 @@ def read_delimited(path: str | os.PathLike[str]) -> Table:
     def place_of_row(row: int) -> str:
         return place(row + header)
 
+    def load(name: str) -> Column:
+        return typed(series_column(nw.from_native(frame[name], series_only=True), name), name, place_of_row)
+
     frame.columns = names
-    return Table(
-        names, len(frame), lambda name: typed(frame[name].to_numpy(), name, place_of_row), place_of_row
-    )
+    # pandas and R write the row numbers as a first column without a name.
+    numbered = header and not preview[0][0] and _counts_up(frame[names[0]].to_numpy())
+    return Table(names[numbered:], len(frame), load, place_of_row)
+
+
+def _counts_up(values: Array) -> bool:
+    return values.dtype.kind == "i" and bool((values[1:] > values[:-1]).all())
 
 
 def _content(path: str | os.PathLike[str]) -> tuple[list[int], list[str]]:
@@ -85,8 +105,8 @@ def _content(path: str | os.PathLike[str]) -> tuple[list[int], list[str]]:
     numbers: list[int] = []
     lines: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):
-        # Among the rows, '#N/A' and '#3' are values.
-        comment = line.startswith("#") and (not lines or not line[1:2].strip())
+        # Among the rows, '#N/A' and '#3' are values. A lone '#' can head a column.
+        comment = re.match(r"#(\s|$)" if lines else r"#(?![,;\t])", line)
         if not comment and line.strip(" \t,;"):
             numbers.append(number)
             lines.append(line)
@@ -97,15 +117,23 @@ def _content(path: str | os.PathLike[str]) -> tuple[list[int], list[str]]:
 
 def _separator(lines: Sequence[str]) -> str:
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines]
-    # Commas come last, since the others are chosen to leave them free for decimals.
-    return next((mark for mark in "\t;," if 2 * sum(mark in line for line in unquoted) > len(lines)), " ")
+    counts = {mark: sum(mark in line for line in unquoted) for mark in "\t;,"}
+    # Commas lose a tie, since the others are chosen to leave them free for decimals.
+    mark = max(counts, key=counts.__getitem__)
+    return mark if 2 * counts[mark] > len(lines) else " "
 
 
-def _records(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    for record in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-        yield [field.strip() for field in record]
+def _records(lines: Sequence[str], separator: str) -> Any:
+    spaced = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(spaced if separator == " " else lines, delimiter=separator, skipinitialspace=True)
+
+
+def _first_line(lines: Sequence[str], separator: str, record: int) -> int:
+    """Where a record starts, given that a quoted field can span lines."""
+    reader = _records(lines, separator)
+    with suppress(csv.Error):
+        deque(islice(reader, record), maxlen=0)
+    return min(reader.line_num, len(lines) - 1)
 
 
 def _is_header(records: list[list[str]]) -> bool:

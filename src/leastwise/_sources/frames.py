@@ -27,6 +27,8 @@ class _ChunkedFloats:
 
 def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
     """The frame or series that `data` is, if it is one."""
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(data, arrow.Array | arrow.RecordBatch):
+        data = arrow.chunked_array([data]) if isinstance(data, arrow.Array) else arrow.table(data)
     try:
         wrapped = nw.from_native(cast(Any, data), allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -39,10 +41,16 @@ def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
 def series_column(series: nw.Series[Any], name: str) -> Column:
     dtype = series.dtype
     if dtype in (nw.Categorical, nw.Enum):
-        column = column_of(series.to_numpy(), name)
-        codes, levels = column.categories()
-        missing = column.missing()
-        return Column(Kind.CATEGORY, codes, levels, missing if missing.any() else None)
+        import pandas as pd
+
+        codes, levels = pd.factorize(series.to_numpy())
+        # Other levels, such as the intervals of pandas.cut, go by their text.
+        named = tuple(
+            level if isinstance(level, str | int | float) else str(level) for level in levels.tolist()
+        )
+        return Column(Kind.CATEGORY, codes, named, codes < 0 if codes.min(initial=0) < 0 else None)
+    if dtype in (nw.Int128, nw.UInt128):
+        return column_of(np.array(series.to_list(), dtype=object), name)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return Column(Kind.ZONED_DATE, instants.to_numpy())

@@ -21,8 +21,9 @@ _MOST_DIGITS = 15.0
 
 def fit(
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
+    data: Any = None,
     basis: Basis | None = None,
     intercept: bool = True,
     weights: Any = None,
@@ -37,8 +38,9 @@ def fit(
     ----------
     x : list, array or data frame, of shape (rows,) or (rows, columns); or a formula
         Text columns are categories. Dates count days since 1970-01-01.
-    y : list, array or data frame, of shape (rows,) or (rows, targets); or the formula's data
-        Data are a frame, a dict of columns or the path of a delimited file.
+    y : list, array or data frame, of shape (rows,) or (rows, targets)
+    data : data frame, dict of columns or path of a delimited file
+        What a formula is fitted to. It can stand in the place of y.
     basis : Basis, optional
         Functions of the numeric columns to fit, in place of the columns themselves.
     intercept : bool
@@ -66,9 +68,11 @@ def fit(
     >>> fit([2018, 2019, 2020, 2021], [3, 5, 7, 9]).coef
     array([-4.033e+03,  2.000e+00])
     """
+    if (y is None) == (data is None):
+        raise InputError("Call fit(x, y) or fit(formula, data).")
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        task = prepare(x, y, basis, intercept, weights, sigma, missing)
+        task = prepare(x, y if data is None else data, basis, intercept, weights, sigma, missing)
         try:
             solution = solve(task.problem(), task.design, task.wide)
         except NotFinite:
@@ -105,7 +109,7 @@ def _report(task: Task, solution: Solution) -> Fit:
         _residual_norm=np.sqrt(estimate.squares) / scale,
         _total_norm=np.sqrt(variation) / scale,
         _weight=totals.weight,
-        _heaviest=task.heaviest,
+        _root_weight=task.root_weight,
     )
 
 

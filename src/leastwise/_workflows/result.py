@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .._model.estimates import Estimates
 from .._model.matching import matched_inputs
 from .._presentation.equation import equation
 from .._presentation.summary import summary
+from .._sources.column import is_single_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +55,7 @@ class Fit(Estimates):
         prediction.
         """
         values = self.curve.predict(matched_inputs(self.curve.design, x))
-        return self.shaped(values[0] if np.isscalar(x) and len(values) == 1 else values)
+        return self.shaped(values[0] if is_single_value(x) and len(values) == 1 else values)
 
     @property
     def equation(self) -> str:

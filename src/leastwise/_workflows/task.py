@@ -20,13 +20,14 @@ from .._errors import InputError, counted
 from .._numerics.block import Block
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.scaling import Extent, Scaling
-from .._solvers.problem import SMALL_CELLS, Problem
+from .._solvers.problem import Problem
 from .._sources.column import Kind
 from .._sources.convert import as_table, check_same_rows
 from .._sources.frames import check_same_index
 from .._sources.source import DROP_ADVICE, Rows, Source, check_finite
 from .._sources.table import Table
 
+SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refined to the float64 limit.
 MOST_RANK = 12_000  # The solver holds about ten square matrices of this size.
 
 
@@ -42,7 +43,7 @@ class Task:
         return "none" if self.source.rows.weights is None else "sigma" if self.source.sigma else "weights"
 
     @cached_property
-    def heaviest(self) -> float:
+    def root_weight(self) -> float:
         """A power of two near the square root of the largest weight. Dividing by it avoids overflow."""
         if self.source.rows.weights is None:
             return 1.0
@@ -64,8 +65,8 @@ class Task:
     def _weights(self, table: Table, precise: bool) -> Numbers:
         given = table.numbers()
         if not self.source.sigma:
-            return given / self.heaviest / self.heaviest
-        roots = 1 / ((DD.of(given) if precise else given) * self.heaviest)
+            return given / self.root_weight / self.root_weight
+        roots = 1 / ((DD.of(given) if precise else given) * self.root_weight)
         return roots * roots
 
     @cached_property
@@ -79,17 +80,19 @@ class Task:
             raise InputError(
                 f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}."
             )
-        if self.wide or rows * (terms + len(self.responses) - 1) <= SMALL_CELLS:
-            return Problem.of_block(self.block(source.usable(source.rows), True), design.intercept)
+        small = rows * (terms + len(self.responses) - 1) <= SMALL_CELLS
+        if small or self.wide:
+            block = self.block(source.usable(source.rows), True)
+            return Problem.of_block(block, design.intercept, small, not design.plain)
+        quick_width = design.quick_width(source.sample.x)
 
-        def reduce(function: Callable[[Block], Any], precise: bool) -> Any:
-            held = 2 * design.width if precise else design.quick_width(source.rows.x)
+        def reduce(function: Callable[[Block], Any], precise: bool, copies: bool = False) -> Any:
+            held = (2 * design.width if precise else quick_width) + copies * terms
             return source.reduce(lambda rows: function(self.block(rows, precise)), terms, held)
 
         sample = self.block(source.sample, False)
         scaling = Scaling.of(Extent.of(sample), design.intercept, len(self.responses))
-        small, weighted = rows * terms <= SMALL_CELLS, sample.weights is not None
-        return Problem(reduce, scaling, small, weighted, design.roundings, sample)
+        return Problem(reduce, scaling, False, sample.weights is not None, design.roundings, sample)
 
     def refuse_non_finite(self) -> NoReturn:
         """The solver met NaN or infinity. Find out where."""
@@ -128,7 +131,7 @@ def prepare(
                 "A formula cannot be combined with basis. Write the basis in it, as in 'y ~ poly(x, 3)'."
             )
         data = as_table(y, "x")
-        if not data.labelled:
+        if not data.labelled or data.flat:
             raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
         formula = read_formula(x, data, bool(intercept), [given] if isinstance(given, str) else [])
         responses, terms, intercept = formula
