@@ -52,9 +52,11 @@ def test_polynomials_at_any_offset(seed, offset, degree, intercept):
     [(np.arange(60.0), 30), (np.geomspace(1e-3, 1e6, 30), 10), (np.r_[np.linspace(0, 1, 20), 1e3], 5)],
     ids=["high degree", "nine decades", "far outlier"],
 )
-def test_polynomials_on_awkward_points(x, degree):
+@pytest.mark.parametrize("intercept", [True, False])
+def test_polynomials_on_awkward_points(x, degree, intercept):
     y = np.random.default_rng(0).normal(size=len(x))
-    assert_at_the_limit(lw.fit(x, y, basis=lw.Polynomial(degree)), least_squares(powers(x, degree), y))
+    fit = lw.fit(x, y, basis=lw.Polynomial(degree), intercept=intercept)
+    assert_at_the_limit(fit, least_squares(powers(x, degree, 1 - intercept), y))
 
 
 @pytest.mark.parametrize("outlier", [1e4, 1e5])

@@ -144,7 +144,10 @@ class ProductDesign(Design):
 
     @property
     def independent(self) -> bool:
-        return self._polynomial is not None and self._polynomial.variable.distinct > self._polynomial.highest
+        match self.owners:
+            case [Ladder() as ladder]:
+                return ladder.variable.distinct > ladder.highest
+        return False
 
     def noise(self, means: Array) -> Array:
         def of(stand_in: StandIn) -> float:
