@@ -32,14 +32,17 @@ MOST_EXACT_COLUMNS = 25
 
 
 def timed(function):
-    """The median of at least three calls in a row, over about a second, and the last answer."""
+    """The fastest of the calls after the first, over about two seconds, and the last answer.
+
+    The first is left out so that what one call costs the next, such as spinning threads, is counted.
+    """
     time.sleep(0.3)  # Idle BLAS threads spin for a while, and would slow the next contender.
     times, start = [], time.perf_counter()
-    while len(times) < 3 or time.perf_counter() - start < 1:
+    while len(times) < 4 or time.perf_counter() - start < 2:
         before = time.perf_counter()
         answer = function()
         times.append(time.perf_counter() - before)
-    return np.median(times), answer
+    return min(times[1:]), answer
 
 
 def linear_data(rows, columns, condition=1, noise=1):
@@ -147,16 +150,20 @@ CASES = {
 }
 
 
+def milliseconds(seconds):
+    return f"{float(f'{seconds * 1e3:.3g}'):,g}"
+
+
 def speed(names):
     print("| Work | leastwise, ms | digits | Peer | ms | digits | Ratio |\n|---|--:|--:|---|--:|--:|--:|")
     for name in names:
         ours, peers, right = CASES[name]()
         seconds, coef = timed(ours)
-        left = f"| {name} | {seconds * 1e3:.3g} | {exact.digits(coef, right):.1f}"
+        left = f"| {name} | {milliseconds(seconds)} | {exact.digits(coef, right):.1f}"
         for peer, function in peers.items():
             peer_seconds, coef = timed(function)
             correct = "" if coef is None else f"{max(0, exact.digits(np.nan_to_num(coef), right)):.1f}"
-            shown = f"{float(f'{peer_seconds * 1e3:.3g}'):g}"
+            shown = milliseconds(peer_seconds)
             print(f"{left} | {peer} | {shown} | {correct} | {peer_seconds / seconds:.1f}× |", flush=True)
             left = "| | |"
 
