@@ -193,10 +193,10 @@ def test_datetimes_count_days(dates, basis):
 
 
 def test_nanoseconds_survive():
-    moments = np.datetime64("2025-06-01T00:00:00", "ns") + np.arange(7)
+    moments = np.datetime64("2025-06-01T00:00:00", "ns") + np.arange(7).astype("timedelta64[ns]")
     fit = lw.fit(moments, A)
     assert_allclose(fit.coef[1], 86_400e9, rtol=1e-12)
-    assert_allclose(fit.predict(moments + 10), np.array(A) + 10, rtol=1e-12)
+    assert_allclose(fit.predict(moments + np.timedelta64(10, "ns")), np.array(A) + 10, rtol=1e-12)
 
 
 def test_time_zones_mean_instants():

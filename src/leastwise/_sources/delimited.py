@@ -59,7 +59,7 @@ def read_delimited(path: str | os.PathLike[str]) -> Table:
     names = _names(preview[0] if header else [""] * len(preview[0]), place(0))
     try:
         frame = pd.read_csv(
-            io.StringIO("\n".join(lines[_first_line(lines, separator, header) :])),
+            io.BytesIO("\n".join(lines[_first_line(lines, separator, header) :]).encode()),
             sep=r"\s+" if separator == " " else separator,
             header=None,
             skipinitialspace=True,
@@ -106,7 +106,7 @@ def _content(path: str | os.PathLike[str]) -> tuple[list[int], list[str]]:
     lines: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):
         # Among the rows, '#N/A' and '#3' are values. A lone '#' can head a column.
-        comment = re.match(r"#(\s|$)" if lines else r"#(?![,;\t])", line)
+        comment = line.startswith("#") and re.match(r"#(\s|$)" if lines else r"#(?![,;\t])", line)
         if not comment and line.strip(" \t,;"):
             numbers.append(number)
             lines.append(line)
