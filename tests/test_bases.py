@@ -72,7 +72,8 @@ def test_names_are_distinct():
 
 def test_periods_and_knots_for_dates():
     hours = np.arange(0, 200, 5)
-    moments, y = np.datetime64("2025-01-01T00") + hours, 3 * np.cos(2 * np.pi * hours / 24)
+    moments = np.datetime64("2025-01-01") + hours.astype("timedelta64[h]")
+    y = 3 * np.cos(2 * np.pi * hours / 24)
     for day in (1, datetime.timedelta(days=1), np.timedelta64(24, "h")):
         assert_allclose(lw.fit(moments, y, basis=lw.Fourier(1, day)).coef, [0, 0, 3], atol=1e-14)
     by_date, by_hour = (

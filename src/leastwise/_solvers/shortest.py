@@ -68,9 +68,8 @@ class Dependence:
             return -_least_squares(null[penalised], start[penalised])
         span = DD.zeros(len(self.noise), len(self.kept))
         span[self.kept], span[self.dropped] = np.eye(len(self.kept)), self.relation.T
-        span = apply_maps([matrix.transposed() for matrix in reversed(self.from_user)], span)[
-            penalised, penalised
-        ]
+        dual = [matrix.transposed() for matrix in reversed(self.from_user)]
+        span = apply_maps(dual, span)[penalised, penalised]
         start[penalised] = matmul(span, _least_squares(span, start[penalised]))
         return apply_maps(self.from_user, start)[self.dropped]
 
@@ -93,9 +92,8 @@ def shortest_solution(
     trials = basic[:, repeat] + jolt(0, basic_error[:, repeat])
     again = jolted.solution(trials, jolted.shortest(trials))
     # Sharing cancels digits in the kept terms, and would do so alike in both solutions.
-    again[dependence.kept] += jolt(
-        0, FLOOR * (abs(basic.hi) + abs(dependence.relation.hi) @ abs(alpha.hi))[:, repeat]
-    )
+    cancelled = abs(basic.hi) + abs(dependence.relation.hi) @ abs(alpha.hi)
+    again[dependence.kept] += jolt(0, FLOOR * cancelled[:, repeat])
     moves = apply_maps(dependence.to_user, again - working[:, repeat])
     error = 10 * abs(moves.hi).reshape(-1, len(sane), _TRIALS).max(axis=2)
     return working, np.where(sane, error, np.inf)
@@ -106,15 +104,13 @@ def _least_squares(matrix: DD, targets: DD) -> DD:
     solution = DD.zeros(matrix.shape[1], targets.shape[1])
     if not matrix.shape[1]:
         return solution
-    problem, state = Problem.of_block(Block(matrix.T, targets.T, None), False, False, False).first_pass()
+    block = Block(matrix.T, targets.T, None)
+    problem, state = Problem.of_block(block, intercept=False, small=False, computed=False).first_pass()
     factor = factorise(problem, state, None)
     kept = factor.kept
     if len(kept) < len(solution):
         solution[kept] = _least_squares(matrix[:, kept], targets)
         return solution
+    working = refine(problem, factor, lambda coef: coef, tolerance=TO_THE_LIMIT).working
     scale = problem.scaling.scale
-    return (
-        refine(problem, factor, lambda coef: coef, None, TO_THE_LIMIT).working
-        * scale[kept, None]
-        / scale[len(kept) :]
-    )
+    return working * scale[kept, None] / scale[len(kept) :]

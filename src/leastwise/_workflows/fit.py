@@ -115,9 +115,10 @@ def _report(task: Task, solution: Solution) -> Fit:
 
 def _method(solution: Solution) -> str:
     steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
-    steps += ["refined"] * bool(solution.estimate.refinements) + ["shortest solution"] * bool(
-        solution.null_space
-    )
+    if solution.estimate.refinements:
+        steps.append("refined")
+    if solution.null_space:
+        steps.append("shortest solution")
     return ", ".join(steps)
 
 
