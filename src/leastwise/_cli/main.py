@@ -99,7 +99,6 @@ def _last_on_others(table: Table, reserved: list[str | None]) -> tuple[str, Tabl
     if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].doubt):
         raise InputError(
             f"Without a formula, the last column must hold numbers, and so must another, weights aside. "
-            f""
             f"Give one, as in 'y ~ a + b', using the columns {listing(table.names, 12)}."
         )
     return f"`{names[-1]}` ~ .", table.only([*inputs, names[-1], *filter(None, reserved)])

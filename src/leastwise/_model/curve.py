@@ -12,7 +12,6 @@ from .._design.design import Design
 from .._errors import InputError, RankWarning, counted
 from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.jit import Array
-from .._numerics.precise import combine
 from .._numerics.scaling import Scaling
 from .._solvers.solution import NullSpace
 from .._sources.source import blocks
@@ -97,13 +96,12 @@ class Curve:
         (again,) = (abs(sums) < least[:, None]).any(axis=0).nonzero()
         if len(again):
             columns = self.design.columns(table.take(again), True)
-            precise = combine(self.working.T, columns, scaling.shift, scaling.scale, scaling.intercept)
-            sums[:, again] = precise.hi / scaling.scale[scaling.terms :, None]
+            sums[:, again] = scaling.combine(self.working.T, columns) / scaling.scale[scaling.terms :, None]
         return sums
 
     def _left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
         scaling, probes = self.scaling, null_space.probes
-        moves = combine(probes.T, columns, scaling.shift, scaling.scale, scaling.intercept).hi
+        moves = scaling.combine(probes.T, columns)
         # The further a row lies beyond the data, the more the probes' own errors move it.
         spanning = null_space.kept[scaling.intercept :] - scaling.intercept
         reach = abs(scaling.apply(columns)[spanning]).max(axis=0, initial=1)

@@ -102,14 +102,14 @@ def rounded(values: Numbers) -> Array:
     return values.hi if isinstance(values, DD) else values
 
 
-def concatenate(pieces: Sequence[Numbers], axis: int = 0) -> Numbers:
+def concatenate(pieces: Sequence[Numbers]) -> Numbers:
     """Join arrays, in double-double if any of them is. A single one is not copied."""
     if len(pieces) == 1:
         return pieces[0]
-    hi = np.concatenate([rounded(piece) for piece in pieces], axis)
+    hi = np.concatenate([rounded(piece) for piece in pieces])
     if not any(isinstance(piece, DD) for piece in pieces):
         return hi
-    return DD(hi, np.concatenate([DD.of(piece).lo for piece in pieces], axis))
+    return DD(hi, np.concatenate([DD.of(piece).lo for piece in pieces]))
 
 
 def _parts(values: Operand) -> tuple[Array | float, Array | float]:

@@ -11,7 +11,7 @@ from .block import Block
 from .double_double import DD, Numbers, rounded
 from .elementary import written_out
 from .jit import INTEGER, OUT, ROUNDOFF, STRIDED, Array, kernel
-from .precise import Sparse
+from .precise import Sparse, combine
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,10 @@ class Scaling:
             shifted += values.lo
         shifted *= self.scale[own, None]
         return shifted
+
+    def combine(self, matrix: Numbers, columns: Numbers) -> Array:
+        """`matrix` times the working terms, formed in double-double and then rounded."""
+        return combine(matrix, columns, self.shift, self.scale, self.intercept).hi
 
     @property
     def origin(self) -> Array:

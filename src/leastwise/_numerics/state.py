@@ -11,7 +11,7 @@ from .double_double import DD, rounded
 from .elementary import written_out
 from .gram import cross_products
 from .jit import Array
-from .precise import combine, residual_products
+from .precise import residual_products
 from .scaling import Scaling
 
 
@@ -33,23 +33,18 @@ class State:
     def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> State:
         """Summarise a block. With a `basis`, A is replaced by A · basis, formed in double-double."""
         columns, targets, weights = block
+        terms, shift, scale = scaling.terms, scaling.shift.copy(), scaling.scale.copy()
+        # The kernel takes float64. What fits that only after its shift is made working values here.
         if basis is not None:
-            columns = combine(
-                basis.T, written_out(columns), scaling.shift, scaling.scale, scaling.intercept
-            ).hi
-            scaling = Scaling(False, scaling.terms, scaling.shift.copy(), scaling.scale.copy())
-            scaling.shift[: scaling.terms], scaling.scale[: scaling.terms] = 0, 1
-        shift, scale = scaling.shift, scaling.scale
-        if isinstance(columns, DD) or isinstance(targets, DD):
-            # The kernel takes float64, which these fit only after their shift.
-            shift, scale = shift.copy(), scale.copy()
-            if isinstance(columns, DD):
-                columns, shift[: scaling.terms], scale[: scaling.terms] = scaling.apply(columns), 0, 1
-            if isinstance(targets, DD):
-                targets, shift[scaling.terms :], scale[scaling.terms :] = scaling.apply(targets, True), 0, 1
+            columns, shift[:terms], scale[:terms] = scaling.combine(basis.T, written_out(columns)), 0, 1
+        elif isinstance(columns, DD):
+            columns, shift[:terms], scale[:terms] = scaling.apply(columns), 0, 1
+        if isinstance(targets, DD):
+            targets, shift[terms:], scale[terms:] = scaling.apply(targets, are_targets=True), 0, 1
+        needs_ones = scaling.intercept and basis is None
         roots = ones(block.rows) if weights is None else np.sqrt(rounded(weights))
         weight = block.rows if weights is None else float(rounded(weights).sum())
-        products = cross_products(columns, targets, roots, shift, scale, scaling.intercept, guess)
+        products = cross_products(columns, targets, roots, shift, scale, needs_ones, guess)
         return State(block.rows, weight, *products, guess)
 
     def __add__(self, other: State) -> State:

@@ -72,10 +72,10 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
 
     working, error = shortest_solution(dependence, basic.working, basic.working_error(), relation.error)
     coef = apply_maps(to_user, working).hi
-    plain = solution.estimate
+    unshared = solution.estimate
     # Sharing cannot move a coefficient that the data determine, so any move is error, or an exact 0 lost.
-    coef[~undetermined[:, None] & (plain.coef == 0)] = 0
-    error = np.where(undetermined[:, None], error, plain.error + abs(coef - plain.coef))
+    coef[~undetermined[:, None] & (unshared.coef == 0)] = 0
+    error = np.where(undetermined[:, None], error, unshared.error + abs(coef - unshared.coef))
     squares = basic.squares
     # Where terms are dependent only to within rounding, sharing among them moves the residuals a little.
     drift = np.sqrt(relation.squares) @ abs(working.hi[dropped])

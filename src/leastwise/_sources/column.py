@@ -147,14 +147,21 @@ def _kind_of(value: object) -> Kind | None:
     return None
 
 
-def _column_of_objects(values: Array, name: str) -> Column:
+def factorised(values: Array, name: str) -> tuple[Array, Array, Array | None]:
+    """A code for each row, the distinct values, and which rows are missing if any is."""
     import pandas as pd
 
     try:
         codes, levels = pd.factorize(values)
     except TypeError:
         raise InputError(f"{name!r} must hold one value per row, and rows of equal length.") from None
-    masked = codes < 0 if codes.min(initial=0) < 0 else None
+    return codes, levels, codes < 0 if codes.min(initial=0) < 0 else None
+
+
+def _column_of_objects(values: Array, name: str) -> Column:
+    import pandas as pd
+
+    codes, levels, masked = factorised(values, name)
     kinds = [_kind_of(level) for level in levels]
     for code, kind in enumerate(kinds):
         if kind is None or kind != kinds[0]:

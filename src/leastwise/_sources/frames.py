@@ -7,7 +7,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._numerics.jit import Array
-from .column import Column, Index, Kind, column_of
+from .column import Column, Index, Kind, column_of, factorised
 
 
 class _ChunkedFloats:
@@ -41,14 +41,12 @@ def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
 def series_column(series: nw.Series[Any], name: str) -> Column:
     dtype = series.dtype
     if dtype in (nw.Categorical, nw.Enum):
-        import pandas as pd
-
-        codes, levels = pd.factorize(series.to_numpy())
+        codes, levels, masked = factorised(series.to_numpy(), name)
         # Other levels, such as the intervals of pandas.cut, go by their text.
         named = tuple(
             level if isinstance(level, str | int | float) else str(level) for level in levels.tolist()
         )
-        return Column(Kind.CATEGORY, codes, named, codes < 0 if codes.min(initial=0) < 0 else None)
+        return Column(Kind.CATEGORY, codes, named, masked)
     if dtype in (nw.Int128, nw.UInt128):
         return column_of(np.array(series.to_list(), dtype=object), name)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
