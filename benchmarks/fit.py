@@ -3,10 +3,8 @@
 Run it on a quiet machine: `python benchmarks/fit.py [WORD ...]`. Words choose cases by name.
 """
 
-import importlib.metadata
 import json
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -21,28 +19,12 @@ import polars as pl
 import polars_ds as pds
 import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression, Ridge
+from timing import describe_machine, exact, speed
 
 import leastwise as lw
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-import exact
-
 # Exact arithmetic is too slow for more columns than this.
 MOST_EXACT_COLUMNS = 25
-
-
-def timed(function):
-    """The fastest of the calls after the first, over about two seconds, and the last answer.
-
-    The first is left out so that what one call costs the next, such as spinning threads, is counted.
-    """
-    time.sleep(0.3)  # Idle BLAS threads spin for a while, and would slow the next contender.
-    times, start = [], time.perf_counter()
-    while len(times) < 4 or time.perf_counter() - start < 2:
-        before = time.perf_counter()
-        answer = function()
-        times.append(time.perf_counter() - before)
-    return min(times[1:]), answer
 
 
 def linear_data(rows, columns, condition=1, noise=1):
@@ -150,24 +132,6 @@ CASES = {
 }
 
 
-def milliseconds(seconds):
-    return f"{float(f'{seconds * 1e3:.3g}'):,g}"
-
-
-def speed(names):
-    print("| Work | leastwise, ms | digits | Peer | ms | digits | Ratio |\n|---|--:|--:|---|--:|--:|--:|")
-    for name in names:
-        ours, peers, right = CASES[name]()
-        seconds, coef = timed(ours)
-        left = f"| {name} | {milliseconds(seconds)} | {exact.digits(coef, right):.1f}"
-        for peer, function in peers.items():
-            peer_seconds, coef = timed(function)
-            correct = "" if coef is None else f"{max(0, exact.digits(np.nan_to_num(coef), right)):.1f}"
-            shown = milliseconds(peer_seconds)
-            print(f"{left} | {peer} | {shown} | {correct} | {peer_seconds / seconds:.1f}× |", flush=True)
-            left = "| | |"
-
-
 def memory():
     print("\n| Work | X, MB | Peak extra memory, MB |\n|---|--:|--:|")
     X, y = linear_data(500_000, 100)
@@ -214,10 +178,8 @@ def nist():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     words = sys.argv[1:]
-    packages = ["numpy", "numba", "scikit-learn", "statsmodels", "polars", "polars-ds"]
-    versions = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")
-    speed([name for name in CASES if not words or any(word in name for word in words)])
+    describe_machine("numpy", "numba", "scikit-learn", "statsmodels", "polars", "polars-ds")
+    speed(CASES, words)
     for section in (memory, demo, nist):
         if not words or section.__name__ in words:
             section()

@@ -22,7 +22,7 @@ def shared():
 def any_size(request, monkeypatch):
     """Run a test as it is, and again with its rows treated as a large problem's are."""
     if request.param == "many blocks":
-        monkeypatch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
+        monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
         monkeypatch.setattr("leastwise._sources.source._MOST_ROWS", 3)
         monkeypatch.setattr("leastwise._sources.source._SAMPLE_ROWS", 2)
     return request.param

@@ -183,7 +183,7 @@ def test_a_light_group_is_not_rounded_to_zero():
 
 
 def test_digits_allows_for_repeated_values_that_round_the_same_way(monkeypatch):
-    monkeypatch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
+    monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
     for seed in range(60):
         random = np.random.default_rng(seed)
         x = np.r_[-3, 3, random.choice(random.normal(size=3) / 1000, 298)]
@@ -232,13 +232,13 @@ def test_digits_never_overstates_on_the_path_for_large_problems(seed, log_condit
     y = X @ random.normal(size=4) + noise * random.normal(size=60)
     weights = 10 ** random.uniform(-3, 3, 60) if weighted else None
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
+        patch.setattr("leastwise._model.task.SMALL_CELLS", 0)
         assert_promise_for_large(lw.fit(X, y, weights=weights), least_squares(with_ones(X), y, weights))
 
 
 @pytest.mark.parametrize("width", [1e3, 1e6])
 def test_a_computed_column_that_is_nearly_constant(width, monkeypatch):
-    monkeypatch.setattr("leastwise._workflows.task.SMALL_CELLS", 0)
+    monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
     x, y = np.random.default_rng(10).uniform(size=(2, 50))
     bumps = [mp.exp(-(((value - 0.2) / width) ** 2) / 2) for value in exactly(x)]
     assert_promise_for_large(

@@ -1,6 +1,8 @@
 """What leastwise raises and warns."""
 
+import numbers
 from collections.abc import Sequence
+from typing import Any
 
 
 class InputError(ValueError):
@@ -17,6 +19,11 @@ def listing(names: Sequence[object], most: int = 8) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: float, noun: str) -> str:
     """'1 row', '2 rows'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def check_count(what: str, value: Any, least: int, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")

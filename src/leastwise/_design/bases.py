@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import math
-import numbers
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._errors import InputError
+from .._errors import InputError, check_count
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.column import Kind, column_of, parsed_dates
@@ -73,7 +72,7 @@ class Polynomial(Basis):
     degree: int
 
     def __post_init__(self) -> None:
-        _check_count("The degree", self.degree, 0, MOST_DEGREE)
+        check_count("The degree", self.degree, 0, MOST_DEGREE)
 
     def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
         return [Factor(self, inputs)]
@@ -108,7 +107,7 @@ class Fourier(Basis):
     period: float
 
     def __init__(self, harmonics: int, period: float | datetime.timedelta | np.timedelta64) -> None:
-        _check_count("The number of harmonics", harmonics, 0, MOST_TERMS // 2)
+        check_count("The number of harmonics", harmonics, 0, MOST_TERMS // 2)
         _freeze(self, harmonics=harmonics, period=_length("The period", period))
 
     def products(self, variables: list[Variable]) -> list[Product]:
@@ -128,7 +127,7 @@ class Gaussian(Basis):
 
     def __init__(self, centers: ArrayLike, width: float | datetime.timedelta | np.timedelta64) -> None:
         if np.isscalar(centers):
-            _check_count("The number of centres", centers, 1, MOST_TERMS)
+            check_count("The number of centres", centers, 1, MOST_TERMS)
         else:
             points = _positions("centers", centers)
             if points.ndim not in (1, 2) or not points.size:
@@ -149,7 +148,7 @@ class Gaussian(Basis):
             raise InputError(
                 f"With {len(variables)} input columns, centers needs shape (count, {len(variables)})."
             )
-        return _members(Bumps(tuple(variables), centres, self.width))
+        return _members(Bumps(tuple(variables), centres, self.width, spread=not isinstance(self.centers, tuple)))
 
 
 @dataclass(frozen=True, init=False)
@@ -164,7 +163,7 @@ class Spline(Basis):
 
     def __init__(self, knots: ArrayLike) -> None:
         if np.isscalar(knots):
-            _check_count("The number of knots", knots, 0, MOST_TERMS)
+            check_count("The number of knots", knots, 0, MOST_TERMS)
         else:
             positions = np.sort(_positions("knots", knots).ravel())
             if (repeats := positions[1:][np.diff(positions) == 0]).size:
@@ -226,11 +225,6 @@ def _members(family: Family) -> list[Product]:
 
 def _freeze(basis: Basis, **fields: object) -> None:
     vars(basis).update(fields)
-
-
-def _check_count(what: str, value: Any, least: int, most: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
 def _positions(name: str, values: Any) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import groupby
@@ -17,7 +18,7 @@ from .._numerics.elementary import Chebyshev
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import Sparse
 from .._sources.column import Kind
-from .._sources.source import Source, check_finite
+from .._sources.source import check_finite
 from .._sources.table import Table
 from .bases import Factor, Power, Product
 from .expression import Call, Name
@@ -25,7 +26,7 @@ from .families import Family
 from .formula import Term, column_factor
 from .powers import Ladder, StandIn, Substitution
 from .products import distinct_names, learn_products, product_names
-from .variable import Variable, check_defined
+from .variable import Survey, Variable, check_defined
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,16 @@ class Design:
     def roundings(self) -> Array | None:
         """If the columns are computed, the error of each term in float64, as a count of roundings."""
         return None
+
+    @property
+    def keys(self) -> Sequence[Hashable]:
+        """One for each term. Designs from one survey have the same column where they have the same key."""
+        return self.names
+
+    @property
+    def ranged(self) -> list[Variable]:
+        """The variables whose ranges shape the model."""
+        return []
 
     def to_user(self) -> list[Sparse]:
         """The maps, applied in order, from coefficients of the working columns to the user's."""
@@ -118,10 +129,7 @@ class ProductDesign(Design):
         runs = []
         for owners, members in groupby(self._working, lambda stand_in: [owner for owner, _ in stand_in]):
             indices = np.array([[index for _, index in stand_in] for stand_in in members]).T
-            firsts = [owner.first if isinstance(owner, Ladder) else 0 for owner in owners]
-            runs.append(
-                [(o, _as_slice(rows - first)) for o, rows, first in zip(owners, indices, firsts, strict=True)]
-            )
+            runs.append([(o, _as_slice(rows - o.first)) for o, rows in zip(owners, indices, strict=True)])
         return runs
 
     def columns(self, table: Table, precise: bool) -> Numbers:
@@ -167,11 +175,19 @@ class ProductDesign(Design):
         ]
         return np.array([sum(count) for count in counts], dtype=float)
 
+    @cached_property
+    def keys(self) -> Sequence[Hashable]:
+        return [frozenset((owner.identity, k) for owner, k in s) for s in self.substitution.stand_ins]
+
+    @property
+    def ranged(self) -> list[Variable]:
+        return [o.variables[0] for o in self.owners if isinstance(o, Family) and o.follows_range]
+
     def to_user(self) -> list[Sparse]:
-        return [self.substitution.to_user()]
+        return [self.substitution.to_user]
 
     def from_user(self) -> list[Sparse]:
-        return [self.substitution.from_user()]
+        return [self.substitution.from_user]
 
     def check(self, table: Table, advice: str) -> None:
         check_finite(table, advice)
@@ -180,8 +196,9 @@ class ProductDesign(Design):
                 check_defined(variable.expression, table)
 
 
-def learn_design(source: Source, terms: list[Term] | None, intercept: bool) -> Design:
+def learn_design(survey: Survey, terms: list[Term] | None, intercept: bool) -> Design:
     """Fix ranges, knots and levels from the rows. Without `terms`, each input is one."""
+    source = survey.source
     table = source.sample.x
     names, kinds, labelled = table.names, table.kinds(), source.rows.x.labelled
     if terms is None and Kind.CATEGORY in kinds:
@@ -191,7 +208,7 @@ def learn_design(source: Source, terms: list[Term] | None, intercept: bool) -> D
         term_names = distinct_names(["intercept"] * intercept + list(names))
         design = Design(names, kinds, intercept, term_names, table.exact(), labelled)
     else:
-        products, variables = learn_products(source, terms, intercept)
+        products, variables = learn_products(survey, terms, intercept)
         design = ProductDesign(
             names, kinds, intercept, product_names(products), table.exact(), labelled, products, variables
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -21,13 +22,37 @@ from .variable import Variable
 class Family(ABC):
     """Columns of size at most 1, whose coefficients are the user's as they stand."""
 
+    first = 0  # The index of the first row of `values`.
+
+    @property
+    @abstractmethod
+    def variables(self) -> tuple[Variable, ...]: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> Hashable:
+        """Equal for families whose columns of the same index are the same."""
+
+    @property
+    def follows_range(self) -> bool:
+        """Whether the columns would be others if the variable had another range."""
+        return False
+
     @property
     @abstractmethod
     def names(self) -> list[str]: ...
 
-    @abstractmethod
     def values(self, table: Table, precise: bool) -> Numbers:
         """The columns, as (columns, rows)."""
+        return self.at(*(variable.values(table, precise) for variable in self.variables))
+
+    def at(self, *x: Numbers) -> Numbers:
+        """The same, given the values of the variables."""
+        raise NotImplementedError
+
+    def panels(self, most: int) -> tuple[Array, int]:
+        """Where to cut the range, counting from its low end, and how many nodes integrate f″² on a piece."""
+        raise NotImplementedError
 
     @abstractmethod
     def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
@@ -44,10 +69,20 @@ class Family(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Indicators(Family):
+class _OfOneVariable(Family):
+    variable: Variable
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
+
+class Indicators(_OfOneVariable):
     """One column per level of a category."""
 
-    variable: Variable
+    @property
+    def identity(self) -> Hashable:
+        return self.variable
 
     @property
     def names(self) -> list[str]:
@@ -71,12 +106,15 @@ def _shown(level: object) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Harmonics(Family):
+class Harmonics(_OfOneVariable):
     """sin 1, cos 1, sin 2, ... of one period."""
 
-    variable: Variable
     count: int
     period: float
+
+    @property
+    def identity(self) -> Hashable:
+        return self.variable, self.period
 
     @property
     def names(self) -> list[str]:
@@ -84,8 +122,14 @@ class Harmonics(Family):
             f"{wave}{k}({self.variable.label})" for k in range(1, self.count + 1) for wave in ("sin", "cos")
         ]
 
-    def values(self, table: Table, precise: bool) -> Numbers:
-        sine, cosine = waves = sine_and_cosine(self.variable.values(table, precise), self.period)
+    def panels(self, most: int) -> tuple[Array, int]:
+        length = self.variable.high - self.variable.low
+        pieces = math.ceil(min(length * self.count / self.period, most))
+        # On a part of its period, a series acts like a polynomial with as many terms.
+        return np.linspace(0, length, pieces + 1), 20 + 2 * self.count // pieces
+
+    def at(self, *x: Numbers) -> Numbers:
+        sine, cosine = waves = sine_and_cosine(x[0], self.period)
         columns = list(waves)
         for _ in range(1, self.count):
             last_sine, last_cosine = columns[-2:]
@@ -117,19 +161,37 @@ class Harmonics(Family):
 class Bumps(Family):
     """exp(−‖x − centre‖² / 2σ²) for each centre."""
 
-    variables: tuple[Variable, ...]
+    inputs: tuple[Variable, ...]
     centres: Array  # (bumps, variables)
     width: float
+    spread: bool  # Whether the centres were spread over the range.
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.inputs
+
+    @property
+    def identity(self) -> Hashable:
+        return self.inputs, self.centres.tobytes(), self.width
+
+    @property
+    def follows_range(self) -> bool:
+        return self.spread
 
     @property
     def names(self) -> list[str]:
         inputs = ", ".join(variable.label for variable in self.variables)
         return [f"gauss{k}({inputs})" for k in range(1, len(self.centres) + 1)]
 
-    def values(self, table: Table, precise: bool) -> Numbers:
+    def panels(self, most: int) -> tuple[Array, int]:
+        # Ten widths from its centre, a bump is gone.
+        near = np.floor((self.centres - self.inputs[0].low) / self.width) + np.arange(-10, 12)
+        return np.unique(near) * self.width, 16
+
+    def at(self, *x: Numbers) -> Numbers:
         offsets = (
-            (variable.values(table, precise)[None] - centres[:, None]) / self.width
-            for variable, centres in zip(self.variables, self.centres.T, strict=True)
+            (values[None] - centres[:, None]) / self.width
+            for values, centres in zip(x, self.centres.T, strict=True)
         )
         return exp(reduce(add, (offset * offset for offset in offsets)) * -0.5)
 
@@ -147,20 +209,28 @@ class Bumps(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class BSplines(Family):
+class BSplines(_OfOneVariable):
     """The cubic B-splines on some knots, straight lines beyond the outer two."""
 
-    variable: Variable
     knots: Array  # Ascending, the two ends included.
+
+    @property
+    def identity(self) -> Hashable:
+        return self.variable, self.knots.tobytes()
+
+    @property
+    def follows_range(self) -> bool:
+        return True
 
     @property
     def names(self) -> list[str]:
         return [f"spline{k}({self.variable.label})" for k in range(len(self.knots) + 2)]
 
-    def values(self, table: Table, precise: bool) -> Numbers:
-        return self._at(self.variable.values(table, precise))
+    def panels(self, most: int) -> tuple[Array, int]:
+        return self.knots - self.knots[0], 2
 
-    def _at(self, x: Numbers) -> Numbers:
+    def at(self, *values: Numbers) -> Numbers:
+        (x,) = values
         exact = isinstance(x, DD)
         lift = DD.of if exact else np.asarray
         padded = np.pad(self.knots, 3, mode="edge")

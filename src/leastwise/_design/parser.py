@@ -1,6 +1,9 @@
 """Formula text to expression trees, by precedence climbing. Nothing is ever run as Python."""
 
+import itertools
+import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from .._errors import InputError
@@ -8,10 +11,12 @@ from .expression import BINDING, Call, Constant, Expression, Name
 
 MOST_CHARACTERS = 200_000
 MOST_NESTING = 60
+MOST_CANDIDATES = 10_000
 
 _TOKEN = re.compile(
     r"""\s*(?:
-        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+        (?P<range>[0-9]+\s*\.\.\s*[0-9]+(?![.\w]))
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
       | (?P<name>[^\W\d][\w.]*|\.)
       | `(?P<quoted>[^`]+)`
       | (?P<symbol>\*\*|[<>=!]=|[-+*/^:~<>()\[\],=])
@@ -33,6 +38,22 @@ def refuse(formula: str, at: int, problem: str) -> NoReturn:
     start = max(0, at - 60)
     excerpt = "".join(c if c.isprintable() else " " for c in formula[start : at + 30])
     raise InputError(f"{problem}\n    {excerpt}\n    {' ' * (at - start)}^")
+
+
+def variants(formula: str) -> list[str]:
+    """A formula for each choice from its ranges, such as 0..8. The last range varies fastest."""
+    pieces: list[Sequence[object]] = []
+    done = 0
+    for match in _TOKEN.finditer(formula[:MOST_CHARACTERS]):
+        if match.lastgroup == "range":
+            first, last = (int(end.strip()[:9]) for end in match["range"].split(".."))
+            if first > last:
+                refuse(formula, match.start("range"), "This range is empty. Put the smaller number first.")
+            pieces += [[formula[done : match.start("range")]], range(first, last + 1)]
+            done = match.end()
+            if math.prod(map(len, pieces)) > MOST_CANDIDATES:
+                refuse(formula, match.start("range"), f"The ranges make over {MOST_CANDIDATES:,} candidates.")
+    return ["".join(map(str, chosen)) + formula[done:] for chosen in itertools.product(*pieces)]
 
 
 def parse(formula: str) -> tuple[Expression, Expression]:
@@ -118,6 +139,8 @@ class _Parser:
             return inside
         if self._accept("["):
             return self._call("c", "]", at, depth)
+        if kind == "range":
+            self.fail("A range is several models. Write one number, or compare them with select.")
         if kind not in ("number", "name", "quoted"):
             self.fail(
                 "The formula ends too soon." if kind == "end" else f"Unexpected {text!r} in the formula."

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, reduce
@@ -20,7 +21,7 @@ import numpy as np
 from .._errors import InputError
 from .._numerics.double_double import DD, Numbers, concatenate
 from .._numerics.elementary import chebyshev
-from .._numerics.jit import ROUNDOFF
+from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import Sparse
 from .._sources.table import Table
 from .bases import Product
@@ -52,8 +53,21 @@ class Ladder:
         """The exponent of the first row of `values`. The constant needs no row."""
         return max(self.lowest, 1)
 
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
+    @property
+    def identity(self) -> Hashable:
+        return self.variable, self.lowest
+
+    def panels(self, most: int) -> tuple[Array, int]:
+        return np.empty(0), self.highest
+
     def values(self, table: Table, precise: bool) -> Numbers:
-        x = self.variable.values(table, precise)
+        return self.at(self.variable.values(table, precise))
+
+    def at(self, x: Numbers) -> Numbers:
         steps = self.highest - self.lowest
         if not self.lowest:
             return chebyshev(x, *self.frame, steps)
@@ -157,10 +171,12 @@ class Substitution:
                     entries[-1][place] = entries[-1][place] + weight if place in entries[-1] else weight
         return entries
 
+    @cached_property
     def to_user(self) -> Sparse:
         """From coefficients of the stand-ins to those of the user's columns."""
         return _sparse(self._entries)
 
+    @cached_property
     def from_user(self) -> Sparse:
         """The inverse, by substitution: a stand-in is its own column plus columns of lower degree."""
         inverse: list[dict[int, Fraction]] = [defaultdict(Fraction) for _ in self._products]

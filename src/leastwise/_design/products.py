@@ -11,11 +11,11 @@ from .bases import Factor, Product, check_term_count
 from .expression import BINDING, Call, Name, power, text
 from .families import Family, Indicators
 from .formula import Term
-from .variable import Variable, survey
+from .variable import Survey, Variable
 
 
 def learn_products(
-    source: Source, terms: list[Term], intercept: bool
+    survey: Survey, terms: list[Term], intercept: bool
 ) -> tuple[list[Product], list[Variable]]:
     """Survey the rows, and list the columns in order, the intercept (the empty product) first."""
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
@@ -23,7 +23,7 @@ def learn_products(
     categorical = [
         e for factor in factors if not factor.basis for e in factor.expressions if isinstance(e, Name)
     ]
-    numbers, categories = survey(source, numeric, categorical)
+    numbers, categories = survey.of(numeric, categorical)
 
     columns: dict[Factor, list[Product]] = {}
     for factor in factors:
@@ -31,7 +31,7 @@ def learn_products(
             columns[factor] = factor.basis.products([numbers[e] for e in factor.expressions])
         else:
             variable = categories[factor.expressions[0]]
-            _refuse_identifier(variable, source)
+            _refuse_identifier(variable, survey.source)
             family = Indicators(variable)
             columns[factor] = [((family, level),) for level in range(len(variable.levels))]
 
@@ -72,7 +72,7 @@ def _multiplied(parts: tuple[Product, ...]) -> Product:
 
 
 def _refuse_identifier(variable: Variable, source: Source) -> None:
-    if len(variable.levels) == source.rows.x.rows > 10:
+    if len(variable.levels) == source.count > 10:
         raise InputError(
             f"{variable.label!r} differs in every row ({listing(variable.levels, 2)}), "
             f"so as a category it would fit any data. Leave it out, or convert it to numbers or dates."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -75,24 +75,44 @@ def check_defined(expression: Expression, table: Table) -> None:
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _Found:
     low: Array
     high: Array
     levels: list[set[Any]]
 
-    def __add__(self, other: _Survey) -> _Survey:
+    def __add__(self, other: _Found) -> _Found:
         levels = [ours | theirs for ours, theirs in zip(self.levels, other.levels, strict=True)]
-        return _Survey(np.minimum(self.low, other.low), np.maximum(self.high, other.high), levels)
+        return _Found(np.minimum(self.low, other.low), np.maximum(self.high, other.high), levels)
 
 
-def survey(
+@dataclass(frozen=True)
+class Survey:
+    """What has been learned of some rows. Designs that share a survey share its passes and variables."""
+
+    source: Source
+    numbers: dict[Expression, Variable] = field(default_factory=dict)
+    categories: dict[Expression, Variable] = field(default_factory=dict)
+
+    def of(
+        self, numeric: list[Expression], categorical: list[Name]
+    ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
+        new_numeric = [expression for expression in numeric if expression not in self.numbers]
+        new_categorical = [name for name in categorical if name not in self.categories]
+        if new_numeric or new_categorical:
+            numbers, categories = _surveyed(self.source, new_numeric, new_categorical)
+            self.numbers.update(numbers)
+            self.categories.update(categories)
+        return {e: self.numbers[e] for e in numeric}, {e: self.categories[e] for e in categorical}
+
+
+def _surveyed(
     source: Source, numeric: list[Expression], categorical: list[Name]
 ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
     """Learn ranges and levels in one pass, which also checks the inputs."""
     sample = source.sample.x
     columns_alone = not categorical and all(isinstance(expression, Name) for expression in numeric)
 
-    def look(rows: Rows) -> _Survey:
+    def look(rows: Rows) -> _Found:
         low, high = np.empty((2, len(numeric)))
         for position, expression in enumerate(numeric):
             values = rounded(numbers_of(expression, rows.x))
@@ -102,7 +122,7 @@ def survey(
             check_finite(rows.x)
             for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
                 check_defined(numeric[position], rows.x)
-        return _Survey(low, high, [_levels_in(rows.x, name.name) for name in categorical])
+        return _Found(low, high, [_levels_in(rows.x, name.name) for name in categorical])
 
     found = source.reduce(look, held=0 if columns_alone else source.width)
     numbers = {}

@@ -32,7 +32,7 @@ class Curve:
     @cached_property
     def coef(self) -> DD:
         """Of the design's columns, for the targets as they came."""
-        return self.scaling.undo.times(self.working) / self.scaling.scale[self.scaling.terms :]
+        return self.scaling.undo.times(self.working) / self.scaling.target_scale
 
     @cached_property
     def sizes(self) -> tuple[Array, Array]:
@@ -69,7 +69,7 @@ class Curve:
             with np.errstate(all="ignore"):
                 values[index] = self._sum(table.take(index)).T
                 if self.null_space:
-                    open_rows[index] = self._left_open(
+                    open_rows[index] = self.left_open(
                         self.design.columns(table.take(index), True), self.null_space
                     )
 
@@ -96,10 +96,10 @@ class Curve:
         (again,) = (abs(sums) < least[:, None]).any(axis=0).nonzero()
         if len(again):
             columns = self.design.columns(table.take(again), True)
-            sums[:, again] = scaling.combine(self.working.T, columns) / scaling.scale[scaling.terms :, None]
+            sums[:, again] = scaling.combine(self.working.T, columns) / scaling.target_scale[:, None]
         return sums
 
-    def _left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
+    def left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
         scaling, probes = self.scaling, null_space.probes
         moves = scaling.combine(probes.T, columns)
         # The further a row lies beyond the data, the more the probes' own errors move it.

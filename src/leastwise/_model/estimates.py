@@ -8,9 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._controls.constraints import Constraint
+from .._controls.penalties import Penalty
 from .._design.expression import Expression, label
 from .._numerics.dense import row_norms
 from .._numerics.jit import Array
+from .._solvers.solution import Control
 from .._sources.column import UNITS
 from .curve import Curve
 
@@ -25,6 +28,8 @@ class Estimates:
     digits: float
     method: str
     weighting: Literal["none", "weights", "sigma"]
+    penalty: Penalty | None
+    constraint: Constraint | None
     curve: Curve
     responses: tuple[Expression, ...]
     single: bool  # Whether y was 1-D, so that results have no axis for the targets.
@@ -34,6 +39,7 @@ class Estimates:
     _total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
     _weight: float  # Σ w, likewise.
     _root_weight: float
+    _control: Control | None
 
     def shaped(self, values: Array) -> Any:
         """Drop the last axis, that of the targets, if y had none."""
@@ -79,7 +85,7 @@ class Estimates:
 
     @cached_property
     def cov(self) -> Array:
-        root = np.where(self._undetermined[:, None], np.nan, self._root)
+        root = np.where(self._undetermined[:, None], np.nan, self._root if self._root.size else 0.0)
         with np.errstate(over="ignore", under="ignore"):
             return self._frozen(
                 np.stack([(root * noise) @ (root * noise).T for noise in self._noise], axis=-1)
@@ -88,7 +94,10 @@ class Estimates:
     @property
     def t_values(self) -> Array:
         with np.errstate(all="ignore"):
-            return self.coef / self.stderr
+            ratios = self.coef / self.stderr
+        # A coefficient that the constraints fix is not estimated, so there is nothing to test.
+        ratios[~self._root.any(axis=1)] = np.nan
+        return ratios
 
     @property
     def p_values(self) -> Array:
@@ -98,8 +107,25 @@ class Estimates:
         return 2 * (ndtr(tail) if self.weighting == "sigma" else stdtr(self.residual_df, tail))
 
     @property
-    def residual_df(self) -> int:
-        return self.rows - self.rank
+    def effective_df(self) -> Any:
+        return self._frozen(self._effect.effective_df)
+
+    @property
+    def equivalent_strength(self) -> Any:
+        return self._frozen(self._effect.equivalent_strength)
+
+    @property
+    def at_bound(self) -> Array:
+        return self._frozen(self._effect.at_bound)
+
+    @property
+    def biased(self) -> Array:
+        """For each target, whether a penalty or constraint has made the usual standard errors invalid."""
+        return self._effect.biased
+
+    @property
+    def residual_df(self) -> Any:
+        return self._frozen(self._residual_df) if self.biased.any() else self.rows - self.rank
 
     @property
     def residual_sd(self) -> Any:
@@ -108,7 +134,9 @@ class Estimates:
     @property
     def r_squared(self) -> Any:
         with np.errstate(all="ignore"):
-            return self._frozen(np.maximum(1 - (self._residual_norm / self._total_norm) ** 2, 0))
+            explained = 1 - (self._residual_norm / self._total_norm) ** 2
+        # Only a penalty or constraint can do worse than the mean.
+        return self._frozen(explained if self._control else np.maximum(explained, 0))
 
     @property
     def r_squared_kind(self) -> Literal["centred", "uncentred"]:
@@ -121,16 +149,20 @@ class Estimates:
 
     @property
     def _scatter(self) -> Array:
-        return self._residual_norm / (self.residual_df**0.5 or np.nan)
+        return self._residual_norm / np.sqrt(np.where(self._residual_df > 1e-9, self._residual_df, np.nan))
+
+    @property
+    def _effect(self) -> Control:
+        return self._control or Control.of(self.rank, False, self._coef.shape)
+
+    @property
+    def _residual_df(self) -> Array:
+        return np.maximum(self.rows - self._effect.effective_df, 0)
 
     @property
     def _noise(self) -> Array:
         """The standard deviation of a row of unit weight, for each target: known, or estimated."""
-        return (
-            np.full(len(self.responses), 1 / self._root_weight)
-            if self.weighting == "sigma"
-            else self._scatter
-        )
+        return np.where(self.biased, np.nan, 1 / self._root_weight if self.weighting == "sigma" else self._scatter)
 
     @property
     def _undetermined(self) -> Array:

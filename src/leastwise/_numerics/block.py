@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .double_double import Numbers
-from .elementary import Chebyshev
+from .elementary import Chebyshev, written_out
 from .jit import Array
 
 _ONE = np.ones(1)
@@ -22,6 +22,10 @@ class Block(NamedTuple):
     @property
     def rows(self) -> int:
         return self.targets.shape[1]
+
+    def take(self, rows: slice | Array) -> "Block":
+        weights = None if self.weights is None else self.weights[:, rows]
+        return Block(written_out(self.columns)[:, rows], self.targets[:, rows], weights)
 
     def weights_or_ones(self) -> Numbers:
         return ones(self.rows) if self.weights is None else self.weights

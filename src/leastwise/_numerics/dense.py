@@ -4,17 +4,32 @@ After any threaded call those threads spin for about a tenth of a second, which 
 of the next pass over the rows. BLAS gets only matrices large enough to repay that.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, helper, kernel
-from .simd import LANES, load, splat, store, times_plus, total
+from .simd import LANES, gather_padded, load, splat, store, times_plus, total
 
 _WORTH_THREADS = 300
+_STRIP = 3 * LANES
 
 
 def times_transposed(a: Array, b: Array) -> Array:
-    """`a @ b.T`."""
+    """`a @ b.T`, with no kernel to compile."""
     return a @ b.T if max(len(a), len(b)) > _WORTH_THREADS else np.vecdot(a[:, None], b)
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b`, at BLAS's speed on one thread. `b` may have any number of columns."""
+    (height, inner), width = a.shape, b.shape[1]
+    if min(height, inner) > _WORTH_THREADS:
+        return a @ b
+    left = np.zeros((-(-height // 4) * 4, inner))
+    left[:height] = a
+    result = np.empty((len(left), -(-width // _STRIP) * _STRIP))
+    _product(b, left, np.empty((inner, _STRIP)), result)
+    return result[:height, :width]
 
 
 def row_norms(matrix: Array) -> Array:
@@ -121,6 +136,35 @@ def _gram_schmidt(
     for k in range(size):
         worst = max(worst, inflations[k])
     return worst
+
+
+@helper
+def _plus_multiple(sums: Any, factor: float, strip: Any) -> Any:
+    lanes = splat(factor)
+    return (
+        times_plus(lanes, strip[0], sums[0]),
+        times_plus(lanes, strip[1], sums[1]),
+        times_plus(lanes, strip[2], sums[2]),
+    )
+
+
+@kernel(STRIDED, OUT, OUT, OUT)
+def _product(right: Array, left: Array, strip: Array, result: Array) -> None:
+    """Four rows by three vectors of the result stay in registers."""
+    for at in range(0, right.shape[1], _STRIP):
+        for j in range(len(right)):
+            for lane in range(0, _STRIP, LANES):
+                store(strip, j, lane, gather_padded(right, j, at + lane))
+        for i in range(0, len(left), 4):
+            a, b, c, d = left[i], left[i + 1], left[i + 2], left[i + 3]
+            first = second = third = fourth = splat(0.0), splat(0.0), splat(0.0)
+            for j in range(len(right)):
+                row = load(strip, j, 0), load(strip, j, LANES), load(strip, j, 2 * LANES)
+                first, second = _plus_multiple(first, a[j], row), _plus_multiple(second, b[j], row)
+                third, fourth = _plus_multiple(third, c[j], row), _plus_multiple(fourth, d[j], row)
+            for k, sums in enumerate((first, second, third, fourth)):
+                for vector in range(3):
+                    store(result, i + k, at + vector * LANES, sums[vector])
 
 
 @kernel(STRIDED, OUT)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .error_free import normalised, plus, times
+from .error_free import normalised, over, plus, times
 from .jit import INTEGER, OUT, Array, kernel
 
 FLOOR = 2.0**-100  # The error of a long double-double sum, relative to the norms of what is summed.
@@ -135,7 +135,5 @@ def _apply(operation: int, result: Array, other: Array) -> None:
         elif operation == _MULTIPLY:
             value = times(a, b)
         else:
-            quotient = a[0] / b[0]
-            left_hi, left_lo = plus(a, times(b, (-quotient, 0.0)))
-            value = quotient, (left_hi + left_lo) / b[0]
+            value = over(a, b)
         result[0, i], result[1, i] = normalised(value)

@@ -37,3 +37,11 @@ def plus(a: Pair, b: Pair) -> Pair:
     """a + b, not normalised. The error is about 1e-32 of the larger one, not of the sum."""
     hi, lo = two_sum(a[0], b[0])
     return hi, a[1] + (lo + b[1])
+
+
+@helper
+def over(a: Pair, b: Pair) -> Pair:
+    """a / b for scalars, not normalised."""
+    quotient = a[0] / b[0]
+    left_hi, left_lo = plus(a, times(b, (-quotient, 0.0)))
+    return quotient, (left_hi + left_lo) / b[0]

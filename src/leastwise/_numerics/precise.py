@@ -52,26 +52,38 @@ def residual_products(
 
 
 class Sparse(NamedTuple):
-    """A square matrix in double-double, as its entries."""
+    """A matrix in double-double, as its entries."""
 
     rows: Array
     columns: Array
     values: DD
+    shape: tuple[int, int] | None = None  # None for a square one.
+
+    @staticmethod
+    def of(dense: Numbers) -> "Sparse":
+        rows, columns = np.array(rounded(dense).nonzero()).copy()
+        return Sparse(rows, columns, DD.of(dense[rows, columns]), (dense.shape[0], dense.shape[1]))
+
+    @staticmethod
+    def diagonal(values: Array) -> "Sparse":
+        places = np.arange(len(values))
+        return Sparse(places, places, DD.of(values))
 
     def times(self, dense: Numbers) -> DD:
-        hi, lo = np.zeros((2, *dense.shape))
+        hi, lo = np.zeros((2, (self.shape or dense.shape)[0], dense.shape[1]))
         dense = DD.of(dense)
         _scatter(self.rows, self.columns, self.values.hi, self.values.lo, dense.hi, dense.lo, hi, lo)
         return DD(hi, lo)
 
-    def transposed(self) -> "Sparse":
-        return Sparse(self.columns, self.rows, self.values)
 
-
-def apply_maps(maps: list[Sparse], coef: DD) -> DD:
+def apply_maps(maps: list[Sparse], coef: Numbers) -> DD:
     for matrix in maps:
         coef = matrix.times(coef)
-    return coef
+    return DD.of(coef)
+
+
+def transposed(maps: list[Sparse]) -> list[Sparse]:
+    return [Sparse(m.columns, m.rows, m.values, m.shape and m.shape[::-1]) for m in reversed(maps)]
 
 
 def _parts(values: Numbers) -> tuple[Array, Array]:

@@ -73,6 +73,10 @@ class Scaling:
         return combine(matrix, columns, self.shift, self.scale, self.intercept).hi
 
     @property
+    def target_scale(self) -> Array:
+        return self.scale[self.terms :]
+
+    @property
     def origin(self) -> Array:
         """The working coefficients that give the targets their shift back."""
         origin = np.zeros((self.terms, len(self.shift) - self.terms))

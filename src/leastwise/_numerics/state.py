@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .block import Block, ones
+from .dense import product, row_norms, times_transposed
 from .double_double import DD, rounded
 from .elementary import written_out
 from .gram import cross_products
@@ -35,12 +36,13 @@ class State:
         columns, targets, weights = block
         terms, shift, scale = scaling.terms, scaling.shift.copy(), scaling.scale.copy()
         # The kernel takes float64. What fits that only after its shift is made working values here.
-        if basis is not None:
-            columns, shift[:terms], scale[:terms] = scaling.combine(basis.T, written_out(columns)), 0, 1
-        elif isinstance(columns, DD):
-            columns, shift[:terms], scale[:terms] = scaling.apply(columns), 0, 1
         if isinstance(targets, DD):
             targets, shift[terms:], scale[terms:] = scaling.apply(targets, are_targets=True), 0, 1
+        if basis is not None:
+            columns, shift[:terms], scale[:terms] = scaling.combine(basis.T, written_out(columns)), 0, 1
+            shift, scale = shift[terms - len(columns) :], scale[terms - len(columns) :]
+        elif isinstance(columns, DD):
+            columns, shift[:terms], scale[:terms] = scaling.apply(columns), 0, 1
         needs_ones = scaling.intercept and basis is None
         roots = ones(block.rows) if weights is None else np.sqrt(rounded(weights))
         weight = block.rows if weights is None else float(rounded(weights).sum())
@@ -52,11 +54,38 @@ class State:
         return State(self.rows + other.rows, self.weight + other.weight, *products, self.guess)
 
     def without_guess(self) -> State:
-        if self.guess is None:
-            return self
-        cross = self.cross + self.gram @ self.guess
-        squares = self.squares + (self.guess * (cross + self.cross)).sum(axis=0)
+        return self if self.guess is None else self.about(np.zeros_like(self.guess))
+
+    def about(self, coef: Array) -> State:
+        """The state whose targets are the residuals of `coef`. See `uncancelled` for its accuracy."""
+        change = coef if self.guess is None else coef - self.guess
+        cross = self.cross - times_transposed(self.gram, change.T)
+        squares = self.squares - (change * (cross + self.cross)).sum(axis=0)
         return State(self.rows, self.weight, self.gram, cross, squares)
+
+    def uncancelled(self, coef: Array) -> Array:
+        """What the errors of the squares `about` some coefficients are relative to."""
+        change = coef if self.guess is None else coef - self.guess
+        return self.squares + (self.gram.diagonal()[:, None] * change**2).sum(axis=0)
+
+    def combined(self, basis: Array) -> tuple[State, Array]:
+        """The state of A · basis, and the norms that its errors are relative to. There must be no guess."""
+        gram = product(basis.T, product(self.gram, basis))
+        state = State(self.rows, self.weight, gram, product(basis.T, self.cross), self.squares)
+        return state, row_norms(basis.T * self.norms)
+
+    def of_terms(self, terms: Array) -> State:
+        state, guess = self, self.guess
+        if guess is not None:
+            kept = np.zeros_like(guess)
+            kept[terms] = guess = guess[terms]
+            state = self.about(kept)
+        gram = self.gram[terms][:, terms]
+        return State(self.rows, self.weight, gram, state.cross[terms], state.squares, guess)
+
+    def of_targets(self, targets: Array) -> State:
+        guess = None if self.guess is None else self.guess[:, targets]
+        return State(self.rows, self.weight, self.gram, self.cross[:, targets], self.squares[targets], guess)
 
     def scaled(self, factors: Array) -> State:
         """The state of the terms, and then the targets, each multiplied by a factor."""

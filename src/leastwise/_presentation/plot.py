@@ -1,10 +1,9 @@
-"""Pictures of a fit."""
+"""Pictures of fits beside their data."""
 
 from __future__ import annotations
 
-import io
 import os
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -12,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from .._design.design import ProductDesign
 from .._design.expression import Name, names_in
@@ -26,43 +26,35 @@ from .._sources.convert import as_table, check_same_rows
 from .._sources.frames import check_same_index
 from .._sources.source import Rows, Source
 from .._sources.table import Table
-from .files import write_whole
+from .figures import Destination, label, panels
 from .summary import printable
 
 _MOST_POINTS = 20_000
 _MOST_CURVES = 10
-_MOST_PANELS = 12
 _CURVE_POINTS = 2000
 _MICROSECONDS_PER_DAY = 86_400e6
 
 
-# Names are the user's text, so a '$' in one must not start mathematics.
-@mpl.rc_context({"text.parse_math": False, "text.usetex": False})
-def plot_fit(fit: Estimates, x: Any, y: Any, ax: Axes | None, path: str | os.PathLike[str] | None) -> Figure:
-    rows, total = _points(fit, x, y)
-    observed = [rounded(numbers_of(response, rows.y)) for response in fit.responses]
-    figure, panels = _panels(len(observed), ax, on_screen=path is None)
-    along, by = _layout(fit)
-    for target, (panel, name) in enumerate(zip(panels, fit.targets, strict=True)):
-        if along is None:
-            _draw_agreement(panel, observed[target], fit.curve.evaluate(rows.x)[0][:, target], name)
-        else:
-            _draw_curves(panel, fit, target, rows.x, observed[target], along, by)
-        if total > rows.x.rows:
-            panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
-        panel.spines[["top", "right"]].set_visible(False)
-    if path is not None:
-        save_figure(figure, Path(path))
+def plot_fits(
+    fits: Sequence[Estimates], names: Sequence[str], x: Any, y: Any, ax: Axes | None, path: Destination
+) -> Figure:
+    """A panel for each target."""
+    rows, total = _points(fits[0], x, y)
+    with panels(len(fits[0].targets), ax, path) as (figure, axes):
+        for target, panel in enumerate(axes):
+            _draw(panel, fits, names, target, rows)
+            if total > rows.x.rows:
+                panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
     return figure
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    kind = path.suffix[1:].lower()
-    if kind not in figure.canvas.get_supported_filetypes():
-        raise InputError(f"Cannot tell what kind of picture {path} is. End its name in .png, .svg or .pdf.")
-    picture = io.BytesIO()
-    figure.savefig(picture, format=kind, dpi=150)
-    write_whole(path, picture.getvalue())
+def _draw(ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, rows: Rows) -> None:
+    observed = rounded(numbers_of(fits[0].responses[target], rows.y))
+    along, by = _layout(fits[0])
+    if along is None or (by and len(fits) > 1):
+        _draw_agreement(ax, fits, names, target, rows.x, observed)
+    else:
+        _draw_curves(ax, fits, names, target, rows.x, observed, along, by)
 
 
 def _points(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
@@ -96,25 +88,6 @@ def _points(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     return rows, total
 
 
-def _panels(count: int, ax: Axes | None, on_screen: bool) -> tuple[Figure, list[Axes]]:
-    if count > (1 if ax else _MOST_PANELS):
-        raise InputError(
-            f"{count} targets need a panel each, and there is room for {1 if ax else _MOST_PANELS}."
-        )
-    if ax:
-        return ax.get_figure(root=True), [ax]  # type: ignore[return-value]
-    across = min(count, 3 if count > 4 else 2)
-    down = -(-count // across)
-    size = (7, 4.4) if count == 1 else (4.6 * across, 3.4 * down)
-    if on_screen:
-        import matplotlib.pyplot as plt
-
-        figure = plt.figure(figsize=size, layout="constrained")
-    else:
-        figure = Figure(figsize=size, layout="constrained")
-    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
-
-
 def _layout(fit: Estimates) -> tuple[str | None, str | None]:
     """The input to draw curves along, if the model is one curve or one per category, and that category."""
     design = fit.curve.design
@@ -127,35 +100,44 @@ def _layout(fit: Estimates) -> tuple[str | None, str | None]:
 
 
 def _draw_curves(
-    ax: Axes, fit: Estimates, target: int, table: Table, y: Array, along: str, by: str | None
+    ax: Axes,
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    target: int,
+    table: Table,
+    y: Array,
+    along: str,
+    by: str | None,
 ) -> None:
+    """A curve for each fit, or for each level of one fit."""
     x = rounded(numbers_of(Name(along), table))
     dated = table[along].kind in (Kind.DATE, Kind.ZONED_DATE)
 
     def shown(values: Array) -> Array:
         return (values * _MICROSECONDS_PER_DAY).astype("datetime64[us]") if dated else values
 
-    codes, levels = table[by].categories() if by else (np.zeros(table.rows, dtype=int), ("fit",))
-    lines = {}
-    for colour, code in enumerate(sorted(np.unique(codes), key=levels.__getitem__)):
+    codes, levels = table[by].categories() if by else (np.zeros(table.rows, dtype=int), ("",))
+    lines: list[tuple[Line2D, str]] = []
+    dotted_lines = []
+    for place, code in enumerate(sorted(np.unique(codes), key=levels.__getitem__)):
         own = codes == code
         grid = np.linspace(x[own].min(), x[own].max(), _CURVE_POINTS)
         columns = {along: Column(Kind.NUMBER, grid)}
         if by:
             columns[by] = table[by].take(np.full(len(grid), own.argmax()))
-        values, left_open = fit.curve.evaluate(
-            Table(tuple(columns), len(grid), columns.__getitem__).only(fit.inputs)
-        )
-        _scatter(ax, shown(x[own]), y[own], f"C{colour}", len(y))
-        style: dict[str, Any] = {"color": f"C{colour}" if by else "C1", "linewidth": 1.8}
-        (lines[printable(str(levels[code]))],) = ax.plot(
-            shown(grid), np.where(left_open, np.nan, values[:, target]), **style
-        )
-        if left_open.any():
-            dotted = np.where(left_open, values[:, target], np.nan)
-            (lines["not determined by the data"],) = ax.plot(shown(grid), dotted, linestyle=":", **style)
+        inputs = Table(tuple(columns), len(grid), columns.__getitem__).only(fits[0].inputs)
+        _scatter(ax, shown(x[own]), y[own], f"C{place}" if len(fits) == 1 else "0.45", len(y))
+        for fit, name, colour in zip(fits, names, [f"C{place}"] if by else _colours(len(fits)), strict=True):
+            values, left_open = fit.curve.evaluate(inputs)
+            style: dict[str, Any] = {"color": colour, "linewidth": 1.8 if len(fits) == 1 else 1.4}
+            (line,) = ax.plot(shown(grid), np.where(left_open, np.nan, values[:, target]), **style)
+            lines.append((line, str(levels[code]) if by else name))
+            if left_open.any():
+                dotted = np.where(left_open, values[:, target], np.nan)
+                dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
+    lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
     if len(lines) > 1:
-        ax.legend(lines.values(), lines.keys(), title=by and printable(by), frameon=False)
+        _legend(ax, lines, title=by and printable(by))
     if dated:
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     # A pole between the points must not flatten them.
@@ -163,25 +145,40 @@ def _draw_curves(
     if reach:
         ax.set_ylim(max(bottom, y.min() - reach), min(top, y.max() + reach))
     unit = {Kind.DURATION: " (days)", Kind.ZONED_DATE: " (UTC)"}.get(table[along].kind, "")
-    _label(ax, along + unit, fit.targets[target])
+    label(ax, along + unit, fits[0].targets[target])
 
 
-def _label(ax: Axes, x: str, y: str) -> None:
-    ax.set_xlabel(printable(x), parse_math=False)
-    ax.set_ylabel(printable(y), parse_math=False)
+def _draw_agreement(
+    ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, table: Table, observed: Array
+) -> None:
+    predictions = [fit.curve.evaluate(table)[0][:, target] for fit in fits]
+    colours = _colours(len(fits)) if len(fits) > 1 else ["C0"]
+    points = [_scatter(ax, observed, p, colour, len(observed)) for p, colour in zip(predictions, colours, strict=True)]
+    ends = [np.min([observed, *predictions]), np.max([observed, *predictions])]
+    (line,) = ax.plot(ends, ends, color="C1" if len(fits) == 1 else "0.3", linewidth=1.4)
+    label(ax, f"observed {fits[0].targets[target]}", f"predicted {fits[0].targets[target]}")
+    named = _some(list(zip(points, names, strict=True))) if len(fits) > 1 else []
+    _legend(ax, [*named, (line, "perfect agreement")], loc="upper left")
 
 
-def _draw_agreement(ax: Axes, observed: Array, predicted: Array, name: str) -> None:
-    _scatter(ax, observed, predicted, "C0", len(observed))
-    ends = [min(observed.min(), predicted.min()), max(observed.max(), predicted.max())]
-    ax.plot(ends, ends, color="C1", linewidth=1.4, label="perfect agreement")
-    _label(ax, f"observed {name}", f"predicted {name}")
-    ax.legend(frameon=False, loc="upper left")
+def _colours(count: int) -> list[Any]:
+    if count > _MOST_CURVES:
+        return list(mpl.colormaps["viridis"](np.linspace(0, 0.9, count)))
+    return [f"C{place}" for place in range(count)] if count > 1 else ["C1"]
 
 
-def _scatter(ax: Axes, x: Array, y: Array, colour: str, total: int) -> None:
+def _some(entries: list[Any]) -> list[Any]:
+    """Of a gradient of colours, a few will do for the legend."""
+    return entries if len(entries) <= _MOST_CURVES else [entries[k * (len(entries) - 1) // 5] for k in range(6)]
+
+
+def _legend(ax: Axes, entries: list[Any], **options: Any) -> None:
+    ax.legend([drawn for drawn, _ in entries], [printable(name) for _, name in entries], frameon=False, **options)
+
+
+def _scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
     crowded = total > 500
-    ax.scatter(
+    return ax.scatter(
         x,
         y,
         s=5 if crowded else 22,

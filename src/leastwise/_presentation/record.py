@@ -1,25 +1,40 @@
-"""A fit as plain data, ready for JSON."""
+"""Results as plain data, ready for JSON."""
 
 from typing import Any
 
 import numpy as np
 
+from .._model.comparison import Comparison
 from .._model.estimates import Estimates
 from .equation import equation
 
 _DESCRIPTIONS = ("targets", "inputs", "units", "names", "redundant", "r_squared_kind", "weighting", "method")
-_COUNTS = ("rank", "rows", "rows_dropped", "residual_df", "digits")
-_NUMBERS = ("coef", "stderr", "t_values", "p_values", "residual_sd", "r_squared", "train_loss")
+_COUNTS = ("rank", "rows", "rows_dropped", "digits")
+_NUMBERS = ("coef", "stderr", "t_values", "p_values", "residual_sd", "residual_df", "r_squared", "train_loss")
+_EFFECTS = ("effective_df", "equivalent_strength", "at_bound")
+_LOSSES = ("loss", "loss_se", "train_loss", "target_loss", "effective_df", "best_index", "lowest_index")
 _MOST_TERMS_WITH_COV = 1000
 
 
 def record(fit: Estimates) -> dict[str, Any]:
     """The attributes by name. Arrays are lists, and a number that is not finite is None."""
-    numbers = (*_NUMBERS, "cov") if len(fit.names) <= _MOST_TERMS_WITH_COV else _NUMBERS
+    numbers = _NUMBERS + _EFFECTS + ("cov",) * (len(fit.names) <= _MOST_TERMS_WITH_COV)
     return {
         "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         **{name: _finite(np.asarray(getattr(fit, name))) for name in numbers},
+        **{name: control and str(control) for name, control in (("penalty", fit.penalty), ("constraint", fit.constraint))},
+    }
+
+
+def choice_record(choice: Comparison, best: Estimates) -> dict[str, Any]:
+    return {
+        "candidates": list(map(str, choice.candidates)),
+        "settings": {name: np.array(values).tolist() for name, values in choice.settings},
+        **{name: _finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
+        **{name: getattr(choice, name) for name in ("unsupported", "rule", "edge", "rows", "targets")},
+        "cv": repr(choice.cv),
+        "best": record(best),
     }
 
 

@@ -3,18 +3,16 @@
 from functools import partial
 
 from .._numerics.precise import apply_maps
+from .._numerics.state import State
 from .factor import factorise
 from .problem import Problem
-from .redundancy import solve_dependent, solve_wide
+from .redundancy import solve_dependent
 from .refine import refine, with_zeros
-from .solution import Solution, Terms, rounding_noise
+from .solution import Solution, Terms, rounding_noise, to_user
 
 
-def solve(problem: Problem, terms: Terms, wide: bool) -> Solution:
-    """Minimise Σ w r². A `wide` problem has more terms than rows, all in one block."""
-    if wide:
-        return solve_wide(problem.rescaled(), terms)
-    problem, state = problem.first_pass()
+def solve_tall(problem: Problem, state: State, terms: Terms) -> Solution:
+    """Minimise Σ w r², given the first pass."""
     scaling = problem.scaling
     noise = None if terms.independent else rounding_noise(terms, scaling, state.norms, state.weight)
     factor = factorise(problem, state, noise)
@@ -25,6 +23,6 @@ def solve(problem: Problem, terms: Terms, wide: bool) -> Solution:
         noise = rounding_noise(terms, scaling, state.norms, state.weight)
         factor = factorise(plain, state, noise) if problem.weighted else factor
         return solve_dependent(problem, terms, factor.kept, noise)
-    expand = partial(apply_maps, [scaling.undo, *terms.to_user()])
+    expand = partial(apply_maps, to_user(terms, scaling))
     estimate = with_zeros(refine(problem, factor, expand, scaling.origin), expand)
-    return Solution(scaling, estimate, factor.first, scaling.terms, factor.basis is not None)
+    return Solution(scaling, estimate, factor.first, scaling.terms, factor.precise)

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from .._errors import InputError
 from .._numerics.dense import orthonormalise
 from .._numerics.double_double import DD
@@ -31,6 +33,7 @@ class Factorisation:
     state: State  # Of A · basis.
     step: Array  # Upper triangular.
     error: float  # Of `state`, relative to the norms of its columns.
+    precise: bool  # Whether `state` came from terms in double-double.
 
     @property
     def kept(self) -> Array:
@@ -46,16 +49,35 @@ def factorise(problem: Problem, state: State, noise: Array | None) -> Factorisat
 
     Terms that are known to be independent have no noise but that of double-double.
     """
-    basis, first = None, state.without_guess()
-    noise = 2**10 * problem.blur(first, True) if noise is None else noise
-    error = problem.product_error + problem.relative_blur(first, False)
+    first = state.without_guess()
+    return factorise_span(problem, first, None, state, 1.0, noise_floor(problem, first) if noise is None else noise)
+
+
+def factorise_span(
+    problem: Problem, first: State, span: DD | None, state: State | None, growth: float, noise: Array
+) -> Factorisation:
+    """Likewise for A · span. Its `state`, if at hand, came from `first`, and its errors grew by `growth`."""
+    basis, noises = span, noise[None] if span is None else _triangular(noise[:, None] * span.hi)
+    error = growth * (problem.product_error + problem.relative_blur(first, False))
     for _ in range(_MOST_PASSES):
-        noises = noise[None] if basis is None else noise[:, None] * basis.hi
+        precise = state is None
+        if state is None:
+            state, error = problem.state(basis), problem.product_error
         step, inflation = orthonormalise(state.gram, noises, 64 * error)
-        factor = Factorisation(first, basis, state, step, error)
+        factor = Factorisation(first, basis, state, step, error, precise)
         if inflation * error <= _MOST_INFLATION[problem.small] * problem.product_error:
             return factor
-        error = problem.product_error
-        basis = factor.lift(step)
-        state = problem.state(basis)
+        basis, state = factor.lift(step), None
+        noises = noise[:, None] * basis.hi
+        noises = noises if span is None else _triangular(noises)
     raise InputError("The terms are too close to dependent to be told apart. Use fewer terms.")
+
+
+def noise_floor(problem: Problem, first: State) -> Array:
+    """The noise of double-double."""
+    return 2**10 * problem.blur(first, True)
+
+
+def _triangular(noises: Array) -> Array:
+    """A square matrix that gives every combination the same norm."""
+    return np.linalg.qr(noises, mode="r")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from operator import add
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -15,14 +17,21 @@ from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.scaling import Extent, Scaling
 from .._numerics.state import State, residual_state
+from .._sources.column import Index
+from .._sources.source import blocks
 
 _ROWS_TO_SCALE_BY = 101
 
 
 class Reduce(Protocol):
-    """Sums a function over all blocks, in double-double if `precise`. It `copies` them or not."""
+    """Sums a function over all blocks, in double-double if `precise`. 
 
-    def __call__(self, function: Callable[[Block], Any], precise: bool, copies: bool = False) -> Any: ...
+    The function `holds` about that many values for each row. It may be run on some `rows` only.
+    """
+
+    def __call__(
+        self, function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+    ) -> Any: ...
 
 
 class NotFinite(ArithmeticError):
@@ -42,13 +51,17 @@ class Problem:
     @staticmethod
     def of_block(block: Block, intercept: bool, small: bool, computed: bool) -> Problem:
         """`computed` columns must be in double-double already."""
-        scaling = Scaling.of(
-            Extent.of(block, block.rows // _ROWS_TO_SCALE_BY | 1), intercept, len(block.targets)
-        )
+        sampled = _ROWS_TO_SCALE_BY if small else _ROWS_TO_SCALE_BY // 20
+        scaling = Scaling.of(Extent.of(block, block.rows // sampled | 1), intercept, len(block.targets))
         roundings = np.zeros(scaling.terms) if computed else None
 
-        def reduce(function: Callable[[Block], Any], precise: bool, copies: bool = False) -> Any:
-            return function(block)
+        def reduce(
+            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+        ) -> Any:
+            whole = block if rows is None else block.take(rows)
+            if not holds:
+                return function(whole)
+            return functools.reduce(add, (function(whole.take(part)) for part in blocks(whole.rows, 1, holds)))
 
         return Problem(reduce, scaling, small, block.weights is not None, roundings)
 
@@ -89,12 +102,11 @@ class Problem:
         extent = self.reduce(Extent.of, False)
         if not np.isfinite(extent.summary - extent.summary[0]).all():
             raise NotFinite
-        targets = len(self.scaling.shift) - self.scaling.terms
-        return replace(self, scaling=Scaling.of(extent, self.scaling.intercept, targets))
+        return replace(self, scaling=Scaling.of(extent, self.scaling.intercept, len(self.scaling.target_scale)))
 
-    def first_pass(self) -> tuple[Problem, State]:
+    def first_pass(self, state: State | None = None) -> tuple[Problem, State]:
         """The state, taken again if it shows that the sample misled or that some value is not finite."""
-        state = self.state(guess=self._guess())
+        state = state or self.state(guess=self.guess())
         if state.well_scaled(self.scaling.intercept):
             return self._within_scale(state)
         problem = self.rescaled()
@@ -103,7 +115,7 @@ class Problem:
             raise NotFinite
         return problem, state
 
-    def _guess(self) -> Array | None:
+    def guess(self) -> Array | None:
         """Coefficients from the sample, if they fit it so well that the sums would need a second pass."""
         if self.sample is None or self.sample.rows < 2 * self.scaling.terms:
             return None
@@ -134,13 +146,41 @@ class Problem:
         own_targets = np.arange(self.scaling.terms, len(self.scaling.shift))
         scaling = self.scaling.select(terms, own_targets if targets is None else targets)
         roundings = None if self.roundings is None else self.roundings[terms]
-        return replace(self._through(chosen), scaling=scaling, roundings=roundings)
+        return replace(self._through(chosen, self.scaling.terms), scaling=scaling, roundings=roundings)
+
+    def of_targets(self, targets: Array) -> Problem:
+        scaling = self.scaling.select(np.arange(self.scaling.terms), self.scaling.terms + targets)
+        return replace(self._through(lambda block: block._replace(targets=block.targets[targets])), scaling=scaling)
+
+    def of_rows(self, rows: Index) -> Problem:
+        """With the same shift and scale, so that states of different rows merge."""
+
+        def reduce(function: Callable[[Block], Any], precise: bool, holds: int = 0, _: None = None) -> Any:
+            return self.reduce(function, precise, holds, rows)
+
+        return replace(self, reduce=cast(Reduce, reduce), sample=None)
+
+    def with_intercept(self) -> Problem:
+        roundings = None if self.roundings is None else np.append(0, self.roundings)
+        targets = len(self.scaling.target_scale)
+        scaling = Scaling.of(self.reduce(Extent.of, False), True, targets)
+        return replace(self, scaling=scaling, roundings=roundings)
+
+    def gradient_of_shifts(self, vectors: DD) -> DD:
+        """How `residuals` changes its gradient if these vectors are added to the coefficients."""
+        count, terms = vectors.shape[1], self.scaling.terms
+        shift, scale = self.scaling.shift[:terms], self.scaling.scale[:terms]
+        scaling = replace(self.scaling, shift=np.append(shift, [0] * count), scale=np.append(scale, [1] * count))
+        blank = self._through(lambda block: block._replace(targets=np.broadcast_to(0.0, (count, block.rows))))
+        return replace(blank, scaling=scaling).residuals(vectors)[0]
 
     def unweighted(self) -> Problem:
         return replace(self._through(lambda block: block._replace(weights=None)), weighted=False)
 
-    def _through(self, change: Callable[[Block], Block]) -> Problem:
-        def reduce(function: Callable[[Block], Any], precise: bool, copies: bool = False) -> Any:
-            return self.reduce(lambda block: function(change(block)), precise, True)
+    def _through(self, change: Callable[[Block], Block], copied: int = 0) -> Problem:
+        def reduce(
+            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+        ) -> Any:
+            return self.reduce(lambda block: function(change(block)), precise, holds + copied, rows)
 
         return replace(self, reduce=reduce, sample=None)

@@ -15,7 +15,7 @@ from .factor import Factorisation, factorise
 from .problem import Problem
 from .refine import TO_THE_LIMIT, refine, with_zeros
 from .shortest import Dependence, shortest_solution
-from .solution import NullSpace, Solution, Terms, rounding_noise
+from .solution import NullSpace, Solution, Terms, rounding_noise, to_user
 
 
 def solve_wide(problem: Problem, terms: Terms) -> Solution:
@@ -43,17 +43,17 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
     if not len(kept):
         raise InputError("Every term is zero in every row, so there is nothing to fit.")
     scaling = problem.scaling
-    to_user = [scaling.undo, *terms.to_user()]
+    maps = to_user(terms, scaling)
 
     def expand(coef: DD) -> DD:
         full = DD.zeros(scaling.terms, coef.shape[1])
         full[kept] = coef
-        return apply_maps(to_user, full)
+        return apply_maps(maps, full)
 
     reduced = problem.select(kept)
     factor = _factorise_independent(reduced)
     basic = refine(reduced, factor, expand, reduced.scaling.origin, TO_THE_LIMIT)
-    solution = Solution(scaling, with_zeros(basic, expand), factor.first, len(kept), factor.basis is not None)
+    solution = Solution(scaling, with_zeros(basic, expand), factor.first, len(kept), factor.precise)
     dropped = np.setdiff1d(np.arange(scaling.terms), kept)
     if not len(dropped):
         return solution
@@ -63,26 +63,31 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
     tolerance = TO_THE_LIMIT._replace(of_squares=np.inf)
     relation = refine(others, _factorise_independent(others), lambda coef: coef, None, tolerance)
     spread = row_norms(expand(DD.of(relation.root)).hi)
-    from_user = [*terms.from_user(), scaling.redo]
-    dependence = Dependence(
-        kept, dropped, relation.working, noise, spread, scaling.intercept, to_user, from_user
-    )
+    dependence = Dependence(kept, dropped, relation.working, noise, spread, scaling, terms)
+    solution = shared(solution, dependence, basic.working, basic.working_error(), relation.error)
+    working = solution.estimate.working
+    # Where terms are dependent only to within rounding, sharing among them moves the residuals a little.
+    drift = np.sqrt(relation.squares) @ abs(working.hi[dropped])
+    if (drift > 1e-13 * np.sqrt(basic.squares + 1e-14 * factor.first.squares)).any():
+        squares = problem.residuals(working - scaling.origin)[1]
+        return replace(solution, estimate=replace(solution.estimate, squares=squares))
+    return solution
+
+
+def shared(
+    solution: Solution, dependence: Dependence, basic: DD, basic_error: Array, relation_error: Array
+) -> Solution:
+    """The shortest solution, from one in which the kept terms have the coefficients `basic`."""
     probes = dependence.probes()
     undetermined = abs(dependence.in_users_terms(probes).hi).max(axis=1) > 0
-
-    working, error = shortest_solution(dependence, basic.working, basic.working_error(), relation.error)
-    coef = apply_maps(to_user, working).hi
+    working, error = shortest_solution(dependence, basic, basic_error, relation_error)
+    coef = apply_maps(dependence.to_user, working).hi
     unshared = solution.estimate
     # Sharing cannot move a coefficient that the data determine, so any move is error, or an exact 0 lost.
     coef[~undetermined[:, None] & (unshared.coef == 0)] = 0
     error = np.where(undetermined[:, None], error, unshared.error + abs(coef - unshared.coef))
-    squares = basic.squares
-    # Where terms are dependent only to within rounding, sharing among them moves the residuals a little.
-    drift = np.sqrt(relation.squares) @ abs(working.hi[dropped])
-    if (drift > 1e-13 * np.sqrt(squares + 1e-14 * factor.first.squares)).any():
-        squares = problem.residuals(working - scaling.origin)[1]
-    estimate = replace(basic, working=working, coef=coef, error=error, squares=squares)
-    null_space = NullSpace(undetermined, kept, probes.hi, noise / factor.first.rows**0.5)
+    null_space = NullSpace(undetermined, dependence.kept, probes.hi, dependence.noise / solution.totals.rows**0.5)
+    estimate = replace(unshared, working=working, coef=coef, error=error)
     return replace(solution, estimate=estimate, null_space=null_space)
 
 

@@ -18,7 +18,7 @@ from .problem import Problem
 
 NEGLIGIBLE = 1e-26  # Beside the data, a coefficient this small is a zero that rounding has blurred.
 
-_MOST_REFINEMENTS = 8
+MOST_REFINEMENTS = 8
 
 
 class Tolerance(NamedTuple):
@@ -58,18 +58,20 @@ def refine(
     expand: Expand,
     origin: Array | None = None,
     tolerance: Tolerance | None = None,
+    start: DD | None = None,
 ) -> Estimate:
     """Correct the coefficients by the gradient at them, until the error allows. No term may be redundant.
 
-    `origin` is added to the coefficients: it gives the targets their shift back.
+    `origin` is added to the coefficients: it gives the targets their shift back. `start` is where the
+    factor's state was taken, if not at its guess.
     """
     first, state, step = factor.first, factor.state, factor.step
     tolerance = tolerance or (TO_THE_LIMIT if problem.small else FOR_LARGE)
     root, responses = _responses(factor, expand)
     gradient, squares = state.cross, state.squares
-    working = None if state.guess is None else DD.of(state.guess)
+    working = start if state.guess is None else DD.of(state.guess)
     slack, left = np.empty((3, len(squares))), np.empty((1, len(squares)))
-    for refinements in range(_MOST_REFINEMENTS + 1):
+    for refinements in range(MOST_REFINEMENTS + 1):
         explained = step.T @ gradient
         change = step @ explained
         working = factor.lift(change) if working is None else working + factor.lift(change)
@@ -77,14 +79,13 @@ def refine(
         if precise or tolerance.of_stderr:
             shifted = working if origin is None else working + origin
             coef = expand(shifted).hi
-            # A preconditioned state came from terms in double-double too.
-            blur = problem.blur(first, precise or factor.basis is not None)
+            blur = problem.blur(first, precise or factor.precise)
             so_far = coef, responses, working.hi, first.squares, first.rows
             last_pass = change, state.norms, explained, squares, precise
             errors = blur, problem.relative_blur(first, True), factor.error
             if (
                 _judge(*so_far, *last_pass, *errors, *tolerance, slack, left)
-                or refinements == _MOST_REFINEMENTS
+                or refinements == MOST_REFINEMENTS
             ):
                 break
         exact, squares = problem.residuals(working)
@@ -97,7 +98,7 @@ def with_zeros(estimate: Estimate, expand: Expand) -> Estimate:
     zero = abs(estimate.coef) <= estimate.error
     if not zero.any():
         return estimate
-    natural_size = row_norms(expand(DD.of(np.eye(len(estimate.factor.step)))).hi)[:, None]
+    natural_size = row_norms(expand(DD.of(np.eye(len(estimate.working)))).hi)[:, None]
     zero &= estimate.error <= NEGLIGIBLE * natural_size
     return replace(
         estimate, coef=np.where(zero, 0.0, estimate.coef), error=np.where(zero, 0.0, estimate.error)
@@ -150,6 +151,7 @@ def _judge(
         blurred, moved = (FLOOR if precise else 2 * ROUNDOFF) ** 2 * target_squares[target], 0.0
         for j in range(len(working)):
             blurred += (blur[j] * working[j, target]) ** 2
+        for j in range(len(change)):
             moved += (norms[j] * change[j, target]) ** 2
             left -= explained[j, target] ** 2
         left = max(left, 0.0)

@@ -14,10 +14,12 @@ import numpy as np
 from .._numerics.block import Block
 from .._numerics.double_double import DD, FLOOR
 from .._numerics.jit import Array
-from .._numerics.precise import Sparse, apply_maps, matmul
+from .._numerics.precise import Sparse, apply_maps, matmul, transposed
+from .._numerics.scaling import Scaling
 from .factor import factorise
 from .problem import Problem
 from .refine import TO_THE_LIMIT, refine
+from .solution import Terms, from_user, to_user
 
 _PROBES = 4
 _TRIALS = 4
@@ -33,9 +35,12 @@ class Dependence:
     relation: DD  # C, as (kept, dropped)
     noise: Array  # Of each term, as a norm over the rows.
     spread: Array  # How far each of the user's coefficients moves for a unit change in the fitted values.
-    intercept: bool
-    to_user: list[Sparse]
-    from_user: list[Sparse]
+    scaling: Scaling
+    terms: Terms
+
+    @property
+    def to_user(self) -> list[Sparse]:
+        return to_user(self.terms, self.scaling)
 
     def solution(self, basic: DD, alpha: DD) -> DD:
         """All the working coefficients, given those of the kept terms alone and α."""
@@ -60,7 +65,7 @@ class Dependence:
 
     def shortest(self, basic: DD) -> DD:
         """α, by projecting on the null space or on its complement, whichever is smaller."""
-        penalised = slice(self.intercept, None)
+        penalised = slice(self.scaling.intercept, None)
         nothing = DD.zeros(len(self.dropped), basic.shape[1])
         start = apply_maps(self.to_user, self.solution(basic, nothing))
         if len(self.dropped) <= max(len(self.kept), 32):
@@ -68,10 +73,10 @@ class Dependence:
             return -_least_squares(null[penalised], start[penalised])
         span = DD.zeros(len(self.noise), len(self.kept))
         span[self.kept], span[self.dropped] = np.eye(len(self.kept)), self.relation.T
-        dual = [matrix.transposed() for matrix in reversed(self.from_user)]
-        span = apply_maps(dual, span)[penalised, penalised]
+        back = from_user(self.terms, self.scaling)
+        span = apply_maps(transposed(back), span)[penalised, penalised]
         start[penalised] = matmul(span, _least_squares(span, start[penalised]))
-        return apply_maps(self.from_user, start)[self.dropped]
+        return apply_maps(back, start)[self.dropped]
 
 
 def shortest_solution(

@@ -38,6 +38,24 @@ class NullSpace:
 
 
 @dataclass(frozen=True)
+class Control:
+    """What a penalty or constraint did. Each array has a last axis for the targets."""
+
+    effective_df: Array
+    biased: Array  # Whether the usual standard errors are invalid.
+    equivalent_strength: Array  # The ridge strength that does what a ball did.
+    at_bound: Array  # Which coefficients a bound holds.
+
+    @staticmethod
+    def of(effective_df: float, biased: bool, shape: tuple[int, ...]) -> Control:
+        """The same for every target, given the `shape` of the coefficients."""
+        targets = shape[1]
+        return Control(
+            np.full(targets, float(effective_df)), np.full(targets, biased), np.zeros(targets), np.zeros(shape, bool)
+        )
+
+
+@dataclass(frozen=True)
 class Solution:
     """Targets are in working units here, as `scaling` gives them."""
 
@@ -47,6 +65,16 @@ class Solution:
     rank: int
     preconditioned: bool
     null_space: NullSpace | None = None
+    control: Control | None = None
+
+
+def to_user(terms: Terms, scaling: Scaling) -> list[Sparse]:
+    """The maps from working coefficients to the user's."""
+    return [scaling.undo, *terms.to_user()]
+
+
+def from_user(terms: Terms, scaling: Scaling) -> list[Sparse]:
+    return [*terms.from_user(), scaling.redo]
 
 
 def rounding_noise(terms: Terms, scaling: Scaling, norms: Array, weight: float) -> Array:

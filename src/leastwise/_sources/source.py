@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -48,6 +48,33 @@ class Source:
     rows: Rows
     drop_missing: bool = False
     sigma: bool = False  # Whether the weights are given as standard deviations.
+    positions: Array | None = None  # Of the rows that count, if not all do. They are copied block by block.
+
+    @property
+    def count(self) -> int:
+        return self.rows.x.rows if self.positions is None else len(self.positions)
+
+    def take(self, index: Index) -> Source:
+        if self.positions is not None:
+            return replace(self, positions=self.positions[index])
+        if isinstance(index, slice):
+            return replace(self, rows=self.rows.take(index))
+        return replace(self, positions=index)
+
+    def only_usable(self) -> Source:
+        """The same rows, numbered without those that never reach a block."""
+        if not self.drop_missing and self.rows.weights is None:
+            return self
+        masks = [self._usable_mask(self.rows.take(index)) for index in blocks(self.count, self.width)]
+        (positions,) = np.concatenate(masks).nonzero()
+        return replace(self, drop_missing=False, positions=None if len(positions) == self.count else positions)
+
+    def _usable_mask(self, rows: Rows) -> Array:
+        mask = ~_incomplete(rows) if self.drop_missing else np.ones(rows.x.rows, dtype=bool)
+        return mask if rows.weights is None or self.sigma else mask & (rounded(rows.weights.numbers())[0] != 0)
+
+    def block(self, index: slice = slice(None)) -> Rows:
+        return self.usable(self.rows.take(index if self.positions is None else self.positions[index]))
 
     def reduce(
         self,
@@ -60,16 +87,16 @@ class Source:
 
         `function` reads about `terms` values per row and holds `held` more, which sets the blocks' size.
         """
-        copies = self.drop_missing or self.rows.weights is not None
+        copies = self.drop_missing or self.rows.weights is not None or self.positions is not None
 
         def answer(index: slice) -> list[Result]:
-            block = self.usable(self.rows.take(index))
+            block = self.block(index)
             # Overflow and NaN are found afterwards, in the merged answer.
             with np.errstate(all="ignore"):
                 return [function(block)] if block.x.rows else []
 
         answers = ordered_map(
-            answer, blocks(self.rows.x.rows, max(terms, self.width), held + copies * self.width)
+            answer, blocks(self.count, max(terms, self.width), held + copies * self.width)
         )
         merged = _merge_pairwise((result for results in answers for result in results), merge)
         if merged is None:
@@ -79,8 +106,8 @@ class Source:
     @cached_property
     def sample(self) -> Rows:
         """A few rows from all over the data."""
-        step = self.rows.x.rows // _SAMPLE_ROWS | 1  # Odd, so as not to fall in step with sorted pairs.
-        spread = self.usable(self.rows.take(slice(0, None, step)))
+        step = self.count // _SAMPLE_ROWS | 1  # Odd, so as not to fall in step with sorted pairs.
+        spread = self.block(slice(0, None, step))
         if spread.x.rows:
             return spread
         return self.reduce(lambda rows: rows.take(slice(_SAMPLE_ROWS)), merge=lambda first, _: first)

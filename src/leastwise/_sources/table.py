@@ -84,14 +84,14 @@ class Table:
     def take(self, index: Index) -> Table:
         """Some rows, by a slice or by their positions."""
         positions = range(self.rows)[index] if isinstance(index, slice) else index
-        if len(positions) == self.rows:
+        if isinstance(positions, range) and len(positions) == self.rows:
             return self
 
         def place(row: int) -> str:
             return self.place(int(positions[row]))
 
         if self.matrix is not None:
-            return Table(self.names, len(positions), None, place, self.matrix[:, index])
+            return Table(self.names, len(positions), None, place, _taken(self.matrix, index))
         return Table(self.names, len(positions), lambda name: self[name].take(index), place)
 
     def require(self, name: str) -> None:
@@ -103,3 +103,10 @@ class Table:
             f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"The columns are {listing(self.names)}."
         )
         raise InputError(f"There is no column {name!r}. {hint}")
+
+
+def _taken(matrix: Array, index: Index) -> Array:
+    """`take` is three times as fast as indexing, but first copies an array that is not contiguous."""
+    if not isinstance(index, slice) and matrix.flags.forc:
+        return matrix.take(index, axis=1) if matrix.flags.c_contiguous else matrix.T.take(index, axis=0).T
+    return matrix[:, index]

@@ -1,6 +1,7 @@
 """Running blocks on the threads that the user allows. No limit is ever changed."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,14 +14,17 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_WORKER = "leastwise"
+
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, in parallel. The threads end with the call, so a forked process inherits none."""
-    workers = min(len(items), thread_limit()) if len(items) > 1 else 1
+    nested = threading.current_thread().name.startswith(_WORKER)
+    workers = min(len(items), thread_limit()) if len(items) > 1 and not nested else 1
     if workers == 1:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers, _WORKER) as pool:
         yield from pool.map(function, items)
 
 

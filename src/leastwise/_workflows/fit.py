@@ -6,15 +6,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._controls.constraints import Constraint
+from .._controls.penalties import Penalty
 from .._design.bases import Basis
 from .._errors import InputError, RankWarning, counted, listing
 from .._model.curve import Curve
+from .._model.task import Task
 from .._numerics.jit import ROUNDOFF
-from .._solvers.direct import solve
-from .._solvers.problem import NotFinite
 from .._solvers.solution import Solution
+from .arguments import check_kinds, model_of, read_inputs
 from .result import Fit
-from .task import Task, prepare
 
 _MOST_DIGITS = 15.0
 
@@ -28,9 +29,11 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
+    penalty: Penalty | None = None,
+    constraint: Constraint | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> Fit:
-    """Minimise Σ wᵢ·(yᵢ − f(xᵢ))² over the coefficients of f.
+    """Minimise Σ wᵢ·(yᵢ − f(xᵢ))² / Σ wᵢ, plus any penalty, over the coefficients of f.
 
     Call it as `fit(x, y)` or as `fit(formula, data)`. Inputs are never modified.
 
@@ -50,6 +53,9 @@ def fit(
         coefficients or standard errors, and rows of weight 0 are not observations.
     sigma : array, number or column name, optional
         Known standard deviations of y. Standard errors then follow from them, not from the residuals.
+    penalty : Ridge or Smooth, optional
+    constraint : Subspace, Principal, Ball, Bounds or Equal, optional
+        Or several, joined with `&`.
     missing : "raise" or "drop"
         What to do about rows with NaN, null or masked values. Infinity is always an error.
 
@@ -68,25 +74,19 @@ def fit(
     >>> fit([2018, 2019, 2020, 2021], [3, 5, 7, 9]).coef
     array([-4.033e+03,  2.000e+00])
     """
-    if (y is None) == (data is None):
-        raise InputError("Call fit(x, y) or fit(formula, data).")
+    check_kinds(basis=basis, penalty=penalty, constraint=constraint)
+    model = model_of(x, basis)
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        task = prepare(x, y if data is None else data, basis, intercept, weights, sigma, missing)
-        try:
-            solution = solve(task.problem(), task.design, task.wide)
-        except NotFinite:
-            solution = None
-        result = _report(task, solution or task.refuse_non_finite())
-    if result.curve.null_space:
-        warnings.warn(_redundancy_message(result), RankWarning, stacklevel=2)
-    return result
+        task = read_inputs(x, y, data, intercept, weights, sigma, missing).task(model)
+        with task.naming_bad_values():
+            return report(task, task.solver().solve(penalty, constraint), penalty, constraint)
 
 
-def _report(task: Task, solution: Solution) -> Fit:
+def report(task: Task, solution: Solution, penalty: Penalty | None, constraint: Constraint | None, stacklevel: int = 3) -> Fit:
     """Back to the units of y and of the weights."""
     scaling, estimate, totals = solution.scaling, solution.estimate, solution.totals
-    scale = scaling.scale[scaling.terms :]
+    scale = scaling.target_scale
     coef = estimate.coef / scale
     sizes = abs(coef)
     if not ((sizes < 1e305) & ((sizes > 1e-305) | (estimate.coef == 0))).all():
@@ -94,13 +94,15 @@ def _report(task: Task, solution: Solution) -> Fit:
 
     variation = totals.squares - totals.cross[0] ** 2 / totals.weight if scaling.intercept else totals.squares
     worst = float((estimate.error / np.maximum(abs(estimate.coef), 1e-320)).max()) + ROUNDOFF
-    return Fit(
+    result = Fit(
         rank=solution.rank,
         rows=totals.rows,
         rows_dropped=task.source.dropped(totals.rows),
         digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
         method=_method(solution),
         weighting=task.weighting,
+        penalty=penalty,
+        constraint=constraint,
         curve=Curve(task.design, scaling, estimate.working, solution.null_space),
         responses=task.responses,
         single=task.single,
@@ -110,7 +112,11 @@ def _report(task: Task, solution: Solution) -> Fit:
         _total_norm=np.sqrt(variation) / scale,
         _weight=totals.weight,
         _root_weight=task.root_weight,
+        _control=solution.control,
     )
+    if solution.null_space:
+        warnings.warn(_redundancy_message(result), RankWarning, stacklevel=stacklevel)
+    return result
 
 
 def _method(solution: Solution) -> str:

@@ -29,11 +29,16 @@ class Fit(Estimates):
     stderr, cov, t_values, p_values
         Their standard errors and covariance, and two-sided tests of their being 0.
     residual_sd, residual_df
-        √(Σ w r² / residual_df), and rows − rank.
+        √(Σ w r² / residual_df), and rows − effective_df.
     r_squared, r_squared_kind
         1 − Σ w r² / Σ w (y − ȳ)², "centred"; without an intercept ȳ is 0, "uncentred".
     train_loss
         Σ w r² / Σ w.
+    penalty, constraint, effective_df
+        As given, and the trace of the hat matrix. A penalty, principal components, and a ball or bound
+        that acts all bias the coefficients, so their standard errors are NaN.
+    equivalent_strength, at_bound
+        The strength of the ridge that does what a `Ball` did, and which coefficients `Bounds` hold.
     rank, redundant
         The number of independent terms, and the names of those that the data do not determine.
     rows, rows_dropped
@@ -70,9 +75,9 @@ class Fit(Estimates):
         Pass `x` and `y`, or one table that holds both. The figure is drawn on `ax` if given, and saved
         to `path` if given. With neither, it is a new pyplot figure.
         """
-        from .._presentation.plot import plot_fit
+        from .._presentation.plot import plot_fits
 
-        return plot_fit(self, x, y, ax, path)
+        return plot_fits([self], ["fit"], x, y, ax, path)
 
     def __repr__(self) -> str:
         return summary(self)

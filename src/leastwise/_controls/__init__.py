@@ -1,0 +1,1 @@
+"""The penalties and constraints that users choose from."""

@@ -1,0 +1,90 @@
+"""∫ f″² of a design's curves, as rows whose squares sum to it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import reduce
+from operator import mul
+from typing import NoReturn
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.double_double import DD, concatenate
+from .._numerics.jit import Array
+from .design import Design, ProductDesign
+from .expression import Call, names_in
+from .families import Family, Indicators
+from .powers import Ladder, StandIn
+from .variable import Variable
+
+_MOST_CELLS = 20_000_000
+_STENCIL = np.array([-1.0, 16, -30, 16, -1])  # Over 12h², a second derivative with an error of order h⁴.
+
+Curves = dict[tuple[Variable, StandIn], dict[int, StandIn]]
+
+
+def curvature(design: Design) -> DD:
+    """(rows, terms), for the design's own columns, with each variable's range mapped to [0, 1]."""
+    pieces = [DD.zeros(1, len(design.names))]
+    for (variable, _), columns in _curves(design).items():
+        second = _second_derivatives(variable, list(columns.values()), len(design.names))
+        pieces.append(DD.zeros(second.shape[1], len(design.names)))
+        pieces[-1][:, list(columns)] = second.T
+    return DD.of(concatenate(pieces))
+
+
+def curved_variables(design: Design) -> list[Variable]:
+    return [variable for variable, _ in _curves(design)]
+
+
+def _curves(design: Design) -> Curves:
+    """The columns that bend, by place, grouped by their variable and the categories that they multiply."""
+    if not isinstance(design, ProductDesign):
+        _refuse("this model has none. Add a basis, such as Spline(10) or spline(x, 10) in a formula")
+    curves: Curves = defaultdict(dict)
+    straight: dict[Variable, str] = {}
+    for place, stand_in in enumerate(design.substitution.stand_ins):
+        numeric = tuple(atom for atom in stand_in if not isinstance(atom[0], Indicators))
+        variables = [variable for owner, _ in numeric for variable in owner.variables]
+        if len(set(variables)) == len(numeric) and all(isinstance(o, Ladder) and k == 1 for o, k in numeric):
+            straight |= dict.fromkeys(variables, design.names[place])
+        elif len(set(variables)) > 1:
+            _refuse(f"{design.names[place]!r} bends in several variables at once. Use Ridge")
+        elif variables[0].low < variables[0].high:
+            curves[variables[0], tuple(atom for atom in stand_in if atom not in numeric)][place] = numeric
+    bent = {variable for variable, _ in curves}
+    for variable, name in straight.items():
+        shared = set(names_in([variable.expression])) & set(names_in([other.expression for other in bent]))
+        own = isinstance(variable.expression, Call) and variable.expression.function
+        if own or (isinstance(variable.expression, Call) and shared and variable not in bent):
+            _refuse(f"the curvature of {name!r} is unknown. Use Ridge")
+    return curves
+
+
+def _refuse(cause: str) -> NoReturn:
+    raise InputError(
+        f"Smooth needs polynomial, Fourier, Gaussian or spline curves in one variable each, but {cause}."
+    )
+
+
+def _second_derivatives(variable: Variable, columns: list[StandIn], terms: int) -> DD:
+    """At Gauss's nodes, times the roots of their weights. Differences in double-double keep 20 digits."""
+    owners: list[Ladder | Family] = list(dict(atom for column in columns for atom in column))
+    low, length = variable.low, variable.high - variable.low
+    panels = [owner.panels(_MOST_CELLS // terms) for owner in owners]
+    breaks = np.unique(np.clip(np.concatenate([[0, length], *(inner for inner, _ in panels)]), 0, length))
+    nodes, weights = np.polynomial.legendre.leggauss(sum(count for _, count in panels))
+    if len(breaks) * len(nodes) * terms > _MOST_CELLS:
+        raise InputError(
+            f"The curve has too many turns over the range of {variable.label!r} for Smooth. Use Ridge."
+        )
+    halves = np.diff(breaks)[:, None] / 2
+    offsets = (breaks[:-1, None] + halves * (1 + nodes)).ravel()
+    steps: Array = np.exp2(np.floor(np.log2(1e-4 * halves / len(nodes) ** 2))).repeat(len(nodes))
+    total = DD.zeros(len(columns), len(offsets))
+    for distance, weight in enumerate(_STENCIL, start=-2):
+        values = {owner: owner.at(DD.of(offsets) + low + distance * steps) for owner in owners}
+        rows = [reduce(mul, (values[o][k - o.first] for o, k in column))[None] for column in columns]
+        total += DD.of(concatenate(rows)) * weight
+    return total * ((length / steps) ** 2 / 12 * np.sqrt(halves * weights / length).ravel())

@@ -1,0 +1,119 @@
+"""Rows and a design, as the numeric problem that a solver sees."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .._design.design import Design
+from .._design.expression import Expression, Name
+from .._design.variable import check_defined, numbers_of
+from .._errors import InputError
+from .._numerics.block import Block
+from .._numerics.double_double import DD, Numbers, concatenate, rounded
+from .._numerics.scaling import Extent, Scaling
+from .._solvers.problem import NotFinite, Problem
+from .._solvers.solver import MOST_RANK, Solver
+from .._sources.column import Index
+from .._sources.source import DROP_ADVICE, Rows, Source, check_finite
+from .._sources.table import Table
+
+SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refined to the float64 limit.
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Source
+    design: Design
+    responses: tuple[Expression, ...]
+    single: bool
+    root_weight: float
+
+    @property
+    def weighting(self) -> Literal["none", "weights", "sigma"]:
+        return "none" if self.source.rows.weights is None else "sigma" if self.source.sigma else "weights"
+
+    def block(self, rows: Rows, precise: bool) -> Block:
+        if self.responses == tuple(map(Name, rows.y.names)):
+            targets = rows.y.numbers()
+        else:
+            targets = concatenate([numbers_of(response, rows.y)[None] for response in self.responses])
+        columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
+        return Block(columns, targets, None if rows.weights is None else self._weights(rows.weights, precise))
+
+    def _weights(self, table: Table, precise: bool) -> Numbers:
+        given = table.numbers()
+        if not self.source.sigma:
+            return given / self.root_weight / self.root_weight
+        roots = 1 / ((DD.of(given) if precise else given) * self.root_weight)
+        return roots * roots
+
+    @property
+    def wide(self) -> bool:
+        return len(self.design.names) > self.source.count
+
+    def solver(self) -> Solver:
+        return Solver(self.problem(), self.design, self.wide)
+
+    def problem(self) -> Problem:
+        source, design = self.source, self.design
+        rows, terms = source.count, len(design.names)
+        if min(rows, terms) > MOST_RANK:
+            raise InputError(
+                f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}."
+            )
+        small = rows * (terms + len(self.responses) - 1) <= SMALL_CELLS
+        if small or self.wide:
+            block = self.block(source.block(), True)
+            return Problem.of_block(block, design.intercept, small, not design.plain)
+        quick_width = design.quick_width(source.sample.x)
+
+        def reduce(
+            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+        ) -> Any:
+            held = (2 * design.width if precise else quick_width) + holds
+            part = source if rows is None else source.take(rows)
+            return part.reduce(lambda some: function(self.block(some, precise)), terms, held)
+
+        sample = self.block(source.sample, False)
+        scaling = Scaling.of(Extent.of(sample), design.intercept, len(self.responses))
+        return Problem(reduce, scaling, False, sample.weights is not None, design.roundings, sample)
+
+    @contextmanager
+    def naming_bad_values(self) -> Iterator[None]:
+        """If a solver meets NaN or infinity, find out where."""
+        try:
+            yield
+            return
+        except NotFinite:
+            pass
+
+        def check(rows: Rows) -> int:
+            self.design.check(rows.x, DROP_ADVICE)
+            check_finite(rows.y, DROP_ADVICE)
+            for response in self.responses:
+                check_defined(response, rows.y)
+            return 0
+
+        try:
+            self.source.reduce(check, held=self.source.width)
+        except InputError as error:
+            raise error from None
+        raise InputError(
+            "Some values, or their products, are beyond the range of float64. Change their units."
+        ) from None
+
+
+def root_weight(source: Source) -> float:
+    """A power of two near the square root of the largest weight. Dividing by it avoids overflow."""
+    if source.rows.weights is None:
+        return 1.0
+
+    def root_of_largest(rows: Rows) -> float:
+        values = rounded(rows.weights.numbers())  # type: ignore[union-attr]
+        return 1 / float(values.min()) if source.sigma else math.sqrt(values.max())
+
+    return math.ldexp(1, math.frexp(source.reduce(root_of_largest, merge=max))[1])

@@ -1,0 +1,64 @@
+"""Making, labelling and saving figures."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._errors import InputError
+from .files import write_whole
+from .summary import printable
+
+Destination = str | os.PathLike[str] | None
+
+_MOST_PANELS = 12
+
+
+@contextmanager
+def panels(count: int, ax: Axes | None, path: Destination) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Axes to draw on. The figure is saved at the end if there is a `path`, and otherwise belongs to pyplot."""
+    if count > (1 if ax else _MOST_PANELS):
+        raise InputError(f"{count} targets need a panel each, and there is room for {1 if ax else _MOST_PANELS}.")
+    # Names are the user's text, so a '$' in one must not start mathematics.
+    with mpl.rc_context({"text.parse_math": False, "text.usetex": False}):
+        figure, axes = (ax.get_figure(root=True), [ax]) if ax else _new(count, on_screen=path is None)
+        assert figure is not None
+        yield figure, axes
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    if path is not None:
+        _save(figure, Path(path))
+
+
+def _new(count: int, on_screen: bool) -> tuple[Figure, list[Axes]]:
+    across = min(count, 3 if count > 4 else 2)
+    down = -(-count // across)
+    size = (7, 4.4) if count == 1 else (5.2 * across, 3.8 * down)
+    if on_screen:
+        import matplotlib.pyplot as plt
+
+        figure = plt.figure(figsize=size, layout="constrained")
+    else:
+        figure = Figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def _save(figure: Figure, path: Path) -> None:
+    kind = path.suffix[1:].lower()
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"Cannot tell what kind of picture {path} is. End its name in .png, .svg or .pdf.")
+    picture = io.BytesIO()
+    figure.savefig(picture, format=kind, dpi=150)
+    write_whole(path, picture.getvalue())
+
+
+def label(ax: Axes, x: str, y: str) -> None:
+    ax.set_xlabel(printable(x), parse_math=False)
+    ax.set_ylabel(printable(y), parse_math=False)

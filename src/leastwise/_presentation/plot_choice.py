@@ -1,0 +1,109 @@
+"""Pictures of how losses and coefficients change with the thing varied."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from .._errors import InputError
+from .._model.candidates import Setting, main_setting
+from .._model.comparison import Comparison
+from .._model.estimates import Estimates
+from .._numerics.jit import Array
+from .figures import label
+from .summary import printable
+
+_MOST_LINES = 8
+_MOST_NAMED = 10
+_MOST_PATHS = 500
+_MOST_ERROR_BARS = 30
+
+
+def draw_losses(ax: Axes, choice: Comparison) -> None:
+    """Onto axes that may already show the same candidates under another scheme."""
+    along = main_setting(choice.settings)
+    x, lines = _positions(ax, along), _lines(choice, along)
+    used = {line.get_label() for line in ax.lines}
+    best = choice.winners[0]
+    own = next(indices for indices in lines.values() if best in indices)
+    if "training" not in used:
+        style = ".--" if along.numeric and len(own) <= _MOST_ERROR_BARS else "--" if along.numeric else "x"
+        ax.plot(x[own], choice.train_loss[own], style, color="0.45", linewidth=1.2, label="training")
+    for name, indices in lines.items():
+        loss, error = choice.loss[indices], np.nan_to_num(choice.loss_se[indices])
+        options: dict[str, Any] = {"markersize": 3.5, "elinewidth": 0.8, "capsize": 2}
+        options["errorevery"] = len(indices) // _MOST_ERROR_BARS + 1
+        # A bar that reached 0 would have no end on a logarithmic axis.
+        bars = np.minimum(error, 0.9 * loss), error
+        ax.errorbar(x[indices], loss, bars, fmt="o-" if along.numeric else "o", label=name, **options)
+    ring: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "color": "black", "linestyle": ""}
+    ax.plot(x[choice.winners], choice.loss[choice.winners], label=None if "chosen" in used else "chosen", **ring)
+    _loss_scale(ax)
+    label(ax, along.name, "mean squared residual")
+    ax.legend(frameon=False, fontsize="small")
+
+
+def _lines(choice: Comparison, along: Setting) -> dict[str, list[int]]:
+    """The candidates that share the other settings, by name. If these are many, the best few."""
+    others = [setting for setting in choice.settings if setting is not along]
+    lines = defaultdict(list)
+    for index in sorted(range(len(choice.candidates)), key=along.values.__getitem__ if along.numeric else None):
+        lines[printable(", ".join(setting.described(index) for setting in others)) or repr(choice.cv)].append(index)
+    losses = np.nan_to_num(choice.loss, nan=np.inf)
+    losses[choice.winners] = -1
+    best = sorted(lines, key=lambda name: losses[lines[name]].min())[:_MOST_LINES]
+    return {name: indices for name, indices in sorted(lines.items(), key=lambda line: min(line[1])) if name in best}
+
+
+def _loss_scale(ax: Axes) -> None:
+    drawn = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines if line.get_marker() != "_"])
+    drawn = drawn[np.isfinite(drawn)]
+    if drawn.min() > 0 and drawn.max() > 20 * drawn.min():
+        ax.set_yscale("log")
+        _plain_numbers(ax.yaxis)
+
+
+def _positions(ax: Axes, along: Setting) -> Array:
+    """Where each candidate goes, on an axis set up to suit."""
+    if not along.numeric:
+        names = list(dict.fromkeys(along.values))
+        ax.set_xticks(range(len(names)), [printable(name)[:40] for name in names], rotation=30, ha="right")
+        return np.array([names.index(value) for value in along.values])
+    x = np.array(along.values)
+    positive = x[x > 0]
+    if x.dtype.kind == "i":
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    elif positive.max() > 30 * positive.min():
+        if x.min() > 0:
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())))
+        _plain_numbers(ax.xaxis)
+    return x
+
+
+def _plain_numbers(axis: Any) -> None:
+    """Matplotlib's own labels for these scales are mathematics, which is off."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def draw_path(ax: Axes, fits: Sequence[Estimates], settings: list[Setting], target: int) -> None:
+    if len(settings) > 1 or any(fit.names != fits[0].names for fit in fits):
+        raise InputError("A path needs fits with the same terms that differ in one thing, such as a strength.")
+    (along,), first = settings, int(fits[0].curve.design.intercept)
+    x = _positions(ax, along)
+    order, names = x.argsort(), fits[0].names[first:]
+    coef = np.array([fit.coef.reshape(len(fit.names), -1)[first:, target] for fit in fits])[order]
+    largest = np.argsort(-abs(coef).max(axis=0), kind="stable")
+    ax.plot(x[order], coef[:, largest[_MOST_NAMED:_MOST_PATHS]], color="0.8", linewidth=0.7)
+    named = np.sort(largest[:_MOST_NAMED])
+    lines = ax.plot(x[order], coef[:, named], linewidth=1.6)
+    ax.axhline(0, color="0.3", linewidth=0.6)
+    ax.legend(lines, [printable(names[k]) for k in named], frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    label(ax, along.name, f"coefficients for {fits[0].targets[target]}")

@@ -1,0 +1,54 @@
+"""A comparison of candidates as a few lines of text."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from .._errors import counted
+from .._model.comparison import Comparison
+from .summary import aligned, number, printable
+
+_MOST_ROWS = 25
+_MOST_REASONS = 3
+
+
+def table(choice: Comparison) -> str:
+    marks: dict[int, list[str]] = defaultdict(list)
+    several = len(choice.winners) > 1
+    for target, (best, lowest) in enumerate(zip(choice.winners, np.atleast_1d(choice.lowest_index), strict=True)):
+        whose = f" for {choice.targets[target]}" * several
+        marks[best].append(f"best{whose}")
+        if lowest != best:
+            marks[lowest].append(f"lowest loss{whose}")
+    shown = _thinned(choice, list(marks))
+    rows = [[*(setting.name for setting in choice.settings), "df", "train loss", "validation loss", "±", ""]]
+    for index in shown:
+        numbers = choice.effective_df, choice.train_loss, choice.loss, choice.loss_se
+        cells = [number(values[index], style).removesuffix(".") for values, style in zip(numbers, (".3g", "#.5g", "#.5g", "#.2g"), strict=True)]
+        note = f"<- {', '.join(marks[index])}" if marks[index] else "unsupported" * (index in choice.unsupported)
+        rows.append([*(printable(setting.shown(index)) for setting in choice.settings), *cells, note])
+    text_columns = [column for column, setting in enumerate(choice.settings) if not setting.numeric]
+    lines = [*aligned(rows, [*text_columns, len(rows[0]) - 1]), "", *_notes(choice, len(shown))]
+    return "\n".join(map(printable, lines))
+
+
+def _thinned(choice: Comparison, marked: list[int]) -> list[int]:
+    """Evenly spread candidates, with the marked ones and their neighbours."""
+    count = len(choice.candidates)
+    if count <= _MOST_ROWS:
+        return list(range(count))
+    near = np.add.outer(marked[:6], [-1, 0, 1]).clip(0, count - 1)
+    return np.union1d(near, np.linspace(0, count - 1, _MOST_ROWS - 8).round().astype(int)).tolist()
+
+
+def _notes(choice: Comparison, shown: int) -> list[str]:
+    count = len(choice.candidates)
+    scope = f"{counted(count, 'candidate')}{f' ({shown} shown)' * (shown < count)}"
+    mean = f", as the mean over {len(choice.targets)} targets" * (len(choice.targets) > 1)
+    how = "the simplest within one standard error of the lowest loss" if choice.rule == "1se" else "the lowest loss"
+    winners = "; ".join(map(choice.described, choice.winners[:6])) + "; ..." * (len(choice.winners) > 6)
+    notes = [f"{scope}, {choice.cv!r} on {counted(choice.rows, 'row')}{mean}.", f"Best: {winners} ({how})."]
+    reasons = [f"Unsupported: {choice.described(index)}. {why}" for index, why in choice.unsupported.items()]
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS - 1 :] = [f"{len(reasons) - _MOST_REASONS + 1:,} more are unsupported."]
+    return notes + [choice.edge] * bool(choice.edge) + reasons

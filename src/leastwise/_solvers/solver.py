@@ -1,0 +1,252 @@
+"""Any penalty and constraint on one problem. What they need of the rows is learned once, and shared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._controls.constraints import Ball, Bounds, Constraint, Linear, Principal, check_order, parts_of
+from .._controls.penalties import Penalty, Ridge
+from .._controls.values import matched
+from .._design.curvature import curvature
+from .._design.design import Design
+from .._errors import InputError, counted
+from .._numerics.dense import product
+from .._numerics.double_double import DD
+from .._numerics.jit import ROUNDOFF, Array
+from .._numerics.precise import Sparse, matmul
+from .._numerics.state import State
+from .affine import Affine, Equalities
+from .ball import solve_in_ball
+from .bounded import solve_bounded
+from .direct import solve_tall
+from .dual import Dual
+from .joining import side_by_side
+from .objective import PenaltyRows
+from .problem import Problem
+from .redundancy import solve_wide
+from .restricted import Restricted, solve_restricted
+from .rotation import Rotation
+from .solution import Solution, to_user
+from .spread import Spread
+
+MOST_RANK = 12_000  # The solver holds about ten square matrices of this size.
+_FEW_TERMS = 300  # Up to here a wide basis keeps its well-scaled form, which the dual would give up.
+
+
+@dataclass
+class Solver:
+    problem: Problem
+    design: Design
+    wide: bool  # Whether there are more terms than rows, all in one block.
+    known: tuple[Problem, State] | None = None  # The first pass, once it has been made.
+    _duals: dict[tuple[bool, bool], Dual] = field(default_factory=dict)
+
+    @property
+    def first(self) -> tuple[Problem, State]:
+        if len(self.design.names) > MOST_RANK:
+            raise InputError(
+                f"With over {MOST_RANK:,} terms there can be only Ridge without a matrix, Ball and Principal, "
+                f"and standardize only without a constraint."
+            )
+        self.known = self.known or self.problem.first_pass()
+        return self.known
+
+    @property
+    def targets(self) -> int:
+        return len(self.problem.scaling.target_scale)
+
+    def solve(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Solution:
+        if penalty is None and constraint is None:
+            return self._plain(None)
+        strengths = np.zeros(self.targets) if penalty is None else penalty.strengths(self.targets)
+        targets = np.arange(self.targets)
+        apart = np.ptp(strengths) or parts_of(constraint, Ball) or parts_of(constraint, Bounds)
+        groups = targets[:, None] if apart else targets[None]
+        return side_by_side([self._solve(g, penalty and penalty.at(strengths[g[0]]), constraint) for g in groups])
+
+    def _plain(self, targets: Array | None) -> Solution:
+        if self.wide:
+            problem = self.problem if targets is None else self.problem.of_targets(targets)
+            return solve_wide(problem.rescaled(), self.design)
+        return solve_tall(*(self.first if targets is None else self._of_targets(targets)), self.design)
+
+    def _of_targets(self, targets: Array) -> tuple[Problem, State]:
+        problem, state = self.first
+        return self.first if len(targets) == self.targets else (problem.of_targets(targets), state.of_targets(targets))
+
+    def _solve(self, targets: Array, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
+        count = self.components(constraint)
+        if count is not None and self.rotates(penalty, constraint):
+            rotation, turned = self.rotation
+            turned.spread.axes(count)
+            solution = turned._within(targets, penalty, constraint, count)
+            return rotation.back(solution, self.problem, self.design)
+        return self._within(targets, penalty, constraint, count)
+
+    def _within(
+        self, targets: Array, penalty: Penalty | None, constraint: Constraint | None, count: int | None
+    ) -> Solution:
+        """In the span of `count` principal components, if there is a count."""
+        if count is None:
+            return self._in_ball(targets, penalty, constraint, None)
+        axes = self.spread.axes(count)
+        leading, others = axes.working[:, :count], axes.working[:, count:]
+        solution = self._in_ball(targets, penalty, constraint, self.span(leading))
+        # Solve again with the axes turned by as much as rounding may have turned them.
+        entries = abs(self.spread.quick_axes.spectrum.vectors)
+        turns = axes.spectrum.angles(count) + 16 * ROUNDOFF * product(entries[:, count:].T, entries[:, :count])
+        turns *= np.random.default_rng(0).choice([-1, 1], turns.shape)
+        jolted = self._in_ball(targets, penalty, constraint, self.span(leading + matmul(others, turns)))
+        estimate, control = solution.estimate, solution.control
+        assert control
+        error = estimate.error + 4 * abs(jolted.estimate.coef - estimate.coef)
+        control = replace(control, biased=np.ones(len(targets), dtype=bool))
+        return replace(solution, estimate=replace(estimate, error=error), control=control)
+
+    def _in_ball(
+        self, targets: Array, penalty: Penalty | None, constraint: Constraint | None, span: DD | None
+    ) -> Solution:
+        equalities, (lower, upper) = self.equalities(constraint), self._limits(constraint)
+        equalities = equalities._replace(values=equalities.values[:, targets])
+        (ball,) = parts_of(constraint, Ball) or [None]
+        counts = slice(self.design.intercept and not (ball and ball.shrink_intercept), None)
+        if ball and not ball.radius:
+            lower[counts], upper[counts] = np.maximum(lower[counts], 0), np.minimum(upper[counts], 0)
+            check_order(lower, upper, [repr(name) for name in self.design.names])
+        (pinned,) = (lower == upper).nonzero()
+        equalities = equalities.fixing(pinned, lower[pinned])
+        bounded = bool(parts_of(constraint, Bounds))
+
+        def solve(strength: float) -> Solution:
+            penalties = [p for p in (penalty, ball and Ridge(strength, ball.shrink_intercept)) if p]
+            if not (bounded or len(equalities.rows) or span):
+                return self._penalised(targets, penalties)
+            if not bounded:
+                return self._restricted(targets, penalties, equalities, span).solution
+            return solve_bounded(
+                lambda held: self._restricted(targets, penalties, held, span),
+                lambda: self._restricted(targets, [*penalties, self._faint_ridge], equalities, span),
+                equalities,
+                lower,
+                upper,
+            )
+
+        return solve_in_ball(solve, ball.radius, counts) if ball else solve(0)
+
+    def _penalised(self, targets: Array, penalties: list[Penalty]) -> Solution:
+        strength = sum(penalty.strengths(1)[0] for penalty in penalties)
+        if not strength:
+            for penalty in penalties:
+                self.check(penalty)
+            return self._plain(targets)
+        dual = self.dual(penalties[0]) if len({penalty.form for penalty in penalties}) == 1 else None
+        none = Equalities(DD.zeros(0, len(self.design.names)), np.empty((0, len(targets))))
+        return (dual and dual.solve(strength, targets)) or self._restricted(targets, penalties, none, None).solution
+
+    def _restricted(
+        self, targets: Array, penalties: list[Penalty], equalities: Equalities, span: DD | None
+    ) -> Restricted:
+        problem, first = self._of_targets(targets)
+        affine = Affine.of(equalities, problem.scaling, to_user(self.design, problem.scaling), span)
+        rows = tuple(rows for rows in map(self.penalty_rows, penalties) if rows.weight.hi.any())
+        return solve_restricted(problem, first, self.design, rows, affine)
+
+    @cached_property
+    def _faint_ridge(self) -> Ridge:
+        return Ridge(1e-8 * np.median(self.spread.deviations[0]) ** 2, shrink_intercept=True)
+
+    def check(self, penalty: Penalty) -> None:
+        """Refuse a penalty that does not suit the terms, even where its strength is 0."""
+        if not isinstance(penalty, Ridge):
+            self._curvature  # noqa: B018
+        elif penalty.matrix is not None:
+            matched("The ridge matrix", penalty.matrix, self.design.names)
+
+    def penalty_rows(self, penalty: Penalty, deviations: Array | None = None) -> PenaltyRows:
+        """Standardised, if at all, by these `deviations` or else by those of all the rows."""
+        problem, first = self.first
+        weight, error = DD.of(penalty.strengths(1)) * first.weight, 2 * ROUNDOFF * problem.weighted
+        if not isinstance(penalty, Ridge):
+            return PenaltyRows([problem.scaling.undo, self._curvature], weight, 32 * ROUNDOFF)
+        maps = to_user(self.design, problem.scaling)
+        if penalty.standardize:
+            deviations, error = self.spread.deviations if deviations is None else (deviations, 0)
+            maps.append(Sparse.diagonal(np.append([1.0] * self.design.intercept, deviations)))
+        return PenaltyRows([*maps, self.ridge_matrix(penalty)], weight, error)
+
+    def ridge_matrix(self, ridge: Ridge) -> Sparse:
+        if ridge.matrix is None:
+            free = self.design.intercept and not ridge.shrink_intercept
+            return Sparse.diagonal(np.arange(len(self.design.names)) >= free)
+        matrix = matched("The ridge matrix", ridge.matrix, self.design.names)
+        return Sparse.of(matrix) if matrix.ndim == 2 else Sparse.diagonal(matrix)
+
+    @cached_property
+    def _curvature(self) -> Sparse:
+        return Sparse.of(curvature(self.design))
+
+    def equalities(self, constraint: Constraint | None) -> Equalities:
+        found = Equalities(DD.zeros(0, len(self.design.names)), np.empty((0, self.targets)))
+        for part in parts_of(constraint, Linear):
+            found &= part.equalities(self.design.names, self.targets)
+        return found
+
+    def _limits(self, constraint: Constraint | None) -> tuple[Array, Array]:
+        names = self.design.names
+        lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+        for bounds in parts_of(constraint, Bounds):
+            low, high = bounds.limits(names, self.design.intercept)
+            lower, upper = np.maximum(lower, low), np.minimum(upper, high)
+            check_order(lower, upper, list(map(repr, names)))
+        return lower, upper
+
+    def components(self, constraint: Constraint | None) -> int | None:
+        """How many principal components to keep, unless it is all of them."""
+        terms = len(self.design.names) - self.design.intercept
+        for principal in parts_of(constraint, Principal):
+            if principal.components is None:
+                raise InputError("Principal() has no number. Give one, as in Principal(3), or let select find it.")
+            if principal.components > terms:
+                raise InputError(
+                    f"{principal!r} asks for more components than the {counted(terms, 'term')} beside the "
+                    f"intercept. Ask for fewer."
+                )
+            return None if principal.components == terms else principal.components
+        return None
+
+    @cached_property
+    def spread(self) -> Spread:
+        problem, first = self.first if self.design.intercept else self.problem.with_intercept().first_pass()
+        return Spread(problem, first, self.design, self.design.intercept)
+
+    def span(self, components: DD) -> DD:
+        """Principal components as working coefficients, with the intercept in front."""
+        scaling = self.first[0].scaling
+        return self.spread.span(components, scaling.scale[: scaling.terms])
+
+    @property
+    def _has_row_space(self) -> bool:
+        return self.wide and (self.design.plain or len(self.design.names) > _FEW_TERMS)
+
+    def dual(self, penalty: Penalty | None) -> Dual | None:
+        """The rows × rows form, if it serves this penalty and is the smaller."""
+        if not (self._has_row_space and isinstance(penalty, Ridge) and penalty.matrix is None):
+            return None
+        options = penalty.shrink_intercept, penalty.standardize
+        return self._duals.setdefault(options, Dual(self.problem, self.design, *options))
+
+    def rotates(self, penalty: Penalty | None, constraint: Constraint | None) -> bool:
+        """Whether principal components are better found after a `rotation`, which must change no meaning."""
+        round_penalty = penalty is None or (
+            isinstance(penalty, Ridge) and penalty.matrix is None and not penalty.standardize
+        )
+        others = parts_of(constraint, Linear) or parts_of(constraint, Bounds)
+        return self._has_row_space and round_penalty and not others
+
+    @cached_property
+    def rotation(self) -> tuple[Rotation, Solver]:
+        rotation = Rotation.of(self.problem, self.design)
+        return rotation, Solver(rotation.problem, rotation.design, False)

@@ -1,0 +1,1 @@
+"""Held-out losses of many models: exact shortcuts where they are safe, and refits elsewhere."""

@@ -1,0 +1,105 @@
+"""The public `cross_validate`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from .._controls.constraints import Constraint
+from .._controls.penalties import Penalty
+from .._design.bases import Basis
+from .._errors import InputError, counted
+from .._numerics.jit import Array
+from .arguments import check_kinds
+from .contest import Contest
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """How well one model predicts rows that it has not seen.
+
+    Attributes
+    ----------
+    loss, loss_se
+        The weighted mean of the held-out squared residuals, over all folds and targets, and its standard
+        error: from the scatter of the folds, or of the rows if there is one fold.
+    target_loss
+        The same for each target.
+    train_loss
+        Of the model fitted to all the rows.
+    residuals, held_out
+        y minus the held-out prediction, in row order, and the position of each such row in the data.
+    cv
+        The scheme that was used.
+    """
+
+    loss: float
+    loss_se: float
+    target_loss: Array
+    train_loss: float
+    residuals: Array
+    held_out: Array
+    cv: object
+
+    def __repr__(self) -> str:
+        return (
+            f"Validation loss {self.loss:.6g} ± {self.loss_se:.2g} by {self.cv!r} on "
+            f"{counted(len(self.held_out), 'held-out row')}; training loss {self.train_loss:.6g}"
+        )
+
+
+def cross_validate(
+    x: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    basis: Basis | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    sigma: Any = None,
+    penalty: Penalty | None = None,
+    constraint: Constraint | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+    cv: Any = None,
+) -> Validation:
+    """The loss of a model on held-out rows. Scales, knots and components are learned inside each fold.
+
+    The arguments are those of `fit`, and `cv`: `LeaveOneOut()`, `KFold`, `HoldOut`, `GroupFold`, `Forward`,
+    a number of folds, a scikit-learn splitter, or (train, test) pairs of row positions. The default is
+    leave-one-out where that has a closed form, and otherwise `KFold(10)`.
+
+    Warns
+    -----
+    RankWarning
+        If a fold's training rows do not determine a held-out prediction.
+
+    Examples
+    --------
+    >>> cross_validate([1, 2, 3, 4], [1, 3, 2, 5]).residuals.round(6)
+    array([-0.333333,  1.142857, -1.857143,  2.      ])
+    """
+    check_kinds(basis=basis, penalty=penalty, constraint=constraint)
+    with np.errstate(all="ignore"):
+        options = {"data": data, "intercept": intercept, "weights": weights, "sigma": sigma, "missing": missing}
+        contest = Contest.of(x, y, cv, basis, penalty, constraint, **options)
+        if len(contest.candidates) > 1:
+            raise InputError("The formula has a range, so it is several models. To compare them, use select.")
+        with contest.validator.task.naming_bad_values():
+            tally = contest.validator.tally(contest.candidates, keep_residuals=True)
+        (score,) = tally.scores()
+    if score.failure:
+        raise InputError(score.failure)
+    contest.warn_of_open_rows(score.open_rows)
+    rows, residuals = (np.concatenate(parts, axis=-1) for parts in zip(*tally.residuals, strict=True))
+    order = rows.argsort(kind="stable")
+    return Validation(
+        loss=float(score.loss[-1]),
+        loss_se=float(score.loss_se[-1]),
+        target_loss=score.loss[: len(residuals)],
+        train_loss=float(score.train_loss[-1]),
+        residuals=residuals[0, order] if contest.inputs.single else residuals.T[order],
+        held_out=contest.places(rows[order]),
+        cv=contest.cv,
+    )
