@@ -53,6 +53,10 @@ def parts_of(constraint: Constraint | None, kind: type[Kind]) -> list[Kind]:
     return [part for part in constraint.parts if isinstance(part, kind)] if constraint else []
 
 
+def has_any(constraint: Constraint | None, *kinds: type[Constraint]) -> bool:
+    return any(parts_of(constraint, kind) for kind in kinds)
+
+
 class Linear(Constraint):
     """A constraint that is a fixed set of linear equalities."""
 

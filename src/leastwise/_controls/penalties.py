@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._errors import InputError, counted
-from .._numerics.jit import Array
 from .values import PerTerm, not_negative, per_term, written
 
 
@@ -26,11 +25,12 @@ class Penalty:
 
     def at(self, strength: ArrayLike | None) -> Self:
         """The same penalty with another strength."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         Penalty.__init__(other, strength)
         return other
 
-    def strengths(self, targets: int) -> Array:
+    def strengths(self, targets: int) -> tuple[float, ...]:
         kind = type(self).__name__
         if self.strength is None:
             raise InputError(f"{kind}() has no strength. Give one, as in {kind}(0.1), or let select find it.")
@@ -39,9 +39,9 @@ class Penalty:
                 f"{kind} has {counted(len(self.strength), 'strength')} for {counted(targets, 'target')}. "
                 f"To compare strengths, pass select a list such as [{kind}(0.1), {kind}(1)]."
             )
-        return np.broadcast_to(self.strength, targets)
+        return self.strength if isinstance(self.strength, tuple) else (self.strength,) * targets
 
-    @property
+    @cached_property
     def form(self) -> tuple[object, ...]:
         """Equal for penalties that differ only in strength."""
         return (type(self),)
@@ -92,7 +92,7 @@ class Ridge(Penalty):
             matrix=None if matrix is None else per_term("The ridge matrix", matrix, (1, 2)),
         )
 
-    @property
+    @cached_property
     def form(self) -> tuple[object, ...]:
         matrix = self.matrix
         held = (matrix.shape, matrix.tobytes()) if isinstance(matrix, np.ndarray) else repr(matrix)

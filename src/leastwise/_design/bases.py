@@ -148,7 +148,9 @@ class Gaussian(Basis):
             raise InputError(
                 f"With {len(variables)} input columns, centers needs shape (count, {len(variables)})."
             )
-        return _members(Bumps(tuple(variables), centres, self.width, spread=not isinstance(self.centers, tuple)))
+        return _members(
+            Bumps(tuple(variables), centres, self.width, spread=not isinstance(self.centers, tuple))
+        )
 
 
 @dataclass(frozen=True, init=False)

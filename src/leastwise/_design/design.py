@@ -204,8 +204,11 @@ def learn_design(survey: Survey, terms: list[Term] | None, intercept: bool) -> D
     if terms is None and Kind.CATEGORY in kinds:
         terms = [(column_factor(table, name),) for name in names]
     design: Design
-    if terms is None or terms == [(Factor(Power(1), (Name(name),)),) for name in names]:
-        term_names = distinct_names(["intercept"] * intercept + list(names))
+    if terms is None or (
+        len(terms) == len(names) and terms == [(Factor(Power(1), (Name(name),)),) for name in names]
+    ):
+        term_names = ("intercept",) * intercept + names
+        term_names = distinct_names(list(term_names)) if labelled else term_names
         design = Design(names, kinds, intercept, term_names, table.exact(), labelled)
     else:
         products, variables = learn_products(survey, terms, intercept)

@@ -56,14 +56,15 @@ def variants(formula: str) -> list[str]:
     return ["".join(map(str, chosen)) + formula[done:] for chosen in itertools.product(*pieces)]
 
 
-def parse(formula: str) -> tuple[Expression, Expression]:
-    """The two sides of `targets ~ terms`."""
+def parse(formula: str, sign: str = "~", example: str = "y ~ x") -> tuple[Expression, Expression]:
+    """The two sides of `targets ~ terms`, or of another sign."""
     if len(formula) > MOST_CHARACTERS:
         raise InputError(f"The formula is over {MOST_CHARACTERS:,} characters long. Use '.' for all columns.")
     parser = _Parser(formula)
     left = parser.expression(0, 0)
     parser.expect(
-        "~", "Expected '~' here, as in 'y ~ x'. Put `backticks` around a name with spaces or signs."
+        sign,
+        f"Expected {sign!r} here, as in {example!r}. Put `backticks` around a name with spaces or signs.",
     )
     right = parser.expression(0, 0)
     if parser.next.kind != "end":

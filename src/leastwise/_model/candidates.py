@@ -77,8 +77,13 @@ def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
         varied = [(key, list(values)) for values, key in reversed(columns.items()) if len(set(values)) > 1]
         if all(isinstance(value, numbers.Real) for _, values in varied for value in values):
             repeats = Counter(name for (name, _, _), _ in varied)
-            return [Setting(f"{name} of {x}" if repeats[name] > 1 else name, values) for (name, x, _), values in varied]
-    return [Setting("basis", [str(candidate.formula or candidate.basis or "none") for candidate in candidates])]
+            return [
+                Setting(f"{name} of {x}" if repeats[name] > 1 else name, values)
+                for (name, x, _), values in varied
+            ]
+    return [
+        Setting("basis", [str(candidate.formula or candidate.basis or "none") for candidate in candidates])
+    ]
 
 
 def _of_penalties(candidates: Sequence[Candidate]) -> list[Setting]:
@@ -86,7 +91,8 @@ def _of_penalties(candidates: Sequence[Candidate]) -> list[Setting]:
     strengths = [penalty.strength if penalty else 0.0 for penalty in penalties]
     if not all(isinstance(strength, float) for strength in strengths):
         return [Setting("penalty", [str(penalty or "none") for penalty in penalties])]
-    kinds = {penalty.form: str(penalty.at(None)).removesuffix("()") for penalty in penalties if penalty}
+    forms = {penalty.form: penalty for penalty in penalties if penalty}
+    kinds = {form: str(penalty.at(None)).removesuffix("()") for form, penalty in forms.items()}
     names = [kinds[penalty.form] if penalty else "none" for penalty in penalties]
     return [Setting("penalty", names)] * (len(kinds) > 1) + [Setting("strength", strengths)]
 
@@ -97,6 +103,10 @@ def _of_constraints(candidates: Sequence[Candidate]) -> list[Setting]:
     for kind, name in ((Principal, "components"), (Ball, "radius")):
         varied = [[part for part in own if isinstance(part, kind)] for own in parts]
         rests = {tuple(part for part in own if not isinstance(part, kind)) for own in parts}
-        if all(varied) and len(rests) == 1 and len({getattr(own[0], "shrink_intercept", 0) for own in varied}) == 1:
+        if (
+            all(varied)
+            and len(rests) == 1
+            and len({getattr(own[0], "shrink_intercept", 0) for own in varied}) == 1
+        ):
             return [Setting(name, [getattr(own[0], name) for own in varied])]
     return [Setting("constraint", [str(constraint or "none") for constraint in constraints])]

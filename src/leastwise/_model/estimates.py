@@ -162,7 +162,9 @@ class Estimates:
     @property
     def _noise(self) -> Array:
         """The standard deviation of a row of unit weight, for each target: known, or estimated."""
-        return np.where(self.biased, np.nan, 1 / self._root_weight if self.weighting == "sigma" else self._scatter)
+        return np.where(
+            self.biased, np.nan, 1 / self._root_weight if self.weighting == "sigma" else self._scatter
+        )
 
     @property
     def _undetermined(self) -> Array:

@@ -12,6 +12,7 @@ from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, helper, kernel
 from .simd import LANES, gather_padded, load, splat, store, times_plus, total
 
 _WORTH_THREADS = 300
+_TRIDIAGONAL_SIZES = range(26, 129)
 _STRIP = 3 * LANES
 
 
@@ -30,6 +31,20 @@ def product(a: Array, b: Array) -> Array:
     result = np.empty((len(left), -(-width // _STRIP) * _STRIP))
     _product(b, left, np.empty((inner, _STRIP)), result)
     return result[:height, :width]
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """`numpy.linalg.eigh`, of which only the last step would start threads at these sizes."""
+    if len(matrix) not in _TRIDIAGONAL_SIZES or not np.isfinite(matrix).all():
+        return np.linalg.eigh(matrix)
+    from scipy.linalg import eigh_tridiagonal, lapack
+
+    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix, lower=True)
+    values, vectors = eigh_tridiagonal(diagonal, beside, check_finite=False)
+    padded = np.zeros((len(matrix), -(-len(matrix) // _STRIP) * _STRIP))
+    padded[:, : len(matrix)] = vectors
+    _reflect(reflectors, factors, padded)
+    return values, padded[:, : len(matrix)]
 
 
 def row_norms(matrix: Array) -> Array:
@@ -99,6 +114,7 @@ def _gram_schmidt(
             noises[i, j] = noise[i, j] / norms[j] if i < len(noise) else 0.0
     # The spare last rows serve as scratch.
     is_pivot, inflations, products, resolved = unit[size], combinations[size], noises[size:], True
+    easy = True
     for j in range(size):
         combinations[j, j] = 1
         for k in range(j):
@@ -116,6 +132,9 @@ def _gram_schmidt(
                     )
             for k in range(j + 1):
                 products[0, k] = _dot(combinations, j, unit, k, j + 1)
+            easy = easy and _dot(combinations, j, combinations, j, j + 1) < 8 * products[0, j]
+            if easy:
+                break
         left, squared_noise = _dot(combinations, j, products, 0, j + 1), 0.0
         for k in range(j + 1):
             part = (
@@ -159,12 +178,32 @@ def _product(right: Array, left: Array, strip: Array, result: Array) -> None:
             a, b, c, d = left[i], left[i + 1], left[i + 2], left[i + 3]
             first = second = third = fourth = splat(0.0), splat(0.0), splat(0.0)
             for j in range(len(right)):
-                row = load(strip, j, 0), load(strip, j, LANES), load(strip, j, 2 * LANES)
+                row = _strip(strip, j, 0)
                 first, second = _plus_multiple(first, a[j], row), _plus_multiple(second, b[j], row)
                 third, fourth = _plus_multiple(third, c[j], row), _plus_multiple(fourth, d[j], row)
             for k, sums in enumerate((first, second, third, fourth)):
                 for vector in range(3):
                     store(result, i + k, at + vector * LANES, sums[vector])
+
+
+@helper
+def _strip(matrix: Array, row: int, at: int) -> Any:
+    return load(matrix, row, at), load(matrix, row, at + LANES), load(matrix, row, at + 2 * LANES)
+
+
+@kernel(STRIDED, VECTOR, OUT)
+def _reflect(reflectors: Array, factors: Array, vectors: Array) -> None:
+    """Apply each I − factor · v·vᵀ, the last first. v is 1 just below the diagonal, and then as stored."""
+    for at in range(0, vectors.shape[1], _STRIP):
+        for k in range(len(factors) - 1, -1, -1):
+            sums = _strip(vectors, k + 1, at)
+            for i in range(k + 2, len(vectors)):
+                sums = _plus_multiple(sums, reflectors[i, k], _strip(vectors, i, at))
+            for i in range(k + 1, len(vectors)):
+                entry = reflectors[i, k] if i > k + 1 else 1.0
+                moved = _plus_multiple(_strip(vectors, i, at), -factors[k] * entry, sums)
+                for vector in range(3):
+                    store(vectors, i, at + vector * LANES, moved[vector])
 
 
 @kernel(STRIDED, OUT)

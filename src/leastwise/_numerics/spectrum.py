@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .dense import row_norms
+from .dense import eigen, row_norms
 from .jit import Array
 
 _LIKE_SIZE = 30
@@ -23,7 +23,7 @@ class Spectrum:
         """The quick way if the columns are of like size. Its errors are relative to the largest value."""
         if blur.max() > _LIKE_SIZE * blur[blur > 0].min(initial=np.inf):
             return Spectrum.of_graded(matrix, blur)
-        values, vectors = np.linalg.eigh(matrix)
+        values, vectors = eigen(matrix)
         worst = max(blur.max(), 2.0**-25 * abs(values[-1]) ** 0.5)
         return Spectrum(values[::-1], vectors[:, ::-1], np.full(len(values), worst))
 

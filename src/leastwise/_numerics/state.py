@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .block import Block, ones
-from .dense import product, row_norms, times_transposed
+from .dense import product, row_norms
 from .double_double import DD, rounded
 from .elementary import written_out
 from .gram import cross_products
@@ -59,7 +59,9 @@ class State:
     def about(self, coef: Array) -> State:
         """The state whose targets are the residuals of `coef`. See `uncancelled` for its accuracy."""
         change = coef if self.guess is None else coef - self.guess
-        cross = self.cross - times_transposed(self.gram, change.T)
+        cross = self.cross - (
+            product(self.gram, change) if change.size > 256 else np.vecdot(self.gram[:, None], change.T)
+        )
         squares = self.squares - (change * (cross + self.cross)).sum(axis=0)
         return State(self.rows, self.weight, self.gram, cross, squares)
 

@@ -23,9 +23,11 @@ _MOST_PANELS = 12
 
 @contextmanager
 def panels(count: int, ax: Axes | None, path: Destination) -> Iterator[tuple[Figure, list[Axes]]]:
-    """Axes to draw on. The figure is saved at the end if there is a `path`, and otherwise belongs to pyplot."""
+    """Axes to draw on. The figure is saved at the end if there is a `path`, and is otherwise pyplot's."""
     if count > (1 if ax else _MOST_PANELS):
-        raise InputError(f"{count} targets need a panel each, and there is room for {1 if ax else _MOST_PANELS}.")
+        raise InputError(
+            f"{count} targets need a panel each, and there is room for {1 if ax else _MOST_PANELS}."
+        )
     # Names are the user's text, so a '$' in one must not start mathematics.
     with mpl.rc_context({"text.parse_math": False, "text.usetex": False}):
         figure, axes = (ax.get_figure(root=True), [ax]) if ax else _new(count, on_screen=path is None)

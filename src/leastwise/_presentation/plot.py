@@ -39,13 +39,19 @@ def plot_fits(
     fits: Sequence[Estimates], names: Sequence[str], x: Any, y: Any, ax: Axes | None, path: Destination
 ) -> Figure:
     """A panel for each target."""
-    rows, total = _points(fits[0], x, y)
+    points = points_of(fits[0], x, y)
     with panels(len(fits[0].targets), ax, path) as (figure, axes):
-        for target, panel in enumerate(axes):
-            _draw(panel, fits, names, target, rows)
-            if total > rows.x.rows:
-                panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
+        draw_fits(axes, fits, names, *points)
     return figure
+
+
+def draw_fits(
+    axes: list[Axes], fits: Sequence[Estimates], names: Sequence[str], rows: Rows, total: int
+) -> None:
+    for target, panel in enumerate(axes):
+        _draw(panel, fits, names, target, rows)
+        if total > rows.x.rows:
+            panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
 
 
 def _draw(ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, rows: Rows) -> None:
@@ -57,7 +63,7 @@ def _draw(ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int
         _draw_curves(ax, fits, names, target, rows.x, observed, along, by)
 
 
-def _points(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
+def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
     if isinstance(y, str | os.PathLike):
         raise InputError(f"To save the plot, pass path={str(y)!r}.")
@@ -137,7 +143,8 @@ def _draw_curves(
                 dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
     lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
     if len(lines) > 1:
-        _legend(ax, lines, title=by and printable(by))
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 5 else {}
+        _legend(ax, lines, title=by and printable(by), **beside)
     if dated:
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     # A pole between the points must not flatten them.
@@ -153,7 +160,10 @@ def _draw_agreement(
 ) -> None:
     predictions = [fit.curve.evaluate(table)[0][:, target] for fit in fits]
     colours = _colours(len(fits)) if len(fits) > 1 else ["C0"]
-    points = [_scatter(ax, observed, p, colour, len(observed)) for p, colour in zip(predictions, colours, strict=True)]
+    points = [
+        _scatter(ax, observed, p, colour, len(observed))
+        for p, colour in zip(predictions, colours, strict=True)
+    ]
     ends = [np.min([observed, *predictions]), np.max([observed, *predictions])]
     (line,) = ax.plot(ends, ends, color="C1" if len(fits) == 1 else "0.3", linewidth=1.4)
     label(ax, f"observed {fits[0].targets[target]}", f"predicted {fits[0].targets[target]}")
@@ -169,11 +179,15 @@ def _colours(count: int) -> list[Any]:
 
 def _some(entries: list[Any]) -> list[Any]:
     """Of a gradient of colours, a few will do for the legend."""
-    return entries if len(entries) <= _MOST_CURVES else [entries[k * (len(entries) - 1) // 5] for k in range(6)]
+    return (
+        entries if len(entries) <= _MOST_CURVES else [entries[k * (len(entries) - 1) // 5] for k in range(6)]
+    )
 
 
 def _legend(ax: Axes, entries: list[Any], **options: Any) -> None:
-    ax.legend([drawn for drawn, _ in entries], [printable(name) for _, name in entries], frameon=False, **options)
+    ax.legend(
+        [drawn for drawn, _ in entries], [printable(name) for _, name in entries], frameon=False, **options
+    )
 
 
 def _scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -15,13 +16,24 @@ from .._model.candidates import Setting, main_setting
 from .._model.comparison import Comparison
 from .._model.estimates import Estimates
 from .._numerics.jit import Array
-from .figures import label
+from .figures import Destination, label, panels
+from .plot import draw_fits, points_of
 from .summary import printable
 
 _MOST_LINES = 8
 _MOST_NAMED = 10
 _MOST_PATHS = 500
 _MOST_ERROR_BARS = 30
+
+
+def plot_overview(choice: Comparison, best: Estimates, data: object, path: Destination) -> None:
+    """The losses, and beside them the winner with its data."""
+    points = points_of(best, data, None)
+    with panels(1 + len(best.targets), None, path) as (_, (first, *others)):
+        draw_losses(first, choice)
+        draw_fits(others, [best], ["fit"], *points)
+        chosen = "; ".join(map(choice.described, choice.winners))
+        others[0].set_title(printable(f"Chosen: {chosen:.50}"), loc="left", fontsize="medium")
 
 
 def draw_losses(ax: Axes, choice: Comparison) -> None:
@@ -41,8 +53,16 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
         # A bar that reached 0 would have no end on a logarithmic axis.
         bars = np.minimum(error, 0.9 * loss), error
         ax.errorbar(x[indices], loss, bars, fmt="o-" if along.numeric else "o", label=name, **options)
-    ring: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "color": "black", "linestyle": ""}
-    ax.plot(x[choice.winners], choice.loss[choice.winners], label=None if "chosen" in used else "chosen", **ring)
+    ring: dict[str, Any] = {
+        "marker": "o",
+        "markersize": 11,
+        "fillstyle": "none",
+        "color": "black",
+        "linestyle": "",
+    }
+    ax.plot(
+        x[choice.winners], choice.loss[choice.winners], label=None if "chosen" in used else "chosen", **ring
+    )
     _loss_scale(ax)
     label(ax, along.name, "mean squared residual")
     ax.legend(frameon=False, fontsize="small")
@@ -52,16 +72,26 @@ def _lines(choice: Comparison, along: Setting) -> dict[str, list[int]]:
     """The candidates that share the other settings, by name. If these are many, the best few."""
     others = [setting for setting in choice.settings if setting is not along]
     lines = defaultdict(list)
-    for index in sorted(range(len(choice.candidates)), key=along.values.__getitem__ if along.numeric else None):
-        lines[printable(", ".join(setting.described(index) for setting in others)) or repr(choice.cv)].append(index)
+    for index in sorted(
+        range(len(choice.candidates)), key=along.values.__getitem__ if along.numeric else None
+    ):
+        lines[printable(", ".join(setting.described(index) for setting in others)) or repr(choice.cv)].append(
+            index
+        )
     losses = np.nan_to_num(choice.loss, nan=np.inf)
     losses[choice.winners] = -1
     best = sorted(lines, key=lambda name: losses[lines[name]].min())[:_MOST_LINES]
-    return {name: indices for name, indices in sorted(lines.items(), key=lambda line: min(line[1])) if name in best}
+    return {
+        name: indices
+        for name, indices in sorted(lines.items(), key=lambda line: min(line[1]))
+        if name in best
+    }
 
 
 def _loss_scale(ax: Axes) -> None:
-    drawn = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines if line.get_marker() != "_"])
+    drawn = np.concatenate(
+        [np.asarray(line.get_ydata(), float) for line in ax.lines if line.get_marker() != "_"]
+    )
     drawn = drawn[np.isfinite(drawn)]
     if drawn.min() > 0 and drawn.max() > 20 * drawn.min():
         ax.set_yscale("log")
@@ -72,7 +102,10 @@ def _positions(ax: Axes, along: Setting) -> Array:
     """Where each candidate goes, on an axis set up to suit."""
     if not along.numeric:
         names = list(dict.fromkeys(along.values))
-        ax.set_xticks(range(len(names)), [printable(name)[:40] for name in names], rotation=30, ha="right")
+        width = max(80 // len(names), 12)
+        labels = [textwrap.fill(printable(name), width, max_lines=4, placeholder="…") for name in names]
+        ax.set_xticks(range(len(names)), labels, fontsize="small", rotation=90 * (len(names) > 6))
+        ax.set_xlim(-0.5, len(names) - 0.5)
         return np.array([names.index(value) for value in along.values])
     x = np.array(along.values)
     positive = x[x > 0]
@@ -95,7 +128,9 @@ def _plain_numbers(axis: Any) -> None:
 
 def draw_path(ax: Axes, fits: Sequence[Estimates], settings: list[Setting], target: int) -> None:
     if len(settings) > 1 or any(fit.names != fits[0].names for fit in fits):
-        raise InputError("A path needs fits with the same terms that differ in one thing, such as a strength.")
+        raise InputError(
+            "A path needs fits with the same terms that differ in one thing, such as a strength."
+        )
     (along,), first = settings, int(fits[0].curve.design.intercept)
     x = _positions(ax, along)
     order, names = x.argsort(), fits[0].names[first:]
@@ -105,5 +140,12 @@ def draw_path(ax: Axes, fits: Sequence[Estimates], settings: list[Setting], targ
     named = np.sort(largest[:_MOST_NAMED])
     lines = ax.plot(x[order], coef[:, named], linewidth=1.6)
     ax.axhline(0, color="0.3", linewidth=0.6)
-    ax.legend(lines, [printable(names[k]) for k in named], frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    ax.legend(
+        lines,
+        [printable(names[k]) for k in named],
+        frameon=False,
+        fontsize="small",
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+    )
     label(ax, along.name, f"coefficients for {fits[0].targets[target]}")

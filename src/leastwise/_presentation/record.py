@@ -23,7 +23,10 @@ def record(fit: Estimates) -> dict[str, Any]:
         "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         **{name: _finite(np.asarray(getattr(fit, name))) for name in numbers},
-        **{name: control and str(control) for name, control in (("penalty", fit.penalty), ("constraint", fit.constraint))},
+        **{
+            name: control and str(control)
+            for name, control in (("penalty", fit.penalty), ("constraint", fit.constraint))
+        },
     }
 
 

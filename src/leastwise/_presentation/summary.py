@@ -39,7 +39,10 @@ def aligned(table: list[list[str]], flush_left: Container[int]) -> list[str]:
     """Rows of cells as lines, with the other columns flush right."""
     widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
     justify = [str.ljust if column in flush_left else str.rjust for column in range(len(widths))]
-    return ["  ".join(j(cell, w) for j, cell, w in zip(justify, row, widths, strict=True)).rstrip() for row in table]
+    return [
+        "  ".join(j(cell, w) for j, cell, w in zip(justify, row, widths, strict=True)).rstrip()
+        for row in table
+    ]
 
 
 def _coefficients(fit: Estimates, target: int) -> list[str]:
@@ -68,12 +71,15 @@ def _coefficients(fit: Estimates, target: int) -> list[str]:
 
 def _quality(fit: Estimates, target: int) -> list[str]:
     statistics = fit.r_squared, fit.residual_sd, fit.residual_df, fit.effective_df, fit.equivalent_strength
-    r_squared, residual_sd, df, used, strength = (np.broadcast_to(v, len(fit.targets))[target] for v in statistics)
+    r_squared, residual_sd, df, used, strength = (
+        np.broadcast_to(v, len(fit.targets))[target] for v in statistics
+    )
     # Enough decimals that a near-perfect fit does not read as a perfect one.
     decimals = min(16, max(4, 2 - math.floor(math.log10(1 - r_squared)))) if r_squared < 1 else 0
+    df = int(df) if df == int(df) else round(float(df), 2)
     lines = [
         f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}), "
-        f"residual sd {number(residual_sd, '.4g')} on {counted(int(df) if df == int(df) else round(float(df), 2), 'degree')} of freedom"
+        f"residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
     ]
     if fit.penalty or fit.constraint:
         controls = " and ".join(str(control) for control in (fit.penalty, fit.constraint) if control)
@@ -90,7 +96,9 @@ def _notes(fit: Estimates) -> list[str]:
     notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {rank}, {fit.digits:g} digits ({fit.method})"]
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
     if fit.biased.any():
-        notes.append("No standard errors: the penalty or constraint biases the coefficients, which makes them invalid.")
+        notes.append(
+            "No standard errors: the penalty or constraint biases the coefficients, which makes them invalid."
+        )
     if fit.redundant:
         which = listing(fit.redundant) if fit.biased.any() else "the terms without a standard error"
         notes.append(f"The data do not determine {which}.")

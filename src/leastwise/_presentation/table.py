@@ -15,7 +15,9 @@ _MOST_REASONS = 3
 def table(choice: Comparison) -> str:
     marks: dict[int, list[str]] = defaultdict(list)
     several = len(choice.winners) > 1
-    for target, (best, lowest) in enumerate(zip(choice.winners, np.atleast_1d(choice.lowest_index), strict=True)):
+    for target, (best, lowest) in enumerate(
+        zip(choice.winners, np.atleast_1d(choice.lowest_index), strict=True)
+    ):
         whose = f" for {choice.targets[target]}" * several
         marks[best].append(f"best{whose}")
         if lowest != best:
@@ -23,13 +25,21 @@ def table(choice: Comparison) -> str:
     shown = _thinned(choice, list(marks))
     rows = [[*(setting.name for setting in choice.settings), "df", "train loss", "validation loss", "±", ""]]
     for index in shown:
-        numbers = choice.effective_df, choice.train_loss, choice.loss, choice.loss_se
-        cells = [number(values[index], style).removesuffix(".") for values, style in zip(numbers, (".3g", "#.5g", "#.5g", "#.2g"), strict=True)]
-        note = f"<- {', '.join(marks[index])}" if marks[index] else "unsupported" * (index in choice.unsupported)
+        losses = (_rounded(values[index], 5) for values in (choice.train_loss, choice.loss))
+        cells = [number(choice.effective_df[index], ".3g"), *losses, _rounded(choice.loss_se[index], 2)]
+        note = (
+            f"<- {', '.join(marks[index])}" if marks[index] else "unsupported" * (index in choice.unsupported)
+        )
         rows.append([*(printable(setting.shown(index)) for setting in choice.settings), *cells, note])
     text_columns = [column for column, setting in enumerate(choice.settings) if not setting.numeric]
     lines = [*aligned(rows, [*text_columns, len(rows[0]) - 1]), "", *_notes(choice, len(shown))]
     return "\n".join(map(printable, lines))
+
+
+def _rounded(value: float, digits: int) -> str:
+    """With trailing zeros, and with no exponent below a million."""
+    shown = number(value, f"#.{digits}g").removesuffix(".")
+    return f"{float(shown):.0f}" if 10 ** (digits - 1) <= value < 1e6 else shown
 
 
 def _thinned(choice: Comparison, marked: list[int]) -> list[int]:
@@ -45,7 +55,11 @@ def _notes(choice: Comparison, shown: int) -> list[str]:
     count = len(choice.candidates)
     scope = f"{counted(count, 'candidate')}{f' ({shown} shown)' * (shown < count)}"
     mean = f", as the mean over {len(choice.targets)} targets" * (len(choice.targets) > 1)
-    how = "the simplest within one standard error of the lowest loss" if choice.rule == "1se" else "the lowest loss"
+    how = (
+        "the simplest within one standard error of the lowest loss"
+        if choice.rule == "1se"
+        else "the lowest loss"
+    )
     winners = "; ".join(map(choice.described, choice.winners[:6])) + "; ..." * (len(choice.winners) > 6)
     notes = [f"{scope}, {choice.cv!r} on {counted(choice.rows, 'row')}{mean}.", f"Best: {winners} ({how})."]
     reasons = [f"Unsupported: {choice.described(index)}. {why}" for index, why in choice.unsupported.items()]

@@ -49,17 +49,22 @@ class Affine:
     @property
     def fixed(self) -> Array:
         """Which of the user's coefficients the equalities leave no choice."""
-        return np.zeros(len(self.point), dtype=bool) if self.freedom is None else ~self.freedom.any(axis=1)
+        freedom = np.ones_like(self.point) if self.freedom is None else self.freedom
+        return np.count_nonzero(freedom, axis=1) == 0
 
     @staticmethod
-    def of(equalities: Equalities, scaling: Scaling, to_user: list[Sparse], within: DD | None = None) -> Affine:
+    def of(
+        equalities: Equalities, scaling: Scaling, to_user: list[Sparse], within: DD | None = None
+    ) -> Affine:
         """`within` spans the working coefficients to choose from. It must leave the intercept free."""
         rows, values = equalities.rows, equalities.values * scaling.target_scale
         nothing = DD.zeros(scaling.terms, values.shape[1])
         image = None if within is None else apply_maps(to_user, within)
         if not len(rows):
             free = np.arange(scaling.terms) if within is None else None
-            return Affine(nothing, within, free, nothing[:, :0], nothing.hi, image and image.hi)
+            return Affine(
+                nothing, within, free, nothing[:, :0], nothing.hi, None if image is None else image.hi
+            )
 
         # Rank and consistency are judged in the user's terms, where the rounding of `rows` is known.
         if image is None:

@@ -31,7 +31,10 @@ def solve_in_ball(solve: Callable[[float], Solution], radius: float, counted: sl
     free = solved(0.0)
     if not radius:  # The caller has fixed the coefficients.
         assert free.control
-        return replace(free, control=replace(free.control, biased=np.array([True]), equivalent_strength=np.array([np.inf])))
+        return replace(
+            free,
+            control=replace(free.control, biased=np.array([True]), equivalent_strength=np.array([np.inf])),
+        )
     if length(0.0) <= 1:
         return free
     # Unless other constraints pull outwards, no stronger ridge is needed than this.
@@ -57,4 +60,6 @@ def solve_in_ball(solve: Callable[[float], Solution], radius: float, counted: sl
     doubt = 4 * ROUNDOFF + abs(length(high) - 1) + error / size
     share = min(4 * doubt / max(length(high) - length(high * 1.001), 1e-300), 1000)
     estimate = replace(estimate, error=estimate.error + share * abs(beside.estimate.coef - estimate.coef))
-    return replace(solution, estimate=estimate, control=replace(control, equivalent_strength=np.array([high])))
+    return replace(
+        solution, estimate=estimate, control=replace(control, equivalent_strength=np.array([high]))
+    )

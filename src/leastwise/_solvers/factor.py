@@ -8,11 +8,10 @@ again, as in shifted CholeskyQR (Fukaya and others, 2020).
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-import numpy as np
+from functools import cached_property
 
 from .._errors import InputError
-from .._numerics.dense import orthonormalise
+from .._numerics.dense import orthonormalise, row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
 from .._numerics.precise import matmul
@@ -39,6 +38,11 @@ class Factorisation:
     def kept(self) -> Array:
         return self.step.diagonal().nonzero()[0]
 
+    @cached_property
+    def orthonormal(self) -> DD:
+        """basis · step"""
+        return self.lift(self.step)
+
     def lift(self, coef: Array) -> DD:
         """From coefficients of A · basis to coefficients of A."""
         return DD.of(coef) if self.basis is None else matmul(self.basis, coef)
@@ -50,14 +54,17 @@ def factorise(problem: Problem, state: State, noise: Array | None) -> Factorisat
     Terms that are known to be independent have no noise but that of double-double.
     """
     first = state.without_guess()
-    return factorise_span(problem, first, None, state, 1.0, noise_floor(problem, first) if noise is None else noise)
+    return factorise_span(
+        problem, first, None, state, 1.0, noise_floor(problem, first) if noise is None else noise
+    )
 
 
 def factorise_span(
     problem: Problem, first: State, span: DD | None, state: State | None, growth: float, noise: Array
 ) -> Factorisation:
     """Likewise for A · span. Its `state`, if at hand, came from `first`, and its errors grew by `growth`."""
-    basis, noises = span, noise[None] if span is None else _triangular(noise[:, None] * span.hi)
+    noise = noise if span is None else row_norms(span.hi.T * noise)
+    basis, steps, noises = span, None, noise[None]
     error = growth * (problem.product_error + problem.relative_blur(first, False))
     for _ in range(_MOST_PASSES):
         precise = state is None
@@ -67,17 +74,12 @@ def factorise_span(
         factor = Factorisation(first, basis, state, step, error, precise)
         if inflation * error <= _MOST_INFLATION[problem.small] * problem.product_error:
             return factor
-        basis, state = factor.lift(step), None
-        noises = noise[:, None] * basis.hi
-        noises = noises if span is None else _triangular(noises)
+        basis, state = factor.orthonormal, None
+        steps = basis if span is None else DD.of(step) if steps is None else matmul(steps, step)
+        noises = noise[:, None] * steps.hi
     raise InputError("The terms are too close to dependent to be told apart. Use fewer terms.")
 
 
 def noise_floor(problem: Problem, first: State) -> Array:
     """The noise of double-double."""
     return 2**10 * problem.blur(first, True)
-
-
-def _triangular(noises: Array) -> Array:
-    """A square matrix that gives every combination the same norm."""
-    return np.linalg.qr(noises, mode="r")

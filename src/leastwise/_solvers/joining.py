@@ -28,7 +28,9 @@ def side_by_side(solutions: list[Solution]) -> Solution:
         base.estimate,
         working=DD.of(concatenate(working)).T,
         root=roots[0] if roots else base.estimate.root,
-        **{name: np.hstack([getattr(s.estimate, name) for s in solutions]) for name in ("coef", "error", "squares")},
+        coef=np.hstack([s.estimate.coef for s in solutions]),
+        error=np.hstack([s.estimate.error for s in solutions]),
+        squares=np.hstack([s.estimate.squares for s in solutions]),
     )
     totals = replace(
         base.totals,
@@ -38,7 +40,9 @@ def side_by_side(solutions: list[Solution]) -> Solution:
     if null_space:
         spaces = [s.null_space for s in solutions if s.null_space]
         undetermined = np.any([space.undetermined for space in spaces], axis=0)
-        null_space = replace(null_space, undetermined=undetermined, probes=np.hstack([s.probes for s in spaces]))
+        null_space = replace(
+            null_space, undetermined=undetermined, probes=np.hstack([s.probes for s in spaces])
+        )
     control = Control(*map(np.hstack, zip(*map(astuple, controls), strict=True)))
     rank, precise = max(s.rank for s in solutions), any(s.preconditioned for s in solutions)
     return Solution(scaling, estimate, totals, rank, precise, null_space, control)

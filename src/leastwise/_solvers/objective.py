@@ -121,7 +121,9 @@ class Objective(Problem):
 
     def _exactly_at_start(self, state: State, basis: DD | None) -> State:
         gradient, squares = self.rows.residuals(self.start)
-        return replace(state, cross=(gradient if basis is None else matmul(basis.T, gradient)).hi, squares=squares)
+        return replace(
+            state, cross=(gradient if basis is None else matmul(basis.T, gradient)).hi, squares=squares
+        )
 
     def _penalised(self, state: State, basis: Numbers) -> State:
         for penalty in self.penalties:
@@ -130,4 +132,4 @@ class Objective(Problem):
 
     def leverage(self, factor: Factorisation) -> float:
         """The penalties' share of the trace of the hat matrix."""
-        return sum(float((rows.of(factor.lift(factor.step)) ** 2).sum()) for rows in self.penalties)
+        return sum(float((rows.of(factor.orthonormal) ** 2).sum()) for rows in self.penalties)

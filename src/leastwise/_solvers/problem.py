@@ -24,7 +24,7 @@ _ROWS_TO_SCALE_BY = 101
 
 
 class Reduce(Protocol):
-    """Sums a function over all blocks, in double-double if `precise`. 
+    """Sums a function over all blocks, in double-double if `precise`.
 
     The function `holds` about that many values for each row. It may be run on some `rows` only.
     """
@@ -61,7 +61,9 @@ class Problem:
             whole = block if rows is None else block.take(rows)
             if not holds:
                 return function(whole)
-            return functools.reduce(add, (function(whole.take(part)) for part in blocks(whole.rows, 1, holds)))
+            return functools.reduce(
+                add, (function(whole.take(part)) for part in blocks(whole.rows, 1, holds))
+            )
 
         return Problem(reduce, scaling, small, block.weights is not None, roundings)
 
@@ -102,7 +104,9 @@ class Problem:
         extent = self.reduce(Extent.of, False)
         if not np.isfinite(extent.summary - extent.summary[0]).all():
             raise NotFinite
-        return replace(self, scaling=Scaling.of(extent, self.scaling.intercept, len(self.scaling.target_scale)))
+        return replace(
+            self, scaling=Scaling.of(extent, self.scaling.intercept, len(self.scaling.target_scale))
+        )
 
     def first_pass(self, state: State | None = None) -> tuple[Problem, State]:
         """The state, taken again if it shows that the sample misled or that some value is not finite."""
@@ -150,7 +154,9 @@ class Problem:
 
     def of_targets(self, targets: Array) -> Problem:
         scaling = self.scaling.select(np.arange(self.scaling.terms), self.scaling.terms + targets)
-        return replace(self._through(lambda block: block._replace(targets=block.targets[targets])), scaling=scaling)
+        return replace(
+            self._through(lambda block: block._replace(targets=block.targets[targets])), scaling=scaling
+        )
 
     def of_rows(self, rows: Index) -> Problem:
         """With the same shift and scale, so that states of different rows merge."""
@@ -170,7 +176,9 @@ class Problem:
         """How `residuals` changes its gradient if these vectors are added to the coefficients."""
         count, terms = vectors.shape[1], self.scaling.terms
         shift, scale = self.scaling.shift[:terms], self.scaling.scale[:terms]
-        scaling = replace(self.scaling, shift=np.append(shift, [0] * count), scale=np.append(scale, [1] * count))
+        scaling = replace(
+            self.scaling, shift=np.append(shift, [0] * count), scale=np.append(scale, [1] * count)
+        )
         blank = self._through(lambda block: block._replace(targets=np.broadcast_to(0.0, (count, block.rows))))
         return replace(blank, scaling=scaling).residuals(vectors)[0]
 

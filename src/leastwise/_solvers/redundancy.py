@@ -86,7 +86,9 @@ def shared(
     # Sharing cannot move a coefficient that the data determine, so any move is error, or an exact 0 lost.
     coef[~undetermined[:, None] & (unshared.coef == 0)] = 0
     error = np.where(undetermined[:, None], error, unshared.error + abs(coef - unshared.coef))
-    null_space = NullSpace(undetermined, dependence.kept, probes.hi, dependence.noise / solution.totals.rows**0.5)
+    null_space = NullSpace(
+        undetermined, dependence.kept, probes.hi, dependence.noise / solution.totals.rows**0.5
+    )
     estimate = replace(unshared, working=working, coef=coef, error=error)
     return replace(solution, estimate=estimate, null_space=null_space)
 

@@ -44,6 +44,10 @@ class Estimate:
     root: Array  # root · rootᵀ is the covariance of `coef` for unit noise.
     squares: Array  # Σ w r² for each target.
     refinements: int
+
+
+@dataclass(frozen=True)
+class Refined(Estimate):
     factor: Factorisation
     slack: Array  # (3, targets): the errors of the last pass, which `_responses` turn into `error`.
 
@@ -59,7 +63,7 @@ def refine(
     origin: Array | None = None,
     tolerance: Tolerance | None = None,
     start: DD | None = None,
-) -> Estimate:
+) -> Refined:
     """Correct the coefficients by the gradient at them, until the error allows. No term may be redundant.
 
     `origin` is added to the coefficients: it gives the targets their shift back. `start` is where the
@@ -90,10 +94,10 @@ def refine(
                 break
         exact, squares = problem.residuals(working)
         gradient = (exact if factor.basis is None else matmul(factor.basis.T, exact)).hi
-    return Estimate(shifted, coef, responses @ slack, root, left[0], refinements, factor, slack)
+    return Refined(shifted, coef, responses @ slack, root, left[0], refinements, factor, slack)
 
 
-def with_zeros(estimate: Estimate, expand: Expand) -> Estimate:
+def with_zeros(estimate: Refined, expand: Expand) -> Refined:
     """Report as 0 what is 0 to within an error far below anything that float64 data could show."""
     zero = abs(estimate.coef) <= estimate.error
     if not zero.any():
@@ -111,7 +115,7 @@ def _responses(factor: Factorisation, expand: Expand) -> tuple[Array, Array]:
     They are errors in the preconditioned gradient, in the gradient before preconditioning, and in the
     residuals. The roundings of different sums are taken as independent.
     """
-    orthonormal = factor.lift(factor.step)
+    orthonormal = factor.orthonormal
     root = expand(orthonormal).hi
     gradient = raw_gradient = row_norms(times_transposed(root, factor.state.norms[:, None] * factor.step))
     if factor.basis is not None:

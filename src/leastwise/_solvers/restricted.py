@@ -19,7 +19,7 @@ from .factor import Factorisation
 from .objective import Objective, PenaltyRows
 from .problem import Problem
 from .redundancy import shared
-from .refine import FOR_LARGE, TO_THE_LIMIT, Estimate, refine, with_zeros
+from .refine import FOR_LARGE, TO_THE_LIMIT, Refined, refine, with_zeros
 from .shortest import Dependence
 from .solution import Control, Solution, Terms, rounding_noise, to_user
 
@@ -28,6 +28,7 @@ from .solution import Control, Solution, Terms, rounding_noise, to_user
 class Restricted:
     solution: Solution
     objective: Objective
+    factor: Factorisation
     affine: Affine
     to_user: list[Sparse]
     rounding: Array | float  # The noise of the terms.
@@ -39,12 +40,14 @@ class Restricted:
         """
         objective, estimate, steer = self.objective, self.solution.estimate, self.affine.steer
         working, whole = estimate.working - objective.scaling.origin, objective.whole
-        if estimate.refinements or estimate.factor.precise:
+        if estimate.refinements or self.factor.precise:
             gradient, error = objective.residuals(working)[0], 2**10 * FLOOR
         else:
             of_rows, error = DD.of(objective.first.about(working.hi).cross), objective.product_error
             gradient = objective.with_penalties(of_rows, np.zeros(1), estimate.working)[0]
-        blur = error * whole.norms * whole.uncancelled(working.hi) ** 0.5 + self.rounding * estimate.squares**0.5
+        blur = (
+            error * whole.norms * whole.uncancelled(working.hi) ** 0.5 + self.rounding * estimate.squares**0.5
+        )
         pulls = matmul(steer.T, gradient).hi[:, 0] / np.maximum(row_norms(steer.hi.T * blur), 1e-300)
         if (abs(pulls) > 1).all():
             return pulls
@@ -56,9 +59,11 @@ class Restricted:
         estimate, maps = self.solution.estimate, self.to_user
         counted = np.arange(len(estimate.coef))[:, None] >= self.objective.scaling.intercept
         gradient = -apply_maps(transposed(maps), apply_maps(maps, estimate.working) * counted)
-        orthonormal = estimate.factor.lift(estimate.factor.step)
+        orthonormal = self.factor.orthonormal
         for _ in range(2):
-            gradient += self.objective.gradient_of_shifts(matmul(orthonormal, matmul(orthonormal.T, gradient)))
+            gradient += self.objective.gradient_of_shifts(
+                matmul(orthonormal, matmul(orthonormal.T, gradient))
+            )
         return gradient
 
 
@@ -95,20 +100,24 @@ def solve_restricted(
     dropped = np.delete(np.arange(len(judged.step)), kept)
     expand = partial(apply_maps, maps)
     tolerance = TO_THE_LIMIT if len(dropped) else None
-    estimate = with_zeros(refine(objective, factor, expand, scaling.origin, tolerance, objective.start), expand)
+    estimate = with_zeros(
+        refine(objective, factor, expand, scaling.origin, tolerance, objective.start), expand
+    )
     estimate = _with_penalty_errors(estimate, objective)
     if penalties:
         _check_resolved(estimate, objective, len(dropped), terms)
     control = Control.of(len(kept) - objective.leverage(factor), bool(penalties), estimate.coef.shape)
     solution = Solution(scaling, estimate, first.without_guess(), len(kept), factor.precise, None, control)
     if len(dropped):
-        solution = _shortest(solution, judge, judged, terms, affine, dropped)
-    estimate, fixed = solution.estimate, affine.fixed[:, None]
+        solution = _shortest(solution, estimate, judge, judged, terms, affine, dropped)
+    final, fixed = solution.estimate, affine.fixed[:, None]
     if penalties or len(dropped):
-        estimate = replace(estimate, squares=residual_squares(problem, first, estimate.working))
-    coef, error = np.where(fixed, affine.point, estimate.coef), np.where(fixed, 0, estimate.error)
-    estimate = replace(estimate, coef=coef, error=error, root=np.where(fixed, 0, estimate.root))
-    return Restricted(replace(solution, estimate=estimate), objective, affine, maps, data_noise(terms, problem, first))
+        final = replace(final, squares=residual_squares(problem, first, final.working))
+    coef, error = np.where(fixed, affine.point, final.coef), np.where(fixed, 0, final.error)
+    final = replace(final, coef=coef, error=error, root=np.where(fixed, 0, final.root))
+    return Restricted(
+        replace(solution, estimate=final), objective, factor, affine, maps, data_noise(terms, problem, first)
+    )
 
 
 def data_noise(terms: Terms, problem: Problem, first: State) -> Array | float:
@@ -125,17 +134,17 @@ def residual_squares(problem: Problem, first: State, working: DD) -> Array:
     return np.where(squares > 2 * FLOOR**2 * first.without_guess().uncancelled(coef.hi), squares, 0)
 
 
-def _with_penalty_errors(estimate: Estimate, objective: Objective) -> Estimate:
+def _with_penalty_errors(estimate: Refined, objective: Objective) -> Refined:
     """Allow for the rounding of a penalty that was itself computed, such as a standard deviation."""
     error, factor = estimate.error, estimate.factor
     for rows in objective.penalties:
         if rows.error:
-            response = product(estimate.root, rows.of(factor.lift(factor.step)).T)
+            response = product(estimate.root, rows.of(factor.orthonormal).T)
             error = error + rows.error * abs(response) @ abs(rows.of(estimate.working))
     return replace(estimate, error=error)
 
 
-def _check_resolved(estimate: Estimate, objective: Objective, dropped: int, terms: Terms) -> None:
+def _check_resolved(estimate: Refined, objective: Objective, dropped: int, terms: Terms) -> None:
     """A penalty on high powers of a large x can outrun even double-double."""
     blur = FLOOR * objective.whole.norms @ abs(estimate.working.hi)
     if (dropped and terms.independent) or (blur > 1e-9 * objective.first.weight**0.5).any():
@@ -146,11 +155,17 @@ def _check_resolved(estimate: Estimate, objective: Objective, dropped: int, term
 
 
 def _shortest(
-    solution: Solution, judge: Objective, factor: Factorisation, terms: Terms, affine: Affine, dropped: Array
+    solution: Solution,
+    estimate: Refined,
+    judge: Objective,
+    factor: Factorisation,
+    terms: Terms,
+    affine: Affine,
+    dropped: Array,
 ) -> Solution:
     """Take from each dropped direction what the kept ones explain, and shorten along what is left."""
     assert affine.free is not None, "principal components are independent"
-    null, orthonormal, estimate = judge.directions[:, dropped], factor.lift(factor.step), solution.estimate
+    null, orthonormal = judge.directions[:, dropped], factor.orthonormal
     for _ in range(3):
         correction = matmul(orthonormal, matmul(orthonormal.T, judge.gradient_of_shifts(null)))
         null += correction

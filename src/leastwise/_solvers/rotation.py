@@ -15,8 +15,8 @@ from .._numerics.double_double import DD, rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import apply_maps, matmul
-from .dual import users_block
 from .problem import NotFinite, Problem
+from .row_space import users_block
 from .solution import Solution, from_user
 
 
@@ -50,7 +50,9 @@ class Rotation:
         names = tuple(map(str, range(design.intercept + len(scores))))
         rounding = ROUNDOFF * float(row_norms(rounded(columns).T).max())
         turned = _Scores((), (), design.intercept, names, np.empty(0), False, rounding)
-        return Rotation(axes, Problem.of_block(block._replace(columns=scores), design.intercept, True, False), turned)
+        return Rotation(
+            axes, Problem.of_block(block._replace(columns=scores), design.intercept, True, False), turned
+        )
 
     def back(self, solution: Solution, problem: Problem, design: Design) -> Solution:
         """As a solution of the wide `problem`, in the same units of y."""
@@ -60,7 +62,9 @@ class Rotation:
         coef[:offset], coef[offset:] = small[:offset], matmul(self.axes, small[offset:])
         # The axes are good to a rounding of the largest term, which matters more the weaker a component is.
         lean = 4 * ROUNDOFF * row_norms(estimate.root[offset:].T).max(initial=0) * solution.totals.weight**0.5
-        doubt = lean / turned.scale[offset : turned.terms].min(initial=np.inf) * row_norms(small.hi[offset:].T)
+        doubt = (
+            lean / turned.scale[offset : turned.terms].min(initial=np.inf) * row_norms(small.hi[offset:].T)
+        )
         error[offset:] = abs(self.axes) @ estimate.error[offset:] + row_norms(self.axes)[:, None] * doubt
         error[:offset] = estimate.error[:offset] + doubt * row_norms(turned.shift[None, : turned.terms])
         scaling = replace(
@@ -71,5 +75,7 @@ class Rotation:
         working, root = apply_maps(from_user(design, scaling), coef), np.empty((terms, 0))
         estimate = replace(estimate, working=working, coef=coef.hi, error=error, root=root)
         assert solution.control
-        control = replace(solution.control, at_bound=np.zeros(coef.shape, bool), biased=np.ones(len(doubt), bool))
+        control = replace(
+            solution.control, at_bound=np.zeros(coef.shape, bool), biased=np.ones(len(doubt), bool)
+        )
         return replace(solution, scaling=scaling, estimate=estimate, control=control)

@@ -51,7 +51,10 @@ class Control:
         """The same for every target, given the `shape` of the coefficients."""
         targets = shape[1]
         return Control(
-            np.full(targets, float(effective_df)), np.full(targets, biased), np.zeros(targets), np.zeros(shape, bool)
+            np.full(targets, float(effective_df)),
+            np.full(targets, biased),
+            np.zeros(targets),
+            np.zeros(shape, bool),
         )
 
 

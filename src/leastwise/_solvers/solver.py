@@ -7,7 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from .._controls.constraints import Ball, Bounds, Constraint, Linear, Principal, check_order, parts_of
+from .._controls.constraints import (
+    Ball,
+    Bounds,
+    Constraint,
+    Linear,
+    Principal,
+    check_order,
+    has_any,
+    parts_of,
+)
 from .._controls.penalties import Penalty, Ridge
 from .._controls.values import matched
 from .._design.curvature import curvature
@@ -22,13 +31,14 @@ from .affine import Affine, Equalities
 from .ball import solve_in_ball
 from .bounded import solve_bounded
 from .direct import solve_tall
-from .dual import Dual
+from .dual import solve_dual
 from .joining import side_by_side
 from .objective import PenaltyRows
 from .problem import Problem
 from .redundancy import solve_wide
 from .restricted import Restricted, solve_restricted
 from .rotation import Rotation
+from .row_space import RowSpace
 from .solution import Solution, to_user
 from .spread import Spread
 
@@ -42,14 +52,14 @@ class Solver:
     design: Design
     wide: bool  # Whether there are more terms than rows, all in one block.
     known: tuple[Problem, State] | None = None  # The first pass, once it has been made.
-    _duals: dict[tuple[bool, bool], Dual] = field(default_factory=dict)
+    _row_spaces: dict[tuple[bool, bool], RowSpace] = field(default_factory=dict)
 
     @property
     def first(self) -> tuple[Problem, State]:
         if len(self.design.names) > MOST_RANK:
             raise InputError(
-                f"With over {MOST_RANK:,} terms there can be only Ridge without a matrix, Ball and Principal, "
-                f"and standardize only without a constraint."
+                f"With over {MOST_RANK:,} terms there can be only Ridge without a matrix, Ball and "
+                f"Principal, and standardize only without a constraint."
             )
         self.known = self.known or self.problem.first_pass()
         return self.known
@@ -61,11 +71,13 @@ class Solver:
     def solve(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Solution:
         if penalty is None and constraint is None:
             return self._plain(None)
-        strengths = np.zeros(self.targets) if penalty is None else penalty.strengths(self.targets)
+        strengths = (0.0,) * self.targets if penalty is None else penalty.strengths(self.targets)
         targets = np.arange(self.targets)
-        apart = np.ptp(strengths) or parts_of(constraint, Ball) or parts_of(constraint, Bounds)
+        apart = len(set(strengths)) > 1 or has_any(constraint, Ball, Bounds)
         groups = targets[:, None] if apart else targets[None]
-        return side_by_side([self._solve(g, penalty and penalty.at(strengths[g[0]]), constraint) for g in groups])
+        return side_by_side(
+            [self._solve(g, penalty and penalty.at(strengths[g[0]]), constraint) for g in groups]
+        )
 
     def _plain(self, targets: Array | None) -> Solution:
         if self.wide:
@@ -75,7 +87,11 @@ class Solver:
 
     def _of_targets(self, targets: Array) -> tuple[Problem, State]:
         problem, state = self.first
-        return self.first if len(targets) == self.targets else (problem.of_targets(targets), state.of_targets(targets))
+        return (
+            self.first
+            if len(targets) == self.targets
+            else (problem.of_targets(targets), state.of_targets(targets))
+        )
 
     def _solve(self, targets: Array, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
         count = self.components(constraint)
@@ -97,7 +113,9 @@ class Solver:
         solution = self._in_ball(targets, penalty, constraint, self.span(leading))
         # Solve again with the axes turned by as much as rounding may have turned them.
         entries = abs(self.spread.quick_axes.spectrum.vectors)
-        turns = axes.spectrum.angles(count) + 16 * ROUNDOFF * product(entries[:, count:].T, entries[:, :count])
+        turns = axes.spectrum.angles(count) + 16 * ROUNDOFF * product(
+            entries[:, count:].T, entries[:, :count]
+        )
         turns *= np.random.default_rng(0).choice([-1, 1], turns.shape)
         jolted = self._in_ball(targets, penalty, constraint, self.span(leading + matmul(others, turns)))
         estimate, control = solution.estimate, solution.control
@@ -111,14 +129,14 @@ class Solver:
     ) -> Solution:
         equalities, (lower, upper) = self.equalities(constraint), self._limits(constraint)
         equalities = equalities._replace(values=equalities.values[:, targets])
-        (ball,) = parts_of(constraint, Ball) or [None]
+        ball = next(iter(parts_of(constraint, Ball)), None)
         counts = slice(self.design.intercept and not (ball and ball.shrink_intercept), None)
         if ball and not ball.radius:
             lower[counts], upper[counts] = np.maximum(lower[counts], 0), np.minimum(upper[counts], 0)
             check_order(lower, upper, [repr(name) for name in self.design.names])
         (pinned,) = (lower == upper).nonzero()
         equalities = equalities.fixing(pinned, lower[pinned])
-        bounded = bool(parts_of(constraint, Bounds))
+        bounded = has_any(constraint, Bounds)
 
         def solve(strength: float) -> Solution:
             penalties = [p for p in (penalty, ball and Ridge(strength, ball.shrink_intercept)) if p]
@@ -142,9 +160,11 @@ class Solver:
             for penalty in penalties:
                 self.check(penalty)
             return self._plain(targets)
-        dual = self.dual(penalties[0]) if len({penalty.form for penalty in penalties}) == 1 else None
+        space = self.row_space(penalties[0]) if len({penalty.form for penalty in penalties}) == 1 else None
         none = Equalities(DD.zeros(0, len(self.design.names)), np.empty((0, len(targets))))
-        return (dual and dual.solve(strength, targets)) or self._restricted(targets, penalties, none, None).solution
+        return (space and solve_dual(space, strength, targets)) or self._restricted(
+            targets, penalties, none, None
+        ).solution
 
     def _restricted(
         self, targets: Array, penalties: list[Penalty], equalities: Equalities, span: DD | None
@@ -168,7 +188,7 @@ class Solver:
     def penalty_rows(self, penalty: Penalty, deviations: Array | None = None) -> PenaltyRows:
         """Standardised, if at all, by these `deviations` or else by those of all the rows."""
         problem, first = self.first
-        weight, error = DD.of(penalty.strengths(1)) * first.weight, 2 * ROUNDOFF * problem.weighted
+        weight, error = DD.of(np.array(penalty.strengths(1))) * first.weight, 2 * ROUNDOFF * problem.weighted
         if not isinstance(penalty, Ridge):
             return PenaltyRows([problem.scaling.undo, self._curvature], weight, 32 * ROUNDOFF)
         maps = to_user(self.design, problem.scaling)
@@ -208,7 +228,9 @@ class Solver:
         terms = len(self.design.names) - self.design.intercept
         for principal in parts_of(constraint, Principal):
             if principal.components is None:
-                raise InputError("Principal() has no number. Give one, as in Principal(3), or let select find it.")
+                raise InputError(
+                    "Principal() has no number. Give one, as in Principal(3), or let select find it."
+                )
             if principal.components > terms:
                 raise InputError(
                     f"{principal!r} asks for more components than the {counted(terms, 'term')} beside the "
@@ -231,20 +253,21 @@ class Solver:
     def _has_row_space(self) -> bool:
         return self.wide and (self.design.plain or len(self.design.names) > _FEW_TERMS)
 
-    def dual(self, penalty: Penalty | None) -> Dual | None:
+    def row_space(self, penalty: Penalty | None) -> RowSpace | None:
         """The rows × rows form, if it serves this penalty and is the smaller."""
         if not (self._has_row_space and isinstance(penalty, Ridge) and penalty.matrix is None):
             return None
         options = penalty.shrink_intercept, penalty.standardize
-        return self._duals.setdefault(options, Dual(self.problem, self.design, *options))
+        if options not in self._row_spaces:
+            self._row_spaces[options] = RowSpace(self.problem, self.design, *options)
+        return self._row_spaces[options]
 
     def rotates(self, penalty: Penalty | None, constraint: Constraint | None) -> bool:
         """Whether principal components are better found after a `rotation`, which must change no meaning."""
         round_penalty = penalty is None or (
             isinstance(penalty, Ridge) and penalty.matrix is None and not penalty.standardize
         )
-        others = parts_of(constraint, Linear) or parts_of(constraint, Bounds)
-        return self._has_row_space and round_penalty and not others
+        return self._has_row_space and round_penalty and not has_any(constraint, Linear, Bounds)
 
     @cached_property
     def rotation(self) -> tuple[Rotation, Solver]:

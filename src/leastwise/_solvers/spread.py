@@ -123,13 +123,14 @@ class Spread:
             axes = self.precise_axes
         if count > axes.rank:
             raise InputError(
-                f"The terms vary in only {counted(axes.rank, 'direction')} on {counted(self.first.rows, 'row')}, "
-                f"so there are no {count:,} principal components. Ask for fewer."
+                f"The terms vary in only {counted(axes.rank, 'direction')} on "
+                f"{counted(self.first.rows, 'row')}, so there are no {count:,} principal components. "
+                f"Ask for fewer."
             )
         if axes.spectrum.angle(count) > 1e-3:
             raise InputError(
-                f"Principal components {count} and {count + 1} have the same variance, so the data do not say "
-                f"which to keep. Ask for another number."
+                f"Principal components {count} and {count + 1} have the same variance, so the data do "
+                f"not say which to keep. Ask for another number."
             )
         return axes
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ def _array_table(array: Array, stem: str) -> Table:
     if array.ndim > 2:
         raise InputError(f"{stem} must have 1 or 2 dimensions; its shape is {array.shape}.")
     matrix = array.T if array.ndim == 2 else array.reshape(1, -1)
-    names = (stem,) if len(matrix) == 1 else tuple(f"{stem}{j}" for j in range(1, len(matrix) + 1))
+    names = (stem,) if len(matrix) == 1 else _numbered(stem, len(matrix))
     table = Table(names, matrix.shape[1], None, labelled=False, flat=array.ndim < 2)
     if matrix.dtype.kind in "biuf" and not isinstance(matrix, np.ma.MaskedArray):
         table.matrix = matrix
@@ -71,6 +72,11 @@ def _array_table(array: Array, stem: str) -> Table:
         columns = dict(zip(names, matrix, strict=True))
         table.load = lambda name: column_of(columns[name], name)
     return table
+
+
+@lru_cache(maxsize=4)
+def _numbered(stem: str, count: int) -> tuple[str, ...]:
+    return tuple([f"{stem}{j}" for j in range(1, count + 1)])
 
 
 def _mapping_table(mapping: Mapping[Any, Any]) -> Table:

@@ -67,11 +67,15 @@ class Source:
             return self
         masks = [self._usable_mask(self.rows.take(index)) for index in blocks(self.count, self.width)]
         (positions,) = np.concatenate(masks).nonzero()
-        return replace(self, drop_missing=False, positions=None if len(positions) == self.count else positions)
+        return replace(
+            self, drop_missing=False, positions=None if len(positions) == self.count else positions
+        )
 
     def _usable_mask(self, rows: Rows) -> Array:
         mask = ~_incomplete(rows) if self.drop_missing else np.ones(rows.x.rows, dtype=bool)
-        return mask if rows.weights is None or self.sigma else mask & (rounded(rows.weights.numbers())[0] != 0)
+        return (
+            mask if rows.weights is None or self.sigma else mask & (rounded(rows.weights.numbers())[0] != 0)
+        )
 
     def block(self, index: slice = slice(None)) -> Rows:
         return self.usable(self.rows.take(index if self.positions is None else self.positions[index]))
@@ -95,9 +99,7 @@ class Source:
             with np.errstate(all="ignore"):
                 return [function(block)] if block.x.rows else []
 
-        answers = ordered_map(
-            answer, blocks(self.count, max(terms, self.width), held + copies * self.width)
-        )
+        answers = ordered_map(answer, blocks(self.count, max(terms, self.width), held + copies * self.width))
         merged = _merge_pairwise((result for results in answers for result in results), merge)
         if merged is None:
             raise InputError(f"There are no rows to fit{self._why_empty()}.")

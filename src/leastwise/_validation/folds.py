@@ -26,13 +26,17 @@ class Fold:
         return np.delete(np.arange(rows), self.test) if self.train is None else self.train
 
     def training_rows(self, rows: int) -> int:
-        return rows - len(self.positions(rows)) if self.train is None else len(Fold(self.train).positions(rows))
+        return (
+            rows - len(self.positions(rows)) if self.train is None else len(Fold(self.train).positions(rows))
+        )
 
     def positions(self, rows: int) -> Array:
         return np.arange(*self.test.indices(rows)) if isinstance(self.test, slice) else self.test
 
     def trains_on_any(self, marked: Array) -> bool:
-        return bool(marked[self.test].sum() < marked.sum() if self.train is None else marked[self.train].any())
+        return bool(
+            marked[self.test].sum() < marked.sum() if self.train is None else marked[self.train].any()
+        )
 
     def continues(self, earlier: Fold) -> bool:
         """Whether it trains on just the rows that the earlier fold trained and tested on."""
@@ -54,18 +58,24 @@ def fold_states(
         batch = folds[start : start + size]
         in_parallel = len(batch) > 3 and rows * terms > _WORTH_THREADS
         tests = list((ordered_map if in_parallel else map)(lambda fold: read(fold.test), batch))
-        others = _all_but_each([(f, test) for f, test in zip(batch, tests, strict=True) if f.train is None], rows, read)
+        others = _all_but_each(
+            [(f, test) for f, test in zip(batch, tests, strict=True) if f.train is None], rows, read
+        )
         earlier: tuple[Fold, State, State] | None = None
         for fold, test in zip(batch, tests, strict=True):
             if fold.train is None:
                 train = next(others)
             else:
-                train = earlier[1] + earlier[2] if earlier and fold.continues(earlier[0]) else read(fold.train)
+                train = (
+                    earlier[1] + earlier[2] if earlier and fold.continues(earlier[0]) else read(fold.train)
+                )
             earlier = fold, train, test
             yield train, test
 
 
-def _all_but_each(parts: list[tuple[Fold, State]], rows: int, read: Callable[[Index], State]) -> Iterator[State]:
+def _all_but_each(
+    parts: list[tuple[Fold, State]], rows: int, read: Callable[[Index], State]
+) -> Iterator[State]:
     """The others are merged, since taking one from the total would cancel digits."""
     states = [state for _, state in parts]
     if sum(state.rows for state in states) < rows:

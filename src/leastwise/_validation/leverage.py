@@ -13,7 +13,7 @@ from .._numerics.dense import product
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .folds import Fold
-from .lines import Frame
+from .frames import Frame
 from .paths import Path
 from .plan import Plan
 from .tally import TOLERANCE, Held, Tally, allowed, residuals_of, weights_of
@@ -38,14 +38,19 @@ class Leverages:
         def of_block(block: Block) -> Held:
             (residuals, leverages), weights = self._of(block), weights_of(block)
             (high,) = (leverages.max(axis=0) > _HIGH_LEVERAGE).nonzero()
-            marked = [(row, np.c_[residuals[..., row], leverages[:, row], [weights[row]] * len(models)]) for row in high]
+            marked = [
+                (row, np.c_[residuals[..., row], leverages[:, row], [weights[row]] * len(models)])
+                for row in high
+            ]
             residuals *= units / (1 - leverages[:, None])
             if len(high):
                 residuals, weights = np.delete(residuals, high, axis=2), np.delete(weights, high)
             return replace(Held.of(residuals, weights, tally.keep, marked), rows=block.rows)
 
         holds = 3 * rows.scaling.terms + 3 * len(models) * (len(units) + 1)
-        held = rows.reduce(of_block, self.frame.precise, holds, None if len(positions) == plan.rows else positions)
+        held = rows.reduce(
+            of_block, self.frame.precise, holds, None if len(positions) == plan.rows else positions
+        )
         tally.add_rows(Fold(np.delete(positions, [row for row, _ in held.marked])), models, held, plan.rows)
         for row, facts in held.marked:
             self._judge(plan.single(int(positions[row])), facts, models, plan, tally)
@@ -88,7 +93,9 @@ class Leverages:
         leverages = _gained(gains[..., None], shrinkage, scores * scores, shares)[:, 0]
         fitted = _gained(gains[..., None] * path.explained[:, self.chosen], shrinkage, scores, shares)
         if shares.any() and path.pull.any():
-            fitted -= shares * _gained(gains[..., None] * path.pull[:, self.chosen], shrinkage, scores, shares)
+            fitted -= shares * _gained(
+                gains[..., None] * path.pull[:, self.chosen], shrinkage, scores, shares
+            )
         if rows.weighted:
             leverages *= weights
             leverages[:, heavy] = 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._numerics.dense import orthonormalise, product, row_norms
+from .._numerics.dense import eigen, orthonormalise, product, row_norms
 from .._numerics.jit import Array
 from .._numerics.spectrum import Spectrum
 from .._numerics.state import State
@@ -61,11 +61,14 @@ class Path:
 def nested_path(state: State, whole: Whole, sizes: Array) -> Path:
     """The models on the first so many terms."""
     step, _ = orthonormalise(state.gram, np.zeros((1, len(state.gram))), _RESOLUTION)
-    return _leading(state, whole, step, np.where(step.diagonal(), whole.loads(step), np.nan), sizes, 0)
+    return _leading(state, whole, step, np.where(step.diagonal(), whole.loads(step), np.nan), sizes, 0, 1.0)
 
 
-def principal_path(state: State, whole: Whole, counts: Array, error: float) -> Path:
-    """The terms are the intercept and then orthonormal combinations of the user's. A count of −1 is hopeless."""
+def principal_path(state: State, whole: Whole, counts: Array, charges: Array, error: float) -> Path:
+    """The terms are the intercept and then orthonormal combinations of the user's.
+
+    Each model has a count of components, where −1 is hopeless, and a ridge's charge on their squares.
+    """
     matrix, norms = centred(state, whole.norms)
     spectrum = Spectrum.of(matrix, error**0.5 * norms)
     values = np.where(spectrum.values > 0, spectrum.values, np.inf)
@@ -76,26 +79,45 @@ def principal_path(state: State, whole: Whole, counts: Array, error: float) -> P
     # Close components mix as much in a refit, so they count for a few roundings at most.
     angles = np.array([spectrum.angle(max(count, 0)) for count in counts])
     mixed = np.where((angles > 1e-4) | (counts < 0), np.nan, np.minimum(angles / error, 30 * loads[counts]))
-    return _leading(state, whole, directions, loads, counts + 1, mixed)
+    kept = 1 / (1 + charges / np.append(np.inf, values)[:, None])
+    return _leading(state, whole, directions, loads, counts + 1, mixed, kept)
 
 
-def _leading(state: State, whole: Whole, directions: Array, loads: Array, sizes: Array, more: Array | float) -> Path:
+def _leading(
+    state: State,
+    whole: Whole,
+    directions: Array,
+    loads: Array,
+    sizes: Array,
+    more: Array | float,
+    kept: Array | float,
+) -> Path:
     def summed(values: Array) -> Array:
         return np.append(0, values.cumsum())[sizes]
 
-    gains = (np.arange(len(loads))[:, None] < sizes).astype(float)
+    included = np.arange(len(loads))[:, None] < sizes
+    gains = included * np.asarray(kept)
     explained = product(directions.T, state.cross)[:, None].repeat(len(sizes), axis=1)
     coef = product(directions, _side_by_side(gains[..., None] * explained))
     growth = np.sqrt(summed(whole.exposures(directions) * loads)) + more
     errors = growth[:, None] * np.sqrt(whole.sizes(coef))
-    return Path(directions, gains, 0 * gains, explained, 0 * explained, coef, errors, summed(loads) / np.maximum(sizes, 1))
+    return Path(
+        directions,
+        gains,
+        included - gains,
+        explained,
+        0 * explained,
+        coef,
+        errors,
+        summed(loads) / np.maximum(sizes, 1),
+    )
 
 
 def penalised_path(state: State, whole: Whole, penalty: State, multiples: Array, growth: float) -> Path:
-    """For multiples of a penalty, whose own errors have grown by `growth`. The nearer to 1, the more accurate."""
+    """For multiples of a penalty, whose own errors have grown by `growth`. Those near 1 are the best."""
     step, _ = orthonormalise(state.gram + penalty.gram, np.zeros((1, len(state.gram))), _RESOLUTION)
     # The rows' part has the same eigenvectors, but is never small: the intercept gives it a value of 1.
-    directions = product(step, np.linalg.eigh(product(step.T, product(penalty.gram, step)))[1])
+    directions = product(step, eigen(product(step.T, product(penalty.gram, step)))[1])
     seen, charged = _squares_along(state, directions), _squares_along(penalty, directions)
     gains, shrinkage = pencil(seen, charged, multiples if step.diagonal().all() else multiples * np.nan)
     pull = product(directions.T, penalty.cross)[:, None] * multiples[:, None]

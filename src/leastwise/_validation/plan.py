@@ -41,4 +41,6 @@ class Plan:
         if singles is not None and marks:
             alone = singles & np.any([marked & (marked.sum() == 1) for marked in marks], axis=0)
             others, singles = others + list(map(self.single, alone.nonzero()[0].tolist())), singles & ~alone
-        return replace(self, folds=folds, singles=singles if singles is not None and singles.any() else None), others
+        return replace(
+            self, folds=folds, singles=singles if singles is not None and singles.any() else None
+        ), others

@@ -42,7 +42,9 @@ class Scheme:
 
     def _require(self, usable: Usable, least: int, advice: str) -> int:
         if (rows := usable.source.count) < least:
-            raise InputError(f"{self!r} needs at least {least:,} rows, but there {_are(rows)}. {advice}".strip())
+            raise InputError(
+                f"{self!r} needs at least {least:,} rows, but there {_are(rows)}. {advice}".strip()
+            )
         return rows
 
 
@@ -80,7 +82,8 @@ class KFold(Scheme):
         return _by_label(labels)
 
     def __repr__(self) -> str:
-        return f"KFold({self.k}{', shuffle=False' * (not self.shuffle)}{f', seed={self.seed}' * bool(self.seed)})"
+        options = ", shuffle=False" * (not self.shuffle) + f", seed={self.seed}" * bool(self.seed)
+        return f"KFold({self.k}{options})"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -130,11 +133,15 @@ class GroupFold(Scheme):
         named = isinstance(self.groups, str)
         table = usable.data.only([self.groups]) if named else as_table(self.groups, "groups")
         if len(table.names) != 1:
-            raise InputError(f"groups must have one label per row, not {counted(len(table.names), 'column')}.")
+            raise InputError(
+                f"groups must have one label per row, not {counted(len(table.names), 'column')}."
+            )
         check_same_rows("x", usable.data, "groups", table)
         table = table.take(usable.positions)
         check_finite(table, "Every row needs a group.")
-        _, first, labels = np.unique(table[table.names[0]].categories()[0], return_index=True, return_inverse=True)
+        _, first, labels = np.unique(
+            table[table.names[0]].categories()[0], return_index=True, return_inverse=True
+        )
         if len(first) < (self.k or 2):
             raise InputError(f"{self!r} needs at least {self.k or 2} groups, but finds {len(first)}.")
         if self.k:
@@ -162,7 +169,9 @@ class Forward(Scheme):
     def folds(self, usable: Usable) -> list[Fold]:
         rows = self._require(usable, self.k + 1, "Use fewer folds.")
         size = rows // (self.k + 1)
-        return [Fold(slice(cut, cut + size), slice(0, cut)) for cut in range(rows - self.k * size, rows, size)]
+        return [
+            Fold(slice(cut, cut + size), slice(0, cut)) for cut in range(rows - self.k * size, rows, size)
+        ]
 
     def __repr__(self) -> str:
         return f"Forward({self.k})"
@@ -183,7 +192,9 @@ class Splits(Scheme):
             if hasattr(pairs, "split"):
                 y = rounded(usable.source.rows.y.numbers())
                 pairs = pairs.split(np.zeros((total, 1)), y[0] if len(y) == 1 else y.T)
-            sides = [[np.sort(renumbered[np.asarray(side)]) for side in (train, test)] for train, test in pairs]
+            sides = [
+                [np.sort(renumbered[np.asarray(side)]) for side in (train, test)] for train, test in pairs
+            ]
         except (TypeError, ValueError, IndexError) as error:
             raise InputError(
                 f"cv gave no (train, test) pairs of positions among {counted(total, 'row')}: {error} "

@@ -21,7 +21,7 @@ _MARGIN = 100  # At the ends of the range, every direction is within 1% of untou
 _PER_DECADE = 4
 _MOST_POINTS = 60
 _MOST_EXTENSIONS = 6
-_WORTH_EXTENDING = 1e-4  # The share of the loss that the last step gained.
+_WORTH_EXTENDING = 1e-6  # The share of the loss that the last step gained.
 _FINE_RATIO = 1.6  # Between strengths this close, a parabola finds the minimum.
 
 # Yields strengths and is sent their losses, as (strengths, criteria). Returns those worth showing.
@@ -39,12 +39,15 @@ def strength_grid(solver: Solver, penalty: Penalty) -> Array:
 
 
 def _dual_range(solver: Solver, penalty: Penalty) -> tuple[float, float] | None:
-    if not (dual := solver.dual(penalty)):
+    if not (space := solver.row_space(penalty)):
         return None
-    free, (charge,) = dual.objective(0), dual.objective(1).penalties
-    factor = free.factorise(2.0**-50 * free.first.norms)
-    largest = (free.first.gram.diagonal() / charge.weight.hi[:, 0]).sum()
-    return 1 / (charge.of(factor.lift(factor.step)) ** 2).sum(), largest
+    (_, values, error), unit = space.spectrum, (space.charges(1) * space.weights).hi[0, 0]
+    least = values.min(initial=np.inf)
+    if least < 1000 * error:
+        free = space.objective(0)
+        root = free.factorise(2.0**-50 * free.first.norms).orthonormal.hi
+        least = 1 / (root**2 / space.weights.hi).sum()
+    return least / unit, values.max(initial=0) / unit
 
 
 def _primal_range(solver: Solver, penalty: Penalty) -> tuple[float, float]:
@@ -52,13 +55,15 @@ def _primal_range(solver: Solver, penalty: Penalty) -> tuple[float, float]:
     (problem, first), rows = solver.first, solver.penalty_rows(penalty.at(1))
     scaling, start = problem.scaling, DD.zeros(problem.scaling.terms, solver.targets)
     factor = independent(Objective.of(problem, first, (), start, None), solver.design, start).factor
-    least = 1 / (rows.of(factor.lift(factor.step)) ** 2).sum()
+    least = 1 / (rows.of(factor.orthonormal) ** 2).sum()
     # The penalty is inverted where it is well conditioned: after the maps that lead to its own matrix.
     own = rows._replace(maps=rows.maps[-1:]).state(np.eye(scaling.terms), start)
     inverse, _ = orthonormalise(own.gram, 1e-6 * own.norms[None], 2.0**-50)
     if isinstance(penalty, Ridge) and penalty.standardize:
         inverse[scaling.intercept :] /= solver.spread.deviations[0][:, None]
-    working = apply_maps(from_user(solver.design, scaling) if isinstance(penalty, Ridge) else [scaling.redo], inverse).hi
+    working = apply_maps(
+        from_user(solver.design, scaling) if isinstance(penalty, Ridge) else [scaling.redo], inverse
+    ).hi
     if scaling.intercept and not own.gram[0, 0]:
         working[0] = 0
     return least, (row_norms(working.T * first.norms) ** 2).sum()
@@ -79,7 +84,9 @@ def search(grid: Array) -> Search:
         return grid
     for _ in range(_MOST_EXTENSIONS):
         further = 10 ** np.arange(0.5, 4.1, 0.5)
-        beyond = [known.strengths[0] / further] * known.gains_at(0, 1) + [known.strengths[-1] * further] * known.gains_at(-1, -2)
+        beyond = [known.strengths[0] / further] * known.gains_at(0, 1) + [
+            known.strengths[-1] * further
+        ] * known.gains_at(-1, -2)
         if not beyond:
             break
         more = np.concatenate(beyond)
@@ -96,7 +103,10 @@ def search(grid: Array) -> Search:
 class _Known:
     def __init__(self, strengths: Array, losses: Array) -> None:
         order = strengths.argsort()
-        self.strengths, self.losses = strengths[order], np.nan_to_num(losses[order], nan=np.inf, posinf=np.inf)
+        self.strengths, self.losses = (
+            strengths[order],
+            np.nan_to_num(losses[order], nan=np.inf, posinf=np.inf),
+        )
 
     def joined(self, strengths: Array, losses: Array) -> _Known:
         return _Known(np.append(self.strengths, strengths), np.vstack([self.losses, losses]))
@@ -108,7 +118,11 @@ class _Known:
 
     def _inner_minima(self) -> list[tuple[slice, int]]:
         lowest = self.losses.argmin(axis=0)
-        return [(slice(k - 1, k + 2), criterion) for criterion, k in enumerate(lowest) if 0 < k < len(self.losses) - 1]
+        return [
+            (slice(k - 1, k + 2), criterion)
+            for criterion, k in enumerate(lowest)
+            if 0 < k < len(self.losses) - 1
+        ]
 
     def brackets(self) -> list[Array]:
         return [self.strengths[around] for around, _ in self._inner_minima()]

@@ -15,8 +15,8 @@ from .._numerics.jit import Array
 from .._numerics.precise import matmul
 from .._numerics.state import State
 from .folds import WHOLE, Fold, fold_states
+from .frames import Frame, Wanted, typical_error
 from .leverage import Leverages
-from .lines import Frame, Wanted, typical_error
 from .paths import Path, Whole
 from .plan import Plan
 from .study import Study
@@ -27,6 +27,7 @@ def run_line(
     study: Study, frames: Callable[[Wanted], Iterator[Frame]], models: Array, plan: Plan, tally: Tally
 ) -> None:
     """`models` are the numbers, in the tally, of those that the frames give paths for."""
+    study.read(plan.proper)
     left = Left(plan, models)
     for frame in frames(left.wanted):
         view = _View(study, frame, tally)
@@ -141,7 +142,11 @@ class _View:
         """Tally the `wanted` models whose path is accurate enough, and say which those are."""
         rows, tally, coef = self.frame.rows, self.tally, path.coef
         share = (test.weight / rows.first.weight) ** 0.5
-        errors, spread, units = share * self.frame.error * path.errors, share * self._spread, tally.units(rows.scaling)
+        errors, spread, units = (
+            share * self.frame.error * path.errors,
+            share * self._spread,
+            tally.units(rows.scaling),
+        )
         squares, doubts = self._from_state(test, self._working(coef))
         hopeful = wanted & (errors <= allowed(np.sqrt(squares) + doubts, spread)).all(axis=1)
         # Reading a small problem's rows is cheap, so its sums may cancel less.
@@ -155,12 +160,16 @@ class _View:
             working = change + rows.start[:, np.arange(chosen.shape[1]) % len(units)]
 
             def of_block(block: Block) -> Held:
-                return Held.of(residuals_of(block, rows.scaling, working) * units, weights_of(block), tally.keep, [])
+                return Held.of(
+                    residuals_of(block, rows.scaling, working) * units, weights_of(block), tally.keep, []
+                )
 
             held = rows.reduce(of_block, True, 6 * chosen.shape[1], fold.test)
             sizes = np.sqrt(held.sums[:, : len(units), 0]) / units.T
             fine = (errors[again] <= allowed(sizes, spread)).all(axis=1)
             if fine.any():
-                tally.add_rows(fold, models[again[fine]], replace(held, sums=held.sums[fine]), self.study.rows)
+                tally.add_rows(
+                    fold, models[again[fine]], replace(held, sums=held.sums[fine]), self.study.rows
+                )
             sound[again[fine]] = True
         return sound

@@ -38,17 +38,25 @@ class Study:
             assert self.columns is not None
             self.host.read(folds)
             problem, state = self.host.solver.first
-            scaling = problem.scaling.select(self.columns, np.arange(problem.scaling.terms, len(problem.scaling.shift)))
+            scaling = problem.scaling.select(
+                self.columns, np.arange(problem.scaling.terms, len(problem.scaling.shift))
+            )
             solver.known = replace(solver.problem, scaling=scaling), state.of_terms(self.columns)
         elif folds and self._can_keep(folds):
             problem, guess = solver.problem, solver.problem.guess()
             terms = problem.scaling.terms
-            pairs = list(fold_states(folds, self.rows, terms, lambda rows: problem.of_rows(rows).state(guess=guess)))
+            pairs = list(
+                fold_states(folds, self.rows, terms, lambda rows: problem.of_rows(rows).state(guess=guess))
+            )
             covers = folds[-1].train is None or Fold(slice(0), slice(0, self.rows)).continues(folds[-1])
             solver.known = settled, _ = problem.first_pass(pairs[-1][0] + pairs[-1][1] if covers else None)
             if settled.scaling.shift is problem.scaling.shift:
                 factors = settled.scaling.scale / problem.scaling.scale
-                pairs = [(a.scaled(factors), b.scaled(factors)) for a, b in pairs] if (factors != 1).any() else pairs
+                pairs = (
+                    [(a.scaled(factors), b.scaled(factors)) for a, b in pairs]
+                    if (factors != 1).any()
+                    else pairs
+                )
                 self._states = dict(zip(folds, pairs, strict=True))
 
     def states(self, folds: Sequence[Fold]) -> Iterable[tuple[State, State]]:
@@ -59,7 +67,10 @@ class Study:
         problem, whole = self.solver.first
         missing = [fold for fold in folds if fold not in self._states]
         found = fold_states(
-            missing, self.rows, problem.scaling.terms, lambda rows: problem.of_rows(rows).state(guess=whole.guess)
+            missing,
+            self.rows,
+            problem.scaling.terms,
+            lambda rows: problem.of_rows(rows).state(guess=whole.guess),
         )
         if not self._can_keep(missing):
             return (self._states.get(fold) or next(found) for fold in folds)

@@ -107,7 +107,9 @@ class Tally:
         return fold is not WHOLE and (self.by_row or self.keep)
 
     def add_squares(self, fold: Fold, models: Array, squares: Array, weight: float) -> None:
-        (self._whole if fold is WHOLE else self._held)[models] += moments(squares[..., None], np.array([weight]))
+        (self._whole if fold is WHOLE else self._held)[models] += moments(
+            squares[..., None], np.array([weight])
+        )
 
     def add_rows(self, fold: Fold, models: Array, held: Held, rows: int) -> None:
         if self.by_row and fold is not WHOLE:
@@ -122,9 +124,18 @@ class Tally:
         loss = total / weight
         scatter = np.maximum(second - 2 * loss * mixed + loss**2 * squared_weight, 0)
         error = np.sqrt(scatter * units / np.where(units > 1, units - 1, np.nan)) / weight
-        numbers = np.stack([loss, error, self._whole[..., 0] / self._whole[..., 3]], axis=1) * self.unit * self.unit
+        numbers = (
+            np.stack([loss, error, self._whole[..., 0] / self._whole[..., 3]], axis=1) * self.unit * self.unit
+        )
         numbers[list(self.failures), :2] = np.nan
         return [
-            Score(*own, self.effective_df[model], self.open_rows[model], self.failures.get(model, ""))
+            Score(
+                own[0],
+                own[1],
+                own[2],
+                self.effective_df[model],
+                self.open_rows[model],
+                self.failures.get(model, ""),
+            )
             for model, own in enumerate(numbers)
         ]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property
 
 import numpy as np
 
-from .._controls.constraints import Linear, Principal
-from .._controls.penalties import Ridge, Smooth
+from .._controls.constraints import Principal
+from .._controls.penalties import Smooth
 from .._design.curvature import curved_variables
 from .._design.design import Design, learn_design
 from .._design.variable import Survey, Variable
@@ -20,27 +20,16 @@ from .._model.candidates import Candidate, Terms
 from .._model.curve import Curve
 from .._model.task import Task
 from .._numerics.double_double import rounded
+from .._numerics.elementary import written_out
 from .._numerics.jit import Array
 from .._solvers.solution import Solution
 from .._solvers.solver import Solver
 from .._sources.source import Rows
 from .folds import WHOLE, Fold
-from .lines import nested_frames, principal_frames, strength_frames
 from .plan import Plan
-from .shortcut import run_line
+from .routes import Lines, is_linear
 from .study import Study
 from .tally import FLOOR, Held, Tally, residuals_of, weights_of
-from .wide import run_wide
-
-
-def _is_linear(model: Candidate) -> bool:
-    """Whether its constraint, if any, is the same equalities in every fold."""
-    return not model.constraint or all(isinstance(part, Linear) for part in model.constraint.parts)
-
-
-def has_leverages(model: Candidate) -> bool:
-    """Whether leave-one-out has a closed form."""
-    return _is_linear(model) and not (isinstance(model.penalty, Ridge) and model.penalty.standardize)
 
 
 @dataclass
@@ -67,12 +56,14 @@ class Validator:
         return self._designs[fold, terms]
 
     def study(self, terms: Terms, fold: Fold = WHOLE) -> Study:
-        """All the rows under a fold's design. Ask for larger designs first, and the smaller share their pass."""
+        """All the rows under a fold's design. Smaller designs share the pass of larger ones before them."""
         design = self.design(terms, fold)
         if design not in self._studies:
             solver = replace(self.task, design=design).solver()
             found = ((host, host.places_of(solver)) for host in self._hosts[fold])
-            host, columns = next(((host, places) for host, places in found if places is not None), (None, None))
+            host, columns = next(
+                ((host, places) for host, places in found if places is not None), (None, None)
+            )
             self._studies[design] = Study(solver, self.plan.rows, host, columns)
             self._hosts[fold] += [] if host else [self._studies[design]]
         return self._studies[design]
@@ -84,7 +75,9 @@ class Validator:
         """On all the rows."""
         study = self.study(model.terms)
         if not study.solver.wide:
-            study.read(self.plan.proper if _is_linear(model) or isinstance(model.constraint, Principal) else [])
+            study.read(
+                self.plan.proper if is_linear(model) or isinstance(model.constraint, Principal) else []
+            )
         return study.solver
 
     @cached_property
@@ -97,10 +90,13 @@ class Validator:
         return np.append(losses, losses.mean())
 
     def tally(self, models: Sequence[Candidate], keep_residuals: bool = False) -> Tally:
-        targets, by_row = len(self.task.responses), self.plan.singles is not None or len(self.plan.proper) == 1
+        targets, by_row = (
+            len(self.task.responses),
+            self.plan.singles is not None or len(self.plan.proper) == 1,
+        )
         unit = float(np.ldexp(1.0, np.frexp(np.nan_to_num(abs(self._sample_of_y).max()))[1]))
         tally = Tally(len(models), targets, unit, by_row, keep_residuals)
-        by_ranges = defaultdict(dict)
+        by_ranges: dict[frozenset[Variable], dict[int, Candidate]] = defaultdict(dict)
         for number, model in enumerate(models):
             with _failing(tally, WHOLE, number):
                 design = self.design(model.terms)
@@ -108,7 +104,9 @@ class Validator:
                 by_ranges[frozenset(design.ranged + curved)][number] = model
         for variables, members in by_ranges.items():
             # A fold that lacks an end of such a variable has a design of its own.
-            shared, others = self.plan.apart([mark for variable in variables for mark in self._ends(variable)])
+            shared, others = self.plan.apart(
+                [mark for variable in variables for mark in self._ends(variable)]
+            )
             self._shortcuts(members, WHOLE, shared, tally)
             for fold in others:
                 self._shortcuts(members, fold, self.plan.only(fold), tally)
@@ -130,88 +128,38 @@ class Validator:
         for number, model in models.items():
             with _failing(tally, fold, number):
                 sizes[number] = len(self.design(model.terms, fold).names)
-        lines: dict[Hashable, dict[int, Candidate]] = defaultdict(dict)
-        chains: list[set[Hashable]] = []
+        lines = Lines()
         for number in sorted(sizes, key=lambda number: -sizes[number]):
             with _failing(tally, fold, number):
-                model = models[number]
-                lines[self._line_of(model, self.study(model.terms, fold), chains)][number] = model
-        for key, members in lines.items():
-            with _failing(tally, fold, *members):
-                self._run(key, members, fold, plan, tally)
-
-    def _line_of(self, model: Candidate, study: Study, chains: list[set[Hashable]]) -> Hashable:
-        """A kind of shortcut, and what the models that share one have in common."""
-        solver, penalty, constraint = study.solver, model.penalty, model.constraint
-        if penalty:
-            solver.check(penalty)
-        strengths = penalty.strengths(solver.targets) if penalty else np.zeros(1)
-        if np.ptp(strengths):
-            return "refit",
-        if not constraint and solver.dual(penalty if strengths[0] else Ridge()):
-            return "wide", study, (penalty if strengths[0] and penalty else Ridge()).form
-        if isinstance(constraint, Principal) and not strengths[0] and solver.design.intercept:
-            solver.components(constraint)
-            return ("principal", study) if len(solver.design.names) > 1 else ("refit",)
-        if not _is_linear(model) or not (has_leverages(model) or solver.design.intercept):
-            return "refit",
-        if penalty and strengths[0]:
-            return "strengths", study, penalty.form, constraint
-        if constraint:
-            return "nested", study, constraint
-        # Larger designs come first, so each chain is known by its smallest so far.
-        keys = {(study.host or study, key) for key in solver.design.keys}
-        chain = next((k for k, smallest in enumerate(chains) if keys <= smallest), len(chains))
-        chains[chain : chain + 1] = [keys]
-        return "nested", chain
-
-    def _run(self, key: Hashable, members: dict[int, Candidate], fold: Fold, plan: Plan, tally: Tally) -> None:
-        kind, numbers, models = key[0], np.array(list(members)), list(members.values())
-        penalty, constraint, study = models[0].penalty, models[0].constraint, self.study(models[0].terms, fold)
-        solver = study.solver
-        strengths = np.array([m.penalty.strengths(solver.targets)[0] if m.penalty else 0 for m in models])
-        if kind == "wide":
-            dual = solver.dual(penalty if strengths[0] else Ridge())
-            assert dual
-            for part in [plan.only(f) for f in plan.spelled_out().folds] if dual.standardize else [plan]:
-                own = replace(dual, training=part.folds[0].training(plan.rows)) if dual.standardize else dual
-                run_wide(own, strengths, numbers, part, tally)
-            return
-        plan = plan if has_leverages(models[0]) or kind == "nested" else plan.spelled_out()
-        if kind == "refit":
-            for each in plan.spelled_out().folds:
-                tally.pending[each] += members
-            return
-        if kind == "principal":
-            study = Study(solver.rotation[1], plan.rows) if solver.rotates(None, None) else study
-            frames = partial(principal_frames, study.solver, np.array([m.constraint.components for m in models]))
-        elif kind == "strengths":
-            frames = partial(strength_frames, solver, penalty, constraint, strengths)
-        else:
-            held = [set(self.design(model.terms, fold).keys) for model in models]
-            order = np.argsort([-sum(key in keys for keys in held) for key in solver.design.keys], kind="stable")
-            frames = partial(nested_frames, solver, constraint, order, np.array(list(map(len, held))))
-        study.read(plan.proper)
-        run_line(study, frames, numbers, plan, tally)
+                lines.add(number, models[number], self.study(models[number].terms, fold))
+        for (route, _), line in lines.members.items():
+            with _failing(tally, fold, *(entry.number for entry in line)):
+                route(line, plan, tally)
 
     def _refit(self, fold: Fold, models: dict[int, Candidate], tally: Tally) -> None:
-        source, solvers = self.task.source, {}
+        source = self.task.source
+
+        @cache
+        def solver(design: Design) -> Solver:
+            return replace(self.task, design=design, source=source.take(fold.training(source.count))).solver()
+
         for number, model in models.items():
             if number in tally.failures:
                 continue
             with _failing(tally, fold, number):
-                task = replace(self.task, design=self.design(model.terms, fold))
-                if fold is WHOLE:
-                    solution = self.solve(model)
-                    tally.effective_df[number] = solution.control.effective_df.mean() if solution.control else solution.rank
-                else:
-                    if model.terms not in solvers:
-                        solvers[model.terms] = replace(task, source=source.take(fold.training(source.count))).solver()
-                    solution = solvers[model.terms].solve(model.penalty, model.constraint)
-                held = _held_out(replace(task, source=source.take(fold.test)), solution, tally)
+                design = self.design(model.terms, fold)
+                own = self.solver(model) if fold is WHOLE else solver(design)
+                solution = own.solve(model.penalty, model.constraint)
+                held = _held_out(
+                    replace(self.task, design=design, source=source.take(fold.test)), solution, tally
+                )
                 tally.add_rows(fold, np.array([number]), held, source.count)
-                if fold is not WHOLE and held.marked:
-                    tally.open_rows[number] += fold.positions(source.count)[[row for row, _ in held.marked]].tolist()
+                if fold is WHOLE:
+                    control = solution.control
+                    tally.effective_df[number] = control.effective_df.mean() if control else solution.rank
+                elif held.marked:
+                    open_rows = fold.positions(source.count)[[row for row, _ in held.marked]]
+                    tally.open_rows[number] += open_rows.tolist()
 
 
 def _held_out(task: Task, solution: Solution, tally: Tally) -> Held:
@@ -222,8 +170,9 @@ def _held_out(task: Task, solution: Solution, tally: Tally) -> Held:
     def of_rows(rows: Rows) -> Held:
         block = task.block(rows, True)
         residuals = residuals_of(block, scaling, curve.working - scaling.origin) * tally.units(scaling)
-        left_open = curve.left_open(block.columns, null_space).nonzero()[0] if null_space else ()
-        return Held.of(residuals, weights_of(block), tally.keep, [(row, residuals[..., row]) for row in left_open])
+        left_open = curve.left_open(written_out(block.columns), null_space) if null_space else np.empty(0)
+        marked = [(row, residuals[..., row]) for row in np.flatnonzero(left_open).tolist()]
+        return Held.of(residuals, weights_of(block), tally.keep, marked)
 
     return task.source.reduce(of_rows, scaling.terms, 2 * task.design.width)
 

@@ -39,11 +39,15 @@ class Inputs:
     single: bool
     intercept: bool
     reserved: list[str]  # Columns that are no inputs, such as the weights.
+    formulas: dict[str, list[Term]]  # The terms of the one that has been read.
 
     def terms(self, model: Basis | str | None) -> list[Term] | None:
         """Of a basis or formula. None means that each input is a term."""
         if isinstance(model, str):
-            return read_formula(model, self.data, self.intercept, self.reserved).terms
+            return (
+                self.formulas.get(model)
+                or read_formula(model, self.data, self.intercept, self.reserved).terms
+            )
         return terms_of_basis(model, self.source.rows.x) if model and self.data.rows else None
 
     def task(self, model: Basis | str | None) -> Task:
@@ -61,7 +65,9 @@ def check_kinds(**values: object) -> None:
 
 def model_of(x: object, basis: Basis | None) -> Basis | str | None:
     if isinstance(x, str) and basis is not None:
-        raise InputError("A formula cannot be combined with basis. Write the basis in it, as in 'y ~ poly(x, 3)'.")
+        raise InputError(
+            "A formula cannot be combined with basis. Write the basis in it, as in 'y ~ poly(x, 3)'."
+        )
     return x if isinstance(x, str) else basis
 
 
@@ -92,18 +98,18 @@ def read_inputs(
             raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
         responses, terms, intercept = read_formula(x, table, intercept, reserved)
         inputs = table.only(names_in([e for term in terms for factor in term for e in factor.expressions]))
-        targets, single = table.only(names_in(responses)), len(responses) == 1
+        targets, single, formulas = table.only(names_in(responses)), len(responses) == 1, {x: terms}
     else:
         if isinstance(x, os.PathLike) or isinstance(y, str):
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
         table, targets = as_table(x, "x"), as_table(y, "y")
         check_same_rows("x", table, "y", targets)
         inputs = table.only([name for name in table.names if name not in reserved]) if reserved else table
-        responses, single = list(map(Name, targets.names)), targets.flat
-    _check_numeric(targets, "y")
+        responses, single, formulas = list(map(Name, targets.names)), targets.flat, {}
+    check_numeric(targets, "y")
 
     source = Source(Rows(inputs, targets, _weights(given, role, table)), missing == "drop", sigma is not None)
-    return Inputs(source, table, tuple(responses), single, intercept, reserved)
+    return Inputs(source, table, tuple(responses), single, intercept, reserved, formulas)
 
 
 def _weights(given: object, role: str, data: Table) -> Table | None:
@@ -115,11 +121,11 @@ def _weights(given: object, role: str, data: Table) -> Table | None:
     if len(table.names) != 1:
         raise InputError(f"{role} must have one value per row, not {counted(len(table.names), 'column')}.")
     check_same_rows("x", data, role, table)
-    _check_numeric(table, role)
+    check_numeric(table, role)
     return table
 
 
-def _check_numeric(table: Table, role: str) -> None:
+def check_numeric(table: Table, role: str) -> None:
     if not table.names:
         raise InputError(f"{role} has no columns.")
     for name, kind in zip(table.names, table.kinds(), strict=True):

@@ -43,7 +43,9 @@ class Choice(Comparison):
 
     best: Fit
 
-    def plot(self, *others: Choice, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Figure:
+    def plot(
+        self, *others: Choice, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
+    ) -> Figure:
         """Draw the training and validation loss, with standard errors, against the thing varied.
 
         `others` are drawn on the same axes, to compare schemes. `ax` and `path` are as for `Fit.plot`.
@@ -52,7 +54,9 @@ class Choice(Comparison):
         from .._presentation.plot_choice import draw_losses
 
         if not all(isinstance(other, Choice) for other in others):
-            raise InputError("plot takes other choices, and path= or ax=. For the curve, use .best.plot(x, y).")
+            raise InputError(
+                "plot takes other choices, and path= or ax=. For the curve, use .best.plot(x, y)."
+            )
         with panels(1, ax, path) as (figure, (panel,)):
             for choice in (self, *others):
                 draw_losses(panel, choice)

@@ -21,9 +21,10 @@ from .._model.candidates import Candidate
 from .._model.task import Task, root_weight
 from .._validation.folds import WHOLE
 from .._validation.plan import Plan
+from .._validation.routes import has_leverages
 from .._validation.schemes import GroupFold, KFold, LeaveOneOut, Scheme, Usable, scheme_of
 from .._validation.search import component_counts, strength_grid
-from .._validation.validator import Validator, has_leverages
+from .._validation.validator import Validator
 from .arguments import Inputs, check_kinds, model_of, read_inputs
 from .fit import report
 from .result import Fit
@@ -52,7 +53,11 @@ class Contest:
             terms = inputs.terms(model)
             named = Candidate(formula=model) if isinstance(model, str) else Candidate(model)
             for one, other in itertools.product(penalties, constraints):
-                candidates.append(replace(named, penalty=one, constraint=other, terms=None if terms is None else tuple(terms)))
+                candidates.append(
+                    replace(
+                        named, penalty=one, constraint=other, terms=None if terms is None else tuple(terms)
+                    )
+                )
 
         weight = root_weight(inputs.source)
         usable = Usable(inputs.source.only_usable(), inputs.data)
@@ -76,9 +81,14 @@ class Contest:
                 found.append(candidate)
                 continue
             assert candidate.constraint
-            least = min((fold.training_rows(plan.rows) for fold in plan.proper), default=plan.rows - (plan.singles is not None))
+            least = min(
+                (fold.training_rows(plan.rows) for fold in plan.proper),
+                default=plan.rows - (plan.singles is not None),
+            )
             for count in component_counts(self.validator.solver(candidate), least):
-                parts = [Principal(count) if part == Principal() else part for part in candidate.constraint.parts]
+                parts = [
+                    Principal(count) if part == Principal() else part for part in candidate.constraint.parts
+                ]
                 found.append(replace(candidate, constraint=reduce(and_, parts)))
         check_candidate_count(len(found))
         return found
@@ -90,8 +100,12 @@ class Contest:
         return strength_grid(self.validator.solver(candidate), candidate.penalty)
 
     def fit(self, candidate: Candidate) -> Fit:
-        task = replace(self.validator.task, source=self.inputs.source, design=self.validator.design(candidate.terms))
-        return report(task, self.validator.solve(candidate), candidate.penalty, candidate.constraint, stacklevel=4)
+        task = replace(
+            self.validator.task, source=self.inputs.source, design=self.validator.design(candidate.terms)
+        )
+        return report(
+            task, self.validator.solve(candidate), candidate.penalty, candidate.constraint, stacklevel=4
+        )
 
     def places(self, rows: Iterable[int]) -> Any:
         """Among the user's rows."""
@@ -116,14 +130,18 @@ def at_strength(candidate: Candidate, strength: Any) -> Candidate:
 
 def check_candidate_count(count: int) -> None:
     if count > MOST_CANDIDATES:
-        raise InputError(f"There are {count:,} candidates, and {MOST_CANDIDATES:,} is the most. Use a coarser grid.")
+        raise InputError(
+            f"There are {count:,} candidates, and {MOST_CANDIDATES:,} is the most. Use a coarser grid."
+        )
 
 
 def _listed(name: str, values: Any) -> list[Any]:
     many = isinstance(values, Iterable) and not isinstance(values, str)
     listed = list(itertools.islice(values, MOST_CANDIDATES + 1)) if many else [values]
     if not listed:
-        raise InputError(f"The list of candidates for {name} is empty. Put at least one in it, or leave it out.")
+        raise InputError(
+            f"The list of candidates for {name} is empty. Put at least one in it, or leave it out."
+        )
     for value in listed:
         check_kinds(**{name: value})
     return listed

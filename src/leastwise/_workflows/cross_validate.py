@@ -82,7 +82,13 @@ def cross_validate(
     """
     check_kinds(basis=basis, penalty=penalty, constraint=constraint)
     with np.errstate(all="ignore"):
-        options = {"data": data, "intercept": intercept, "weights": weights, "sigma": sigma, "missing": missing}
+        options = {
+            "data": data,
+            "intercept": intercept,
+            "weights": weights,
+            "sigma": sigma,
+            "missing": missing,
+        }
         contest = Contest.of(x, y, cv, basis, penalty, constraint, **options)
         if len(contest.candidates) > 1:
             raise InputError("The formula has a range, so it is several models. To compare them, use select.")

@@ -83,7 +83,13 @@ def fit(
             return report(task, task.solver().solve(penalty, constraint), penalty, constraint)
 
 
-def report(task: Task, solution: Solution, penalty: Penalty | None, constraint: Constraint | None, stacklevel: int = 3) -> Fit:
+def report(
+    task: Task,
+    solution: Solution,
+    penalty: Penalty | None,
+    constraint: Constraint | None,
+    stacklevel: int = 3,
+) -> Fit:
     """Back to the units of y and of the weights."""
     scaling, estimate, totals = solution.scaling, solution.estimate, solution.totals
     scale = scaling.target_scale

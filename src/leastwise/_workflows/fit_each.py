@@ -28,12 +28,16 @@ class Fits(tuple[Fit, ...]):
 
     def __new__(cls, fits: Iterable[Fit], labels: Sequence[str] | None = None) -> Fits:
         self = super().__new__(cls, fits)
-        if not self or not all(isinstance(f, Fit) and (f.inputs, f.targets) == (self[0].inputs, self[0].targets) for f in self):
+        if not self or not all(
+            isinstance(f, Fit) and (f.inputs, f.targets) == (self[0].inputs, self[0].targets) for f in self
+        ):
             raise InputError("Fits takes one or more fits with the same inputs and targets.")
         if labels is not None and len(labels) != len(self):
             raise InputError(f"There are {counted(len(self), 'fit')} but {counted(len(labels), 'label')}.")
         sizes = [counted(len(fit.names), "term") for fit in self]
-        described = [Candidate(None, size, fit.penalty, fit.constraint) for size, fit in zip(sizes, self, strict=True)]
+        described = [
+            Candidate(None, size, fit.penalty, fit.constraint) for size, fit in zip(sizes, self, strict=True)
+        ]
         if labels is None and len(set(sizes)) == 1:
             self.settings = settings_of(described)
         else:
@@ -46,7 +50,9 @@ class Fits(tuple[Fit, ...]):
         """Draw the points once, and every curve. The arguments are those of `Fit.plot`."""
         from .._presentation.plot import plot_fits
 
-        names = [", ".join(setting.described(index) for setting in self.settings) for index in range(len(self))]
+        names = [
+            ", ".join(setting.described(index) for setting in self.settings) for index in range(len(self))
+        ]
         return plot_fits(self, names, x, y, ax, path)
 
     def plot_path(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Figure:
@@ -88,13 +94,21 @@ def fit_each(
     [2.0, 0.5]
     """
     with np.errstate(all="ignore"):
-        options = {"data": data, "intercept": intercept, "weights": weights, "sigma": sigma, "missing": missing}
+        options = {
+            "data": data,
+            "intercept": intercept,
+            "weights": weights,
+            "sigma": sigma,
+            "missing": missing,
+        }
         contest = Contest.of(x, y, False, basis, penalty, constraint, **options)
         with contest.validator.task.naming_bad_values():
             candidates = []
             for candidate in contest.with_components():
                 grid = contest.grid(candidate)
-                candidates += [candidate] if grid is None else [at_strength(candidate, strength) for strength in grid]
+                candidates += (
+                    [candidate] if grid is None else [at_strength(candidate, strength) for strength in grid]
+                )
             # The last design is most often the largest, whose pass the others can share.
             fits = Fits(list(map(contest.fit, reversed(candidates)))[::-1])
     fits.settings = settings_of(candidates)

@@ -62,7 +62,13 @@ def select(
     if rule not in ("min", "1se"):
         raise InputError(f'rule must be "min" or "1se", not {rule!r}.')
     with np.errstate(all="ignore"):
-        options = {"data": data, "intercept": intercept, "weights": weights, "sigma": sigma, "missing": missing}
+        options = {
+            "data": data,
+            "intercept": intercept,
+            "weights": weights,
+            "sigma": sigma,
+            "missing": missing,
+        }
         contest = Contest.of(x, y, cv, basis, penalty, constraint, **options)
         targets = len(contest.inputs.responses)
         criteria = np.arange(targets) if switch("per_target", per_target) else np.array([-1])
@@ -77,7 +83,9 @@ def select(
             loss, loss_se, df = numbers[:, 0], numbers[:, 1], np.array([s.effective_df for s in scores])
             floors = contest.validator.negligible_losses()[criteria]
             lowest = _simplest(loss[:, criteria], df, floors)
-            best = _simplest(loss[:, criteria], df, floors + np.nan_to_num(loss_se[lowest, criteria]) * (rule == "1se"))
+            best = _simplest(
+                loss[:, criteria], df, floors + np.nan_to_num(loss_se[lowest, criteria]) * (rule == "1se")
+            )
             winner = candidates[best[0]]
             if per_target:
                 penalised = next(candidate for candidate in candidates if candidate.penalty)
@@ -124,7 +132,9 @@ def _scored(contest: Contest, given: list[Candidate], criteria: Array) -> tuple[
                     asked[place] = [at_strength(given[place], strength) for strength in more]
                 except StopIteration as end:
                     del asked[place]
-                    shown[place] = _trimmed([at_strength(given[place], s) for s in end.value], known, criteria)
+                    shown[place] = _trimmed(
+                        [at_strength(given[place], s) for s in end.value], known, criteria
+                    )
         fresh = [candidate for line in asked.values() for candidate in line]
     candidates = [candidate for place in sorted(shown) for candidate in shown[place]]
     return candidates, [known[candidate] for candidate in candidates]
@@ -148,7 +158,11 @@ def _trimmed(line: list[Candidate], known: dict[Candidate, Score], criteria: Arr
 
 def _check_only_strengths(candidates: list[Candidate]) -> None:
     penalties = [candidate.penalty for candidate in candidates if candidate.penalty]
-    alike = len({replace(candidate, penalty=None) for candidate in candidates}) == len({p.form for p in penalties}) == 1
+    alike = (
+        len({replace(candidate, penalty=None) for candidate in candidates})
+        == len({p.form for p in penalties})
+        == 1
+    )
     if not alike or any(isinstance(penalty.strength, tuple) for penalty in penalties):
         raise InputError(
             "per_target chooses a strength for each target, so the candidates must be one model with one "
@@ -167,7 +181,9 @@ def _unsupported(candidates: list[Candidate], scores: list[Score]) -> dict[int, 
         if score.failure:
             reasons[index] = score.failure
         elif (count := len(set(score.open_rows))) > least and candidate.penalty is None:
-            reasons[index] = f"The training rows do not determine its prediction for {counted(count, 'held-out row')}."
+            reasons[index] = (
+                f"The training rows do not determine its prediction for {counted(count, 'held-out row')}."
+            )
     return reasons
 
 
@@ -188,4 +204,8 @@ def _edge(contest: Contest, candidates: list[Candidate], winners: Array, terms: 
                 notes.append(f"{name} {value:g} is the largest tried")
             elif value == min(values) and value > 0:
                 notes.append(f"{name} {value:g} is the smallest tried")
-    return f"The winner is on the edge of the grid: {' and '.join(notes)}. A wider one may do better." if notes else ""
+    return (
+        f"The winner is on the edge of the grid: {' and '.join(notes)}. A wider one may do better."
+        if notes
+        else ""
+    )

@@ -1,4 +1,4 @@
-"""Lines of models that share a factorisation, and the frames of coordinates to find their paths in.
+"""Frames of coordinates, in which to find the path of a line of models that share a factorisation.
 
 The quick frame needs only the first pass. What it cannot give accurately is tried again in a thorough
 one, for which the rows are read in double-double along directions that are orthonormal over all of them.
@@ -17,6 +17,7 @@ from .._controls.penalties import Penalty, Ridge
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD, FLOOR
 from .._numerics.jit import Array
+from .._numerics.precise import apply_maps
 from .._numerics.state import State
 from .._solvers.affine import Affine
 from .._solvers.objective import Objective, PenaltyRows
@@ -54,9 +55,10 @@ class _Nested(Frame):
 @dataclass(frozen=True)
 class _Principal(Frame):
     counts: Array
+    strengths: Array  # Of a ridge on the frame's own coordinates.
 
     def path(self, state: State, whole: Whole, first: State, weight: float) -> Path:
-        return principal_path(state, whole, self.counts, self.rows.product_error)
+        return principal_path(state, whole, self.counts, self.strengths * weight, self.rows.product_error)
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class _Penalised(Frame):
             penalty = self._in_frame(deviations)
         else:
             penalty, growth = self._shared, 0
-        return penalised_path(state, whole, penalty, self.multiples * (weight / self.rows.first.weight), growth)
+        return penalised_path(
+            state, whole, penalty, self.multiples * (weight / self.rows.first.weight), growth
+        )
 
     @cached_property
     def _shared(self) -> State:
@@ -106,7 +110,7 @@ def strength_frames(
                 yield _Penalised(**vars(frame), solver=solver, anchor=anchor, multiples=multiples)
 
 
-def principal_frames(solver: Solver, counts: Array, wanted: Wanted) -> Iterator[Frame]:
+def principal_frames(solver: Solver, counts: Array, strengths: Array, wanted: Wanted) -> Iterator[Frame]:
     problem, first = solver.first
     start = DD.zeros(problem.scaling.terms, solver.targets)
     for precise in (False, True):
@@ -115,7 +119,10 @@ def principal_frames(solver: Solver, counts: Array, wanted: Wanted) -> Iterator[
             rows = Objective.of(problem, first, (), start, axes.frame)
             # A component that is only rounding can look sound in a fold.
             usable = np.where(counts <= axes.rank, counts, -1)
-            yield _Principal(rows, precise, typical_error(rows, precise), usable)
+            length = row_norms(
+                apply_maps(to_user(solver.design, problem.scaling), axes.frame[:, 1:2]).hi[1:].T
+            )
+            yield _Principal(rows, precise, typical_error(rows, precise), usable, strengths * length * length)
 
 
 def anchors(strengths: Array, wanted: Wanted) -> Iterator[tuple[float, Array]]:
@@ -133,18 +140,26 @@ def _attempts(solver: Solver) -> list[bool]:
 
 
 def _frame(
-    solver: Solver, constraint: Constraint | None, order: Array, penalties: tuple[PenaltyRows, ...], thorough: bool
+    solver: Solver,
+    constraint: Constraint | None,
+    order: Array,
+    penalties: tuple[PenaltyRows, ...],
+    thorough: bool,
 ) -> tuple[Frame, Array] | None:
     """The frame, and which directions it keeps. None if it would add nothing to the quick one."""
     problem, first = solver.first
-    affine = Affine.of(solver.equalities(constraint), problem.scaling, to_user(solver.design, problem.scaling))
+    affine = Affine.of(
+        solver.equalities(constraint), problem.scaling, to_user(solver.design, problem.scaling)
+    )
     span = affine.span if (np.diff(order) > 0).all() else DD.of(np.eye(len(order))[:, order])
     whole = Objective.of(replace(problem, small=thorough), first, penalties, affine.start, span)
     objective, factor, _, judged = independent(whole, solver.design, affine.start)
     kept = judged.step.diagonal() != 0
-    if (thorough and not problem.small and not factor.precise) or (solver.design.independent and not kept.all()):
+    if (thorough and not problem.small and not factor.precise) or (
+        solver.design.independent and not kept.all()
+    ):
         return None
-    span = factor.lift(factor.step) if factor.precise else objective.span
+    span = factor.orthonormal if factor.precise else objective.span
     rows = Objective.of(problem, first, (), affine.start, span)
     blur = FLOOR * row_norms(span.hi.T * whole.whole.norms).max(initial=0) if span and factor.precise else 0
     return Frame(rows, factor.precise, typical_error(rows, factor.precise) + blur), kept

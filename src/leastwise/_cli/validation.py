@@ -1,0 +1,53 @@
+"""The flags that say how `select` chooses."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from .._errors import InputError
+from .._validation.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut, Scheme
+from .controls import number
+from .flags import flag, switch
+
+_SCHEMES = "loo, K, blocks:K, forward:K, last:N, fraction:F or groups:COLUMN[:K]"
+
+
+@dataclass
+class Choosing:
+    cv: Annotated[
+        str | None, flag("SCHEME", f"{_SCHEMES}. Default: loo where it is exact at once, else 10.")
+    ] = None
+    seed: Annotated[int | None, flag("N", "Shuffle K folds anew, or hold out rows at random.")] = None
+    rule: Annotated[str, flag("min|1se", "The lowest loss, or the simplest model within its error.")] = "min"
+    per_target: Annotated[bool, switch("--per-target", "Choose a strength for each target.")] = False
+
+    def arguments(self) -> dict[str, Any]:
+        scheme = self._scheme()
+        if self.seed is not None and not (isinstance(scheme, HoldOut) or getattr(scheme, "shuffle", False)):
+            raise InputError("--seed needs a scheme that draws rows: --cv K, last:N or fraction:F.")
+        return {"cv": scheme, "rule": self.rule.lower(), "per_target": self.per_target}
+
+    def _scheme(self) -> Scheme | None:
+        if self.cv is None:
+            return None
+        name, _, value = self.cv.partition(":")
+
+        def count() -> int:
+            return number(f"--cv {name}:", value, int, "a whole number")
+
+        match name.strip().lower(), value:
+            case "loo", "":
+                return LeaveOneOut()
+            case folds, "" if folds.isdecimal():
+                return KFold(int(folds), seed=self.seed or 0)
+            case "blocks", _:
+                return KFold(count(), shuffle=False)
+            case "forward", _:
+                return Forward(count())
+            case "last", _:
+                return HoldOut(last=count(), seed=self.seed)
+            case "fraction", _:
+                return HoldOut(fraction=number("--cv fraction:", value, float, "a number"), seed=self.seed)
+            case "groups", _ if value:
+                column, _, folds = value.rpartition(":")
+                return GroupFold(column, int(folds)) if column and folds.isdecimal() else GroupFold(value)
+        raise InputError(f"--cv takes {_SCHEMES}, not {self.cv!r}.")
