@@ -79,7 +79,11 @@ def ridge_folds(rows, columns, correlation=0.0):
 
     ridges = list(map(lw.Ridge, strengths))
     right = fold_losses([long_products(X[test], y[test]) for test in folds], strengths[CHECKED])
-    return lambda: lw.select(X, y, penalty=ridges, cv=lw.KFold(10)).loss[CHECKED], {"cvmatrix + eigh": peer}, right
+    return (
+        lambda: lw.select(X, y, penalty=ridges, cv=lw.KFold(10)).loss[CHECKED],
+        {"cvmatrix + eigh": peer},
+        right,
+    )
 
 
 def ridge_leave_one_out(rows, columns, correlation=0.0):
@@ -91,7 +95,9 @@ def ridge_leave_one_out(rows, columns, correlation=0.0):
         identity = np.eye(len(gram), dtype=LONG)
         if rows > columns:
             solved = centred @ long_solve(gram + alpha * identity, identity)
-            residuals = (targets - solved @ (centred.T @ targets)) / (1 - 1 / LONG(rows) - (solved * centred).sum(axis=1))
+            residuals = (targets - solved @ (centred.T @ targets)) / (
+                1 - 1 / LONG(rows) - (solved * centred).sum(axis=1)
+            )
         else:
             inverse = long_solve(gram + alpha * identity + columns, identity - 1 / LONG(rows))
             residuals = inverse @ targets / inverse.diagonal()
@@ -113,11 +119,15 @@ def degrees(rows, most):
         for test in folds:
             train = np.delete(x, test), np.delete(y, test)
             for degree in range(most + 1):
-                total[degree] += ((y[test] - np.polynomial.Polynomial.fit(*train, degree)(x[test])) ** 2).sum()
+                total[degree] += (
+                    (y[test] - np.polynomial.Polynomial.fit(*train, degree)(x[test])) ** 2
+                ).sum()
         return total / rows
 
     terms = np.polynomial.legendre.legvander((x.astype(LONG) - 6) / 4, most)[:, 1:]
-    right = fold_losses([long_products(terms[test], y[test]) for test in folds], [0] * (most + 1), range(1, most + 2))
+    right = fold_losses(
+        [long_products(terms[test], y[test]) for test in folds], [0] * (most + 1), range(1, most + 2)
+    )
     bases = list(map(lw.Polynomial, range(most + 1)))
     return lambda: lw.select(x, y, basis=bases, cv=lw.KFold(10)).loss, {"Polynomial.fit loop": peer}, right
 
@@ -139,14 +149,22 @@ def components(rows, columns, count):
         pca = PCA(count)
         return LinearRegression().fit(pca.fit_transform(X), y).coef_ @ pca.components_
 
-    return lambda: lw.fit(X, y, constraint=lw.Principal(count)).coef[1:], {"PCA + LinearRegression": peer}, right
+    return (
+        lambda: lw.fit(X, y, constraint=lw.Principal(count)).coef[1:],
+        {"PCA + LinearRegression": peer},
+        right,
+    )
 
 
 def non_negative(rows, columns, correlation=0.0):
     X, y = linear_data(rows, columns, correlation)
     free, products, right = nnls(X, y)[0] > 0, long_products(X, y)[1:, 1:], np.zeros(columns, dtype=LONG)
     right[free] = long_solve(products[:-1, :-1][free][:, free], products[:-1, -1][free])
-    return lambda: lw.fit(X, y, intercept=False, constraint=lw.Bounds(0)).coef, {"nnls": lambda: nnls(X, y)[0]}, right
+    return (
+        lambda: lw.fit(X, y, intercept=False, constraint=lw.Bounds(0)).coef,
+        {"nnls": lambda: nnls(X, y)[0]},
+        right,
+    )
 
 
 def ridge(rows, columns):
@@ -156,7 +174,11 @@ def ridge(rows, columns):
         right = long_solve(centred.T @ centred + rows * np.eye(columns), centred.T @ targets)
     else:
         right = centred.T @ long_solve(centred @ centred.T + rows * np.eye(rows), targets)
-    return lambda: lw.fit(X, y, penalty=lw.Ridge(1)).coef[1:], {"Ridge": lambda: Ridge(rows).fit(X, y).coef_}, right
+    return (
+        lambda: lw.fit(X, y, penalty=lw.Ridge(1)).coef[1:],
+        {"Ridge": lambda: Ridge(rows).fit(X, y).coef_},
+        right,
+    )
 
 
 CASES = {

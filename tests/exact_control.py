@@ -30,7 +30,10 @@ def with_equalities(gram, cross, C, d):
 
 def with_bounds(gram, cross, C, d, lower, upper, hint):
     """Try every choice of bounds to hold, the hinted one first, until the optimality conditions are met."""
-    choices = [[0] + [-1] * int(low > -np.inf) + [1] * int(high < np.inf) for low, high in zip(lower, upper, strict=True)]
+    choices = [
+        [0] + [-1] * int(low > -np.inf) + [1] * int(high < np.inf)
+        for low, high in zip(lower, upper, strict=True)
+    ]
     hinted = [] if hint is None else [(hint == upper).astype(int) - (hint == lower)]
     slack = mp.mpf(10) ** -120
     for sides in map(np.array, itertools.chain(hinted, itertools.product(*choices))):
@@ -39,10 +42,16 @@ def with_bounds(gram, cross, C, d, lower, upper, hint):
             continue
         rows = np.vstack([C, exactly(np.eye(len(gram))[held])])
         try:
-            coef, pulls = with_equalities(gram, cross, rows, np.concatenate([d, exactly(np.where(sides < 0, lower, upper)[held])]))
+            coef, pulls = with_equalities(
+                gram, cross, rows, np.concatenate([d, exactly(np.where(sides < 0, lower, upper)[held])])
+            )
         except ZeroDivisionError:
             continue
-        if all(coef >= lower - slack) and all(coef <= upper + slack) and all(pulls[len(C) :] * sides[held] >= -slack):
+        if (
+            all(coef >= lower - slack)
+            and all(coef <= upper + slack)
+            and all(pulls[len(C) :] * sides[held] >= -slack)
+        ):
             return np.where(abs(coef) < slack, mp.zero, coef)
     raise AssertionError("infeasible")
 
@@ -83,7 +92,9 @@ def controlled(A, y, weights=None, penalty=None, constraint=None, intercept=True
         if penalty.matrix is not None:
             rows = exactly(np.diag(penalty.matrix) if penalty.matrix.ndim == 1 else penalty.matrix)
         if penalty.standardize:
-            rows = rows * np.array([1] * intercept + [mp.sqrt(v) if v > 1e-150 else 1 for v in covariance.diagonal()])
+            rows = rows * np.array(
+                [1] * intercept + [mp.sqrt(v) if v > 1e-150 else 1 for v in covariance.diagonal()]
+            )
         gram = gram + rows.T @ rows * exactly(penalty.strength)
 
     C, d = exactly(np.empty((0, terms))), exactly([])
@@ -118,4 +129,6 @@ def controlled(A, y, weights=None, penalty=None, constraint=None, intercept=True
     low, high = mp.mpf(-300), mp.mpf(300)
     for _ in range(14):
         low, high = ((low + high) / 2, high) if excess((low + high) / 2) > 0 else (low, (low + high) / 2)
-    return at(mp.exp(mp.findroot(excess, (low, high), solver="anderson", tol=1e-60, verify=False, maxsteps=12)))
+    return at(
+        mp.exp(mp.findroot(excess, (low, high), solver="anderson", tol=1e-60, verify=False, maxsteps=12))
+    )

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,8 @@ def run(tmp_path, monkeypatch, capsys):
 def test_demo(run, tmp_path):
     code, out, _ = run("demo", "--plot", "demo.svg")
     assert code == 0
-    assert "2012: 9.595 s" in out
+    assert "Best: degree 3" in out
+    assert "2012: 9.583 s" in out
     assert "<svg" in (tmp_path / "demo.svg").read_text()
 
 
@@ -93,3 +95,96 @@ def test_a_read_only_install_says_that_it_compiles_and_then_uses_a_cache(tmp_pat
     first, second = demo(), demo()
     assert first.stderr.startswith("Compiling")
     assert (second.stderr, second.stdout) == ("", first.stdout)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--ridge 0.5", {"penalty": lw.Ridge(0.5)}),
+        ("--ridge 0.5 --standardize --shrink-intercept", {"penalty": lw.Ridge(0.5, True, True)}),
+        ("--ridge 2 --ridge-matrix column.txt", {"penalty": lw.Ridge(2, matrix=[0, 1, 3])}),
+        ("--ridge 2 --ridge-matrix row.txt", {"penalty": lw.Ridge(2, matrix=[[0, 1, -1]])}),
+        ("--subspace column.txt", {"constraint": lw.Subspace([0, 1, 3])}),
+        ("--principal 1", {"constraint": lw.Principal(1)}),
+        ("--ball 1 --shrink-intercept", {"constraint": lw.Ball(1, True)}),
+        ("--lower 0 --upper x=1.5", {"constraint": lw.Bounds(0, [None, 1.5, None])}),
+        ("--lower intercept=3 --lower 'w = 1'", {"constraint": lw.Bounds([3, None, 1])}),
+        ("--equal '2*x - w/4 = 1 - intercept'", {"constraint": lw.Equal([1, 2, -0.25], 1)}),
+        ("--equal x=w --equal '-(x + 1)*2 = -6'", {"constraint": lw.Equal([[0, 1, 0], [0, 0, 1]], 2)}),
+    ],
+)
+def test_each_penalty_and_constraint_has_a_flag(run, tmp_path, flags, options):
+    (tmp_path / "column.txt").write_text("0\n1\n3\n")
+    (tmp_path / "row.txt").write_text("0 1 -1\n")
+    _, out, _ = run("fit", "data.csv", "--json", *shlex.split(flags))
+    right = lw.fit("y ~ x + w", "data.csv", missing="drop", **options)
+    assert json.loads(out)["coef"] == pytest.approx(right.coef, rel=1e-14)
+
+
+def test_equalities_name_terms_as_the_table_does(run):
+    equalities = "--equal", "x^2 = 0", "--equal", "`site[b]` = 1"
+    _, out, _ = run("fit", "data.csv", "y ~ poly(x, 2) + site", "--smooth", "1", "--json", *equalities)
+    assert json.loads(out)["coef"][2:] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cv"),
+    [
+        ("", None),
+        ("--cv LOO", lw.LeaveOneOut()),
+        ("--cv 2 --seed 4", lw.KFold(2, seed=4)),
+        ("--cv blocks:3", lw.KFold(3, shuffle=False)),
+        ("--cv forward:2", lw.Forward(2)),
+        ("--cv last:2", lw.HoldOut(last=2)),
+        ("--cv fraction:0.3 --seed 1", lw.HoldOut(fraction=0.3, seed=1)),
+        ("--cv groups:site", lw.GroupFold("site")),
+        ("--cv groups:w:2", lw.GroupFold("w", 2)),
+    ],
+)
+def test_select_prints_the_choice_and_nests_the_best(run, flags, cv):
+    arguments = "select", "data.csv", "y ~ poly(x, 0..1)", "--ridge", "0,0.1", *flags.split()
+    ridges = [lw.Ridge(0), lw.Ridge(0.1)]
+    right = lw.select("y ~ poly(x, 0..1)", "data.csv", penalty=ridges, cv=cv, missing="drop")
+    assert run(*arguments)[1] == f"{right}\n\n{right.best}\n"
+    found = json.loads(run(*arguments, "--json")[1])
+    assert (found["loss"], found["best_index"]) == (right.loss.tolist(), right.best_index)
+    assert found["best"]["coef"] == right.best.coef.tolist()
+
+
+def test_select_searches_and_saves_both_pictures(run, tmp_path):
+    code, out, _ = run("select", "data.csv", "--ridge", "auto", "--plot", "a.svg", "--plot-path", "b.svg")
+    assert (code, "<- best" in out) == (0, True)
+    assert "mean squared residual" in (tmp_path / "a.svg").read_text()
+    assert "coefficients for y" in (tmp_path / "b.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit --ridge auto", "use leastwise select"),
+        ("fit --principal 1..2", "use leastwise select"),
+        ("fit --ridge -1", "cannot be negative"),
+        ("fit --ridge x", "--ridge takes a number"),
+        ("fit --ridge 1 --smooth 1", "one penalty"),
+        ("fit --standardize", "pass that too"),
+        ("fit --shrink-intercept", "pass one of them"),
+        ("fit --lower q=1", "names 'q', but the terms are"),
+        ("fit --lower 2 --upper 1", "contradict"),
+        ("fit --equal x+w", "Expected '='"),
+        ("fit --equal 1=2", "needs the name of a term"),
+        ("fit --equal x*w=2", "names 'x*w'"),
+        ("fit --subspace data.csv", "must hold numbers"),
+        ("select --cv 9", "needs at least 9 rows"),
+        ("select --cv sometimes", "--cv takes loo"),
+        ("select --cv last:few", "takes a whole number"),
+        ("select --seed 1", "--seed needs"),
+        ("select --rule best", "rule must be"),
+        ("select --plot data.csv", "would overwrite"),
+        ("select --plot a.png --plot-path a.png", "would overwrite"),
+    ],
+)
+def test_bad_flags_are_named(run, command, message):
+    name, *flags = command.split()
+    code, out, err = run(name, "data.csv", *flags)
+    assert (code, out) == (2, "")
+    assert message in err

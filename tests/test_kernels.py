@@ -10,8 +10,10 @@ from numpy.testing import assert_allclose
 from leastwise._numerics import dense, elementary
 from leastwise._numerics.block import Block
 from leastwise._numerics.double_double import DD
+from leastwise._numerics.elimination import EXACT_INPUT, eliminate
 from leastwise._numerics.precise import matmul
 from leastwise._numerics.scaling import Extent, Scaling
+from leastwise._numerics.spectrum import Spectrum
 from leastwise._numerics.state import State, residual_state
 
 seeds = st.integers(0, 2**32)
@@ -123,3 +125,38 @@ def test_orthonormalising_is_inverse_cholesky(size, noise_is_diagonal):
     assert inflation == pytest.approx((np.linalg.inv(A.T @ A).diagonal() * (A * A).sum(axis=0)).max())
     A[:, -1] *= 1e-18
     assert not dense.orthonormalise(A.T @ A, noise, 1e-13)[0][:, -1].any()
+
+
+@given(seeds, st.integers(0, 30), st.integers(0, 30), st.integers(0, 30))
+def test_the_one_thread_product(seed, height, inner, width):
+    random = np.random.default_rng(seed)
+    a, b = random.normal(size=(inner, height)).T, random.normal(size=(inner, 2 * width))[:, ::2]
+    assert_allclose(dense.product(a, b), a @ b, atol=1e-13)
+
+
+@pytest.mark.parametrize("size", [1, 25, 26, 37, 128])
+def test_eigenvectors(size):
+    root = np.random.default_rng(size).normal(size=(size, size))
+    values, vectors = dense.eigen(root + root.T)
+    assert_allclose(values, np.linalg.eigvalsh(root + root.T), atol=1e-12)
+    assert_allclose(vectors * values @ vectors.T, root + root.T, atol=1e-12)
+
+
+def test_small_eigenvalues_of_columns_in_unlike_units():
+    root = np.random.default_rng(0).normal(size=(9, 4)) * [1e-8, 1e8, 1, 1e-4]
+    gram = root.T @ root
+    right = sorted(map(float, mp.eigsy(mp.matrix(exactly(gram).tolist()), eigvals_only=True)), reverse=True)
+    assert_allclose(Spectrum.of(gram, 1e-8 * np.sqrt(gram.diagonal())).values, right, rtol=1e-13)
+
+
+@given(seeds)
+def test_elimination(seed):
+    random = np.random.default_rng(seed)
+    rows = random_dd(random, 4, 6)
+    rows[2] = rows[0] * 3.0 - rows[1]
+    found = eliminate(rows, EXACT_INPUT)
+    assert found.independent.tolist() == [True, True, False, True]
+    kept = value(rows[found.independent])
+    assert abs(kept @ value(found.inverse[:, found.independent]) - np.eye(3)).max() < 1e-28
+    assert abs(kept @ value(found.null)).max() < 1e-28
+    assert_allclose(found.relations, [[-3, 1, 1, 0]], atol=1e-14)

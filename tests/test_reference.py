@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from exact import digits
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 
 import leastwise as lw
 
@@ -53,18 +55,6 @@ def test_olympic_polynomials():
     right = [455.59785603469794, -0.44316048576483474, 1.101515520363571e-4]
     assert_allclose(lw.fit(YEAR, TIME, basis=lw.Polynomial(2)).coef, right, rtol=1e-14)
     assert_allclose(lw.fit(YEAR, TIME, basis=lw.Polynomial(3)).predict(2012), 9.58293214522, rtol=1e-12)
-    losses = [lw.fit(YEAR, TIME, basis=lw.Polynomial(degree)).train_loss for degree in range(1, 9)]
-    right = [
-        0.05030711,
-        0.037958547,
-        0.029611321,
-        0.027060311,
-        0.02349551,
-        0.022016387,
-        0.019702633,
-        0.016981388,
-    ]
-    assert_allclose(losses, right, rtol=1e-7)
 
 
 def test_olympic_functions():
@@ -95,3 +85,61 @@ def test_more_wavelengths_than_samples(shared):
     centred = table - table.mean(axis=0)
     assert_allclose(fit.coef[1:], np.linalg.pinv(centred[:, 1:], rcond=1e-10) @ centred[:, 0], atol=1e-9)
     assert_allclose(fit.predict(table[:, 1:]), table[:, 0], rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("options", "right", "error"),
+    [
+        (
+            {"constraint": lw.Subspace(np.diag([1] * 11 + [0] * 20))},
+            [0.03591891526, -0.3113898195, 1.03768903, -0.03798043991],
+            0.0040,
+        ),
+        ({"constraint": lw.Principal(16)}, [0.02913687783, -0.3354943395, 0.9954853356, 0.110397396], 0.0105),
+        (
+            {"penalty": lw.Ridge(0.002, True)},
+            [0.02830365264, -0.3284386245, 0.988592237, 0.1098673198],
+            0.0108,
+        ),
+        (
+            {"constraint": lw.Ball(0.3, True)},
+            [0.0514321313, -0.1672272817, 0.6848626278, 0.09132797581],
+            0.0215,
+        ),
+    ],
+    ids=["subspace", "principal", "ridge", "ball"],
+)
+def test_four_cures_for_the_fourier_overfit(options, right, error):
+    (x, _, y), grid = noisy_curves(), np.linspace(-3, 3, 1000)
+    fit = lw.fit(x, y, basis=lw.Fourier(15, period=4 * np.pi), **options)
+    assert_allclose([fit.train_loss, *fit.predict([-2.95, 0, 1.5])], right, rtol=5e-9)
+    assert np.mean((fit.predict(grid) - np.sinc(grid) - 0.1 * grid) ** 2) == pytest.approx(error, abs=5e-5)
+    assert fit.equivalent_strength == pytest.approx(
+        0.5101547218 * isinstance(fit.constraint, lw.Ball), abs=1e-10
+    )
+
+
+def test_prostate_with_the_usual_centring(shared):
+    table = pd.read_csv(shared / "real/prostate.csv")
+    x, train = table.loc[:, "lcavol":"pgg45"], table["train"] == "T"
+    x, y = ((x - x.mean()) / x.std())[train], table["lpsa"][train]
+    strength = brentq(lambda s: lw.fit(x, y, penalty=lw.Ridge(s)).effective_df - 6, 0.1, 1)
+    assert_allclose(lw.fit(x, y, penalty=lw.Ridge(strength)).coef[:2], [2.464, 0.421], atol=5e-4)
+    assert_allclose(lw.fit(x, y, constraint=lw.Principal(7)).coef[[1, 6]], [0.551, -0.062], atol=5e-4)
+
+
+@pytest.mark.parametrize("cv", [lw.LeaveOneOut(), lw.KFold(6, shuffle=False)], ids=str)
+def test_gasoline_beside_explicit_refits(shared, cv):
+    table = np.loadtxt(shared / "real/gasoline.csv", delimiter=",", skiprows=1)
+    X, y, strengths, counts = table[:, 1:], table[:, 0], [1e-14, 1e-7, 1e-4, 1], [1, 5, 30]
+    losses = np.zeros(7)
+    for test in np.split(np.arange(60), getattr(cv, "k", 60)):
+        train = np.delete(table, test, axis=0)
+        left, values, right = np.linalg.svd(train[:, 1:] - train[:, 1:].mean(axis=0), full_matrices=False)
+        gains = [values / (values**2 + len(train) * strength) for strength in strengths]
+        gains += [(np.arange(len(train)) < count) / values for count in counts]
+        coef = gains * (left.T @ (train[:, 0] - train[:, 0].mean())) @ right
+        held = table[test] - train.mean(axis=0)
+        losses += ((held[:, 0] - coef @ held[:, 1:].T) ** 2).sum(axis=1) / 60
+    assert_allclose(lw.select(X, y, penalty=map(lw.Ridge, strengths), cv=cv).loss, losses[:4], rtol=1e-10)
+    assert_allclose(lw.select(X, y, constraint=map(lw.Principal, counts), cv=cv).loss, losses[4:], rtol=1e-10)

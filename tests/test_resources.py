@@ -85,6 +85,18 @@ def test_a_hundred_columns_need_little_memory(form, options, monkeypatch):
     assert peak < 50e6
 
 
+@pytest.mark.parametrize("cv", [lw.LeaveOneOut(), lw.KFold(10)], ids=str)
+def test_memory_does_not_grow_as_rows_times_candidates(cv, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    ridges = list(map(lw.Ridge, np.logspace(-6, 1, 200)))
+    lw.select(X[:99], Y[:99], penalty=ridges, cv=cv)
+    tracemalloc.start()
+    lw.select(X[:400_000], Y[:400_000], penalty=ridges, cv=cv)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6  # The residuals would take 640 MB.
+
+
 def test_fitting_arrays_imports_nothing_heavy():
     script = "import sys, leastwise as lw; print(lw.fit([1, 2, 3], [1, 2, 4]), *sys.modules)"
     loaded = subprocess.run(
