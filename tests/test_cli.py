@@ -51,6 +51,7 @@ def test_json_has_the_attributes(run):
     )
     for name, value in json.loads(out).items():
         attribute = getattr(fit, name)
+        attribute = None if name == "scale" else attribute
         assert value == (attribute.tolist() if hasattr(attribute, "tolist") else attribute)
 
 
@@ -108,6 +109,7 @@ def test_a_read_only_install_says_that_it_compiles_and_then_uses_a_cache(tmp_pat
         ("--principal 1", {"constraint": lw.Principal(1)}),
         ("--ball 1 --shrink-intercept", {"constraint": lw.Ball(1, True)}),
         ("--lower 0 --upper x=1.5", {"constraint": lw.Bounds(0, [None, 1.5, None])}),
+        ("--lower 3 --lower w=-9", {"constraint": lw.Bounds([None, 3, -9])}),
         ("--lower intercept=3 --lower 'w = 1'", {"constraint": lw.Bounds([3, None, 1])}),
         ("--equal '2*x - w/4 = 1 - intercept'", {"constraint": lw.Equal([1, 2, -0.25], 1)}),
         ("--equal x=w --equal '-(x + 1)*2 = -6'", {"constraint": lw.Equal([[0, 1, 0], [0, 0, 1]], 2)}),
@@ -162,6 +164,7 @@ def test_select_searches_and_saves_both_pictures(run, tmp_path):
     ("command", "message"),
     [
         ("fit --ridge auto", "use leastwise select"),
+        ("fit --ridge 1 --ridge 2", "use leastwise select"),
         ("fit --principal 1..2", "use leastwise select"),
         ("fit --ridge -1", "cannot be negative"),
         ("fit --ridge x", "--ridge takes a number"),
@@ -188,3 +191,31 @@ def test_bad_flags_are_named(run, command, message):
     code, out, err = run(name, "data.csv", *flags)
     assert (code, out) == (2, "")
     assert message in err
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--loss Huber:0.5 --scale 0.1", {"loss": lw.Huber(0.5, scale=0.1)}),
+        ("--loss bisquare --sgd", {"loss": lw.Bisquare(), "solver": lw.SGD()}),
+        ("--loss median", {"loss": lw.Quantile()}),
+        ("--loss quantile:0.9", {"loss": lw.Quantile(0.9)}),
+        (
+            "--step 0.1 --batch 2 --epochs 9 --tol 1e-4 --start -1,2 --seed 3",
+            {"solver": lw.SGD(0.1, 2, 9, 1e-4, [-1, 2], 3)},
+        ),
+    ],
+)
+def test_each_loss_and_solver_has_a_flag(run, flags, options):
+    found = json.loads(run("fit", "data.csv", "y ~ x", "--json", *flags.split())[1])
+    right = lw.fit("y ~ x", "data.csv", missing="drop", **options)
+    assert (found["coef"], found["history"]) == (right.coef.tolist(), right.history.tolist())
+
+
+def test_discounted_rows_are_named_by_their_lines(run, tmp_path):
+    _, out, _ = run("fit", "data.csv", "y ~ x", "--loss", "huber", "--plot", "fit.svg")
+    assert "0.000 in line 6 of data.csv" in out
+    assert "weight below 0.5" in (tmp_path / "fit.svg").read_text()
+    best = json.loads(run("select", "data.csv", "y ~ x", "--loss", "huber", "--json")[1])["best"]
+    assert [row["row"] for row in best["downweighted"]] == [4]

@@ -6,6 +6,7 @@ from operator import and_
 
 import exact
 import numpy as np
+import pandas as pd
 import pytest
 from exact import digits, powers, with_ones
 from exact_control import controlled, polynomial_curvature
@@ -331,3 +332,22 @@ def test_a_missing_value_is_named_on_every_route(options, shape):
     for call in (lw.fit, lw.cross_validate, lw.select):
         with pytest.raises(lw.InputError, match=r"'x2' has a missing value \(NaN\) in row 3"):
             call(X, y, **options)
+
+
+def test_labelled_values_are_matched_by_name():
+    X, y = sample()
+    right = lw.fit(X, y, constraint=lw.Bounds(upper=[None, 0.5, 0.5, 0.5, 1])).coef
+    for upper in ({...: 0.5, "x4": 1}, pd.Series({"x4": 1, "x3": 0.5, "x2": 0.5, "x1": 0.5})):
+        assert_array_equal(lw.fit(X, y, constraint=lw.Bounds(upper=upper)).coef, right)
+    with pytest.raises(lw.InputError, match="named columns"):
+        lw.Ridge(1, matrix=pd.DataFrame({"x1": [1], "intercept": [0]}))
+
+
+def test_a_trend_can_be_smoothed_apart_from_its_seasons_and_steps():
+    t = np.arange(400.0)
+    data = {"t": t, "y": 0.01 * t + 3 * np.sin(2 * np.pi * t / 12) + 2 * (t > 99)}
+    fit = lw.fit(
+        "y ~ fourier(t, 1, 12) + I(t > 99) + spline(t, 20)", data, penalty=lw.Smooth(1e3, on="spline")
+    )
+    assert_allclose(fit.coef[1:4], [3, 0, 2], atol=1e-10)
+    assert lw.fit("y ~ I(t > 99) + spline(t, 20)", data, penalty=lw.Smooth(1e3)).effective_df < 3.01

@@ -143,3 +143,33 @@ def test_gasoline_beside_explicit_refits(shared, cv):
         losses += ((held[:, 0] - coef @ held[:, 1:].T) ** 2).sum(axis=1) / 60
     assert_allclose(lw.select(X, y, penalty=map(lw.Ridge, strengths), cv=cv).loss, losses[:4], rtol=1e-10)
     assert_allclose(lw.select(X, y, constraint=map(lw.Principal, counts), cv=cv).loss, losses[4:], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("loss", "coef", "scale"),
+    [
+        (lw.Huber(), [-41.0265, 0.8294, 0.9261, -0.1278], 2.441),
+        (lw.Bisquare(), [-42.2852537, 0.9275471, 0.6507322, -0.1123310], 2.28),
+    ],
+    ids=["Huber", "bisquare"],
+)
+@pytest.mark.parametrize("solver", [None, lw.SGD()], ids=str)
+def test_stack_loss_as_in_r(shared, loss, coef, scale, solver):
+    fit = lw.fit("STACKLOSS ~ .", shared / "real/stackloss.csv", loss=loss, solver=solver)
+    assert_allclose(fit.coef, coef, atol=1e-4)
+    assert fit.scale == pytest.approx(scale, abs=2e-3)
+    assert fit.robust_weights(shared / "real/stackloss.csv").argmin() == 20
+    if isinstance(loss, lw.Huber) and not solver:
+        assert_allclose(fit.stderr, [9.8073, 0.1112, 0.3034, 0.1289], rtol=5e-4)
+
+
+def test_engel_median(shared):
+    fit = lw.fit("foodexp ~ income", shared / "real/engel.csv", loss=lw.Quantile(0.5))
+    assert_allclose(fit.coef, [81.4822474, 0.5601806], atol=5e-8)
+
+
+def test_descent_on_the_noisy_quadratic():
+    x, y, _ = noisy_curves()
+    for solver, closeness in ((lw.SGD(), 1e-9), (lw.SGD(step=0.01, start=[1, 1, 1]), 5e-3)):
+        fit = lw.fit(x, y, basis=lw.Polynomial(2), solver=solver)
+        assert_allclose(fit.coef, [2.98801083004857, 2.00966918350913, 1.00590529857069], rtol=closeness)

@@ -159,10 +159,10 @@ def test_a_strength_for_each_target(penalty):
 @pytest.mark.parametrize("cv", [lw.LeaveOneOut(), lw.KFold(3)], ids=str)
 def test_an_unsupported_candidate_does_not_stop_the_others(cv):
     x, y = [1, 2, 3, 4, 5, 6], [1, 3, 2, 5, 4, 7]
-    choice = lw.select(x, y, basis=[lw.Polynomial(1), lw.Polynomial(5), lw.Spline([5.5])], cv=cv)
+    choice = lw.select(x, y, basis=[lw.Polynomial(1), lw.Polynomial(5), lw.Spline([6.5])], cv=cv)
     assert (choice.best_index, list(choice.unsupported)) == (0, [1, 2])
     assert np.isnan(choice.loss).tolist() == [False, True, True]
-    assert "knot at 5.5 is outside" in str(choice)
+    assert "knot at 6.5 is outside" in str(choice)
 
 
 @pytest.mark.parametrize(
@@ -223,3 +223,43 @@ def test_paths_and_several_fits_on_one_chart():
         ("$spline$", False),
     ]
     assert_allclose(ax.lines[1].get_ydata(), curves[1].predict(ax.lines[1].get_xdata()))
+
+
+def test_a_list_of_formulas_is_compared_on_the_same_rows():
+    X, y = noisy(40, 3)
+    data = {
+        "a": X[:, 0],
+        "b": X[:, 1],
+        "c": np.append(np.nan, X[1:, 2]),
+        "y": 3 + X[:, 0] + 0.1 * np.sin(99 * y),
+    }
+    formulas = ["y ~ a", "y ~ a - 1", "y ~ b", "y ~ a + c + poly(b, 3..4)"]
+    choice = lw.select(formulas, data, missing="drop")
+    complete = {name: values[1:] for name, values in data.items()}
+    assert_allclose(choice.loss, [lw.cross_validate(one.formula, complete).loss for one in choice.candidates])
+    assert (len(choice.loss), choice.best.inputs, choice.best.rows) == (5, ["a"], 39)
+    assert "Best: y ~ a (" in str(choice)
+    with pytest.raises(lw.InputError, match="same left side"):
+        lw.select("I(y^1..2) ~ a", data)
+
+
+def test_a_few_rows_that_no_fold_can_predict_do_not_rule_a_model_out():
+    x, g = np.cos(np.arange(200.0) ** 2), ["z"] * 2 + ["a", "b"] * 99
+    data = {"x": x, "g": g, "y": 5 * x**2 * (-1) ** np.arange(200) + 0.1 * np.sin(999 * x)}
+    with pytest.warns(lw.RankWarning):
+        assert lw.select("y ~ poly(x, 0..2)*g", data).best_index == 2
+
+
+def test_the_search_does_not_refit_strengths_that_interpolate(monkeypatch):
+    refits, original = [], lw._validation.validator._held_out
+    monkeypatch.setattr(
+        "leastwise._validation.validator._held_out", lambda *all: refits.append(1) or original(*all)
+    )
+    choice = lw.select("time ~ spline(year, 40)", lw.olympics(), penalty=lw.Smooth())
+    assert (3 < choice.best.effective_df < 5, choice.unsupported) == (True, {})
+    assert len(refits) < 60
+
+
+def test_choices_that_vary_different_things_do_not_share_axes():
+    with pytest.raises(lw.InputError, match="cannot share axes"):
+        degrees(1, 3).plot(lw.select(YEAR, TIME, penalty=lw.Ridge()))

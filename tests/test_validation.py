@@ -252,6 +252,7 @@ def test_a_level_that_a_fold_lacks_is_a_warning():
         (lambda: lw.GroupFold([1, 2]), "27 rows but groups has 2"),
         (lambda: lw.GroupFold(np.ones(27)), "at least 2 groups"),
         (lambda: "loo", "cv must be a scheme"),
+        (lambda: False, "number of folds must be"),
         (lambda: lw.LeaveOneOut, "cv must be a scheme"),
         (lambda: [([0, 1, 2], [2])], "trains on rows that it holds out"),
         (lambda: [([0, 1, 2], [99])], "positions among 27 rows"),
@@ -261,3 +262,21 @@ def test_a_level_that_a_fold_lacks_is_a_warning():
 def test_bad_schemes_are_named(cv, message):
     with pytest.raises(lw.InputError, match=message):
         lw.cross_validate(YEAR, TIME, cv=cv())
+
+
+def test_a_fold_does_without_the_knots_beyond_its_rows():
+    found = lw.cross_validate(YEAR, TIME, basis=lw.Spline([1930, 1990]), cv=lw.HoldOut(last=7))
+    assert_allclose(
+        found.residuals, by_fitting(YEAR, TIME, [(np.r_[:20], np.r_[20:27])], basis=lw.Spline([1930]))
+    )
+
+
+def test_repeating_the_folds_does_not_shrink_the_standard_error():
+    folds = folds_of(lw.KFold(9), 27)
+    once, often = (lw.cross_validate(YEAR, TIME, cv=folds * count).loss_se for count in (1, 50))
+    assert often == pytest.approx(once, rel=0.1)
+
+
+def test_forward_refuses_rows_that_go_back_in_time():
+    with pytest.raises(lw.InputError, match="would predict the past"):
+        lw.cross_validate((YEAR[::-1] - 1970).astype("datetime64[Y]"), TIME[::-1], cv=lw.Forward(3))

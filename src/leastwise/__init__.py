@@ -1,9 +1,11 @@
 """Linear least squares with every digit float64 allows, fast."""
 
 from ._controls.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
+from ._controls.losses import Bisquare, Huber, Loss, Quantile
 from ._controls.penalties import Penalty, Ridge, Smooth
+from ._controls.sgd import SGD
 from ._design.bases import Basis, Fourier, Functions, Gaussian, Polynomial, Spline
-from ._errors import InputError, RankWarning
+from ._errors import ConvergenceWarning, InputError, RankWarning
 from ._model.candidates import Candidate
 from ._validation.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut
 from ._workflows.choice import Choice
@@ -15,12 +17,15 @@ from ._workflows.result import Fit
 from ._workflows.select import select
 
 __all__ = [
+    "SGD",
     "Ball",
     "Basis",
+    "Bisquare",
     "Bounds",
     "Candidate",
     "Choice",
     "Constraint",
+    "ConvergenceWarning",
     "Equal",
     "Fit",
     "Fits",
@@ -30,12 +35,15 @@ __all__ = [
     "Gaussian",
     "GroupFold",
     "HoldOut",
+    "Huber",
     "InputError",
     "KFold",
     "LeaveOneOut",
+    "Loss",
     "Penalty",
     "Polynomial",
     "Principal",
+    "Quantile",
     "RankWarning",
     "Ridge",
     "Smooth",

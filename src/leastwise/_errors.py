@@ -13,15 +13,19 @@ class RankWarning(UserWarning):
     """The data do not determine some coefficients, or a prediction."""
 
 
+class ConvergenceWarning(UserWarning):
+    """An iteration stopped short of the answer."""
+
+
 def listing(names: Sequence[object], most: int = 8) -> str:
     """Names for a message, quoted, and cut short when there are many."""
     shown = ", ".join(map(repr, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def counted(count: float, noun: str) -> str:
+def counted(count: float, noun: str, plural: str = "") -> str:
     """'1 row', '2 rows'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def check_count(what: str, value: Any, least: int, most: int) -> None:

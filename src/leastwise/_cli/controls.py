@@ -25,16 +25,21 @@ from .flags import flag, switch
 @dataclass
 class Controls:
     ridge: Annotated[
-        str | None, flag("L", "Add L times the sum of the squared coefficients to the loss.")
+        list[str] | None, flag("L", "Add L times the sum of the squared coefficients to the loss.")
     ] = None
     standardize: Annotated[bool, switch("--standardize", "Make --ridge blind to units.")] = False
     shrink_intercept: Annotated[
         bool, switch("--shrink-intercept", "Count the intercept in --ridge and --ball.")
     ] = False
     ridge_matrix: Annotated[Path | None, flag("FILE", "A matrix for --ridge, with a column per term.")] = None
-    smooth: Annotated[str | None, flag("L", "Add L times the curve's squared second derivative.")] = None
-    principal: Annotated[str | None, flag("K", "Keep the first K principal components.")] = None
-    ball: Annotated[str | None, flag("R", "Keep the length of the coefficients within R.")] = None
+    smooth: Annotated[list[str] | None, flag("L", "Add L times the curve's squared second derivative.")] = (
+        None
+    )
+    smooth_on: Annotated[
+        str | None, flag("BASIS", "Smooth only poly, spline, fourier or gaussian terms.")
+    ] = None
+    principal: Annotated[list[str] | None, flag("K", "Keep the first K principal components.")] = None
+    ball: Annotated[list[str] | None, flag("R", "Keep the length of the coefficients within R.")] = None
     lower: Annotated[list[str] | None, flag("[TERM=]X", "Bound one term, or all but the intercept.")] = None
     upper: Annotated[list[str] | None, flag("[TERM=]X", "Likewise from above. Both can be repeated.")] = None
     equal: Annotated[list[str] | None, flag("EQUATION", "As in 'a + 2*b = 1'. It can be repeated.")] = None
@@ -57,7 +62,11 @@ class Controls:
                 "A fit has one penalty, so pass --ridge or --smooth. leastwise select compares them."
             )
         candidates = self.candidates()
-        searched = "auto" in (str(text).strip().lower() for text in (self.ridge, self.smooth, self.principal))
+        searched = "auto" in (
+            text.strip().lower()
+            for texts in (self.ridge, self.smooth, self.principal)
+            for text in texts or []
+        )
         if searched or any(len(values) > 1 for values in candidates.values()):
             raise InputError(
                 "fit takes one number for each flag. For 'auto' or a list, use leastwise select."
@@ -71,11 +80,13 @@ class Controls:
             )
         if self.shrink_intercept and self.ridge is None and self.ball is None:
             raise InputError("--shrink-intercept changes --ridge and --ball, so pass one of them too.")
+        if self.smooth_on and not self.smooth:
+            raise InputError("--smooth-on changes the penalty of --smooth, so pass that too.")
         matrix = None if self.ridge_matrix is None else _matrix(self.ridge_matrix)
         matrix = matrix[:, 0] if matrix is not None and matrix.shape[1] == 1 else matrix
         options = self.shrink_intercept, self.standardize, matrix
         ridges = [Ridge(strength, *options) for strength in _numbers("--ridge", self.ridge, float)]
-        return [*ridges, *map(Smooth, _numbers("--smooth", self.smooth, float))]
+        return [*ridges, *(Smooth(one, self.smooth_on) for one in _numbers("--smooth", self.smooth, float))]
 
     def _constraints(self) -> list[Constraint]:
         radii = _numbers("--ball", self.ball, float, searchable=False)
@@ -87,8 +98,8 @@ class Controls:
         return [reduce(and_, parts) for parts in itertools.product(*filter(None, choices)) if parts]
 
     def _fixed(self) -> Iterator[Constraint]:
-        yield from (Bounds(lower=_bound("--lower", text)) for text in self.lower or [])
-        yield from (Bounds(upper=_bound("--upper", text)) for text in self.upper or [])
+        if self.lower or self.upper:
+            yield Bounds(_bounds("--lower", self.lower), _bounds("--upper", self.upper))
         yield from map(_equality, self.equal or [])
         if self.subspace:
             yield Subspace(_matrix(self.subspace))
@@ -101,9 +112,10 @@ def number(name: str, text: str, kind: Callable[[str], Any], example: str) -> An
         raise InputError(f"{name} takes {example}, not {text!r}.") from None
 
 
-def _numbers(name: str, text: str | None, kind: type, searchable: bool = True) -> list[Any]:
-    if text is None:
+def _numbers(name: str, texts: list[str] | None, kind: type, searchable: bool = True) -> list[Any]:
+    if not texts:
         return []
+    text = ",".join(texts)
     if searchable and text.strip().lower() == "auto":
         return [None]
     example = (
@@ -115,10 +127,14 @@ def _numbers(name: str, text: str | None, kind: type, searchable: bool = True) -
     return [number(name, item, kind, example + " or 'auto'" * searchable) for item in items]
 
 
-def _bound(name: str, text: str) -> float | dict[str, float]:
-    term, _, value = text.rpartition("=")
-    bound = number(name, value, float, "a number, or a term and a number as in x=0")
-    return {term.strip().strip("`"): bound} if term else bound
+def _bounds(name: str, texts: list[str] | None) -> dict[Any, float] | float | None:
+    bounds: dict[Any, float] = {}
+    for term, _, value in (text.rpartition("=") for text in texts or []):
+        key = term.strip().strip("`") or ...
+        if key in bounds:
+            raise InputError(f"{name} is given twice for {repr(key) if term else 'all the terms'}.")
+        bounds[key] = number(name, value, float, "a number, or a term and a number as in x=0")
+    return bounds if bounds.keys() - {...} else bounds.get(...)
 
 
 def _equality(text: str) -> Equal:

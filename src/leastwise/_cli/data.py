@@ -1,7 +1,6 @@
 """The flags that say what to read and what to write."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from .._errors import InputError, listing
+from .._presentation.outliers import discounts, downweighted, outliers
+from .._presentation.record import choice_record, record
 from .._sources.column import Kind
 from .._sources.delimited import read_delimited
 from .._sources.table import Table
+from .._workflows.choice import Choice
+from .._workflows.result import Fit
 from .flags import flag, switch
 
 
@@ -57,10 +60,29 @@ Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).
 @dataclass
 class Output:
     plot: Plot = None
+    plot_history: Annotated[
+        Path | None, flag("FILE", "Save a picture of SGD's loss against its updates.")
+    ] = None
     as_json: Annotated[bool, switch("--json", "Print one JSON object, not the summary.")] = False
 
-    def print(self, text: Callable[[], str], record: Callable[[], dict[str, Any]]) -> None:
-        print(json.dumps(record(), allow_nan=False) if self.as_json else text())
+    @property
+    def files(self) -> list[Path | None]:
+        return [self.plot, self.plot_history]
+
+    def show(self, fit: Fit, data: Table, choice: Choice | None = None) -> None:
+        if self.plot_history:
+            fit.plot_history(path=self.plot_history)
+        if self.plot and choice:
+            from .._presentation.plot_choice import plot_overview
+
+            plot_overview(choice, fit, data, self.plot)
+        elif self.plot:
+            fit.plot(data, path=self.plot)
+        if self.as_json:
+            facts = record(fit) | ({"downweighted": downweighted(fit, data)} if discounts(fit) else {})
+            print(json.dumps(choice_record(choice) | {"best": facts} if choice else facts, allow_nan=False))
+        else:
+            print(*filter(None, [choice, fit, discounts(fit) and outliers(fit, data)]), sep="\n\n")
 
 
 def check_apart(read: list[Path | None], written: list[Path | None]) -> None:

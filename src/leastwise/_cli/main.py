@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .._presentation.record import choice_record, record
-from .._workflows.choice import Choice
+from .._sources.convert import as_table
 from .._workflows.examples import olympics
 from .._workflows.fit import fit
 from .._workflows.fit_each import fit_each
@@ -16,6 +15,7 @@ from .controls import Controls
 from .data import Data, Output, Plot, check_apart
 from .flags import flag, with_groups
 from .messages import plain_messages
+from .method import Method
 from .validation import Choosing
 
 app = typer.Typer(
@@ -45,7 +45,7 @@ def _leastwise(
 
 @app.command("fit")
 @with_groups
-def fit_file(data: Data, controls: Controls, output: Output) -> None:
+def fit_file(data: Data, controls: Controls, method: Method, output: Output) -> None:
     """Fit a model to a file.
 
     Columns without a header are c1, c2, ... Rows with an empty cell in a column that is used are dropped
@@ -60,11 +60,8 @@ def fit_file(data: Data, controls: Controls, output: Output) -> None:
       'y ~ spline(x, 8)'                 a cubic spline with 8 knots
       'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """
-    check_apart([data.file, *controls.files], [output.plot])
-    result = fit(**controls.single(), **data.arguments())
-    if output.plot:
-        result.plot(data.table, path=output.plot)
-    output.print(lambda: str(result), lambda: record(result))
+    check_apart([data.file, *controls.files], output.files)
+    output.show(fit(**controls.single(), **method.arguments(), **data.arguments()), data.table)
 
 
 @app.command("select")
@@ -73,6 +70,7 @@ def select_model(
     data: Data,
     choosing: Choosing,
     controls: Controls,
+    method: Method,
     output: Output,
     plot_path: Annotated[Path | None, flag("FILE", "Save a picture of the coefficients' paths.")] = None,
 ) -> None:
@@ -86,29 +84,21 @@ def select_model(
       'y ~ .' --ridge 0.01,0.1,1 --cv 5     which of three strengths?
       'y ~ .' --principal auto              how many components?
     """
-    check_apart([data.file, *controls.files], [output.plot, plot_path])
-    how = choosing.arguments()
-    models = controls.candidates() | data.arguments(getattr(how["cv"], "groups", None))
+    check_apart([data.file, *controls.files], [*output.files, plot_path])
+    how = choosing.arguments(method.seed)
+    models = controls.candidates() | method.arguments(choosing.draws)
+    models |= data.arguments(getattr(how["cv"], "groups", None))
     choice = select(**models, **how)
     if plot_path:
         fit_each(**models).plot_path(path=plot_path)
-    _plot_choice(choice, data.table, output.plot)
-    output.print(lambda: f"{choice}\n\n{choice.best}", lambda: choice_record(choice, choice.best))
+    output.show(choice.best, data.table, choice)
 
 
 @app.command()
 def demo(plot: Plot = None) -> None:
     """Choose a curve through the winning times of the Olympic 100 m, and predict 2012."""
-    data, formula = olympics(), "time ~ poly(year, 0..8)"
+    data, formula = as_table(olympics(), "x"), "time ~ poly(year, 0..8)"
     choice = select(formula, data)
-    _plot_choice(choice, data, plot)
-    print(f"The men's Olympic 100 m, 1896 to 2008: leastwise select FILE '{formula}'")
-    print(f"\n{choice}\n\n{choice.best}\n")
-    print(f"Predicted for 2012: {choice.best.predict(2012):.3f} s. The race was won in 9.63 s.")
-
-
-def _plot_choice(choice: Choice, data: object, path: Path | None) -> None:
-    if path:
-        from .._presentation.plot_choice import plot_overview
-
-        plot_overview(choice, choice.best, data, path)
+    print(f"The men's Olympic 100 m, 1896 to 2008: leastwise select FILE '{formula}'\n")
+    Output(plot).show(choice.best, data, choice)
+    print(f"\nPredicted for 2012: {choice.best.predict(2012):.3f} s. The race was won in 9.63 s.")

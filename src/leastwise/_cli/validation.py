@@ -16,17 +16,19 @@ class Choosing:
     cv: Annotated[
         str | None, flag("SCHEME", f"{_SCHEMES}. Default: loo where it is exact at once, else 10.")
     ] = None
-    seed: Annotated[int | None, flag("N", "Shuffle K folds anew, or hold out rows at random.")] = None
     rule: Annotated[str, flag("min|1se", "The lowest loss, or the simplest model within its error.")] = "min"
     per_target: Annotated[bool, switch("--per-target", "Choose a strength for each target.")] = False
 
-    def arguments(self) -> dict[str, Any]:
-        scheme = self._scheme()
-        if self.seed is not None and not (isinstance(scheme, HoldOut) or getattr(scheme, "shuffle", False)):
-            raise InputError("--seed needs a scheme that draws rows: --cv K, last:N or fraction:F.")
-        return {"cv": scheme, "rule": self.rule.lower(), "per_target": self.per_target}
+    def arguments(self, seed: int | None) -> dict[str, Any]:
+        return {"cv": self._scheme(seed), "rule": self.rule.lower(), "per_target": self.per_target}
 
-    def _scheme(self) -> Scheme | None:
+    @property
+    def draws(self) -> bool:
+        """Whether a seed would choose its rows."""
+        scheme = self._scheme(None)
+        return isinstance(scheme, HoldOut) or (isinstance(scheme, KFold) and scheme.shuffle)
+
+    def _scheme(self, seed: int | None) -> Scheme | None:
         if self.cv is None:
             return None
         name, _, value = self.cv.partition(":")
@@ -38,15 +40,15 @@ class Choosing:
             case "loo", "":
                 return LeaveOneOut()
             case folds, "" if folds.isdecimal():
-                return KFold(int(folds), seed=self.seed or 0)
+                return KFold(int(folds), seed=seed or 0)
             case "blocks", _:
                 return KFold(count(), shuffle=False)
             case "forward", _:
                 return Forward(count())
             case "last", _:
-                return HoldOut(last=count(), seed=self.seed)
+                return HoldOut(last=count(), seed=seed)
             case "fraction", _:
-                return HoldOut(fraction=number("--cv fraction:", value, float, "a number"), seed=self.seed)
+                return HoldOut(fraction=number("--cv fraction:", value, float, "a number"), seed=seed)
             case "groups", _ if value:
                 column, _, folds = value.rpartition(":")
                 return GroupFold(column, int(folds)) if column and folds.isdecimal() else GroupFold(value)

@@ -28,6 +28,9 @@ class Constraint:
     def parts(self) -> tuple[Constraint, ...]:
         return (self,)
 
+    def for_target(self, target: int, targets: int) -> Constraint:
+        return self
+
     def __and__(self, other: Constraint) -> Constraint:
         return Joined(self.parts + other.parts) if isinstance(other, Constraint) else NotImplemented
 
@@ -44,6 +47,9 @@ class Joined(Constraint):
     @property
     def parts(self) -> tuple[Constraint, ...]:
         return self.members
+
+    def for_target(self, target: int, targets: int) -> Constraint:
+        return Joined(tuple(member.for_target(target, targets) for member in self.members))
 
     def __repr__(self) -> str:
         return " & ".join(map(repr, self.members))
@@ -89,6 +95,10 @@ class Equal(Linear):
             )
         return DD.of(rows), np.broadcast_to(self.d[:, None] if self.d.ndim == 1 else self.d, (count, targets))
 
+    def for_target(self, target: int, targets: int) -> Constraint:
+        each = self.d.ndim == 2 and self.d.shape[1] == targets
+        return Equal(self.C, self.d[:, target]) if each else self
+
     def __repr__(self) -> str:
         return written(self, self.C, self.d)
 
@@ -105,14 +115,17 @@ class Subspace(Linear):
     def __init__(self, P: ArrayLike) -> None:
         vars(self).update(P=numbers("The matrix of a Subspace", P, (1, 2)))
 
-    def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
+    def span(self, names: Sequence[str]) -> Array:
         span = matched("The matrix of a Subspace", self.P.reshape(len(self.P), -1), names, axis=0)
         if span.shape[1] == len(span) and abs(span @ span - span).max() < 1e-5:
             # A computed projection has rounding for zeros, so its rank is read from its trace.
             from scipy.linalg import qr
 
             span = span[:, qr(span, mode="r", pivoting=True)[1][: round(span.trace())]]
-        normals = eliminate(DD.of(span.T), ROUNDED_INPUT).null.T
+        return span
+
+    def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
+        normals = eliminate(DD.of(self.span(names).T), ROUNDED_INPUT).null.T
         return normals, np.zeros((len(normals), targets))
 
     def __repr__(self) -> str:
@@ -161,7 +174,8 @@ class Bounds(Constraint):
     """lower ≤ coef ≤ upper. `Bounds(0)` is non-negative least squares.
 
     Each is a number, which leaves the intercept free; a value for every term, the intercept included; or
-    a dict by term. None or infinity is no bound, and equal bounds fix a coefficient.
+    a dict by term, with `...` for the others. None or infinity is no bound, and equal bounds fix a
+    coefficient.
     """
 
     lower: PerTerm

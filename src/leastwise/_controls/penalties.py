@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._errors import InputError, counted
+from .._design.curvature import KINDS
+from .._errors import InputError, counted, listing
 from .values import PerTerm, not_negative, per_term, written
 
 
@@ -41,19 +42,19 @@ class Penalty:
             )
         return self.strength if isinstance(self.strength, tuple) else (self.strength,) * targets
 
+    def for_target(self, target: int, targets: int) -> Self:
+        return self.at(self.strengths(targets)[target])
+
     @cached_property
     def form(self) -> tuple[object, ...]:
         """Equal for penalties that differ only in strength."""
-        return (type(self),)
+        raise NotImplementedError
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Penalty) and (self.form, self.strength) == (other.form, other.strength)
 
     def __hash__(self) -> int:
         return hash((self.form, self.strength))
-
-    def __repr__(self) -> str:
-        return written(self, self.strength)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -103,12 +104,29 @@ class Ridge(Penalty):
         return written(self, self.strength, **options)
 
 
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Smooth(Penalty):
     """Adds strength · ∫ f″² to the mean squared residual, with the range of x mapped to [0, 1].
 
     It suits polynomial, Fourier, Gaussian and spline curves, and never penalises a straight line. Leave
-    out `strength` in `select`, which then searches for it.
+    out `strength` in `select`, which then searches for it. With `on` as "poly", "spline", "fourier" or
+    "gaussian", only such terms count: `on="spline"` smooths a trend and leaves its seasons alone.
     """
+
+    on: str | None
+
+    def __init__(self, strength: ArrayLike | None = None, on: str | None = None) -> None:
+        super().__init__(strength)
+        if on not in (None, *KINDS):
+            raise InputError(f"on must be one of {listing(list(KINDS))}, not {on!r}.")
+        vars(self).update(on=on)
+
+    @cached_property
+    def form(self) -> tuple[object, ...]:
+        return Smooth, self.on
+
+    def __repr__(self) -> str:
+        return written(self, self.strength, on=self.on)
 
 
 def switch(name: str, value: object) -> bool:

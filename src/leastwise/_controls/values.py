@@ -7,9 +7,10 @@ import numpy as np
 
 from .._errors import InputError, counted, listing
 from .._numerics.jit import Array
+from .._sources.frames import index_of
 
-# A value for each term: in order, or for some of them by name.
-PerTerm: TypeAlias = Array | dict[str, float]
+# A value for each term: in order, or by name, with `...` for the others but the intercept.
+PerTerm: TypeAlias = Array | dict[Any, float]
 
 
 def numbers(what: str, values: Any, dimensions: Sequence[int], open_end: float | None = None) -> Array:
@@ -37,18 +38,36 @@ def not_negative(what: str, values: Any, dimensions: Sequence[int] = (0,)) -> Ar
     return array
 
 
+def positive(what: str, value: Any) -> float:
+    if (number := float(numbers(what, value, [0]))) <= 0:
+        raise InputError(f"{what} must be positive, but it is {number:g}.")
+    return number
+
+
 def per_term(what: str, values: Any, dimensions: Sequence[int], open_end: float | None = None) -> PerTerm:
+    labels = getattr(values, "columns", index_of(values))
+    if labels is not None and any(isinstance(label, str) for label in labels):
+        if hasattr(values, "columns"):
+            raise InputError(
+                f"{what} has named columns. Put them in the order of the terms, and pass .to_numpy()."
+            )
+        values = values.to_dict()
     if isinstance(values, Mapping):
-        return {str(name): float(numbers(what, value, [0], open_end)) for name, value in values.items()}
+        return {
+            name if name is ... else str(name): float(numbers(what, value, [0], open_end))
+            for name, value in values.items()
+        }
     return numbers(what, values, dimensions, open_end)
 
 
 def matched(what: str, values: PerTerm, names: Sequence[str], fill: float = 0, axis: int = -1) -> Array:
     """With one entry along `axis` for each of the terms. Those that a dict leaves out get `fill`."""
     if isinstance(values, dict):
-        if unknown := values.keys() - set(names):
+        if unknown := values.keys() - {..., *names}:
             raise InputError(f"{what} names {min(unknown)!r}, but the terms are {listing(names)}.")
-        return np.array([values.get(name, fill) for name in names])
+        return np.array(
+            [values.get(name, fill if name == "intercept" else values.get(..., fill)) for name in names]
+        )
     if values.shape[axis] != len(names):
         unit = "value" if values.ndim == 1 else "column" if axis else "row"
         raise InputError(
@@ -61,7 +80,7 @@ def matched(what: str, values: PerTerm, names: Sequence[str], fill: float = 0, a
 def shown(values: PerTerm | float | tuple[float, ...]) -> str:
     if isinstance(values, np.ndarray):
         return repr(values.tolist()) if values.size <= 6 else f"<{' × '.join(map(str, values.shape))} values>"
-    return repr(values)
+    return repr(values).replace("Ellipsis:", "...:")
 
 
 def written(value: object, *arguments: Any, **options: Any) -> str:

@@ -176,12 +176,13 @@ class Spline(Basis):
     def products(self, variables: list[Variable]) -> list[Product]:
         (x,) = variables
         if isinstance(self.knots, tuple):
-            if outside := [knot for knot in self.knots if not x.low <= knot <= x.high]:
+            # A fold does without the knots that its rows do not reach.
+            if not x.partial and (outside := [knot for knot in self.knots if not x.low <= knot <= x.high]):
                 raise InputError(
                     f"The knot at {outside[0]:g} is outside the data: "
                     f"{x.label!r} runs from {x.low:g} to {x.high:g}."
                 )
-            knots = np.array([x.low, *self.knots, x.high])
+            knots = np.clip([x.low, *self.knots, x.high], x.low, x.high)
         else:
             knots = np.linspace(x.low, x.high, self.knots + 2)
         if x.low == x.high:

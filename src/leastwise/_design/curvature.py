@@ -13,32 +13,35 @@ from .._errors import InputError
 from .._numerics.double_double import DD, concatenate
 from .._numerics.jit import Array
 from .design import Design, ProductDesign
-from .expression import Call, names_in
-from .families import Family, Indicators
+from .expression import COMPARISONS, Call, names_in
+from .families import BSplines, Bumps, Family, Harmonics, Indicators
 from .powers import Ladder, StandIn
 from .variable import Variable
 
 _MOST_CELLS = 20_000_000
+_ADVICE = 'Name the kind of term to smooth, as in on="spline", or use Ridge'
 _STENCIL = np.array([-1.0, 16, -30, 16, -1])  # Over 12h², a second derivative with an error of order h⁴.
+
+KINDS = {"poly": Ladder, "spline": BSplines, "fourier": Harmonics, "gaussian": Bumps}
 
 Curves = dict[tuple[Variable, StandIn], dict[int, StandIn]]
 
 
-def curvature(design: Design) -> DD:
+def curvature(design: Design, on: str | None) -> DD:
     """(rows, terms), for the design's own columns, with each variable's range mapped to [0, 1]."""
     pieces = [DD.zeros(1, len(design.names))]
-    for (variable, _), columns in _curves(design).items():
+    for (variable, _), columns in _curves(design, on).items():
         second = _second_derivatives(variable, list(columns.values()), len(design.names))
         pieces.append(DD.zeros(second.shape[1], len(design.names)))
         pieces[-1][:, list(columns)] = second.T
     return DD.of(concatenate(pieces))
 
 
-def curved_variables(design: Design) -> list[Variable]:
-    return [variable for variable, _ in _curves(design)]
+def curved_variables(design: Design, on: str | None) -> list[Variable]:
+    return [variable for variable, _ in _curves(design, on)]
 
 
-def _curves(design: Design) -> Curves:
+def _curves(design: Design, on: str | None) -> Curves:
     """The columns that bend, by place, grouped by their variable and the categories that they multiply."""
     if not isinstance(design, ProductDesign):
         _refuse("this model has none. Add a basis, such as Spline(10) or spline(x, 10) in a formula")
@@ -47,18 +50,23 @@ def _curves(design: Design) -> Curves:
     for place, stand_in in enumerate(design.substitution.stand_ins):
         numeric = tuple(atom for atom in stand_in if not isinstance(atom[0], Indicators))
         variables = [variable for owner, _ in numeric for variable in owner.variables]
+        if on and not any(isinstance(owner, KINDS[on]) for owner, _ in numeric):
+            continue
         if len(set(variables)) == len(numeric) and all(isinstance(o, Ladder) and k == 1 for o, k in numeric):
             straight |= dict.fromkeys(variables, design.names[place])
         elif len(set(variables)) > 1:
             _refuse(f"{design.names[place]!r} bends in several variables at once. Use Ridge")
         elif variables[0].low < variables[0].high:
             curves[variables[0], tuple(atom for atom in stand_in if atom not in numeric)][place] = numeric
+    if on and not (curves or straight):
+        _refuse(f"this model has no {on} terms")
     bent = {variable for variable, _ in curves}
     for variable, name in straight.items():
         shared = set(names_in([variable.expression])) & set(names_in([other.expression for other in bent]))
         own = isinstance(variable.expression, Call) and variable.expression.function
-        if own or (isinstance(variable.expression, Call) and shared and variable not in bent):
-            _refuse(f"the curvature of {name!r} is unknown. Use Ridge")
+        bends = isinstance(variable.expression, Call) and variable.expression.name not in COMPARISONS
+        if own or (bends and shared and variable not in bent):
+            _refuse(f"the curvature of {name!r} is unknown. {_ADVICE}")
     return curves
 
 
@@ -77,7 +85,7 @@ def _second_derivatives(variable: Variable, columns: list[StandIn], terms: int) 
     nodes, weights = np.polynomial.legendre.leggauss(sum(count for _, count in panels))
     if len(breaks) * len(nodes) * terms > _MOST_CELLS:
         raise InputError(
-            f"The curve has too many turns over the range of {variable.label!r} for Smooth. Use Ridge."
+            f"The curve has too many turns over the range of {variable.label!r} for Smooth. {_ADVICE}."
         )
     halves = np.diff(breaks)[:, None] / 2
     offsets = (breaks[:-1, None] + halves * (1 + nodes)).ravel()

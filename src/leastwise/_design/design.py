@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import groupby
 from operator import mul
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from .._sources.table import Table
 from .bases import Factor, Power, Product
 from .expression import Call, Name
 from .families import Family
-from .formula import Term, column_factor
+from .formula import Term, column_factor, columns_of
 from .powers import Ladder, StandIn, Substitution
 from .products import distinct_names, learn_products, product_names
 from .variable import Survey, Variable, check_defined
@@ -196,24 +196,39 @@ class ProductDesign(Design):
                 check_defined(variable.expression, table)
 
 
-def learn_design(survey: Survey, terms: list[Term] | None, intercept: bool) -> Design:
-    """Fix ranges, knots and levels from the rows. Without `terms`, each input is one."""
-    source = survey.source
-    table = source.sample.x
-    names, kinds, labelled = table.names, table.kinds(), source.rows.x.labelled
+class Recipe(NamedTuple):
+    """What a design is learned from."""
+
+    terms: tuple[Term, ...] | None  # None means that each input is a term.
+    intercept: bool
+
+
+def learn_design(survey: Survey, recipe: Recipe) -> Design:
+    """Fix ranges, knots and levels from the rows."""
+    (terms, intercept), table, labelled = recipe, survey.source.sample.x, survey.source.rows.x.labelled
+    names, kinds = table.names, table.kinds()
     if terms is None and Kind.CATEGORY in kinds:
-        terms = [(column_factor(table, name),) for name in names]
+        terms = tuple((column_factor(table, name),) for name in names)
     design: Design
     if terms is None or (
-        len(terms) == len(names) and terms == [(Factor(Power(1), (Name(name),)),) for name in names]
+        len(terms) == len(names) and terms == tuple((Factor(Power(1), (Name(n),)),) for n in names)
     ):
         term_names = ("intercept",) * intercept + names
         term_names = distinct_names(list(term_names)) if labelled else term_names
         design = Design(names, kinds, intercept, term_names, table.exact(), labelled)
     else:
-        products, variables = learn_products(survey, terms, intercept)
+        products, variables = learn_products(survey, list(terms), intercept)
+        used = set(columns_of(terms))
+        table = table.only([name for name in names if name in used])
         design = ProductDesign(
-            names, kinds, intercept, product_names(products), table.exact(), labelled, products, variables
+            table.names,
+            table.kinds(),
+            intercept,
+            product_names(products),
+            table.exact(),
+            labelled,
+            products,
+            variables,
         )
     if not design.names:
         raise InputError("The model has no terms, not even an intercept.")

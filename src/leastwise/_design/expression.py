@@ -40,7 +40,7 @@ FUNCTIONS: dict[str, Any] = {
     "tan": np.tan,
     "tanh": np.tanh,
 }
-_COMPARISONS = {
+COMPARISONS = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -49,10 +49,10 @@ _COMPARISONS = {
     "!=": np.not_equal,
 }
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
-OPERATIONS: dict[str, Any] = FUNCTIONS | _COMPARISONS | _ARITHMETIC | {"neg": np.negative}
+OPERATIONS: dict[str, Any] = FUNCTIONS | COMPARISONS | _ARITHMETIC | {"neg": np.negative}
 
 # How tightly each operator binds. ':' joins terms of a formula, and has no value of its own.
-BINDING = dict.fromkeys(_COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, ":": 4, "neg": 5, "^": 6}
+BINDING = dict.fromkeys(COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, ":": 4, "neg": 5, "^": 6}
 _TIGHTEST = 7
 
 
@@ -132,7 +132,7 @@ def evaluate(expression: Expression, column: Callable[[str], Array]) -> Array:
         return _call_users(expression.name, expression.function, arguments)
     operation = OPERATIONS[expression.name]
     with np.errstate(all="ignore"):
-        if expression.name in _COMPARISONS:
+        if expression.name in COMPARISONS:
             return np.where(np.isnan(arguments[0]) | np.isnan(arguments[1]), np.nan, operation(*arguments))
         return operation(*arguments) if len(arguments) == operation.nin else reduce(operation, arguments)
 
@@ -200,7 +200,7 @@ def _written(expression: Expression, caret: str) -> tuple[str, int]:
 
     if name == "neg":
         return "-" + operand(arguments[0], binding + 1), binding
-    first = operand(arguments[0], binding + (name == "^" or name in _COMPARISONS))
+    first = operand(arguments[0], binding + (name == "^" or name in COMPARISONS))
     # a*(b*c) is written a*b*c, which differs only by a rounding.
     rest = [operand(argument, binding + (name != "*")) for argument in arguments[1:]]
     if name == "+":

@@ -51,6 +51,10 @@ def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[st
     return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms)
 
 
+def columns_of(terms: Sequence[Term]) -> list[str]:
+    return names_in([expression for term in terms for factor in term for expression in factor.expressions])
+
+
 def column_factor(table: Table, name: str) -> Factor:
     """A column as it stands: categories if it is text."""
     table[name].refuse_if_doubtful()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Variable:
     noise: float = 0  # How far rounding may have moved a value before it came here.
     distinct: int = 0  # It takes at least this many values that differ by more than noise.
     levels: tuple[Any, ...] = ()  # Sorted, for a category.
+    partial: bool = False  # Whether it was learned from a part of the rows.
 
     @cached_property
     def label(self) -> str:
@@ -92,6 +93,7 @@ class Survey:
     source: Source
     numbers: dict[Expression, Variable] = field(default_factory=dict)
     categories: dict[Expression, Variable] = field(default_factory=dict)
+    partial: bool = False
 
     def of(
         self, numeric: list[Expression], categorical: list[Name]
@@ -100,7 +102,9 @@ class Survey:
         new_categorical = [name for name in categorical if name not in self.categories]
         if new_numeric or new_categorical:
             numbers, categories = _surveyed(self.source, new_numeric, new_categorical)
-            self.numbers.update(numbers)
+            self.numbers.update(
+                {e: replace(one, partial=True) for e, one in numbers.items()} if self.partial else numbers
+            )
             self.categories.update(categories)
         return {e: self.numbers[e] for e in numeric}, {e: self.categories[e] for e in categorical}
 

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 from .._controls.constraints import Ball, Constraint, Principal
 from .._controls.penalties import Penalty
 from .._design.bases import Basis
+from .._design.design import Recipe
 from .._design.expression import label
-from .._design.formula import Term
-
-Terms = tuple[Term, ...] | None  # None means that each input is a term.
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,7 +23,7 @@ class Candidate:
     formula: str | None = None
     penalty: Penalty | None = None
     constraint: Constraint | None = None
-    terms: Terms = field(default=None, compare=False)
+    recipe: Recipe = field(default=Recipe(None, True), compare=False)
 
     def __repr__(self) -> str:
         parts = (self.basis, self.formula, self.penalty, self.constraint)
@@ -63,7 +61,7 @@ def main_setting(settings: Sequence[Setting]) -> Setting:
 
 def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
     def fields(candidate: Candidate) -> dict[tuple[str, str, object], Any]:
-        factors = [factor for term in candidate.terms or () for factor in term if factor.basis]
+        factors = [factor for term in candidate.recipe.terms or () for factor in term if factor.basis]
         return {
             (name, ", ".join(map(label, factor.expressions)), (place, type(factor.basis))): value
             for place, factor in enumerate(factors)
@@ -71,7 +69,11 @@ def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
         }
 
     tables = list(map(fields, candidates))
-    if all(table.keys() == tables[0].keys() for table in tables):
+    outlines = {
+        (c.recipe.intercept, *(tuple(f.expressions for f in term) for term in c.recipe.terms or ()))
+        for c in candidates
+    }
+    if len(outlines) == 1 and all(table.keys() == tables[0].keys() for table in tables):
         # A basis applied to several columns varies alike in each.
         columns = {tuple(table[key] for table in tables): key for key in reversed(tables[0])}
         varied = [(key, list(values)) for values, key in reversed(columns.items()) if len(set(values)) > 1]
@@ -82,7 +84,10 @@ def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
                 for (name, x, _), values in varied
             ]
     return [
-        Setting("basis", [str(candidate.formula or candidate.basis or "none") for candidate in candidates])
+        Setting(
+            "formula" if candidates[0].formula else "basis",
+            [str(candidate.formula or candidate.basis or "none") for candidate in candidates],
+        )
     ]
 
 

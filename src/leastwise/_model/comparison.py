@@ -28,6 +28,7 @@ class Comparison:
     rule: str
     edge: str
     cv: object
+    measure: str
     rows: int
     targets: list[str]
 

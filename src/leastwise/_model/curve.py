@@ -79,6 +79,8 @@ class Curve:
         return values, open_rows
 
     def _blocks(self, table: Table) -> list[slice]:
+        if table.sparse and self.design.plain and not self.null_space:
+            return blocks(table.rows, table.width, table.width)
         return blocks(table.rows, len(self.design.names), self.design.width)
 
     def _check(self, table: Table) -> None:
@@ -89,6 +91,8 @@ class Curve:
     def _sum(self, table: Table) -> Array:
         """In float64, and again in double-double for the rows where the terms cancel."""
         scaling, coef = self.scaling, self.coef.hi
+        if table.sparse and self.design.plain:
+            return (scaling.combine(self.working.T, table.sparse) / scaling.target_scale[:, None]).hi
         sums = coef[scaling.intercept :].T @ rounded(self.design.columns(table, False))
         if scaling.intercept:
             sums += coef[0, :, None]
@@ -96,12 +100,12 @@ class Curve:
         (again,) = (abs(sums) < least[:, None]).any(axis=0).nonzero()
         if len(again):
             columns = self.design.columns(table.take(again), True)
-            sums[:, again] = scaling.combine(self.working.T, columns) / scaling.target_scale[:, None]
+            sums[:, again] = scaling.combine(self.working.T, columns).hi / scaling.target_scale[:, None]
         return sums
 
     def left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
         scaling, probes = self.scaling, null_space.probes
-        moves = scaling.combine(probes.T, columns)
+        moves = scaling.combine(probes.T, columns).hi
         # The further a row lies beyond the data, the more the probes' own errors move it.
         spanning = null_space.kept[scaling.intercept :] - scaling.intercept
         reach = abs(scaling.apply(columns)[spanning]).max(axis=0, initial=1)

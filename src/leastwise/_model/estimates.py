@@ -9,11 +9,15 @@ from typing import Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
+from .._controls.sgd import SGD
 from .._design.expression import Expression, label
 from .._numerics.dense import row_norms
+from .._numerics.double_double import DD
 from .._numerics.jit import Array
-from .._solvers.solution import Control
+from .._numerics.precise import apply_maps
+from .._solvers.solution import Control, Run
 from .._sources.column import UNITS
 from .curve import Curve
 
@@ -30,6 +34,8 @@ class Estimates:
     weighting: Literal["none", "weights", "sigma"]
     penalty: Penalty | None
     constraint: Constraint | None
+    loss: Criterion | None
+    solver: SGD | None
     curve: Curve
     responses: tuple[Expression, ...]
     single: bool  # Whether y was 1-D, so that results have no axis for the targets.
@@ -40,6 +46,7 @@ class Estimates:
     _weight: float  # Σ w, likewise.
     _root_weight: float
     _control: Control | None
+    _runs: tuple[Run, ...]  # One for each target, if the fit took iteration.
 
     def shaped(self, values: Array) -> Any:
         """Drop the last axis, that of the targets, if y had none."""
@@ -104,7 +111,11 @@ class Estimates:
         from scipy.special import ndtr, stdtr
 
         tail = -abs(self.t_values)
-        return 2 * (ndtr(tail) if self.weighting == "sigma" else stdtr(self.residual_df, tail))
+        return 2 * (ndtr(tail) if self.noise_is_known else stdtr(self.residual_df, tail))
+
+    @property
+    def noise_is_known(self) -> bool:
+        return self.weighting == "sigma" and not self._runs
 
     @property
     def effective_df(self) -> Any:
@@ -143,7 +154,40 @@ class Estimates:
         return "centred" if self.curve.design.intercept else "uncentred"
 
     @property
+    def converged(self) -> bool:
+        return not any(run.shortfall for run in self._runs)
+
+    @property
+    def passes(self) -> int:
+        return max((run.passes for run in self._runs), default=0)
+
+    @property
+    def history(self) -> Array:
+        return self._frozen(self._histories[1])
+
+    @property
+    def updates(self) -> Array:
+        return self._frozen(self._histories[0].astype(np.int64))
+
+    @property
+    def _histories(self) -> Array:
+        """A target that finished early repeats its last entry."""
+        kept = [run.history for run in self._runs if run.history is not None]
+        padded = [np.pad(one, [(0, self.passes + 1 - len(one)), (0, 0)], mode="edge") for one in kept]
+        return np.array(padded).T if kept else np.empty((2, 0, len(self.responses)))
+
+    @property
+    def scale(self) -> Any:
+        return self._frozen(np.array([run.scale for run in self._runs] or [np.nan] * len(self.responses)))
+
+    def precise_coef(self) -> DD:
+        """`coef` in double-double, as (terms, targets)."""
+        return apply_maps(self.curve.design.to_user(), self.curve.coef)
+
+    @property
     def train_loss(self) -> Any:
+        if self._runs:
+            return self._frozen(np.array([run.loss for run in self._runs]))
         with np.errstate(all="ignore"):
             return self._frozen(self._residual_norm**2 / self._weight)
 
@@ -162,9 +206,8 @@ class Estimates:
     @property
     def _noise(self) -> Array:
         """The standard deviation of a row of unit weight, for each target: known, or estimated."""
-        return np.where(
-            self.biased, np.nan, 1 / self._root_weight if self.weighting == "sigma" else self._scatter
-        )
+        noise = np.array([run.noise for run in self._runs]) if self._runs else self._scatter
+        return np.where(self.biased, np.nan, 1 / self._root_weight if self.noise_is_known else noise)
 
     @property
     def _undetermined(self) -> Array:

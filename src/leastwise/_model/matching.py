@@ -1,16 +1,18 @@
 """Matching new inputs to the columns that a model was fitted with."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._design.design import Design
+from .._design.expression import Expression, names_in
 from .._errors import InputError, counted, listing
 from .._sources.column import Column, Kind, parsed_dates
-from .._sources.convert import as_table
-from .._sources.frames import index_of
+from .._sources.convert import as_table, check_same_rows
+from .._sources.frames import check_same_index, index_of
+from .._sources.source import Rows
 from .._sources.table import Table
 
 
@@ -22,6 +24,25 @@ def matched_inputs(design: Design, x: Any) -> Table:
     kinds = zip(design.inputs, design.kinds, strict=True)
     columns = {name: _as_kind(table[name], name, kind) for name, kind in kinds}
     return Table(design.inputs, table.rows, columns.__getitem__, table.place)
+
+
+def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any) -> Rows:
+    """Likewise with y, which may be among the columns of x."""
+    check_same_index(x=x, y=y)
+    names = tuple(names_in(list(responses)))
+    if y is None:
+        x = targets = as_table(x, "x")
+        if not targets.labelled:
+            raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
+    else:
+        targets = as_table(y, "y")
+        if not (targets.labelled and set(names) <= set(targets.names)):
+            if len(targets.names) != len(names):
+                raise InputError(f"y has {len(targets.names)} columns, but the model needs {len(names)}.")
+            targets = targets.renamed(names)
+    inputs = matched_inputs(design, x)
+    check_same_rows("x", inputs, "y", targets)
+    return Rows(inputs, targets.only(names), None)
 
 
 def _named(design: Design, x: Any) -> Table:

@@ -5,17 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
+from .._controls.constraints import Constraint
+from .._controls.losses import Criterion
+from .._controls.penalties import Penalty
+from .._controls.sgd import SGD
+from .._descent.solver import Descender
+from .._descent.standard import Standard
 from .._design.design import Design
 from .._design.expression import Expression, Name
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
-from .._numerics.block import Block
+from .._numerics.block import Block, joined
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
+from .._numerics.elementary import Columns
 from .._numerics.scaling import Extent, Scaling
-from .._solvers.problem import NotFinite, Problem
+from .._robust.solver import solve_robust
+from .._solvers.problem import NotFinite, Problem, Reduce, reduce_held
+from .._solvers.solution import Solution
 from .._solvers.solver import MOST_RANK, Solver
 from .._sources.column import Index
 from .._sources.source import DROP_ADVICE, Rows, Source, check_finite
@@ -31,6 +41,8 @@ class Task:
     responses: tuple[Expression, ...]
     single: bool
     root_weight: float
+    loss: Criterion | None = None
+    sgd: SGD | None = None
 
     @property
     def weighting(self) -> Literal["none", "weights", "sigma"]:
@@ -41,7 +53,11 @@ class Task:
             targets = rows.y.numbers()
         else:
             targets = concatenate([numbers_of(response, rows.y)[None] for response in self.responses])
-        columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
+        columns: Columns
+        if rows.x.sparse and self._stays_sparse:
+            columns = rows.x.sparse
+        else:
+            columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
         return Block(columns, targets, None if rows.weights is None else self._weights(rows.weights, precise))
 
     def _weights(self, table: Table, precise: bool) -> Numbers:
@@ -55,32 +71,74 @@ class Task:
     def wide(self) -> bool:
         return len(self.design.names) > self.source.count
 
+    @property
+    def iterates(self) -> bool:
+        return bool(self.loss or self.sgd)
+
+    @cached_property
     def solver(self) -> Solver:
+        """The direct one, for the squared loss."""
         return Solver(self.problem(), self.design, self.wide)
+
+    @cached_property
+    def descender(self) -> Descender:
+        assert self.sgd
+        task = replace(self, source=self.source.only_usable())
+        source = task.source
+        sample = task.block(source.sample, False)
+        held = source.count * self.width <= SMALL_CELLS // 4
+        reduce = (
+            reduce_held(joined([task.block(source.block(), False)])) if held else task._reduce(source.width)
+        )
+        return Descender(Standard.of(reduce, self.design, sample), self.loss, self.sgd)
+
+    def solve(self, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
+        if self.sgd:
+            return self.descender.solve(penalty, constraint)
+        if self.loss:
+            return solve_robust(self.solver, self.loss, penalty, constraint)
+        return self.solver.solve(penalty, constraint)
 
     def problem(self) -> Problem:
         source, design = self.source, self.design
         rows, terms = source.count, len(design.names)
         if min(rows, terms) > MOST_RANK:
             raise InputError(
-                f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}."
+                f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}. "
+                f"solver=SGD() has no such limit."
             )
         small = rows * (terms + len(self.responses) - 1) <= SMALL_CELLS
         if small or self.wide:
             block = self.block(source.block(), True)
             return Problem.of_block(block, design.intercept, small, not design.plain)
-        quick_width = design.quick_width(source.sample.x)
+        sample = self.block(source.sample, False)
+        scaling = Scaling.of(Extent.of(sample), design.intercept, len(self.responses))
+        return Problem(
+            self._reduce(terms), scaling, False, sample.weights is not None, design.roundings, sample
+        )
+
+    def _reduce(self, read: int) -> Reduce:
+        """Over blocks whose size suits a function that reads so many values of each row."""
+        source, design = self.source, self.design
+        quick_width = 0 if self._stays_sparse else design.quick_width(source.sample.x)
 
         def reduce(
             function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
         ) -> Any:
-            held = (2 * design.width if precise else quick_width) + holds
+            held = (2 * self.width if precise else quick_width) + holds
             part = source if rows is None else source.take(rows)
-            return part.reduce(lambda some: function(self.block(some, precise)), terms, held)
+            return part.reduce(lambda some: function(self.block(some, precise)), read, held)
 
-        sample = self.block(source.sample, False)
-        scaling = Scaling.of(Extent.of(sample), design.intercept, len(self.responses))
-        return Problem(reduce, scaling, False, sample.weights is not None, design.roundings, sample)
+        return reduce
+
+    @property
+    def width(self) -> int:
+        """About how many values a block holds for each row."""
+        return self.source.width if self._stays_sparse else self.design.width
+
+    @property
+    def _stays_sparse(self) -> bool:
+        return bool(self.sgd and self.design.plain and self.source.rows.x.sparse)
 
     @contextmanager
     def naming_bad_values(self) -> Iterator[None]:

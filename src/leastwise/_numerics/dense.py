@@ -47,6 +47,11 @@ def eigen(matrix: Array) -> tuple[Array, Array]:
     return values, padded[:, : len(matrix)]
 
 
+def triangle(matrix: Array) -> Array:
+    """The R of its QR."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def row_norms(matrix: Array) -> Array:
     """Safe from overflow and underflow, which the user's units could cause."""
     norms = np.empty((len(matrix), 1))

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .double_double import DD, Numbers
 from .error_free import normalised, plus, times
 from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, kernel
 from .simd import LANES, fma, gather_padded, load, splat, store, times_plus
+from .sparse_rows import SparseRows
 
 _TWO_PI = DD.of_fractions([2 * Fraction("3.14159265358979323846264338327950288419716939937510")])
 _LOG_TWO = DD.of_fractions([Fraction("0.69314718055994530941723212145817656807550013436026")])
@@ -30,7 +31,12 @@ class Chebyshev(NamedTuple):
     degree: int
 
 
-def written_out(columns: Numbers | Chebyshev) -> Numbers:
+Columns: TypeAlias = Numbers | Chebyshev | SparseRows
+
+
+def written_out(columns: Columns) -> Numbers:
+    if isinstance(columns, SparseRows):
+        return columns.dense()
     return chebyshev(*columns) if isinstance(columns, Chebyshev) else columns
 
 

@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 STRIDED = types.Array(types.float64, 2, "A", readonly=True)
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 INDICES = types.Array(types.int64, 1, "C", readonly=True)
+COLUMNS = types.Array(types.int32, 1, "C", readonly=True)
 OUT = types.Array(types.float64, 2, "C")
 INTEGER = types.int64
 FLOAT = types.float64

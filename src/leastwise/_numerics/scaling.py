@@ -9,9 +9,10 @@ import numpy as np
 
 from .block import Block
 from .double_double import DD, Numbers, rounded
-from .elementary import written_out
+from .elementary import Columns, written_out
 from .jit import INTEGER, OUT, ROUNDOFF, STRIDED, Array, kernel
 from .precise import Sparse, combine
+from .sparse_rows import SparseRows
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,12 @@ class Scaling:
         shifted *= self.scale[own, None]
         return shifted
 
-    def combine(self, matrix: Numbers, columns: Numbers) -> Array:
-        """`matrix` times the working terms, formed in double-double and then rounded."""
-        return combine(matrix, columns, self.shift, self.scale, self.intercept).hi
+    def combine(self, matrix: Numbers, columns: Columns) -> DD:
+        """`matrix` times the working terms, in double-double."""
+        if not isinstance(columns, SparseRows):
+            return combine(matrix, written_out(columns), self.shift, self.scale, self.intercept)
+        coef = self.undo.times(matrix.T)
+        return (columns.times(coef[self.intercept :]) + coef[0] * float(self.intercept)).T
 
     @property
     def target_scale(self) -> Array:

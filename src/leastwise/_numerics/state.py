@@ -14,6 +14,7 @@ from .gram import cross_products
 from .jit import Array
 from .precise import residual_products
 from .scaling import Scaling
+from .sparse_rows import SparseRows
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,13 @@ class State:
     def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> State:
         """Summarise a block. With a `basis`, A is replaced by A · basis, formed in double-double."""
         columns, targets, weights = block
+        columns = columns.dense() if isinstance(columns, SparseRows) else columns
         terms, shift, scale = scaling.terms, scaling.shift.copy(), scaling.scale.copy()
         # The kernel takes float64. What fits that only after its shift is made working values here.
         if isinstance(targets, DD):
             targets, shift[terms:], scale[terms:] = scaling.apply(targets, are_targets=True), 0, 1
         if basis is not None:
-            columns, shift[:terms], scale[:terms] = scaling.combine(basis.T, written_out(columns)), 0, 1
+            columns, shift[:terms], scale[:terms] = scaling.combine(basis.T, columns).hi, 0, 1
             shift, scale = shift[terms - len(columns) :], scale[terms - len(columns) :]
         elif isinstance(columns, DD):
             columns, shift[:terms], scale[:terms] = scaling.apply(columns), 0, 1

@@ -7,10 +7,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from .._errors import InputError
 from .files import write_whole
@@ -64,3 +67,19 @@ def _save(figure: Figure, path: Path) -> None:
 def label(ax: Axes, x: str, y: str) -> None:
     ax.set_xlabel(printable(x), parse_math=False)
     ax.set_ylabel(printable(y), parse_math=False)
+
+
+def loss_scale(ax: Axes) -> None:
+    drawn = np.concatenate(
+        [np.asarray(line.get_ydata(), float) for line in ax.lines if line.get_marker() != "_"]
+    )
+    drawn = drawn[np.isfinite(drawn)]
+    if drawn.min() > 0 and drawn.max() > 20 * drawn.min():
+        ax.set_yscale("log")
+        plain_numbers(ax.yaxis)
+
+
+def plain_numbers(axis: Any) -> None:
+    """Matplotlib's own labels for these scales are mathematics, which is off."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -14,19 +14,19 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from .._design.design import ProductDesign
-from .._design.expression import Name, names_in
+from .._design.expression import Name
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
 from .._model.estimates import Estimates
-from .._model.matching import matched_inputs
+from .._model.matching import matched_rows
+from .._model.residuals import DISCOUNTED, robust_weights
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.column import Column, Kind
-from .._sources.convert import as_table, check_same_rows
-from .._sources.frames import check_same_index
 from .._sources.source import Rows, Source
 from .._sources.table import Table
 from .figures import Destination, label, panels
+from .outliers import discounts
 from .summary import printable
 
 _MOST_POINTS = 20_000
@@ -57,31 +57,20 @@ def draw_fits(
 def _draw(ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, rows: Rows) -> None:
     observed = rounded(numbers_of(fits[0].responses[target], rows.y))
     along, by = _layout(fits[0])
+    discounted = np.zeros(len(observed), dtype=bool)
+    if len(fits) == 1 and discounts(fits[0]):
+        discounted = robust_weights(fits[0], rows)[:, target] < DISCOUNTED
     if along is None or (by and len(fits) > 1):
-        _draw_agreement(ax, fits, names, target, rows.x, observed)
+        _draw_agreement(ax, fits, names, target, rows.x, observed, discounted)
     else:
-        _draw_curves(ax, fits, names, target, rows.x, observed, along, by)
+        _draw_curves(ax, fits, names, target, rows.x, observed, discounted, along, by)
 
 
 def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
     if isinstance(y, str | os.PathLike):
         raise InputError(f"To save the plot, pass path={str(y)!r}.")
-    check_same_index(x=x, y=y)
-    names = tuple(names_in(list(fit.responses)))
-    if y is None:
-        x = targets = as_table(x, "x")
-        if not targets.labelled:
-            raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
-    else:
-        targets = as_table(y, "y")
-        if not (targets.labelled and set(names) <= set(targets.names)):
-            if len(targets.names) != len(names):
-                raise InputError(f"y has {len(targets.names)} columns, but the model needs {len(names)}.")
-            targets = targets.renamed(names)
-    inputs = matched_inputs(fit.curve.design, x)
-    check_same_rows("x", inputs, "y", targets)
-    source = Source(Rows(inputs, targets.only(names), None), drop_missing=True)
+    source = Source(matched_rows(fit.curve.design, fit.responses, x, y), drop_missing=True)
     rows = source.usable(source.rows)
     total = rows.x.rows
     if not total:
@@ -112,6 +101,7 @@ def _draw_curves(
     target: int,
     table: Table,
     y: Array,
+    discounted: Array,
     along: str,
     by: str | None,
 ) -> None:
@@ -142,7 +132,7 @@ def _draw_curves(
                 dotted = np.where(left_open, values[:, target], np.nan)
                 dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
     lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
-    if len(lines) > 1:
+    if len(lines := lines + _rings(ax, shown(x[discounted]), y[discounted])) > 1:
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 5 else {}
         _legend(ax, lines, title=by and printable(by), **beside)
     if dated:
@@ -156,7 +146,13 @@ def _draw_curves(
 
 
 def _draw_agreement(
-    ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, table: Table, observed: Array
+    ax: Axes,
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    target: int,
+    table: Table,
+    observed: Array,
+    discounted: Array,
 ) -> None:
     predictions = [fit.curve.evaluate(table)[0][:, target] for fit in fits]
     colours = _colours(len(fits)) if len(fits) > 1 else ["C0"]
@@ -168,7 +164,19 @@ def _draw_agreement(
     (line,) = ax.plot(ends, ends, color="C1" if len(fits) == 1 else "0.3", linewidth=1.4)
     label(ax, f"observed {fits[0].targets[target]}", f"predicted {fits[0].targets[target]}")
     named = _some(list(zip(points, names, strict=True))) if len(fits) > 1 else []
-    _legend(ax, [*named, (line, "perfect agreement")], loc="upper left")
+    _legend(
+        ax,
+        [*named, (line, "perfect agreement"), *_rings(ax, observed[discounted], predictions[0][discounted])],
+        loc="upper left",
+    )
+
+
+def _rings(ax: Axes, x: Array, y: Array) -> list[Any]:
+    """Around the rows that the loss discounts. The answer is their entry for the legend, if there are any."""
+    if not len(x):
+        return []
+    rings = ax.scatter(x, y, s=90 if len(x) < 50 else 16, facecolors="none", edgecolors="C3", linewidths=0.8)
+    return [(rings, f"weight below {DISCOUNTED}")]
 
 
 def _colours(count: int) -> list[Any]:

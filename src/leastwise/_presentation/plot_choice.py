@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from .._errors import InputError
 from .._model.candidates import Setting, main_setting
 from .._model.comparison import Comparison
 from .._model.estimates import Estimates
 from .._numerics.jit import Array
-from .figures import Destination, label, panels
+from .figures import Destination, label, loss_scale, panels, plain_numbers
 from .plot import draw_fits, points_of
 from .summary import printable
 
@@ -39,6 +39,8 @@ def plot_overview(choice: Comparison, best: Estimates, data: object, path: Desti
 def draw_losses(ax: Axes, choice: Comparison) -> None:
     """Onto axes that may already show the same candidates under another scheme."""
     along = main_setting(choice.settings)
+    if ax.containers and ax.get_xlabel() != printable(along.name):
+        raise InputError(f"These choices vary {ax.get_xlabel()} and {along.name}, so they cannot share axes.")
     x, lines = _positions(ax, along), _lines(choice, along)
     used = {line.get_label() for line in ax.lines}
     best = choice.winners[0]
@@ -63,8 +65,10 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
     ax.plot(
         x[choice.winners], choice.loss[choice.winners], label=None if "chosen" in used else "chosen", **ring
     )
-    _loss_scale(ax)
-    label(ax, along.name, "mean squared residual")
+    if sum(map(len, lines.values())) < len(choice.candidates):
+        ax.set_title(f"the best {len(lines)} lines", loc="right", fontsize="small")
+    loss_scale(ax)
+    label(ax, along.name, choice.measure)
     ax.legend(frameon=False, fontsize="small")
 
 
@@ -88,16 +92,6 @@ def _lines(choice: Comparison, along: Setting) -> dict[str, list[int]]:
     }
 
 
-def _loss_scale(ax: Axes) -> None:
-    drawn = np.concatenate(
-        [np.asarray(line.get_ydata(), float) for line in ax.lines if line.get_marker() != "_"]
-    )
-    drawn = drawn[np.isfinite(drawn)]
-    if drawn.min() > 0 and drawn.max() > 20 * drawn.min():
-        ax.set_yscale("log")
-        _plain_numbers(ax.yaxis)
-
-
 def _positions(ax: Axes, along: Setting) -> Array:
     """Where each candidate goes, on an axis set up to suit."""
     if not along.numeric:
@@ -115,15 +109,13 @@ def _positions(ax: Axes, along: Setting) -> Array:
         if x.min() > 0:
             ax.set_xscale("log")
         else:
-            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())))
-        _plain_numbers(ax.xaxis)
+            low, high = np.floor(np.log10(positive.min())), np.ceil(np.log10(positive.max()))
+            stride = np.ceil((high - low + 1) / 7)
+            ax.set_xscale("symlog", linthresh=10**low, linscale=stride)
+            ax.set_xticks([0, *10 ** np.arange(low, high + 1, stride)])
+            ax.set_xlim(-0.2 * 10**low, 2 * positive.max())
+        plain_numbers(ax.xaxis)
     return x
-
-
-def _plain_numbers(axis: Any) -> None:
-    """Matplotlib's own labels for these scales are mathematics, which is off."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
 
 
 def draw_path(ax: Axes, fits: Sequence[Estimates], settings: list[Setting], target: int) -> None:

@@ -9,9 +9,10 @@ from .._model.estimates import Estimates
 from .equation import equation
 
 _DESCRIPTIONS = ("targets", "inputs", "units", "names", "redundant", "r_squared_kind", "weighting", "method")
-_COUNTS = ("rank", "rows", "rows_dropped", "digits")
+_CHOICES = ("penalty", "constraint", "loss", "solver")
+_COUNTS = ("rank", "rows", "rows_dropped", "digits", "converged", "passes")
 _NUMBERS = ("coef", "stderr", "t_values", "p_values", "residual_sd", "residual_df", "r_squared", "train_loss")
-_EFFECTS = ("effective_df", "equivalent_strength", "at_bound")
+_EFFECTS = ("effective_df", "equivalent_strength", "at_bound", "scale", "history", "updates")
 _LOSSES = ("loss", "loss_se", "train_loss", "target_loss", "effective_df", "best_index", "lowest_index")
 _MOST_TERMS_WITH_COV = 1000
 
@@ -23,21 +24,20 @@ def record(fit: Estimates) -> dict[str, Any]:
         "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         **{name: _finite(np.asarray(getattr(fit, name))) for name in numbers},
-        **{
-            name: control and str(control)
-            for name, control in (("penalty", fit.penalty), ("constraint", fit.constraint))
-        },
+        **{name: getattr(fit, name) and str(getattr(fit, name)) for name in _CHOICES},
     }
 
 
-def choice_record(choice: Comparison, best: Estimates) -> dict[str, Any]:
+def choice_record(choice: Comparison) -> dict[str, Any]:
     return {
         "candidates": list(map(str, choice.candidates)),
         "settings": {name: np.array(values).tolist() for name, values in choice.settings},
         **{name: _finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
-        **{name: getattr(choice, name) for name in ("unsupported", "rule", "edge", "rows", "targets")},
+        **{
+            name: getattr(choice, name)
+            for name in ("unsupported", "rule", "measure", "edge", "rows", "targets")
+        },
         "cv": repr(choice.cv),
-        "best": record(best),
     }
 
 

@@ -48,7 +48,7 @@ def aligned(table: list[list[str]], flush_left: Container[int]) -> list[str]:
 def _coefficients(fit: Estimates, target: int) -> list[str]:
     statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
     columns = [values.reshape(len(values), -1)[:_MOST_TERMS, target] for values in statistics]
-    table = [["term", "coef", "stderr", "z" if fit.weighting == "sigma" else "t", "p"]]
+    table = [["term", "coef", "stderr", "z" if fit.noise_is_known else "t", "p"]]
     for name, coef, stderr, t, p in zip(fit.names, *columns, strict=False):
         shown_p = "<1e-99" if p < 1e-99 else number(p, ".2g")
         table.append(
@@ -60,7 +60,7 @@ def _coefficients(fit: Estimates, target: int) -> list[str]:
                 shown_p,
             ]
         )
-    if fit.biased[target]:
+    if fit.biased[target] or _lacks_errors(fit):
         held = fit.at_bound.reshape(len(fit.names), -1)[:, target]
         notes = ["", *("at a bound" * int(is_held) for is_held in held)]
         table = [[*row[:2], note] for row, note in zip(table, notes, strict=False)]
@@ -76,16 +76,21 @@ def _quality(fit: Estimates, target: int) -> list[str]:
     )
     # Enough decimals that a near-perfect fit does not read as a perfect one.
     decimals = min(16, max(4, 2 - math.floor(math.log10(1 - r_squared)))) if r_squared < 1 else 0
-    df = int(df) if df == int(df) else round(float(df), 2)
-    lines = [
-        f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}), "
-        f"residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
-    ]
+    df = int(df) if df % 1 == 0 else round(float(df), 2)
+    scatter = f", residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
+    lines = [f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}){scatter * math.isfinite(df)}"]
+    if fit.loss:
+        loss, scale = (np.atleast_1d(values)[target] for values in (fit.train_loss, fit.scale))
+        lines.append(f"{fit.loss!r}: mean loss {loss:.6g}, robust scale {scale:.4g}")
     if fit.penalty or fit.constraint:
         controls = " and ".join(str(control) for control in (fit.penalty, fit.constraint) if control)
         like = f", as with a ridge of strength {strength:.10g}" if strength else ""
-        lines.append(f"{controls}: {used:.4g} effective degrees of freedom{like}")
+        lines.append(controls + f": {used:.4g} effective degrees of freedom" * math.isfinite(used) + like)
     return lines
+
+
+def _lacks_errors(fit: Estimates) -> bool:
+    return bool(fit.solver or (fit.loss and not fit.loss.has_errors))
 
 
 def _notes(fit: Estimates) -> list[str]:
@@ -93,14 +98,21 @@ def _notes(fit: Estimates) -> list[str]:
     if fit.rows_dropped:
         rows += f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)"
     rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
-    notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {rank}, {fit.digits:g} digits ({fit.method})"]
+    passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
+    facts = [] if fit.solver else [rank, f"{fit.digits:g} digits"]
+    facts += [f"{'converged' if fit.converged else 'NOT converged'} after {passes}"] * bool(fit.passes)
+    notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
     if fit.biased.any():
         notes.append(
             "No standard errors: the penalty or constraint biases the coefficients, which makes them invalid."
         )
     if fit.redundant:
-        which = listing(fit.redundant) if fit.biased.any() else "the terms without a standard error"
+        which = (
+            listing(fit.redundant)
+            if fit.biased.any() or _lacks_errors(fit)
+            else "the terms without a standard error"
+        )
         notes.append(f"The data do not determine {which}.")
     return notes
 

@@ -54,14 +54,17 @@ def _thinned(choice: Comparison, marked: list[int]) -> list[int]:
 def _notes(choice: Comparison, shown: int) -> list[str]:
     count = len(choice.candidates)
     scope = f"{counted(count, 'candidate')}{f' ({shown} shown)' * (shown < count)}"
-    mean = f", as the mean over {len(choice.targets)} targets" * (len(choice.targets) > 1)
+    mean = f" over {len(choice.targets)} targets" * (len(choice.targets) > 1)
     how = (
         "the simplest within one standard error of the lowest loss"
         if choice.rule == "1se"
         else "the lowest loss"
     )
     winners = "; ".join(map(choice.described, choice.winners[:6])) + "; ..." * (len(choice.winners) > 6)
-    notes = [f"{scope}, {choice.cv!r} on {counted(choice.rows, 'row')}{mean}.", f"Best: {winners} ({how})."]
+    notes = [
+        f"{scope}, {choice.cv!r} on {counted(choice.rows, 'row')}, by {choice.measure}{mean}.",
+        f"Best: {winners} ({how}).",
+    ]
     reasons = [f"Unsupported: {choice.described(index)}. {why}" for index, why in choice.unsupported.items()]
     if len(reasons) > _MOST_REASONS:
         reasons[_MOST_REASONS - 1 :] = [f"{len(reasons) - _MOST_REASONS + 1:,} more are unsupported."]

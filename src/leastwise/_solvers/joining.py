@@ -45,4 +45,6 @@ def side_by_side(solutions: list[Solution]) -> Solution:
         )
     control = Control(*map(np.hstack, zip(*map(astuple, controls), strict=True)))
     rank, precise = max(s.rank for s in solutions), any(s.preconditioned for s in solutions)
-    return Solution(scaling, estimate, totals, rank, precise, null_space, control)
+    return Solution(
+        scaling, estimate, totals, rank, precise, null_space, control, sum((s.runs for s in solutions), ())
+    )

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._controls.penalties import Ridge
+from .._controls.values import matched
+from .._design.design import Design
 from .._errors import InputError
 from .._numerics.block import Block
 from .._numerics.double_double import DD, Numbers
@@ -38,14 +41,22 @@ class PenaltyRows(NamedTuple):
     def state(self, basis: Numbers, coef: Numbers) -> State:
         """As if they were rows of data, for changes to `coef` along `basis`."""
         block = Block(self.of(basis).T, -self.of(coef).T, None)
-        count = len(block.columns) + len(block.targets)
-        state = State.of(block, Scaling(False, len(block.columns), np.zeros(count), np.ones(count)))
+        terms, count = basis.shape[1], basis.shape[1] + coef.shape[1]
+        state = State.of(block, Scaling(False, terms, np.zeros(count), np.ones(count)))
         return replace(state, rows=0, weight=0)
 
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         values = apply_maps(self.maps, coef)
         weighted = values * self.weight
         return -apply_maps(transposed(self.maps), weighted), (values.hi * weighted.hi).sum(axis=0)
+
+
+def ridge_matrix(ridge: Ridge, design: Design) -> Sparse:
+    if ridge.matrix is None:
+        free = design.intercept and not ridge.shrink_intercept
+        return Sparse.diagonal(np.arange(len(design.names)) >= free)
+    matrix = matched("The ridge matrix", ridge.matrix, design.names)
+    return Sparse.of(matrix) if matrix.ndim == 2 else Sparse.diagonal(matrix)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,6 +34,21 @@ class Reduce(Protocol):
     ) -> Any: ...
 
 
+def reduce_held(block: Block) -> Reduce:
+    def reduce(
+        function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+    ) -> Any:
+        whole = block if rows is None else block.take(rows)
+        parts = blocks(whole.rows, 1, holds) if holds else []
+        return (
+            functools.reduce(add, map(function, map(whole.take, parts)))
+            if len(parts) > 1
+            else function(whole)
+        )
+
+    return reduce
+
+
 class NotFinite(ArithmeticError):
     """Some value is NaN or infinite, or overflows. The caller knows the names, and finds the place."""
 
@@ -53,19 +68,12 @@ class Problem:
         """`computed` columns must be in double-double already."""
         sampled = _ROWS_TO_SCALE_BY if small else _ROWS_TO_SCALE_BY // 20
         scaling = Scaling.of(Extent.of(block, block.rows // sampled | 1), intercept, len(block.targets))
+        return Problem.holding(block, scaling, small, computed)
+
+    @staticmethod
+    def holding(block: Block, scaling: Scaling, small: bool, computed: bool) -> Problem:
         roundings = np.zeros(scaling.terms) if computed else None
-
-        def reduce(
-            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
-        ) -> Any:
-            whole = block if rows is None else block.take(rows)
-            if not holds:
-                return function(whole)
-            return functools.reduce(
-                add, (function(whole.take(part)) for part in blocks(whole.rows, 1, holds))
-            )
-
-        return Problem(reduce, scaling, small, block.weights is not None, roundings)
+        return Problem(reduce_held(block), scaling, small, block.weights is not None, roundings)
 
     @property
     def product_error(self) -> float:
@@ -185,10 +193,21 @@ class Problem:
     def unweighted(self) -> Problem:
         return replace(self._through(lambda block: block._replace(weights=None)), weighted=False)
 
-    def _through(self, change: Callable[[Block], Block], copied: int = 0) -> Problem:
+    def changed(self, change: Callable[[Block], Block], precise: bool) -> Problem:
+        """With other targets or weights, which are computed from `precise` columns or any."""
+        if self.small:
+            return replace(self, reduce=reduce_held(self.reduce(change, True)))
+
+        return self._through(change, always_precise=precise)
+
+    def _through(
+        self, change: Callable[[Block], Block], copied: int = 0, always_precise: bool = False
+    ) -> Problem:
         def reduce(
             function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
         ) -> Any:
-            return self.reduce(lambda block: function(change(block)), precise, holds + copied, rows)
+            return self.reduce(
+                lambda block: function(change(block)), precise or always_precise, holds + copied, rows
+            )
 
         return replace(self, reduce=reduce, sample=None)

@@ -149,8 +149,8 @@ def _check_resolved(estimate: Refined, objective: Objective, dropped: int, terms
     blur = FLOOR * objective.whole.norms @ abs(estimate.working.hi)
     if (dropped and terms.independent) or (blur > 1e-9 * objective.first.weight**0.5).any():
         raise InputError(
-            "This penalty spans more digits than can be computed, as it does on high powers of a large x. "
-            "Use Smooth, or Ridge with standardize=True, or shift x to near 0."
+            "This penalty spans more digits than can be computed. Bring its strength nearer to where it "
+            "matters. On high powers of a large x, use Smooth or standardize=True, or shift x to near 0."
         )
 
 

@@ -32,13 +32,17 @@ from .problem import NotFinite, Problem, Reduce
 from .solution import Terms, rounding_noise
 
 
-def users_block(problem: Problem, terms: Terms) -> Block:
-    """The one block of a wide problem, with the user's terms for columns."""
-    block: Block = problem.reduce(lambda block: block, True)
-    columns, offset = written_out(block.columns), problem.scaling.intercept
+def in_users_terms(block: Block, terms: Terms, intercept: bool) -> Block:
+    columns = written_out(block.columns)
     if maps := terms.from_user():
-        columns = apply_maps(transposed(maps), concatenate([np.ones((offset, block.rows)), columns]))[offset:]
+        ones = np.ones((int(intercept), block.rows))
+        columns = apply_maps(transposed(maps), concatenate([ones, columns]))[intercept:]
     return block._replace(columns=columns)
+
+
+def users_block(problem: Problem, terms: Terms) -> Block:
+    """The one block of a wide problem."""
+    return in_users_terms(problem.reduce(lambda block: block, True), terms, problem.scaling.intercept)
 
 
 @dataclass(frozen=True)

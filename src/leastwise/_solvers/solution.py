@@ -59,6 +59,19 @@ class Control:
 
 
 @dataclass(frozen=True)
+class Run:
+    """How the iteration for one target went. Its numbers are in the units of y."""
+
+    shortfall: str  # Why it stopped short of the answer, if it did.
+    passes: int
+    loss: float
+    scale: float  # The robust one of the residuals.
+    noise: float  # What takes the place of their standard deviation in standard errors.
+    history: Array | None = None  # The updates so far and the loss, before the first pass and after each.
+    ambiguity: str = ""  # Why other coefficients would fit as well, if no null space says so.
+
+
+@dataclass(frozen=True)
 class Solution:
     """Targets are in working units here, as `scaling` gives them."""
 
@@ -69,6 +82,7 @@ class Solution:
     preconditioned: bool
     null_space: NullSpace | None = None
     control: Control | None = None
+    runs: tuple[Run, ...] = ()
 
 
 def to_user(terms: Terms, scaling: Scaling) -> list[Sparse]:

@@ -17,8 +17,7 @@ from .._controls.constraints import (
     has_any,
     parts_of,
 )
-from .._controls.penalties import Penalty, Ridge
-from .._controls.values import matched
+from .._controls.penalties import Penalty, Ridge, Smooth
 from .._design.curvature import curvature
 from .._design.design import Design
 from .._errors import InputError, counted
@@ -33,7 +32,7 @@ from .bounded import solve_bounded
 from .direct import solve_tall
 from .dual import solve_dual
 from .joining import side_by_side
-from .objective import PenaltyRows
+from .objective import PenaltyRows, ridge_matrix
 from .problem import Problem
 from .redundancy import solve_wide
 from .restricted import Restricted, solve_restricted
@@ -52,6 +51,8 @@ class Solver:
     design: Design
     wide: bool  # Whether there are more terms than rows, all in one block.
     known: tuple[Problem, State] | None = None  # The first pass, once it has been made.
+    learner: Solver | None = None  # If the rows have been reweighted, the one that has them as they came.
+    _curvatures: dict[str | None, Sparse] = field(default_factory=dict)
     _row_spaces: dict[tuple[bool, bool], RowSpace] = field(default_factory=dict)
 
     @property
@@ -78,6 +79,13 @@ class Solver:
         return side_by_side(
             [self._solve(g, penalty and penalty.at(strengths[g[0]]), constraint) for g in groups]
         )
+
+    def of_target(self, target: int) -> Solver:
+        if self.targets == 1:
+            return self
+        chosen = np.array([target])
+        known = None if self.wide else self._of_targets(chosen)
+        return Solver(self.problem.of_targets(chosen), self.design, self.wide, known, self)
 
     def _plain(self, targets: Array | None) -> Solution:
         if self.wide:
@@ -180,33 +188,30 @@ class Solver:
 
     def check(self, penalty: Penalty) -> None:
         """Refuse a penalty that does not suit the terms, even where its strength is 0."""
-        if not isinstance(penalty, Ridge):
-            self._curvature  # noqa: B018
-        elif penalty.matrix is not None:
-            matched("The ridge matrix", penalty.matrix, self.design.names)
+        if isinstance(penalty, Smooth):
+            self._curvature(penalty)
+        elif isinstance(penalty, Ridge) and penalty.matrix is not None:
+            ridge_matrix(penalty, self.design)
 
     def penalty_rows(self, penalty: Penalty, deviations: Array | None = None) -> PenaltyRows:
         """Standardised, if at all, by these `deviations` or else by those of all the rows."""
         problem, first = self.first
         weight, error = DD.of(np.array(penalty.strengths(1))) * first.weight, 2 * ROUNDOFF * problem.weighted
-        if not isinstance(penalty, Ridge):
-            return PenaltyRows([problem.scaling.undo, self._curvature], weight, 32 * ROUNDOFF)
+        if isinstance(penalty, Smooth):
+            return PenaltyRows([problem.scaling.undo, self._curvature(penalty)], weight, 32 * ROUNDOFF)
+        assert isinstance(penalty, Ridge)
         maps = to_user(self.design, problem.scaling)
         if penalty.standardize:
             deviations, error = self.spread.deviations if deviations is None else (deviations, 0)
             maps.append(Sparse.diagonal(np.append([1.0] * self.design.intercept, deviations)))
-        return PenaltyRows([*maps, self.ridge_matrix(penalty)], weight, error)
+        return PenaltyRows([*maps, ridge_matrix(penalty, self.design)], weight, error)
 
-    def ridge_matrix(self, ridge: Ridge) -> Sparse:
-        if ridge.matrix is None:
-            free = self.design.intercept and not ridge.shrink_intercept
-            return Sparse.diagonal(np.arange(len(self.design.names)) >= free)
-        matrix = matched("The ridge matrix", ridge.matrix, self.design.names)
-        return Sparse.of(matrix) if matrix.ndim == 2 else Sparse.diagonal(matrix)
-
-    @cached_property
-    def _curvature(self) -> Sparse:
-        return Sparse.of(curvature(self.design))
+    def _curvature(self, smooth: Smooth) -> Sparse:
+        if self.learner:
+            return self.learner._curvature(smooth)
+        if smooth.on not in self._curvatures:
+            self._curvatures[smooth.on] = Sparse.of(curvature(self.design, smooth.on))
+        return self._curvatures[smooth.on]
 
     def equalities(self, constraint: Constraint | None) -> Equalities:
         found = Equalities(DD.zeros(0, len(self.design.names)), np.empty((0, self.targets)))
@@ -241,6 +246,8 @@ class Solver:
 
     @cached_property
     def spread(self) -> Spread:
+        if self.learner:
+            return self.learner.spread
         problem, first = self.first if self.design.intercept else self.problem.with_intercept().first_pass()
         return Spread(problem, first, self.design, self.design.intercept)
 
@@ -257,6 +264,8 @@ class Solver:
         """The rows × rows form, if it serves this penalty and is the smaller."""
         if not (self._has_row_space and isinstance(penalty, Ridge) and penalty.matrix is None):
             return None
+        if self.learner and penalty.standardize:
+            return None
         options = penalty.shrink_intercept, penalty.standardize
         if options not in self._row_spaces:
             self._row_spaces[options] = RowSpace(self.problem, self.design, *options)
@@ -267,7 +276,11 @@ class Solver:
         round_penalty = penalty is None or (
             isinstance(penalty, Ridge) and penalty.matrix is None and not penalty.standardize
         )
-        return self._has_row_space and round_penalty and not has_any(constraint, Linear, Bounds)
+        return (
+            self._has_row_space
+            and round_penalty
+            and not (self.learner or has_any(constraint, Linear, Bounds))
+        )
 
     @cached_property
     def rotation(self) -> tuple[Rotation, Solver]:

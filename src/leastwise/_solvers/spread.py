@@ -138,8 +138,8 @@ class Spread:
         """In the model's own working terms, which have this `scale`, with its intercept in front."""
         span = DD.zeros(len(components), components.shape[1] + 1)
         span[0, 0], span[1:, 1:] = 1.0, components[1:]
-        if not self.intercept:
-            span = span[1:, 1:] * (self.problem.scaling.scale[1 : len(span)] / scale)[:, None]
+        own = slice(not self.intercept, len(span))
+        span = span[own, own] * (self.problem.scaling.scale[own] / scale)[:, None]
         return span / row_norms(span.hi.T)
 
 

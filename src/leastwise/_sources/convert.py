@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import InputError, counted
 from .._numerics.jit import Array
+from .._numerics.sparse_rows import SparseRows
 from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
 from .delimited import read_delimited
 from .frames import as_narwhals, check_same_index, series_column
@@ -25,6 +26,8 @@ def as_table(data: object, stem: str) -> Table:
         return read_delimited(data)
     if isinstance(data, Mapping):
         return _mapping_table(data)
+    if hasattr(data, "tocsr"):
+        return _sparse_table(data, stem)
     frame: Any = as_narwhals(data)
     if frame is None:
         return _array_table(_as_array(data, stem), stem)
@@ -39,8 +42,6 @@ def as_table(data: object, stem: str) -> Table:
 def _as_array(data: object, name: str) -> Array:
     if isinstance(data, np.ma.MaskedArray) and data.mask.any():
         return data
-    if hasattr(data, "toarray"):
-        raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     try:
         array = np.asarray(data)
     except ValueError:
@@ -64,7 +65,7 @@ def _array_table(array: Array, stem: str) -> Table:
     if array.ndim > 2:
         raise InputError(f"{stem} must have 1 or 2 dimensions; its shape is {array.shape}.")
     matrix = array.T if array.ndim == 2 else array.reshape(1, -1)
-    names = (stem,) if len(matrix) == 1 else _numbered(stem, len(matrix))
+    names = _numbered(stem, len(matrix))
     table = Table(names, matrix.shape[1], None, labelled=False, flat=array.ndim < 2)
     if matrix.dtype.kind in "biuf" and not isinstance(matrix, np.ma.MaskedArray):
         table.matrix = matrix
@@ -74,9 +75,28 @@ def _array_table(array: Array, stem: str) -> Table:
     return table
 
 
+def _sparse_table(given: Any, stem: str) -> Table:
+    from scipy.sparse import csr_array
+
+    if given.ndim != 2 or given.dtype.kind not in "biuf":
+        return _array_table(given.toarray(), stem)
+    try:
+        matrix = csr_array(given, dtype=np.float64)
+        matrix.check_format()  # The kernels trust the indices.
+    except ValueError as error:
+        raise InputError(f"{stem} is a damaged sparse matrix: {error}.") from None
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    (rows, width), bounds = matrix.shape, matrix.indptr.astype(np.int64)
+    arrays = np.ascontiguousarray(matrix.data), np.ascontiguousarray(matrix.indices, np.int32)
+    sparse = SparseRows(*arrays, bounds[:-1], bounds[1:], width)
+    return Table(_numbered(stem, width), rows, None, labelled=False, sparse=sparse)
+
+
 @lru_cache(maxsize=4)
 def _numbered(stem: str, count: int) -> tuple[str, ...]:
-    return tuple([f"{stem}{j}" for j in range(1, count + 1)])
+    return (stem,) if count == 1 else tuple([f"{stem}{j}" for j in range(1, count + 1)])
 
 
 def _mapping_table(mapping: Mapping[Any, Any]) -> Table:

@@ -65,11 +65,9 @@ class Source:
         """The same rows, numbered without those that never reach a block."""
         if not self.drop_missing and self.rows.weights is None:
             return self
-        masks = [self._usable_mask(self.rows.take(index)) for index in blocks(self.count, self.width)]
-        (positions,) = np.concatenate(masks).nonzero()
-        return replace(
-            self, drop_missing=False, positions=None if len(positions) == self.count else positions
-        )
+        masks = [self._usable_mask(self._stored(index)) for index in blocks(self.count, self.width)]
+        (usable,) = np.concatenate(masks).nonzero()
+        return replace(self if len(usable) == self.count else self.take(usable), drop_missing=False)
 
     def _usable_mask(self, rows: Rows) -> Array:
         mask = ~_incomplete(rows) if self.drop_missing else np.ones(rows.x.rows, dtype=bool)
@@ -78,7 +76,10 @@ class Source:
         )
 
     def block(self, index: slice = slice(None)) -> Rows:
-        return self.usable(self.rows.take(index if self.positions is None else self.positions[index]))
+        return self.usable(self._stored(index))
+
+    def _stored(self, index: slice) -> Rows:
+        return self.rows.take(index if self.positions is None else self.positions[index])
 
     def reduce(
         self,
@@ -116,7 +117,7 @@ class Source:
 
     @property
     def width(self) -> int:
-        return len(self.rows.x.names) + len(self.rows.y.names)
+        return self.rows.x.width + self.rows.y.width
 
     def dropped(self, used: int) -> int:
         """How many rows lack a value, given how many reached a block."""
@@ -169,6 +170,11 @@ def blocks(rows: int, width: int, held: int = 0) -> list[slice]:
 def check_finite(table: Table, advice: str = DROP_ADVICE) -> None:
     """Name the first missing or infinite value, if there is one."""
     if table.matrix is not None and np.isfinite(table.matrix).all():
+        return
+    if table.sparse:
+        bad_rows = table.sparse.rows_with(np.isnan) | table.sparse.rows_with(np.isinf)
+        first = table.take(np.flatnonzero(bad_rows)[:1])
+        check_finite(replace(first, matrix=rounded(first.numbers()), sparse=None), advice)
         return
     for name in table.names:
         column = table[name]

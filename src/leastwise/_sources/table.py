@@ -12,6 +12,7 @@ import numpy as np
 from .._errors import InputError, listing
 from .._numerics.double_double import Numbers, concatenate
 from .._numerics.jit import Array
+from .._numerics.sparse_rows import SparseRows
 from .column import Column, Index, Kind, exact_numbers
 
 
@@ -26,6 +27,7 @@ class Table:
     matrix: Array | None = None  # All the columns as one real (columns, rows) array, if they are stored so.
     labelled: bool = True  # Whether the names are the user's own, and so can be matched.
     flat: bool = False  # Whether the user passed it with one dimension.
+    sparse: SparseRows | None = None  # All the columns, if they are stored so.
     _columns: dict[str, Column] = field(default_factory=dict)
 
     @cached_property
@@ -37,29 +39,40 @@ class Table:
             self.require(name)
             if self.matrix is not None:
                 return Column(Kind.NUMBER, self.matrix[self.positions[name]])
+            if self.sparse:
+                return Column(Kind.NUMBER, self.sparse.column(self.positions[name]))
             assert self.load
             self._columns[name] = self.load(name)
         return self._columns[name]
 
+    @property
+    def width(self) -> int:
+        """About how many values a row stores."""
+        return self.sparse.density if self.sparse else len(self.names)
+
     def kinds(self) -> tuple[Kind, ...]:
-        if self.matrix is not None:
+        if self.matrix is not None or self.sparse:
             return (Kind.NUMBER,) * len(self.names)
         return tuple(self[name].kind for name in self.names)
 
     def exact(self) -> Array:
         """Which columns are counts, which no rounding has touched."""
-        if self.matrix is not None:
-            return np.full(len(self.names), self.matrix.dtype.kind != "f")
+        if self.matrix is not None or self.sparse:
+            return np.full(len(self.names), self.matrix is not None and self.matrix.dtype.kind != "f")
         return np.array([self[name].exact for name in self.names], dtype=bool)
 
     def numbers(self) -> Numbers:
         """All the columns as (columns, rows). A float64 matrix is not copied."""
         if self.matrix is not None:
             return exact_numbers(self.matrix)
+        if self.sparse:
+            return self.sparse.dense()
         return concatenate([self[name].numbers()[None] for name in self.names] or [np.empty((0, self.rows))])
 
     def missing(self) -> Array:
         """Which rows lack a value."""
+        if self.sparse:
+            return self.sparse.rows_with(np.isnan)
         found = np.zeros(self.rows, dtype=bool)
         if self.matrix is not None:
             # Reducing along short rows is slow, so first see whether there is anything to find.
@@ -79,7 +92,9 @@ class Table:
     def renamed(self, names: tuple[str, ...]) -> Table:
         """The same columns, in order, under other names."""
         old = dict(zip(names, self.names, strict=True))
-        return Table(names, self.rows, lambda name: self[old[name]], self.place, self.matrix)
+        return Table(
+            names, self.rows, lambda name: self[old[name]], self.place, self.matrix, sparse=self.sparse
+        )
 
     def take(self, index: Index) -> Table:
         """Some rows, by a slice or by their positions."""
@@ -92,6 +107,8 @@ class Table:
 
         if self.matrix is not None:
             return Table(self.names, len(positions), None, place, _taken(self.matrix, index))
+        if self.sparse:
+            return Table(self.names, len(positions), None, place, sparse=self.sparse.take(index))
         return Table(self.names, len(positions), lambda name: self[name].take(index), place)
 
     def require(self, name: str) -> None:

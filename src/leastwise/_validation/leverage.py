@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._numerics.block import Block
+from .._numerics.block import Block, weights_of
 from .._numerics.dense import product
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
@@ -16,7 +16,7 @@ from .folds import Fold
 from .frames import Frame
 from .paths import Path
 from .plan import Plan
-from .tally import TOLERANCE, Held, Tally, allowed, residuals_of, weights_of
+from .tally import TOLERANCE, Held, Tally, allowed, residuals_of
 
 _HIGH_LEVERAGE = 0.9  # Above it, a row is judged on its own. There are few such rows.
 _HEAVY = 0.5  # A row with more than this share of the weight is refitted.
@@ -45,7 +45,7 @@ class Leverages:
             residuals *= units / (1 - leverages[:, None])
             if len(high):
                 residuals, weights = np.delete(residuals, high, axis=2), np.delete(weights, high)
-            return replace(Held.of(residuals, weights, tally.keep, marked), rows=block.rows)
+            return replace(tally.held(residuals, weights, marked), rows=block.rows)
 
         holds = 3 * rows.scaling.terms + 3 * len(models) * (len(units) + 1)
         held = rows.reduce(
@@ -65,7 +65,7 @@ class Leverages:
         sound = fine.all(axis=1)
         if sound.any():
             scaled = residuals[sound, :, None] * tally.units(self.frame.rows.scaling)
-            tally.add_rows(fold, models[sound], Held.of(scaled, weight, tally.keep, []), plan.rows)
+            tally.add_rows(fold, models[sound], tally.held(scaled, weight), plan.rows)
         if not sound.all():
             tally.pending[fold] += models[~sound].tolist()
 
@@ -79,7 +79,7 @@ class Leverages:
         rows, path, weights = self.frame.rows, self.path, weights_of(block)
         scaling, columns = rows.scaling, written_out(block.columns)
         if self.frame.precise:
-            scores = product(path.directions.T, scaling.combine(rows.directions.T, columns))
+            scores = product(path.directions.T, scaling.combine(rows.directions.T, columns).hi)
         else:
             scores = product(self._directions[:, scaling.intercept :], scaling.apply(columns))
             scores += self._directions[:, :1] if scaling.intercept else 0

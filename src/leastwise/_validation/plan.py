@@ -21,6 +21,16 @@ class Plan:
     def proper(self) -> list[Fold]:
         return [fold for fold in self.folds if fold is not WHOLE]
 
+    @property
+    def repeats(self) -> float:
+        """How often a row is held out, if more than once."""
+        return max(self.held_out / self.rows, 1)
+
+    @property
+    def held_out(self) -> int:
+        singles = 0 if self.singles is None else int(self.singles.sum())
+        return singles + sum(len(fold.positions(self.rows)) for fold in self.proper)
+
     def single(self, row: int) -> Fold:
         return self._made.setdefault(row, Fold(slice(row, row + 1)))
 

@@ -15,6 +15,7 @@ from .._controls.penalties import switch
 from .._errors import InputError, check_count, counted
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
+from .._sources.column import Kind
 from .._sources.convert import as_table, check_same_rows
 from .._sources.source import Source, check_finite
 from .._sources.table import Table
@@ -168,7 +169,17 @@ class Forward(Scheme):
 
     def folds(self, usable: Usable) -> list[Fold]:
         rows = self._require(usable, self.k + 1, "Use fewer folds.")
-        size = rows // (self.k + 1)
+        size, sample = rows // (self.k + 1), usable.source.sample.x
+        for name, kind in zip(sample.names, sample.kinds(), strict=True):
+            steps = (
+                np.diff(rounded(sample[name].numbers()))
+                if kind in (Kind.DATE, Kind.ZONED_DATE)
+                else np.zeros(1)
+            )
+            if (steps <= 0).all() and steps.any():
+                raise InputError(
+                    f"The rows go back in {name!r}, so {self!r} would predict the past. Reverse them."
+                )
         return [
             Fold(slice(cut, cut + size), slice(0, cut)) for cut in range(rows - self.k * size, rows, size)
         ]
@@ -219,7 +230,7 @@ def scheme_of(cv: object) -> Scheme | None:
     if cv is None or isinstance(cv, Scheme):
         return cv
     if isinstance(cv, numbers.Integral):
-        return KFold(int(cv))
+        return KFold(cv)  # type: ignore[arg-type]
     if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise InputError(f"cv must be a scheme such as KFold(5) or LeaveOneOut(), not {cv!r:.80}.")
     # Its folds would take rows² memory to list.

@@ -19,7 +19,7 @@ from .._solvers.solver import Solver
 
 _MARGIN = 100  # At the ends of the range, every direction is within 1% of untouched, or of gone.
 _PER_DECADE = 4
-_MOST_POINTS = 60
+_MOST_POINTS = {False: 60, True: 12}
 _MOST_EXTENSIONS = 6
 _WORTH_EXTENDING = 1e-6  # The share of the loss that the last step gained.
 _FINE_RATIO = 1.6  # Between strengths this close, a parabola finds the minimum.
@@ -28,13 +28,16 @@ _FINE_RATIO = 1.6  # Between strengths this close, a parabola finds the minimum.
 Search = Generator[Array, Array, Array]
 
 
-def strength_grid(solver: Solver, penalty: Penalty) -> Array:
+def strength_range(solver: Solver, penalty: Penalty) -> tuple[float, float]:
+    return _dual_range(solver, penalty) or _primal_range(solver, penalty)
+
+
+def strength_grid(least: float, most: float, coarse: bool) -> Array:
     """From a strength that changes next to nothing to one that leaves next to nothing."""
-    least, most = _dual_range(solver, penalty) or _primal_range(solver, penalty)
     if not 0 < least < np.inf or not 0 < most < np.inf:
         return np.zeros(1)  # The penalty has nothing to act on.
     low, high = math.floor(math.log10(min(least, most) / _MARGIN)), math.ceil(math.log10(most * _MARGIN))
-    step = math.ceil((high - low) * _PER_DECADE / _MOST_POINTS) / _PER_DECADE
+    step = math.ceil((high - low) * _PER_DECADE / _MOST_POINTS[coarse]) / _PER_DECADE
     return 10 ** np.arange(low, high + step, step)
 
 
@@ -80,8 +83,8 @@ def component_counts(solver: Solver, training_rows: int) -> range:
 def search(grid: Array) -> Search:
     """Go beyond the grid while that gains, and then close in on the minimum of each criterion."""
     known = _Known(grid, (yield grid))
-    if len(grid) < 3:
-        return grid
+    if len(known.strengths) < 3:
+        return known.strengths if len(known.strengths) else grid[:1]
     for _ in range(_MOST_EXTENSIONS):
         further = 10 ** np.arange(0.5, 4.1, 0.5)
         beyond = [known.strengths[0] / further] * known.gains_at(0, 1) + [
@@ -90,11 +93,15 @@ def search(grid: Array) -> Search:
         if not beyond:
             break
         more = np.concatenate(beyond)
-        known = known.joined(more, (yield more))
+        known, ends = known.joined(more, (yield more)), known.strengths[[0, -1]]
+        if (known.strengths[[0, -1]] == ends).all():
+            break
     shown = known.strengths
     while len(wide := [b for b in known.brackets() if b[2] > _FINE_RATIO * b[0]]):
         more = np.setdiff1d([np.geomspace(b[0], b[2], 8)[1:-1] for b in wide], known.strengths)
-        known = known.joined(more, (yield more))
+        known, count = known.joined(more, (yield more)), len(known.strengths)
+        if len(known.strengths) == count:
+            break
     if len(more := np.setdiff1d(known.vertices(), known.strengths)):
         known = known.joined(more, (yield more))
     return np.union1d(shown, known.strengths[known.losses.argmin(axis=0)])
@@ -102,6 +109,8 @@ def search(grid: Array) -> Search:
 
 class _Known:
     def __init__(self, strengths: Array, losses: Array) -> None:
+        scored = np.isfinite(losses).any(axis=1)
+        strengths, losses = strengths[scored], losses[scored]
         order = strengths.argsort()
         self.strengths, self.losses = (
             strengths[order],

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._numerics.block import Block
+from .._numerics.block import Block, weights_of
 from .._numerics.dense import product
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
@@ -20,7 +20,7 @@ from .leverage import Leverages
 from .paths import Path, Whole
 from .plan import Plan
 from .study import Study
-from .tally import Held, Tally, allowed, residuals_of, weights_of
+from .tally import Held, Tally, allowed, residuals_of
 
 
 def run_line(
@@ -160,9 +160,7 @@ class _View:
             working = change + rows.start[:, np.arange(chosen.shape[1]) % len(units)]
 
             def of_block(block: Block) -> Held:
-                return Held.of(
-                    residuals_of(block, rows.scaling, working) * units, weights_of(block), tally.keep, []
-                )
+                return tally.held(residuals_of(block, rows.scaling, working) * units, weights_of(block))
 
             held = rows.reduce(of_block, True, 6 * chosen.shape[1], fold.test)
             sizes = np.sqrt(held.sums[:, : len(units), 0]) / units.T

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from .._controls.losses import Criterion
 from .._numerics.block import Block
-from .._numerics.double_double import DD, rounded
-from .._numerics.elementary import written_out
+from .._numerics.double_double import DD
 from .._numerics.jit import Array
-from .._numerics.precise import combine
 from .._numerics.scaling import Scaling
 from .folds import WHOLE, Fold
 
@@ -47,11 +47,6 @@ class Held:
     residuals: list[Array]  # Of the first model, as (targets, rows), if they are kept.
     marked: list[tuple[int, Array]]  # Rows that need a closer look, and what is known of each.
 
-    @staticmethod
-    def of(residuals: Array, weights: Array, keep: bool, marked: list[tuple[int, Array]]) -> Held:
-        """`residuals` are (models, targets, rows), in the tally's unit."""
-        return Held(len(weights), moments(residuals**2 * weights, weights), [residuals[0]] * keep, marked)
-
     def __add__(self, other: Held) -> Held:
         marked = self.marked + [(self.rows + row, facts) for row, facts in other.marked]
         return Held(self.rows + other.rows, self.sums + other.sums, self.residuals + other.residuals, marked)
@@ -59,15 +54,11 @@ class Held:
 
 def residuals_of(block: Block, scaling: Scaling, coef: DD) -> Array:
     """(models, targets, rows) in working units. `coef` has each model's targets side by side."""
-    fitted = combine(coef.T, written_out(block.columns), scaling.shift, scaling.scale, scaling.intercept)
+    fitted = scaling.combine(coef.T, block.columns)
     observed = (DD.of(block.targets) - scaling.shift[scaling.terms :, None]) * scaling.target_scale[:, None]
     shape = (-1, *observed.shape)
     # Where they are close, the high parts cancel exactly.
     return (observed.hi - fitted.hi.reshape(shape)) + (observed.lo - fitted.lo.reshape(shape))
-
-
-def weights_of(block: Block) -> Array:
-    return rounded(block.weights_or_ones())[0]
 
 
 class Score(NamedTuple):
@@ -79,6 +70,7 @@ class Score(NamedTuple):
     effective_df: float
     open_rows: list[int]  # Held-out rows whose prediction the training rows did not determine.
     failure: str
+    shortfall: str  # Why some fold's iteration stopped short, if it did.
 
 
 @dataclass
@@ -90,10 +82,13 @@ class Tally:
     unit: float
     by_row: bool  # Whether rows, not folds, are the units whose spread gives the standard error.
     keep: bool  # Whether the residuals of the first model are wanted.
+    loss: Criterion | None  # What scores the residuals, if not their squares.
+    repeats: float  # Holding the same rows out again makes their loss no surer.
     residuals: list[tuple[Array, Array]] = field(default_factory=list)  # With their rows.
     pending: dict[Fold, list[int]] = field(default_factory=lambda: defaultdict(list))  # To be refitted.
     open_rows: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     failures: dict[int, str] = field(default_factory=dict)
+    shortfalls: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._held, self._whole = np.zeros((2, self.models, self.targets + (self.targets > 1), 6))
@@ -102,6 +97,11 @@ class Tally:
     def units(self, scaling: Scaling) -> Array:
         """From working units to the tally's, as a column."""
         return 1 / (scaling.target_scale * self.unit)[:, None]
+
+    def held(self, residuals: Array, weights: Array, marked: Sequence[tuple[int, Array]] = ()) -> Held:
+        """`residuals` are (models, targets, rows), in the `unit`."""
+        scores = self.loss.scores(residuals * self.unit) / self.unit if self.loss else residuals**2
+        return Held(len(weights), moments(scores * weights, weights), [residuals[0]] * self.keep, [*marked])
 
     def needs_rows(self, fold: Fold) -> bool:
         return fold is not WHOLE and (self.by_row or self.keep)
@@ -123,9 +123,11 @@ class Tally:
         total, second, mixed, weight, squared_weight, units = np.moveaxis(self._held, 2, 0)
         loss = total / weight
         scatter = np.maximum(second - 2 * loss * mixed + loss**2 * squared_weight, 0)
-        error = np.sqrt(scatter * units / np.where(units > 1, units - 1, np.nan)) / weight
+        error = np.sqrt(scatter * self.repeats * units / np.where(units > 1, units - 1, np.nan)) / weight
         numbers = (
-            np.stack([loss, error, self._whole[..., 0] / self._whole[..., 3]], axis=1) * self.unit * self.unit
+            np.stack([loss, error, self._whole[..., 0] / self._whole[..., 3]], axis=1)
+            * self.unit
+            * (1 if self.loss else self.unit)
         )
         numbers[list(self.failures), :2] = np.nan
         return [
@@ -136,6 +138,7 @@ class Tally:
                 self.effective_df[model],
                 self.open_rows[model],
                 self.failures.get(model, ""),
+                self.shortfalls.get(model, ""),
             )
             for model, own in enumerate(numbers)
         ]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -13,23 +13,28 @@ import numpy as np
 from .._controls.constraints import Principal
 from .._controls.penalties import Smooth
 from .._design.curvature import curved_variables
-from .._design.design import Design, learn_design
+from .._design.design import Design, Recipe, learn_design
 from .._design.variable import Survey, Variable
 from .._errors import InputError
-from .._model.candidates import Candidate, Terms
+from .._model.candidates import Candidate
 from .._model.curve import Curve
 from .._model.task import Task
+from .._numerics.block import weights_of
 from .._numerics.double_double import rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import Array
 from .._solvers.solution import Solution
 from .._solvers.solver import Solver
+from .._sources.progress import progress
 from .._sources.source import Rows
 from .folds import WHOLE, Fold
 from .plan import Plan
 from .routes import Lines, is_linear
+from .search import strength_grid, strength_range
 from .study import Study
-from .tally import FLOOR, Held, Tally, residuals_of, weights_of
+from .tally import FLOOR, Held, Tally, residuals_of
+
+_SPARE_REFITS = 2
 
 
 @dataclass
@@ -37,29 +42,28 @@ class Validator:
     """It keeps its passes, so that a search can ask about more models."""
 
     task: Task  # Of the usable rows. Only its rows and targets count.
-    intercept: bool
     survey: Survey
     plan: Plan
     _surveys: dict[Fold, Survey] = field(default_factory=dict)
-    _designs: dict[tuple[Fold, Terms], Design] = field(default_factory=dict)
+    _designs: dict[tuple[Fold, Recipe], Design] = field(default_factory=dict)
     _studies: dict[Design, Study] = field(default_factory=dict)
+    _tasks: dict[Recipe, Task] = field(default_factory=dict)
     _hosts: dict[Fold, list[Study]] = field(default_factory=lambda: defaultdict(list))
 
-    def design(self, terms: Terms, fold: Fold = WHOLE) -> Design:
+    def design(self, recipe: Recipe, fold: Fold = WHOLE) -> Design:
         """As a fold's training rows alone would have it, but for knowing every category's levels."""
-        if (fold, terms) not in self._designs:
+        if (fold, recipe) not in self._designs:
             if fold is not WHOLE and fold not in self._surveys:
                 source = self.task.source.take(fold.training(self.plan.rows))
-                self._surveys[fold] = Survey(source, categories=self.survey.categories)
-            survey, listed = self._surveys.get(fold, self.survey), None if terms is None else list(terms)
-            self._designs[fold, terms] = learn_design(survey, listed, self.intercept)
-        return self._designs[fold, terms]
+                self._surveys[fold] = Survey(source, categories=self.survey.categories, partial=True)
+            self._designs[fold, recipe] = learn_design(self._surveys.get(fold, self.survey), recipe)
+        return self._designs[fold, recipe]
 
-    def study(self, terms: Terms, fold: Fold = WHOLE) -> Study:
+    def study(self, recipe: Recipe, fold: Fold = WHOLE) -> Study:
         """All the rows under a fold's design. Smaller designs share the pass of larger ones before them."""
-        design = self.design(terms, fold)
+        design = self.design(recipe, fold)
         if design not in self._studies:
-            solver = replace(self.task, design=design).solver()
+            solver = replace(self.task, design=design).solver
             found = ((host, host.places_of(solver)) for host in self._hosts[fold])
             host, columns = next(
                 ((host, places) for host, places in found if places is not None), (None, None)
@@ -69,11 +73,33 @@ class Validator:
         return self._studies[design]
 
     def solve(self, model: Candidate) -> Solution:
-        return self.solver(model).solve(model.penalty, model.constraint)
+        """On all the rows."""
+        solver = self.task_of(model.recipe) if self.task.iterates else self.solver(model)
+        return solver.solve(model.penalty, model.constraint)
+
+    def grid(self, model: Candidate) -> Array:
+        """The strengths to start a search from. They are few if each needs its own iteration."""
+        assert model.penalty
+        task = self.task_of(model.recipe)
+        ends = np.array(
+            task.descender.strength_range(model.penalty)
+            if task.sgd
+            else strength_range(self.solver(model), model.penalty)
+        )
+        if task.loss:
+            # A strength competes with the weights that the loss gives.
+            spread = float(np.median(abs(self._sample_of_y - np.median(self._sample_of_y)))) or 1
+            ends *= task.loss.linearised(np.array([-spread, spread]), spread)[1].mean() or 1
+        return strength_grid(ends[0], ends[1], coarse=task.iterates)
+
+    def task_of(self, recipe: Recipe) -> Task:
+        if recipe not in self._tasks:
+            self._tasks[recipe] = replace(self.task, design=self.design(recipe))
+        return self._tasks[recipe]
 
     def solver(self, model: Candidate) -> Solver:
         """On all the rows."""
-        study = self.study(model.terms)
+        study = self.study(model.recipe)
         if not study.solver.wide:
             study.read(
                 self.plan.proper if is_linear(model) or isinstance(model.constraint, Principal) else []
@@ -86,21 +112,52 @@ class Validator:
 
     def negligible_losses(self) -> Array:
         """Smaller differences are rounding. For each target, and then their mean."""
-        losses = (FLOOR * self._sample_of_y.std(axis=1)) ** 2
+        y, loss = self._sample_of_y, self.task.loss
+        if loss:
+            rounding = FLOOR * np.median(abs(y - np.median(y, axis=1, keepdims=True)), axis=1)
+            losses = loss.scores(rounding) - loss.scores(0 * rounding)
+        else:
+            losses = (FLOOR * y.std(axis=1)) ** 2
         return np.append(losses, losses.mean())
 
-    def tally(self, models: Sequence[Candidate], keep_residuals: bool = False) -> Tally:
+    def tally(
+        self, models: Sequence[Candidate], keep_residuals: bool = False, optional: Container[Candidate] = ()
+    ) -> Tally:
+        """`optional` models are skipped if they need many more refits than the others of them."""
         targets, by_row = (
             len(self.task.responses),
             self.plan.singles is not None or len(self.plan.proper) == 1,
         )
         unit = float(np.ldexp(1.0, np.frexp(np.nan_to_num(abs(self._sample_of_y).max()))[1]))
-        tally = Tally(len(models), targets, unit, by_row, keep_residuals)
+        tally = Tally(len(models), targets, unit, by_row, keep_residuals, self.task.loss, self.plan.repeats)
+        if self.task.iterates:
+            tally.pending |= {fold: list(range(len(models))) for fold in self.plan.spelled_out().folds}
+        else:
+            self._share(models, tally)
+        costs = Counter(number for numbers in tally.pending.values() for number in numbers)
+        spare = [
+            number
+            for number, model in enumerate(models)
+            if model in optional and number not in tally.failures
+        ]
+        allowance = _SPARE_REFITS + 2 * min((costs[number] for number in spare), default=0)
+        tally.failures |= {number: "It was skipped." for number in spare if costs[number] > allowance}
+        refits = sorted(tally.pending.items(), key=lambda item: item[0] is not WHOLE)
+        with progress("Refitting", "folds", len(refits)) as advance:
+            for fold, numbers in refits:
+                self._refit(fold, {number: models[number] for number in numbers}, tally)
+                advance("")
+        return tally
+
+    def _share(self, models: Sequence[Candidate], tally: Tally) -> None:
+        """Take what shortcuts there are."""
         by_ranges: dict[frozenset[Variable], dict[int, Candidate]] = defaultdict(dict)
         for number, model in enumerate(models):
             with _failing(tally, WHOLE, number):
-                design = self.design(model.terms)
-                curved = curved_variables(design) if isinstance(model.penalty, Smooth) else []
+                design = self.design(model.recipe)
+                curved = (
+                    curved_variables(design, model.penalty.on) if isinstance(model.penalty, Smooth) else []
+                )
                 by_ranges[frozenset(design.ranged + curved)][number] = model
         for variables, members in by_ranges.items():
             # A fold that lacks an end of such a variable has a design of its own.
@@ -110,9 +167,6 @@ class Validator:
             self._shortcuts(members, WHOLE, shared, tally)
             for fold in others:
                 self._shortcuts(members, fold, self.plan.only(fold), tally)
-        for fold, numbers in sorted(tally.pending.items(), key=lambda item: item[0] is not WHOLE):
-            self._refit(fold, {number: models[number] for number in numbers}, tally)
-        return tally
 
     def _ends(self, variable: Variable) -> Array:
         """Which rows lie at the low end of its range, and which at the high end."""
@@ -127,11 +181,11 @@ class Validator:
         sizes = {}
         for number, model in models.items():
             with _failing(tally, fold, number):
-                sizes[number] = len(self.design(model.terms, fold).names)
+                sizes[number] = len(self.design(model.recipe, fold).names)
         lines = Lines()
         for number in sorted(sizes, key=lambda number: -sizes[number]):
             with _failing(tally, fold, number):
-                lines.add(number, models[number], self.study(models[number].terms, fold))
+                lines.add(number, models[number], self.study(models[number].recipe, fold))
         for (route, _), line in lines.members.items():
             with _failing(tally, fold, *(entry.number for entry in line)):
                 route(line, plan, tally)
@@ -140,16 +194,20 @@ class Validator:
         source = self.task.source
 
         @cache
-        def solver(design: Design) -> Solver:
-            return replace(self.task, design=design, source=source.take(fold.training(source.count))).solver()
+        def training(design: Design) -> Task:
+            return replace(self.task, design=design, source=source.take(fold.training(source.count)))
 
         for number, model in models.items():
             if number in tally.failures:
                 continue
             with _failing(tally, fold, number):
-                design = self.design(model.terms, fold)
-                own = self.solver(model) if fold is WHOLE else solver(design)
-                solution = own.solve(model.penalty, model.constraint)
+                design = self.design(model.recipe, fold)
+                solution = (
+                    self.solve(model)
+                    if fold is WHOLE
+                    else training(design).solve(model.penalty, model.constraint)
+                )
+                tally.shortfalls.update((number, run.shortfall) for run in solution.runs if run.shortfall)
                 held = _held_out(
                     replace(self.task, design=design, source=source.take(fold.test)), solution, tally
                 )
@@ -172,9 +230,9 @@ def _held_out(task: Task, solution: Solution, tally: Tally) -> Held:
         residuals = residuals_of(block, scaling, curve.working - scaling.origin) * tally.units(scaling)
         left_open = curve.left_open(written_out(block.columns), null_space) if null_space else np.empty(0)
         marked = [(row, residuals[..., row]) for row in np.flatnonzero(left_open).tolist()]
-        return Held.of(residuals, weights_of(block), tally.keep, marked)
+        return tally.held(residuals, weights_of(block), marked)
 
-    return task.source.reduce(of_rows, scaling.terms, 2 * task.design.width)
+    return task.source.reduce(of_rows, task.source.width, 2 * task.width)
 
 
 @contextmanager

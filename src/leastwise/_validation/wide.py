@@ -20,7 +20,7 @@ from .frames import anchors
 from .paths import pencil
 from .plan import Plan
 from .shortcut import Left
-from .tally import TOLERANCE, Held, Tally, allowed
+from .tally import TOLERANCE, Tally, allowed
 
 
 def run_wide(space: RowSpace, strengths: Array, models: Array, plan: Plan, tally: Tally) -> None:
@@ -120,7 +120,7 @@ class _Inverse:
         sound[sound] = fine
         if fine.any():
             fold = fold or Fold(out)
-            held = Held.of(residuals[fine] * tally.units(scaling), weights, tally.keep, [])
+            held = tally.held(residuals[fine] * tally.units(scaling), weights)
             tally.add_rows(fold, models[sound], held, count)
             for model in models[sound & (multiples == 0)] if fold is not WHOLE else ():
                 tally.open_rows[model] += fold.positions(count).tolist()

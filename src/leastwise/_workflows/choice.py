@@ -37,8 +37,8 @@ class Choice(Comparison):
         the indices are arrays.
     edge
         A sentence if the winner is at an end of a grid that you gave, and otherwise empty.
-    cv, rule, rows
-        How the choice was made, and on how many rows.
+    cv, rule, measure, rows
+        How the choice was made, what the losses are, and on how many rows.
     """
 
     best: Fit

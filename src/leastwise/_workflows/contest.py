@@ -13,21 +13,25 @@ from typing import Any
 import numpy as np
 
 from .._controls.constraints import Principal, parts_of
-from .._design.design import learn_design
+from .._descent.limits import check_supported
+from .._design.design import Recipe, learn_design
 from .._design.parser import MOST_CANDIDATES, variants
 from .._design.variable import Survey
-from .._errors import InputError, RankWarning, counted
+from .._errors import ConvergenceWarning, InputError, RankWarning, counted
 from .._model.candidates import Candidate
 from .._model.task import Task, root_weight
 from .._validation.folds import WHOLE
 from .._validation.plan import Plan
 from .._validation.routes import has_leverages
 from .._validation.schemes import GroupFold, KFold, LeaveOneOut, Scheme, Usable, scheme_of
-from .._validation.search import component_counts, strength_grid
+from .._validation.search import component_counts
+from .._validation.tally import Score
 from .._validation.validator import Validator
-from .arguments import Inputs, check_kinds, model_of, read_inputs
+from .arguments import Inputs, Reading, check_kinds, formulas_in, read_inputs
 from .fit import report
 from .result import Fit
+
+_NO_FOLDS = object()
 
 
 @dataclass(frozen=True)
@@ -38,40 +42,56 @@ class Contest:
     validator: Validator
 
     @staticmethod
-    def of(x: Any, y: Any, cv: Any, basis: Any, penalty: Any, constraint: Any, **options: Any) -> Contest:
-        """`cv` is False if nothing is to be held out."""
-        scheme = None if cv is False else scheme_of(cv)
+    def of(
+        x: Any,
+        y: Any,
+        basis: Any,
+        penalty: Any,
+        constraint: Any,
+        loss: Any,
+        solver: Any,
+        reading: Reading,
+        cv: Any = _NO_FOLDS,
+    ) -> Contest:
+        check_kinds(loss=loss, solver=solver)
+        scheme = None if cv is _NO_FOLDS else scheme_of(cv)
         given = {"basis": basis, "penalty": penalty, "constraint": constraint}
         bases, penalties, constraints = (_listed(name, values) for name, values in given.items())
-        models = [model_of(x, one) for one in bases]
-        models = [*variants(x)] if isinstance(x, str) else models
-        check_candidate_count(len(models) * len(penalties) * len(constraints))
-        groups = scheme.groups if isinstance(scheme, GroupFold) else None
-        inputs = read_inputs(models[0] if isinstance(x, str) else x, y, groups=groups, **options)
-        candidates = []
-        for model in models:
-            terms = inputs.terms(model)
-            named = Candidate(formula=model) if isinstance(model, str) else Candidate(model)
-            for one, other in itertools.product(penalties, constraints):
-                candidates.append(
-                    replace(
-                        named, penalty=one, constraint=other, terms=None if terms is None else tuple(terms)
-                    )
-                )
+        formulas = [one for formula in formulas_in(x, basis) for one in variants(formula)]
+        check_candidate_count(len(formulas or bases) * len(penalties) * len(constraints))
+        inputs = read_inputs(
+            x, y, formulas, reading, scheme.groups if isinstance(scheme, GroupFold) else None
+        )
+        models = [Candidate(formula=one, recipe=inputs.recipe(one)) for one in formulas] or [
+            Candidate(one, recipe=inputs.recipe(one)) for one in bases
+        ]
+        candidates = [
+            replace(model, penalty=one, constraint=other)
+            for model, one, other in itertools.product(models, penalties, constraints)
+        ]
 
         weight = root_weight(inputs.source)
         usable = Usable(inputs.source.only_usable(), inputs.data)
         rows, survey = usable.source.count, Survey(usable.source)
         if not rows:
             inputs.source.reduce(len)  # It says why.
-        if scheme is None and cv is not False:
-            scheme = LeaveOneOut() if all(map(has_leverages, candidates)) else KFold(min(10, max(rows, 2)))
+        if scheme is None and cv is not _NO_FOLDS:
+            closed_form = not (loss or solver) and all(map(has_leverages, candidates))
+            scheme = LeaveOneOut() if closed_form else KFold(min(10, max(rows, 2)))
         if isinstance(scheme, LeaveOneOut):
             plan = Plan(rows, [WHOLE], np.ones(scheme.rows(usable), dtype=bool))
         else:
             plan = Plan(rows, [WHOLE, *(scheme.folds(usable) if scheme else [])])
-        task = Task(usable.source, learn_design(survey, [], True), inputs.responses, inputs.single, weight)
-        return Contest(inputs, candidates, scheme, Validator(task, inputs.intercept, survey, plan))
+        task = Task(
+            usable.source,
+            learn_design(survey, Recipe((), True)),
+            inputs.responses,
+            inputs.single,
+            weight,
+            loss,
+            solver,
+        )
+        return Contest(inputs, candidates, scheme, Validator(task, survey, plan))
 
     def with_components(self) -> list[Candidate]:
         """Each `Principal()` becomes every number of components that all the folds have rows for."""
@@ -81,6 +101,8 @@ class Contest:
                 found.append(candidate)
                 continue
             assert candidate.constraint
+            if self.validator.task.sgd:
+                check_supported(candidate.constraint)
             least = min(
                 (fold.training_rows(plan.rows) for fold in plan.proper),
                 default=plan.rows - (plan.singles is not None),
@@ -97,11 +119,11 @@ class Contest:
         """The strengths to start from, if the candidate leaves its own open."""
         if candidate.penalty is None or candidate.penalty.strength is not None:
             return None
-        return strength_grid(self.validator.solver(candidate), candidate.penalty)
+        return self.validator.grid(candidate)
 
     def fit(self, candidate: Candidate) -> Fit:
         task = replace(
-            self.validator.task, source=self.inputs.source, design=self.validator.design(candidate.terms)
+            self.validator.task, source=self.inputs.source, design=self.validator.design(candidate.recipe)
         )
         return report(
             task, self.validator.solve(candidate), candidate.penalty, candidate.constraint, stacklevel=4
@@ -111,8 +133,15 @@ class Contest:
         """Among the user's rows."""
         return Usable(self.validator.task.source, self.inputs.data).positions[np.asarray(rows, dtype=int)]
 
-    def warn_of_open_rows(self, rows: list[int]) -> None:
-        if rows:
+    @property
+    def measure(self) -> str:
+        loss = self.validator.task.loss
+        return loss.measure if loss else "mean squared residual"
+
+    def warn_about(self, scores: list[Score], winners: list[Score]) -> None:
+        if shortfall := next((score.shortfall for score in scores if score.shortfall), ""):
+            warnings.warn(f"In some fold: {shortfall}", ConvergenceWarning, stacklevel=3)
+        if rows := [row for score in winners for row in score.open_rows]:
             places = [self.inputs.data.place(int(row)) for row in np.unique(self.places(rows))[:5]]
             more = f" and {counted(len(set(rows)) - len(places), 'other')}" * (len(set(rows)) > len(places))
             warnings.warn(

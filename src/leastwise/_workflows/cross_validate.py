@@ -8,11 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
+from .._controls.sgd import SGD
 from .._design.bases import Basis
 from .._errors import InputError, counted
 from .._numerics.jit import Array
-from .arguments import check_kinds
+from .arguments import Reading, check_kinds
 from .contest import Contest
 
 
@@ -31,8 +33,8 @@ class Validation:
         Of the model fitted to all the rows.
     residuals, held_out
         y minus the held-out prediction, in row order, and the position of each such row in the data.
-    cv
-        The scheme that was used.
+    cv, measure
+        The scheme that was used, and what the losses are: with another `loss`, not squares.
     """
 
     loss: float
@@ -42,10 +44,11 @@ class Validation:
     residuals: Array
     held_out: Array
     cv: object
+    measure: str
 
     def __repr__(self) -> str:
         return (
-            f"Validation loss {self.loss:.6g} ± {self.loss_se:.2g} by {self.cv!r} on "
+            f"Validation loss {self.loss:.6g} ± {self.loss_se:.2g} ({self.measure}) by {self.cv!r} on "
             f"{counted(len(self.held_out), 'held-out row')}; training loss {self.train_loss:.6g}"
         )
 
@@ -61,6 +64,8 @@ def cross_validate(
     sigma: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
+    loss: Criterion | None = None,
+    solver: SGD | None = None,
     missing: Literal["raise", "drop"] = "raise",
     cv: Any = None,
 ) -> Validation:
@@ -82,22 +87,16 @@ def cross_validate(
     """
     check_kinds(basis=basis, penalty=penalty, constraint=constraint)
     with np.errstate(all="ignore"):
-        options = {
-            "data": data,
-            "intercept": intercept,
-            "weights": weights,
-            "sigma": sigma,
-            "missing": missing,
-        }
-        contest = Contest.of(x, y, cv, basis, penalty, constraint, **options)
+        reading = Reading(data, intercept, weights, sigma, missing)
+        contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading, cv)
         if len(contest.candidates) > 1:
-            raise InputError("The formula has a range, so it is several models. To compare them, use select.")
+            raise InputError("A range or a list of formulas is several models. To compare them, use select.")
         with contest.validator.task.naming_bad_values():
             tally = contest.validator.tally(contest.candidates, keep_residuals=True)
         (score,) = tally.scores()
     if score.failure:
         raise InputError(score.failure)
-    contest.warn_of_open_rows(score.open_rows)
+    contest.warn_about([score], [score])
     rows, residuals = (np.concatenate(parts, axis=-1) for parts in zip(*tally.residuals, strict=True))
     order = rows.argsort(kind="stable")
     return Validation(
@@ -108,4 +107,5 @@ def cross_validate(
         residuals=residuals[0, order] if contest.inputs.single else residuals.T[order],
         held_out=contest.places(rows[order]),
         cv=contest.cv,
+        measure=contest.measure,
     )

@@ -7,14 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.losses import Criterion, Quantile
 from .._controls.penalties import Penalty
+from .._controls.sgd import SGD
 from .._design.bases import Basis
-from .._errors import InputError, RankWarning, counted, listing
+from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
 from .._model.curve import Curve
 from .._model.task import Task
 from .._numerics.jit import ROUNDOFF
 from .._solvers.solution import Solution
-from .arguments import check_kinds, model_of, read_inputs
+from .arguments import Reading, check_kinds, formulas_in, read_inputs
 from .result import Fit
 
 _MOST_DIGITS = 15.0
@@ -31,15 +33,17 @@ def fit(
     sigma: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
+    loss: Criterion | None = None,
+    solver: SGD | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> Fit:
-    """Minimise Σ wᵢ·(yᵢ − f(xᵢ))² / Σ wᵢ, plus any penalty, over the coefficients of f.
+    """Minimise Σ wᵢ·loss(yᵢ − f(xᵢ)) / Σ wᵢ, plus any penalty, over the coefficients of f.
 
     Call it as `fit(x, y)` or as `fit(formula, data)`. Inputs are never modified.
 
     Parameters
     ----------
-    x : list, array or data frame, of shape (rows,) or (rows, columns); or a formula
+    x : list, array, sparse matrix or data frame, of shape (rows,) or (rows, columns); or a formula
         Text columns are categories. Dates count days since 1970-01-01.
     y : list, array or data frame, of shape (rows,) or (rows, targets)
     data : data frame, dict of columns or path of a delimited file
@@ -56,6 +60,10 @@ def fit(
     penalty : Ridge or Smooth, optional
     constraint : Subspace, Principal, Ball, Bounds or Equal, optional
         Or several, joined with `&`.
+    loss : Huber, Bisquare, Quantile or Loss, optional
+        The square, by default.
+    solver : SGD, optional
+        Direct, by default.
     missing : "raise" or "drop"
         What to do about rows with NaN, null or masked values. Infinity is always an error.
 
@@ -68,19 +76,23 @@ def fit(
     -----
     RankWarning
         If some terms depend on each other. Of the equally good fits, the shortest `coef` is returned.
+    ConvergenceWarning
+        If an iteration stops short of the answer.
 
     Examples
     --------
     >>> fit([2018, 2019, 2020, 2021], [3, 5, 7, 9]).coef
     array([-4.033e+03,  2.000e+00])
     """
-    check_kinds(basis=basis, penalty=penalty, constraint=constraint)
-    model = model_of(x, basis)
+    check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss, solver=solver)
+    if len(formulas := formulas_in(x, basis)) > 1:
+        raise InputError("A list of formulas is several models. To compare them, use select.")
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        task = read_inputs(x, y, data, intercept, weights, sigma, missing).task(model)
+        inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing))
+        task = inputs.task(formulas[0] if formulas else basis, loss, solver)
         with task.naming_bad_values():
-            return report(task, task.solver().solve(penalty, constraint), penalty, constraint)
+            return report(task, task.solve(penalty, constraint), penalty, constraint)
 
 
 def report(
@@ -105,10 +117,12 @@ def report(
         rows=totals.rows,
         rows_dropped=task.source.dropped(totals.rows),
         digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
-        method=_method(solution),
+        method=_method(task, solution),
         weighting=task.weighting,
         penalty=penalty,
         constraint=constraint,
+        loss=task.loss,
+        solver=task.sgd,
         curve=Curve(task.design, scaling, estimate.working, solution.null_space),
         responses=task.responses,
         single=task.single,
@@ -119,13 +133,22 @@ def report(
         _weight=totals.weight,
         _root_weight=task.root_weight,
         _control=solution.control,
+        _runs=solution.runs,
     )
     if solution.null_space:
         warnings.warn(_redundancy_message(result), RankWarning, stacklevel=stacklevel)
+    for message in {run.ambiguity for run in solution.runs} - {""}:
+        warnings.warn(message, RankWarning, stacklevel=stacklevel)
+    for message in {run.shortfall for run in solution.runs} - {""}:
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
     return result
 
 
-def _method(solution: Solution) -> str:
+def _method(task: Task, solution: Solution) -> str:
+    if task.sgd:
+        return "variance-reduced SGD" if task.sgd.step is None else "SGD with a fixed step"
+    if task.loss:
+        return "interior point" if isinstance(task.loss, Quantile) else "reweighted least squares"
     steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
     if solution.estimate.refinements:
         steps.append("refined")

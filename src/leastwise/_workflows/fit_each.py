@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
+from .._controls.sgd import SGD
 from .._design.bases import Basis
 from .._errors import InputError, counted
 from .._model.candidates import Candidate, Setting, settings_of
+from .arguments import Reading
 from .contest import Contest, at_strength
 from .result import Fit
 
@@ -80,6 +83,8 @@ def fit_each(
     sigma: Any = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
+    loss: Criterion | None = None,
+    solver: SGD | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> Fits:
     """Fit each of the candidates that `select` would compare to all the rows, sharing passes.
@@ -94,14 +99,8 @@ def fit_each(
     [2.0, 0.5]
     """
     with np.errstate(all="ignore"):
-        options = {
-            "data": data,
-            "intercept": intercept,
-            "weights": weights,
-            "sigma": sigma,
-            "missing": missing,
-        }
-        contest = Contest.of(x, y, False, basis, penalty, constraint, **options)
+        reading = Reading(data, intercept, weights, sigma, missing)
+        contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading)
         with contest.validator.task.naming_bad_values():
             candidates = []
             for candidate in contest.with_components():

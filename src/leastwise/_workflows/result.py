@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._model.estimates import Estimates
-from .._model.matching import matched_inputs
+from .._model.matching import matched_inputs, matched_rows
+from .._model.residuals import robust_weights
 from .._presentation.equation import equation
 from .._presentation.summary import summary
 from .._sources.column import is_single_value
@@ -33,7 +36,13 @@ class Fit(Estimates):
     r_squared, r_squared_kind
         1 − Σ w r² / Σ w (y − ȳ)², "centred"; without an intercept ȳ is 0, "uncentred".
     train_loss
-        Σ w r² / Σ w.
+        Σ w loss(r) / Σ w.
+    loss, scale
+        As given, and for a loss other than the square, the robust scale of the residuals.
+    solver, converged, passes
+        As given; whether an iteration reached the answer; and its passes or rounds, 0 if there was none.
+    history, updates
+        For SGD, the training loss before the first pass and after each, and the updates made by then.
     penalty, constraint, effective_df
         As given, and the trace of the hat matrix. A penalty, principal components, and a ball or bound
         that acts all bias the coefficients, so their standard errors are NaN.
@@ -62,6 +71,14 @@ class Fit(Estimates):
         values = self.curve.predict(matched_inputs(self.curve.design, x))
         return self.shaped(values[0] if is_single_value(x) and len(values) == 1 else values)
 
+    def robust_weights(self, x: Any, y: Any = None) -> Any:
+        """How much the loss lets each row count: 1 on the curve, falling towards 0 for an outlier.
+
+        Pass `x` and `y`, or one table that holds both. A row that lacks a value gets NaN.
+        """
+        with np.errstate(all="ignore"):
+            return self.shaped(robust_weights(self, matched_rows(self.curve.design, self.responses, x, y)))
+
     @property
     def equation(self) -> str:
         """The model as arithmetic that reproduces `predict`, a line per target. `**` is a power."""
@@ -78,6 +95,12 @@ class Fit(Estimates):
         from .._presentation.plot import plot_fits
 
         return plot_fits([self], ["fit"], x, y, ax, path)
+
+    def plot_history(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Draw the training loss of SGD against its updates. `ax` and `path` are as for `plot`."""
+        from .._presentation.plot_history import plot_history
+
+        return plot_history(self, ax, path)
 
     def __repr__(self) -> str:
         return summary(self)

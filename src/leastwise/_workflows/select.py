@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._controls.constraints import Constraint, Principal, parts_of
+from .._controls.constraints import Ball, Constraint, Principal, parts_of
+from .._controls.losses import Criterion
 from .._controls.penalties import Penalty, switch
+from .._controls.sgd import SGD
 from .._design.bases import Basis
 from .._design.expression import label
 from .._errors import InputError, counted
@@ -17,9 +19,11 @@ from .._model.candidates import Candidate, settings_of
 from .._numerics.jit import Array
 from .._validation.search import Search, search
 from .._validation.tally import Score
+from .arguments import Reading
 from .choice import Choice
 from .contest import Contest, at_strength
 
+_FEW_ROWS = 0.05  # A candidate is scored if it leaves open no more than this share of the held-out rows.
 _SETTLED_DF = 0.003  # Strengths whose degrees of freedom are this near the last one's are not shown.
 
 
@@ -34,6 +38,8 @@ def select(
     sigma: Any = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
+    loss: Criterion | None = None,
+    solver: SGD | None = None,
     missing: Literal["raise", "drop"] = "raise",
     cv: Any = None,
     rule: Literal["min", "1se"] = "min",
@@ -42,8 +48,8 @@ def select(
     """Cross-validate several models, choose one, and fit it to all the rows.
 
     The arguments are those of `cross_validate`. `basis`, `penalty` and `constraint` may be lists, and a
-    formula may hold ranges, as in `y ~ poly(x, 0..8)`. The candidates are their product, the last varying
-    fastest. `Ridge()`, `Smooth()` and `Principal()` with no number are searched for it.
+    formula may be a list, or hold ranges as in `y ~ poly(x, 0..8)`. The candidates are their product,
+    the last varying fastest. `Ridge()`, `Smooth()` and `Principal()` with no number are searched for it.
 
     Parameters
     ----------
@@ -62,14 +68,8 @@ def select(
     if rule not in ("min", "1se"):
         raise InputError(f'rule must be "min" or "1se", not {rule!r}.')
     with np.errstate(all="ignore"):
-        options = {
-            "data": data,
-            "intercept": intercept,
-            "weights": weights,
-            "sigma": sigma,
-            "missing": missing,
-        }
-        contest = Contest.of(x, y, cv, basis, penalty, constraint, **options)
+        reading = Reading(data, intercept, weights, sigma, missing)
+        contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading, cv)
         targets = len(contest.inputs.responses)
         criteria = np.arange(targets) if switch("per_target", per_target) else np.array([-1])
         with contest.validator.task.naming_bad_values():
@@ -77,21 +77,35 @@ def select(
             if per_target:
                 _check_only_strengths(candidates)
             candidates, scores = _scored(contest, candidates, criteria)
-            unsupported = _unsupported(candidates, scores)
+            unsupported = _unsupported(candidates, scores, contest.validator.plan.held_out)
             numbers = np.array([score[:3] for score in scores])
             numbers[list(unsupported), :2] = np.nan
-            loss, loss_se, df = numbers[:, 0], numbers[:, 1], np.array([s.effective_df for s in scores])
+            losses, loss_se, df = numbers[:, 0], numbers[:, 1], np.array([s.effective_df for s in scores])
+            sizes = (
+                np.where(
+                    np.isnan(df),
+                    [
+                        0 if k in unsupported else _rough_size(contest, one)
+                        for k, one in enumerate(candidates)
+                    ],
+                    df,
+                )
+                if solver
+                else df
+            )
             floors = contest.validator.negligible_losses()[criteria]
-            lowest = _simplest(loss[:, criteria], df, floors)
+            lowest = _simplest(losses[:, criteria], sizes, floors)
             best = _simplest(
-                loss[:, criteria], df, floors + np.nan_to_num(loss_se[lowest, criteria]) * (rule == "1se")
+                losses[:, criteria],
+                sizes,
+                floors + np.nan_to_num(loss_se[lowest, criteria]) * (rule == "1se"),
             )
             winner = candidates[best[0]]
             if per_target:
                 penalised = next(candidate for candidate in candidates if candidate.penalty)
                 winner = at_strength(penalised, [getattr(candidates[k].penalty, "strength", 0) for k in best])
             fit = contest.fit(winner)
-    contest.warn_of_open_rows([row for index in best for row in scores[index].open_rows])
+    contest.warn_about(scores, [scores[index] for index in best])
     for values in (numbers, df):
         values.flags.writeable = False
     return Choice(
@@ -105,8 +119,9 @@ def select(
         best_index=best if per_target else int(best[0]),
         lowest_index=lowest if per_target else int(lowest[0]),
         rule=rule,
-        edge=_edge(contest, candidates, best, len(fit.names) - contest.inputs.intercept),
+        edge=_edge(contest, candidates, best, len(fit.names) - winner.recipe.intercept),
         cv=contest.cv,
+        measure=contest.measure,
         rows=fit.rows,
         targets=[label(response) for response in contest.inputs.responses],
         best=fit,
@@ -123,8 +138,9 @@ def _scored(contest: Contest, given: list[Candidate], criteria: Array) -> tuple[
     shown = {place: [candidate] for place, candidate in enumerate(given) if place not in searches}
     known: dict[Candidate, Score] = {}
     fresh = [candidate for line in (shown | asked).values() for candidate in line]
+    optional = {candidate for line in asked.values() for candidate in line} - set(given)
     while fresh := [candidate for candidate in dict.fromkeys(fresh) if candidate not in known]:
-        known |= zip(fresh, contest.validator.tally(fresh).scores(), strict=True)
+        known |= zip(fresh, contest.validator.tally(fresh, optional=optional).scores(), strict=True)
         for place in list(asked):
             while place in asked and all(candidate in known for candidate in asked[place]):
                 try:
@@ -170,8 +186,8 @@ def _check_only_strengths(candidates: list[Candidate]) -> None:
         )
 
 
-def _unsupported(candidates: list[Candidate], scores: list[Score]) -> dict[int, str]:
-    """Rows that no candidate can predict count against none. A ridge of strength 0 has its limit."""
+def _unsupported(candidates: list[Candidate], scores: list[Score], rows: int) -> dict[int, str]:
+    """Rows that no candidate can predict count against none, and a ridge of strength 0 has its limit."""
     fitted = [set(score.open_rows) for score in scores if not score.failure]
     if not fitted:
         raise InputError(scores[0].failure)
@@ -180,11 +196,18 @@ def _unsupported(candidates: list[Candidate], scores: list[Score]) -> dict[int, 
     for index, (candidate, score) in enumerate(zip(candidates, scores, strict=True)):
         if score.failure:
             reasons[index] = score.failure
-        elif (count := len(set(score.open_rows))) > least and candidate.penalty is None:
+        elif (count := len(set(score.open_rows))) > least + _FEW_ROWS * rows and candidate.penalty is None:
             reasons[index] = (
                 f"The training rows do not determine its prediction for {counted(count, 'held-out row')}."
             )
     return reasons
+
+
+def _rough_size(contest: Contest, candidate: Candidate) -> float:
+    """SGD does not find the degrees of freedom under a penalty or a ball. This puts them in order."""
+    radius = min((ball.radius for ball in parts_of(candidate.constraint, Ball)), default=np.inf)
+    strength = max(np.max(getattr(candidate.penalty, "strength", 0)), 1 / np.float64(radius))
+    return len(contest.validator.design(candidate.recipe).names) - 0.5 - np.log(strength) / 2000
 
 
 def _simplest(losses: Array, df: Array, margins: Array) -> Array:

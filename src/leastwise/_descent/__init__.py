@@ -1,0 +1,1 @@
+"""Stochastic gradient descent, in memory that grows only with the terms."""

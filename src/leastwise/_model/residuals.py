@@ -1,0 +1,33 @@
+"""What a fit makes of each of some rows."""
+
+import numpy as np
+
+from .._design.variable import numbers_of
+from .._numerics.double_double import concatenate, rounded
+from .._numerics.jit import ROUNDOFF, Array
+from .._sources.source import Rows
+from .estimates import Estimates
+
+DISCOUNTED = 0.5  # A row with a lower robust weight is pointed out.
+
+
+def residuals(fit: Estimates, rows: Rows) -> tuple[Array, Array]:
+    """And the predictions, each as (rows, targets). A row that lacks a value gets NaN."""
+    predicted = np.full((rows.x.rows, len(fit.responses)), np.nan)
+    (complete,) = (~rows.x.missing()).nonzero()
+    predicted[complete] = fit.curve.evaluate(
+        rows.x if len(complete) == rows.x.rows else rows.x.take(complete)
+    )[0]
+    observed = concatenate([numbers_of(response, rows.y)[None] for response in fit.responses])
+    return rounded(observed.T - predicted), predicted
+
+
+def robust_weights(fit: Estimates, rows: Rows) -> Array:
+    left, predicted = residuals(fit, rows)
+    known, weights = np.isfinite(left), np.full(left.shape, np.nan)
+    # Beside a scale of 0, the rounding of a prediction must not pass for an outlier.
+    left[abs(left) <= 8 * ROUNDOFF * np.maximum(abs(predicted), fit.curve.sizes[1])] = 0
+    for target, scale in enumerate(np.atleast_1d(fit.scale)):
+        own = known[:, target]
+        weights[own, target] = fit.loss.influences(left[own, target], max(scale, 1e-150)) if fit.loss else 1
+    return weights
