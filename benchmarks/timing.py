@@ -20,7 +20,7 @@ def timed(function):
     """
     time.sleep(0.3)  # Idle BLAS threads spin for a while, and would slow the next contender.
     times, start = [], time.perf_counter()
-    while len(times) < 4 or time.perf_counter() - start < 2:
+    while len(times) < (4 if sum(times) < 6 else 2) or time.perf_counter() - start < 2:
         before = time.perf_counter()
         answer = function()
         times.append(time.perf_counter() - before)

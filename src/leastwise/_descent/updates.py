@@ -9,6 +9,7 @@ import numpy as np
 from .._numerics.block import Block
 from .._numerics.jit import FLOAT, INDICES, OUT, VECTOR, Array, helper, kernel
 from .._numerics.linear import SPARSE
+from .._numerics.simd import prefetch_entry
 from .standard import Standard
 
 # All that an update needs of a term lies in one cache line.
@@ -67,6 +68,15 @@ def _update(
         count = min(pulls.shape[1], len(order) - first)
         for member in range(count):
             i, fitted, length = order[first + member], slots[0, _COEF], slots[0, _FACTOR]
+            # Random rows are far apart, so ask for them early: first where they lie, and then what they hold.
+            later, soon = (
+                order[min(first + member + 8, len(order) - 1)],
+                order[min(first + member + 4, len(order) - 1)],
+            )
+            prefetch_entry(starts, later), prefetch_entry(ends, later)
+            prefetch_entry(targets, later), prefetch_entry(weights, later)
+            for k in range(starts[soon], ends[soon], 8):
+                prefetch_entry(values, k), prefetch_entry(columns, k)
             for k in range(np.uint64(starts[i]), np.uint64(ends[i])):
                 j = np.uint64(columns[k] + 1)
                 term = (values[k] - slots[j, _SHIFT]) * slots[j, _FACTOR]

@@ -30,6 +30,7 @@ from .._solvers.solver import MOST_RANK, Solver
 from .._sources.column import Index
 from .._sources.source import DROP_ADVICE, Rows, Source, check_finite
 from .._sources.table import Table
+from .._sources.threads import kept_threads
 
 SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refined to the float64 limit.
 
@@ -93,11 +94,12 @@ class Task:
         return Descender(Standard.of(reduce, self.design, sample), self.loss, self.sgd)
 
     def solve(self, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
-        if self.sgd:
+        if not self.iterates:
+            return self.solver.solve(penalty, constraint)
+        with kept_threads():
+            if self.loss and not self.sgd:
+                return solve_robust(self.solver, self.loss, penalty, constraint)
             return self.descender.solve(penalty, constraint)
-        if self.loss:
-            return solve_robust(self.solver, self.loss, penalty, constraint)
-        return self.solver.solve(penalty, constraint)
 
     def problem(self) -> Problem:
         source, design = self.source, self.design

@@ -1,12 +1,14 @@
 """Float64 products with the columns less their shifts, dense or sparse, with no copy of them."""
 
+from typing import Any
+
 import numpy as np
 
-from .jit import COLUMNS, INDICES, INTEGER, OUT, STRIDED, VECTOR, Array, kernel
-from .simd import LANES, gather_padded, load, splat, store, times_plus, total
+from .jit import COLUMNS, INDICES, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .simd import LANES, gather_padded, load, prefetch, splat, store, times_plus
 from .sparse_rows import SparseRows
 
-_STRIP = 8 * LANES  # Rows at a time, few enough to suit row-major and column-major input.
+_ROWS_AHEAD = 32
 
 SPARSE = VECTOR, COLUMNS, INDICES, INDICES
 
@@ -14,25 +16,26 @@ SPARSE = VECTOR, COLUMNS, INDICES, INDICES
 def combinations(columns: Array | SparseRows, shift: Array, coef: Array) -> Array:
     """coefᵀ · (columns − shift), as (combinations, rows). Only stored entries of sparse ones are shifted."""
     count = coef.shape[1]
+    padded = np.zeros((len(coef), 1 if count == 1 else -(-count // 4) * 4))
+    padded[:, :count] = coef
     if isinstance(columns, SparseRows):
-        lanes = 1 if count == 1 else -(-count // LANES) * LANES
-        padded, sums = np.zeros((len(coef), lanes)), np.empty((len(columns.starts), lanes))
-        padded[:, :count] = coef
+        sums = np.empty((len(columns.starts), padded.shape[1]))
         _sparse_combinations(*columns.arrays, shift, bool(shift.any()), padded, sums)
         return sums[:, :count].T
-    sums = np.zeros((count, columns.shape[1] + _STRIP))
-    _combinations(columns, shift, coef, sums)
-    return sums[:, : columns.shape[1]]
+    sums = np.empty((padded.shape[1], columns.shape[1] + LANES))
+    _combinations(columns, shift, padded, sums)
+    return sums[:count, : columns.shape[1]]
 
 
 def correlations(columns: Array | SparseRows, shift: Array, values: Array) -> Array:
     """Σ values · (column − shift) for each column."""
-    sums = np.zeros((len(shift), 1))
     if isinstance(columns, SparseRows):
+        sums = np.zeros((len(shift), 1))
         _sparse_correlations(*columns.arrays, shift, bool(shift.any()), values, sums)
     else:
-        _correlations(columns, shift, np.ones(len(shift)), values[None], sums)
-    return sums[:, 0]
+        sums = np.zeros((len(shift), LANES))
+        _correlations(columns, shift, shift, values[None], sums)
+    return sums.sum(axis=1)
 
 
 def moments(columns: Array | SparseRows, shift: Array, scale: Array, weights: Array) -> Array:
@@ -41,35 +44,47 @@ def moments(columns: Array | SparseRows, shift: Array, scale: Array, weights: Ar
     if isinstance(columns, SparseRows):
         _sparse_moments(*columns.arrays, np.column_stack([shift, scale]), np.array(weights), sums)
     else:
-        _correlations(columns, shift, scale, weights[None], sums)
-        sums[:, 2:] = weights.sum(), len(weights)
+        lanes = np.zeros((len(shift), 2 * LANES))
+        _correlations(columns, shift, scale, weights[None], lanes)
+        sums[:, :2], sums[:, 2:] = lanes.reshape(-1, 2, LANES).sum(axis=2), (weights.sum(), len(weights))
     return sums.T
 
 
-@kernel(STRIDED, VECTOR, STRIDED, OUT)
+@helper
+def _shifted(columns: Array, shift: Array, j: int, at: int) -> Any:
+    prefetch(columns, j, at + _ROWS_AHEAD + (j & (LANES - 1)))  # Each of the rows in turn.
+    return gather_padded(columns, j, at) - splat(shift[np.uint64(j)])
+
+
+@kernel(STRIDED, VECTOR, OUT, OUT)
 def _combinations(columns: Array, shift: Array, coef: Array, sums: Array) -> None:
-    for start in range(0, columns.shape[1], _STRIP):
-        for j in range(len(columns)):
-            offset = splat(shift[j])
-            for at in range(start, start + _STRIP, LANES):
-                values = gather_padded(columns, j, at) - offset
-                for k in range(len(sums)):
-                    store(sums, k, at, times_plus(values, splat(coef[j, k]), load(sums, k, at)))
+    for at in range(0, columns.shape[1], LANES):
+        if len(sums) == 1:
+            one = splat(0.0)
+            for j in range(len(columns)):
+                one = times_plus(_shifted(columns, shift, j, at), splat(coef[np.uint64(j), 0]), one)
+            store(sums, 0, at, one)
+        for k in range(0, len(sums) - 1, 4):
+            a = b = c = d = splat(0.0)
+            for j in range(len(columns)):
+                values, own = _shifted(columns, shift, j, at), coef[np.uint64(j), np.uint64(k) :]
+                a, b = times_plus(values, splat(own[0]), a), times_plus(values, splat(own[1]), b)
+                c, d = times_plus(values, splat(own[2]), c), times_plus(values, splat(own[3]), d)
+            for member, combination in enumerate((a, b, c, d)):
+                store(sums, k + member, at, combination)
 
 
 @kernel(STRIDED, VECTOR, VECTOR, STRIDED, OUT)
 def _correlations(columns: Array, shift: Array, scale: Array, weights: Array, sums: Array) -> None:
-    """With room in `sums`, the squares too."""
-    for start in range(0, columns.shape[1], _STRIP):
+    """Lane by lane. With room in `sums`, the values are scaled and their squares are summed too."""
+    for at in range(0, columns.shape[1], LANES):
+        weight = gather_padded(weights, 0, at)
         for j in range(len(columns)):
-            offset, factor, first, second = splat(shift[j]), splat(scale[j]), splat(0.0), splat(0.0)
-            for at in range(start, start + _STRIP, LANES):
-                values = (gather_padded(columns, j, at) - offset) * factor
-                weighted = values * gather_padded(weights, 0, at)
-                first, second = first + weighted, times_plus(weighted, values, second)
-            sums[j, 0] += total(first)
-            if sums.shape[1] > 1:
-                sums[j, 1] += total(second)
+            values = _shifted(columns, shift, j, at)
+            if sums.shape[1] > LANES:
+                values = values * splat(scale[np.uint64(j)])
+                store(sums, j, LANES, times_plus(values * weight, values, load(sums, j, LANES)))
+            store(sums, j, 0, times_plus(values, weight, load(sums, j, 0)))
 
 
 @kernel(*SPARSE, VECTOR, INTEGER, OUT, OUT)

@@ -133,16 +133,24 @@ def gather_padded(typer: Any, array: Any, row: Any, at: Any) -> Any:
     return _lanes(array, types.intp, types.intp), emit
 
 
+def _emit_prefetch(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    address = builder.bitcast(
+        _address(context, builder, signature.args[0], args[0], args[1:]), cgutils.voidptr_t
+    )
+    read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, second_level, data])
+
+
 @intrinsic
 def prefetch(typer: Any, array: Any, row: Any, at: Any) -> Any:
     """Ask for `array[row, at]` to be brought into cache. Harmless out of bounds."""
+    return types.none(array, types.intp, types.intp), _emit_prefetch
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, args[0], args[1:]), cgutils.voidptr_t)
-        read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, second_level, data])
 
-    return types.none(array, types.intp, types.intp), emit
+@intrinsic
+def prefetch_entry(typer: Any, vector: Any, at: Any) -> Any:
+    """The same for `vector[at]`."""
+    return types.none(vector, types.intp), _emit_prefetch
 
 
 def _multiply_add(instruction: str, kind: Any) -> Any:

@@ -53,7 +53,7 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
         options: dict[str, Any] = {"markersize": 3.5, "elinewidth": 0.8, "capsize": 2}
         options["errorevery"] = len(indices) // _MOST_ERROR_BARS + 1
         # A bar that reached 0 would have no end on a logarithmic axis.
-        bars = np.minimum(error, 0.9 * loss), error
+        bars = (np.minimum(error, 0.9 * loss), error) if len(lines) <= 3 or indices is own else None
         ax.errorbar(x[indices], loss, bars, fmt="o-" if along.numeric else "o", label=name, **options)
     ring: dict[str, Any] = {
         "marker": "o",
@@ -69,7 +69,8 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
         ax.set_title(f"the best {len(lines)} lines", loc="right", fontsize="small")
     loss_scale(ax)
     label(ax, along.name, choice.measure)
-    ax.legend(frameon=False, fontsize="small")
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 3 else {}
+    ax.legend(frameon=False, fontsize="small", **beside)
 
 
 def _lines(choice: Comparison, along: Setting) -> dict[str, list[int]]:

@@ -31,7 +31,7 @@ class Settled(NamedTuple):
 
 def reweight(rows: Reweighted, loss: Criterion, coef: DD, share: float = 0.5, enough: float = 0) -> Settled:
     """The scale comes from this `share` of the residuals. A step of `enough` of it is the last."""
-    enough = enough or (2 * ROUNDOFF if rows.problem.small else 3e-10 / rows.rows**0.5)
+    enough = enough or (2 * ROUNDOFF if rows.problem.small else 3e-9 / rows.rows**0.5)
     mixer, scale, converged = _Mixer(), np.inf, False
     sizes: list[float] = []
     with progress("Reweighting", "rounds") as advance:

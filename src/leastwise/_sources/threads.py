@@ -2,11 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
@@ -14,18 +15,74 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORKER = "leastwise"
+_AHEAD = 2  # Items for each thread, at most, that are taken before their answers are used.
 
 
-def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map`, in parallel. The threads end with the call, so a forked process inherits none."""
-    nested = threading.current_thread().name.startswith(_WORKER)
-    workers = min(len(items), thread_limit()) if len(items) > 1 and not nested else 1
+class _Thread(threading.local):
+    busy = False  # With an item, so that a map inside it stays on this thread.
+    pools: dict[int, ThreadPoolExecutor] | None = None
+
+
+_here = _Thread()
+
+
+@contextmanager
+def kept_threads() -> Iterator[None]:
+    """Maps inside this share their threads, since a new one takes a millisecond to reach a free core.
+
+    The threads end with it, so a forked process inherits none.
+    """
+    outer, _here.pools = _here.pools, {} if _here.pools is None else _here.pools
+    try:
+        yield
+    finally:
+        pools, _here.pools = _here.pools, outer
+        for pool in pools.values() if outer is None else ():
+            pool.shutdown()
+
+
+def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map`, in parallel. The calling thread works too."""
+    workers = 1 if _here.busy or (isinstance(items, Sized) and len(items) < 2) else thread_limit()
     if workers == 1:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(workers, _WORKER) as pool:
-        yield from pool.map(function, items)
+
+    def run(item: Item) -> Result:
+        _here.busy = True
+        try:
+            return function(item)
+        finally:
+            _here.busy = False
+
+    pools = _here.pools
+    pool = ThreadPoolExecutor(workers - 1, "leastwise")
+    pool = pool if pools is None else pools.setdefault(workers, pool)
+    pending: deque[list[Any]] = deque()
+    try:
+        for item in items:
+            pending.append([item, pool.submit(run, item)])
+            if len(pending) > _AHEAD * workers:
+                yield _first_answer(pending, run)
+        while pending:
+            yield _first_answer(pending, run)
+    finally:
+        for _, future in pending:
+            future.cancel()
+        if pools is None:
+            pool.shutdown()
+
+
+def _first_answer(pending: deque[list[Any]], run: Callable[[Any], Result]) -> Result:
+    """While it is not ready, take over the items that no thread has begun. Errors still come in order."""
+    for entry in pending:
+        if not pending[0][1].done() and entry[1].cancel():
+            entry[1] = Future()
+            try:
+                entry[1].set_result(run(entry[0]))
+            except Exception as error:
+                entry[1].set_exception(error)
+    return pending.popleft()[1].result()
 
 
 def thread_limit() -> int:

@@ -27,6 +27,7 @@ from .._solvers.solution import Solution
 from .._solvers.solver import Solver
 from .._sources.progress import progress
 from .._sources.source import Rows
+from .._sources.threads import kept_threads
 from .folds import WHOLE, Fold
 from .plan import Plan
 from .routes import Lines, is_linear
@@ -120,6 +121,7 @@ class Validator:
             losses = (FLOOR * y.std(axis=1)) ** 2
         return np.append(losses, losses.mean())
 
+    @kept_threads()
     def tally(
         self, models: Sequence[Candidate], keep_residuals: bool = False, optional: Container[Candidate] = ()
     ) -> Tally:
