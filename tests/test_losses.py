@@ -139,12 +139,28 @@ def test_a_huge_constant_gives_least_squares_with_its_standard_errors():
         assert_allclose(getattr(fit, name), getattr(plain, name), rtol=1e-12)
 
 
-def test_a_category_whose_rows_are_all_rejected_keeps_a_finite_coefficient():
-    X, y = spoiled()
-    y[:2] += [-50, 50]
-    fit = lw.fit(np.c_[X, np.arange(25) < 2], y, loss=lw.Bisquare())
-    assert abs(fit.coef[4]) < 5
-    assert fit.robust_weights(np.c_[X, np.arange(25) < 2], y)[:2].tolist() == [0, 0]
+def test_a_category_whose_rows_all_look_like_outliers():
+    X, y = spoiled(60)
+    X = np.c_[X, np.arange(60) < 3]
+    assert abs(lw.fit(X, y + np.r_[5, 5, 100, [0] * 57], loss=lw.Bisquare()).coef[4] - 5) < 1
+    with pytest.warns(lw.RankWarning, match="rejects every row that bears on 'x4'"):
+        fit = lw.fit(X[1:], y[1:] + np.r_[-50, 50, [0] * 57], loss=lw.Bisquare())
+    assert np.isnan(fit.stderr).tolist() == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize("last", [6, 10, 100])
+def test_a_slow_creep_towards_a_scale_of_zero(last):
+    assert_allclose(lw.fit([1, 2, 3, 4, 5], [1, 2, 3, 4, last], loss=lw.Huber()).coef, [0, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_tied_quantiles_beside_many_zeros(seed):
+    random = np.random.default_rng(seed)
+    g, q = np.arange(3).repeat(random.integers(1, 5, 3) * [12, 4, 4]), random.choice([0.25, 0.5])
+    A, y = np.c_[np.ones(len(g)), g == 1, g == 2], random.exponential(10, len(g)) * (g > 0)
+    fit = lw.fit(A[:, 1:], y, loss=lw.Quantile(q))
+    assert fit.train_loss == pytest.approx(by_linear_programming(A, y, q)[1], rel=1e-10)
+    assert fit.coef[0] == 0
 
 
 @pytest.mark.parametrize("loss", [lw.Huber(), lw.Quantile(0.3)], ids=str)

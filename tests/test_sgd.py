@@ -131,10 +131,17 @@ def test_timestamps_categories_missing_rows_and_several_targets(any_route):
     assert (fit.rows, fit.rows_dropped, fit.history.shape) == (199, 1, (fit.passes + 1, 2))
 
 
-def test_a_quantile_comes_close():
-    X, y = sample(2000)
-    fit, direct = (lw.fit(X, y, loss=lw.Quantile(0.8), solver=solver) for solver in (lw.SGD(), None))
-    assert direct.train_loss <= fit.train_loss < direct.train_loss * 1.0005
+def test_nearly_parallel_terms_are_solved_or_reported():
+    x = np.random.default_rng(0).random(20_000)
+    y = np.sin(8 * x) + 0.01 * np.cos(1e5 * x)
+    assert excess(x, y, basis=lw.Gaussian(16, 0.1)) < 1e-6
+    with pytest.warns(lw.ConvergenceWarning), pytest.warns(lw.RankWarning, match="too nearly combinations"):
+        lw.fit((1900 + 100 * x[:, None]) ** np.arange(1, 15), y, solver=lw.SGD(epochs=50))
+
+
+def test_a_stiff_spline_of_many_knots():
+    x = np.linspace(0, 1, 400)
+    assert excess(x, np.sin(8 * x) + np.cos(1e5 * x**2), basis=lw.Spline(200), penalty=lw.Smooth(1e-4)) < 1e-8
 
 
 def test_terms_that_are_only_rounding_get_no_coefficient():
@@ -305,6 +312,7 @@ def test_progress_shows_only_on_a_terminal(terminal, monkeypatch):
             lambda: {"solver": lw.SGD(start=lw.fit("time ~ year", lw.olympics()))},
             "fit of the terms 'intercept', 'year'",
         ),
+        (lambda: {"solver": lw.SGD(), "loss": lw.Quantile()}, "has a kink"),
         (lambda: {"solver": "sgd"}, r"solver must be SGD\(\)"),
         (lambda: {"solver": lw.SGD(), "constraint": lw.Bounds(0)}, "not Bounds"),
         (lambda: {"solver": lw.SGD(0.1), "constraint": lw.Ball(1)}, "Leave out step"),

@@ -32,6 +32,7 @@ class Automatic:
     options: SGD
     random: np.random.Generator
     multiplier: float = 0  # The ball's.
+    flat_somewhere: bool = False  # Whether it met a direction whose curvature is lost in rounding.
 
     @property
     def most_passes(self) -> int:
@@ -44,6 +45,7 @@ class Automatic:
         sample = _Sample(land, self.options.batch or 1, self.random)
         # Where updates reach every direction, what they would gain is what is left. Elsewhere some may hide.
         trusted = not thorough and sample.lengthen_until_it_forgets(here)
+        thorough = thorough or (not trusted and freedom <= _MOST_DIRECTIONS[True])
         tol, patience = (1e-6, 1) if trusted else (1e-14, 8) if thorough else (1e-9, 3)
         tol = tol if self.options.tol is None else self.options.tol
         earlier: list[Array] = []
@@ -54,6 +56,7 @@ class Automatic:
             directions = orthonormal([led, *earlier[:1], steepest, *outwards, *earlier[1:]], most, land.flat)
             mixture = best_mixture(land, here, directions)
             self.multiplier, earlier = mixture.multiplier, [mixture.move, *directions.T]
+            self.flat_somewhere |= mixture.flat
             here = self._moved(here, mixture.move)
             (led, steepest, hope), enough = self._proposals(sample, here), tol * land.at_stake(here)
             quiet = quiet + 1 if (hope if trusted else mixture.gain) <= enough else 0
@@ -64,15 +67,22 @@ class Automatic:
         """Where the updates lead, where the gradient does, and what the first should gain."""
         downhill, stiffness = self.land.downhill(here, self.multiplier), self.land.stiffness(self.multiplier)
         led = sample.lead(here, downhill, stiffness)
-        return led, downhill / (here.curvature + stiffness + 1e-300), abs(np.einsum("j,j", downhill, led))
+        penalty, curvature = self.land.penalty, here.curvature or 1
+        if penalty and penalty.couples:
+            steepest = penalty.resisted(downhill, curvature, self.land.strength)
+        else:
+            steepest = downhill / (curvature + stiffness)
+        return led, steepest, abs(np.einsum("j,j", downhill, led))
 
     def _moved(self, here: Survey, move: Array) -> Survey:
-        """A loss of the user's may lie above the squares that stood in for it, and need a shorter move."""
+        """A loss of the user's may steepen faster than the squares that stood in for it."""
         land = self.land
+
+        def slope(at: Survey) -> float:
+            return float(np.einsum("j,j", land.downhill(at, self.multiplier), move))
+
         for _ in range(30 if land.loss and not land.loss.bounded_by_squares else 0):
-            there = land.survey(here.coef + move, here.scale)
-            rise = (there.loss - here.loss) * land.unit**2 + land.charge(there.coef) - land.charge(here.coef)
-            if rise <= 1e-14 * abs(here.loss) * land.unit**2:
+            if slope(land.survey(here.coef + move, here.scale)) >= -0.5 * abs(slope(here)):
                 break
             move = move / 2
         return land.survey(here.coef + move, land.scale_at(here.coef + move))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._controls.constraints import Ball
-from .._controls.losses import MAD_OF_NORMAL, Criterion, Quantile
+from .._controls.losses import MAD_OF_NORMAL, Criterion
 from .._numerics.block import Block, weights_of
 from .._numerics.jit import Array
 from .._numerics.scaling import Scaling
@@ -18,7 +18,6 @@ from .._robust.order import quantile
 from .limits import Flat, Length
 from .standard import Standard
 
-_ROUNDED_SHARE = 0.01  # Of the rows, over which the kink of a quantile's loss is rounded off.
 _FINEST = 1e-11  # Beside the fit, residuals this small are 0 to descent.
 
 
@@ -71,16 +70,11 @@ class Landscape:
     def scale_at(self, coef: Array) -> float:
         if self.loss is None or self.loss.scale:
             return self.unit * self.loss.scale if self.loss and self.loss.scale else np.nan
-        if isinstance(self.loss, Quantile):
-            return self.median_scale(coef, min(max(_ROUNDED_SHARE, (len(coef) + 1) / self.rows.rows), 0.5))
-        return self.median_scale(coef)
-
-    def median_scale(self, coef: Array, share: float = 0.5) -> float:
         rows = self.rows
         size = quantile(
             rows.reduce,
             lambda block: abs(self.residuals(block, coef)),
-            share,
+            0.5,
             rows.rows,
             rows.weighted,
             False,

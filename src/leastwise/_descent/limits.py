@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._controls.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace, has_any, parts_of
+from .._controls.losses import Criterion, Quantile
 from .._controls.penalties import Penalty, Ridge, Smooth
 from .._design.curvature import curvature
 from .._errors import InputError
@@ -22,11 +23,15 @@ from .standard import Standard
 _INDEPENDENT = 1e-13
 
 
-def check_supported(constraint: Constraint | None) -> None:
+def check_supported(constraint: Constraint | None, loss: Criterion | None = None) -> None:
+    if isinstance(loss, Quantile):
+        raise InputError(
+            f"SGD needs a loss with a derivative, and {loss!r} has a kink. Solve directly, or use Huber."
+        )
     if has_any(constraint, Bounds, Principal) or (has_any(constraint, Ball) and has_any(constraint, Equal)):
         raise InputError(
             f"SGD takes Subspace, and Equal or Ball, but not {constraint!r}. "
-            f"Leave out solver, to solve directly."
+            f"Only the direct solver takes that."
         )
 
 
@@ -67,6 +72,15 @@ class Length:
     def couples(self) -> bool:
         """Whether it ties coefficients together."""
         return bool(np.diff(self.matrix.indptr).max() > 1)
+
+    def resisted(self, downhill: Array, curvature: float, strength: float) -> Array:
+        """x in (curvature + strength · MᵀM) · x = downhill, without that product, which may be dense."""
+        from scipy.sparse import block_array, eye_array
+        from scipy.sparse.linalg import splu
+
+        matrix, (rows, terms) = self.matrix * (strength / curvature) ** 0.5, self.matrix.shape
+        system = block_array([[eye_array(terms), matrix.T], [matrix, -eye_array(rows)]], format="csc")
+        return splu(system).solve(np.append(downhill / curvature, np.zeros(rows)))[:terms]
 
     def along(self, coef: Array, directions: Array) -> Array:
         """A few rows [R r], with the square ‖R·x + r‖² at coef + directions · x."""

@@ -18,6 +18,7 @@ class Mixture(NamedTuple):
     move: Array
     gain: float  # By how much it lowers the objective, if the loss is the square.
     multiplier: float  # The strength of the ridge that does what the ball does.
+    flat: bool  # Whether some mixture has next to no curvature.
 
 
 def orthonormal(directions: list[Array], most: int, flat: Flat) -> Array:
@@ -38,7 +39,7 @@ def orthonormal(directions: list[Array], most: int, flat: Flat) -> Array:
 
 def best_mixture(land: Landscape, here: Survey, directions: Array) -> Mixture:
     if not directions.size:
-        return Mixture(0 * here.coef, 0, 0)
+        return Mixture(0 * here.coef, 0, 0, False)
     values, vectors = np.linalg.eigh(land.quadratic(here, directions))
     roots = np.sqrt(np.maximum(values, _FLATTEST * max(values[-1], here.curvature, 1e-200)))
     # Each part of the objective is ‖R·x + r‖², for some rows [R r].
@@ -66,4 +67,9 @@ def best_mixture(land: Landscape, here: Survey, directions: Array) -> Mixture:
     shares = solved(multiplier)
     change = rows[:, :-1] @ shares[:-1]
     gain = -float(change @ (2 * rows[:, -1] + change))
-    return Mixture(np.einsum("jk,k", directions, shares[:-1]), abs(gain), multiplier)
+    return Mixture(
+        np.einsum("jk,k", directions, shares[:-1]),
+        abs(gain),
+        multiplier,
+        bool(values[0] < _FLATTEST * values[-1]),
+    )

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from .._controls.constraints import Ball, Constraint, parts_of
-from .._controls.losses import Criterion, Quantile
+from .._controls.losses import Criterion
 from .._controls.penalties import Penalty, Ridge
 from .._controls.sgd import SGD
 from .._errors import counted, listing
@@ -35,7 +35,7 @@ class Descender:
     options: SGD
 
     def solve(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Solution:
-        check_supported(constraint)
+        check_supported(constraint, self.loss)
         scaling, count = self.rows.scaling, len(self.rows.scaling.target_scale)
         starts, solutions = self.options.start_for(self.rows.design.names, count), []
         for target in range(count):
@@ -96,24 +96,31 @@ class Descender:
         if ending is None:
             done = counted(most, "pass", "passes")
             ending = f"had not converged after {done}. Raise epochs, or go on with start=fit"
-        scale = land.median_scale(here.coef) if isinstance(self.loss, Quantile) else here.scale
-        shortfall, ambiguity = ending and f"SGD {ending}.", self._ambiguity(land, method.multiplier)
+        shortfall, ambiguity = ending and f"SGD {ending}.", self._ambiguity(land, method)
         run = Run(
-            shortfall, len(history) - 1, here.loss, scale / land.unit, np.nan, np.array(history), ambiguity
+            shortfall,
+            len(history) - 1,
+            here.loss,
+            here.scale / land.unit,
+            np.nan,
+            np.array(history),
+            ambiguity,
         )
         return self._solution(land, here, method.multiplier, run)
 
-    def _ambiguity(self, land: Landscape, multiplier: float) -> str:
+    def _ambiguity(self, land: Landscape, method: Automatic | Textbook) -> str:
         """Only the plainest kinds show without a terms × terms matrix."""
         rows, names = self.rows, self.rows.design.names
         idle = [names[1 + j] for j in np.flatnonzero(rows.deviations == 0)] if rows.design.intercept else []
-        if land.penalty or multiplier:
+        if land.penalty or method.multiplier:
             return ""
         if land.flat.freedom > rows.rows:
             cause = f"There are {len(names):,} terms but only {counted(rows.rows, 'row')}"
             return f"{cause}, so many fits are equally good. Add a Ridge."
         if idle and land.flat.freedom == len(names):
             return f"The data do not determine the coefficients of constant terms: {listing(idle)}."
+        if method.flat_somewhere and (self.loss is None or self.loss.has_errors):
+            return "Some terms are too nearly combinations of others for SGD. Solve directly, or add a Ridge."
         return ""
 
     def _solution(self, land: Landscape, here: Survey, multiplier: float, run: Run) -> Solution:

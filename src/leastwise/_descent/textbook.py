@@ -26,6 +26,7 @@ class Textbook:
     options: SGD
     random: np.random.Generator
     multiplier: float = 0
+    flat_somewhere: bool = False
 
     @property
     def most_passes(self) -> int:

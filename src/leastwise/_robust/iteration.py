@@ -67,6 +67,7 @@ class _Mixer:
     moves: list[Array] = field(default_factory=list)
     damping: float = 1
     mixed: bool = False
+    boldness: float = 1e3  # How many times its move a leap may be.
     slowness: float = 4  # How many times its move a point may be from the answer.
 
     def next(self, point: DD, move: Array, hurry: bool) -> DD:
@@ -76,8 +77,11 @@ class _Mixer:
             travelled, changed = _length((point - self.points[-1]).hi), _length(move - last)
             self.slowness = min(max(self.slowness, 4 * travelled / (changed + 1e-300)), 1e6)
             if size > _length(last) and self.mixed:
-                point, move, self.points, self.moves = self.points[-1], last, [], []
-            elif size > 0.8 * _length(last) and not self.mixed and _length(move + last) < size:
+                self.boldness = max(travelled / _length(last) / 4, 2)
+                point, move, size, self.points, self.moves = self.points[-1], last, _length(last), [], []
+            elif self.mixed:
+                self.boldness *= 2
+            elif size > 0.8 * _length(last) and _length(move + last) < size:
                 self.damping /= 2  # It swings to and fro.
         self.points, self.moves = [*self.points[-_MEMORY:], point], [*self.moves[-_MEMORY:], move]
         self.mixed = hurry and len(self.points) > 1 and size > 0
@@ -88,6 +92,8 @@ class _Mixer:
         lengths = np.maximum(row_norms(moves.T), 1e-300)
         shares = np.linalg.lstsq(moves / lengths, move / size, rcond=1e-8)[0] * (size / lengths[:, None])
         leap = self.damping * move - (points + self.damping * moves) @ shares
-        # Going backwards leads to where the loss is flat, and not to where it is least.
-        self.mixed = bool(np.vdot(leap / size, move / size) > 0)
-        return point + (leap if self.mixed else self.damping * move)
+        if np.vdot(leap / size, move / size) <= 0:
+            # Going backwards leads to where the loss is flat, and not to where it is least.
+            self.mixed = False
+            return point + self.damping * move
+        return point + leap * min(1, self.boldness * size / _length(leap))

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.losses import MAD_OF_NORMAL, Criterion, Quantile
+from .._controls.losses import MAD_OF_NORMAL, Criterion, Huber, Quantile
 from .._controls.penalties import Penalty
+from .._errors import listing
 from .._numerics.block import Block, weights_of
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD, concatenate
@@ -35,8 +36,17 @@ def solve_robust(
         rows = Reweighted(alone, problem, own, limits, totals.rows, totals.weight)
         coef = rows.coef_of(start)
         found = solve_quantile(rows, loss, coef) if isinstance(loss, Quantile) else reweight(rows, loss, coef)
+        if not loss.convex and _abandoned(start, found).any():
+            # Least squares was so far off that all the rows of some category, say, looked like outliers.
+            found = reweight(rows, loss, reweight(rows, Huber(), coef).step.coef)
         solutions.append(_finished(rows, loss, start, found))
     return side_by_side(solutions)
+
+
+def _abandoned(start: Solution, found: Settled) -> Array:
+    """Which coefficients rest only on rows that the loss rejects."""
+    before, after = (row_norms(solution.estimate.root) for solution in (start, found.step.solution))
+    return (after > 1e7 * before) & (before > 0)
 
 
 def _finished(rows: Reweighted, loss: Criterion, start: Solution, found: Settled) -> Solution:
@@ -48,9 +58,26 @@ def _finished(rows: Reweighted, loss: Criterion, start: Solution, found: Settled
     doubts = abs(apply_maps(maps, DD.of(concatenate([doubt.T for doubt in found.doubts])).T).hi).sum(axis=1)
     doubts += loss.blur(found.scale) * found.scale * rows.weight**0.5 * row_norms(start.estimate.root)
     error = estimate.error * ratio + np.where(estimate.error > 0, doubts[:, None] * unit, 0)
+    # An iteration nears an exact 0 without reaching it.
+    sizes = abs(apply_maps(maps, np.random.default_rng(0).normal(size=(scaling.terms, 4))).hi).max(
+        axis=1, keepdims=True
+    )
+    zero = abs(estimate.coef * ratio) <= np.minimum(4 * error, 1e-18 * sizes)
+    coef, error, root = (
+        np.where(zero, 0, estimate.coef * ratio),
+        np.where(zero, 0, error),
+        start.estimate.root,
+    )
     run, squares = _statistics(rows, loss, point, found, start.rank, float(unit[0]))
+    if not loss.convex and (abandoned := _abandoned(start, found)).any():
+        names = listing([rows.solver.design.names[j] for j in abandoned.nonzero()[0]])
+        run = replace(
+            run,
+            ambiguity=f"{loss!r} rejects every row that bears on {names}, so the data do not determine it.",
+        )
+        root = np.where(abandoned[:, None], np.nan, root)
     estimate = replace(
-        start.estimate, working=point.coef * unit, coef=estimate.coef * ratio, error=error, squares=squares
+        start.estimate, working=point.coef * unit, coef=coef, error=error, root=root, squares=squares
     )
     totals = start.totals.scaled(
         np.append(np.ones(len(start.totals.gram)), unit / start.scaling.target_scale)
