@@ -15,6 +15,7 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from timing import describe_machine, speed
 
 import leastwise as lw
+from leastwise._numerics.shuffle import shuffled
 
 LONG = np.longdouble
 ALPHAS = np.logspace(-3, 5, 50)
@@ -57,8 +58,7 @@ def fold_losses(products, penalties, sizes=None):
 
 def shuffled_folds(rows):
     """Those of `KFold(10)`, which the peers get ready-made."""
-    labels = np.arange(10).repeat(rows // 10)
-    np.random.default_rng(0).shuffle(labels)
+    labels = shuffled(rows, 0, 0, rows) // (rows // 10)
     return [np.flatnonzero(labels == fold) for fold in range(10)]
 
 

@@ -24,5 +24,24 @@ def any_size(request, monkeypatch):
     if request.param == "many blocks":
         monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
         monkeypatch.setattr("leastwise._sources.source._MOST_ROWS", 3)
-        monkeypatch.setattr("leastwise._sources.source._SAMPLE_ROWS", 2)
+        monkeypatch.setattr("leastwise._sources.source.SAMPLE_ROWS", 2)
     return request.param
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    """Call it to have small files treated as large ones are, in pieces of about so many bytes or cells."""
+
+    def stream(chunk_bytes=900, cells=150):
+        sizes = {
+            "_sources.store.HELD_CELLS": 0,
+            "_files.spool.HELD_BYTES": 0,
+            "_files.chunks.CHUNK_BYTES": chunk_bytes,
+            "_files.text.STRETCH_BYTES": 3 * chunk_bytes,
+            "_files.parquet.PIECE_CELLS": cells,
+            "_validation.schemes._FEW_ROWS": 0,
+        }
+        for name, size in sizes.items():
+            monkeypatch.setattr(f"leastwise.{name}", size)
+
+    return stream

@@ -218,4 +218,12 @@ def test_discounted_rows_are_named_by_their_lines(run, tmp_path):
     assert "0.000 in line 6 of data.csv" in out
     assert "weight below 0.5" in (tmp_path / "fit.svg").read_text()
     best = json.loads(run("select", "data.csv", "y ~ x", "--loss", "huber", "--json")[1])["best"]
-    assert [row["row"] for row in best["downweighted"]] == [4]
+    assert [row["place"] for row in best["downweighted"]] == ["line 6 of data.csv"]
+
+
+def test_a_model_for_each_group_of_several_files(run, tmp_path):
+    (tmp_path / "more.csv").write_text("site,x,w,y\nc,1,1,1\n")
+    _, out, _ = run("fit", "data.csv", "more.csv", "y ~ x", "--by", "site")
+    assert out == f"{lw.fit_groups('y ~ x', ['data.csv', 'more.csv'], 'site', missing='drop')}\n"
+    found = json.loads(run("fit", "*.csv", "y ~ x", "--by", "site", "--json")[1])
+    assert (found["keys"], found["coef"][1:]) == (["a", "b", "c"], [[1, 2], [None, None]])

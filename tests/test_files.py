@@ -9,8 +9,11 @@ RIGHT = lw.fit([1, 2.5, 4, -7], [0.1, 2, 3, 1e-3]).coef
 CLEAN = "x,y\n1,0.1\n2.5,2\n4,3\n-7,1e-3\n"
 
 
-@pytest.fixture
-def fit_text(tmp_path):
+@pytest.fixture(params=["in memory", "streamed"])
+def fit_text(tmp_path, request):
+    if request.param == "streamed":
+        request.getfixturevalue("streamed")(chunk_bytes=9)
+
     def fit(text, formula="y ~ x", **options):
         path = tmp_path / "data.csv"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
@@ -90,7 +93,7 @@ def test_text_and_dates(fit_text):
         ("x,y\nNorth,1\nSouth,2\nnorth,2\n", "'north' in line 4 .* and also 'North'"),
         ("x,y\n,1\n,2\n", "every row lacks a value for 'x'"),
         ('x,note,y\n1,"two\nlines",2\n2x,,3\n', "'2x' in line 4"),
-        ("x,y\n2024-01-01T00:00Z,1\n2024-01-02,2\n", "with and without a time zone in line 3"),
+        ("x,y\n2024-01-01T00:00Z,1\n2024-01-02,2\n", "with.* a time zone.* in line 3"),
         ("x,x\n1,2\n", "Two columns are called 'x' in line 1"),
         (CLEAN.replace("4,3", "inf,3"), "'x' is infinite in line 4"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

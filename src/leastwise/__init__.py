@@ -8,16 +8,21 @@ from ._design.bases import Basis, Fourier, Functions, Gaussian, Polynomial, Spli
 from ._errors import ConvergenceWarning, InputError, RankWarning
 from ._model.candidates import Candidate
 from ._validation.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut
+from ._workflows.accumulator import Accumulator
 from ._workflows.choice import Choice
 from ._workflows.cross_validate import Validation, cross_validate
 from ._workflows.examples import olympics
 from ._workflows.fit import fit
 from ._workflows.fit_each import Fits, fit_each
+from ._workflows.fit_groups import GroupFits, fit_groups
+from ._workflows.fit_rolling import RollingFits, fit_rolling
+from ._workflows.load import load
 from ._workflows.result import Fit
 from ._workflows.select import select
 
 __all__ = [
     "SGD",
+    "Accumulator",
     "Ball",
     "Basis",
     "Bisquare",
@@ -33,6 +38,7 @@ __all__ = [
     "Fourier",
     "Functions",
     "Gaussian",
+    "GroupFits",
     "GroupFold",
     "HoldOut",
     "Huber",
@@ -46,6 +52,7 @@ __all__ = [
     "Quantile",
     "RankWarning",
     "Ridge",
+    "RollingFits",
     "Smooth",
     "Spline",
     "Subspace",
@@ -53,6 +60,9 @@ __all__ = [
     "cross_validate",
     "fit",
     "fit_each",
+    "fit_groups",
+    "fit_rolling",
+    "load",
     "olympics",
     "select",
 ]

@@ -14,10 +14,10 @@ from .._controls.penalties import Penalty, Ridge, Smooth
 from .._design.expression import Call, Constant, Expression, label
 from .._design.parser import parse, variants
 from .._errors import InputError
+from .._files.opening import open_files
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
-from .._sources.delimited import read_delimited
-from .._sources.source import check_finite
+from .._sources.rows import check_finite
 from .._workflows.arguments import check_numeric
 from .flags import flag, switch
 
@@ -173,7 +173,8 @@ def _linear(node: Expression) -> Counter[Any]:
 
 
 def _matrix(path: Path) -> Array:
-    table = read_delimited(path)
+    table = open_files([path]).open()
+    table = table.parts.whole(table.names) if table.parts else table
     check_numeric(table, str(path))
     check_finite(table, "")
     return rounded(table.numbers()).T

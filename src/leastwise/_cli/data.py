@@ -1,50 +1,88 @@
 """The flags that say what to read and what to write."""
 
+import glob
 import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from .._errors import InputError, listing
+from .._files.opening import open_files
 from .._presentation.outliers import discounts, downweighted, outliers
 from .._presentation.record import choice_record, record
 from .._sources.column import Kind
-from .._sources.delimited import read_delimited
+from .._sources.store import Store
 from .._sources.table import Table
 from .._workflows.choice import Choice
 from .._workflows.result import Fit
+from .cluster import cluster
 from .flags import flag, switch
 
 
 @dataclass
 class Data:
-    file: Annotated[Path, typer.Argument(help="A table of text, with or without a header.")]
-    formula: Annotated[
-        str | None, typer.Argument(help="Default: the last column on the other numeric ones.")
-    ] = None
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE... [FORMULA]",
+            help="Text or Parquet files, globs, or - for standard input. With no formula, the last column is "
+            "fitted on the other numeric ones.",
+        ),
+    ]
     weights: Annotated[str | None, flag("COLUMN", "Precision weights of the rows.")] = None
     sigma: Annotated[str | None, flag("COLUMN", "Known standard deviations of y.")] = None
     no_intercept: Annotated[bool, switch("--no-intercept", "Leave out the constant term.")] = False
+    workers: Annotated[int | None, flag("N", "Work on a local Dask cluster of N processes.")] = None
+    scheduler: Annotated[
+        str | None, flag("ADDRESS", "Work on a Dask cluster that can read the same files.")
+    ] = None
 
-    @cached_property
-    def table(self) -> Table:
-        return read_delimited(self.file)
+    @property
+    def formula(self) -> str | None:
+        last = self.words[-1]
+        is_file = os.path.exists(last) or (
+            "~" not in last[1:] and (glob.glob(last) or re.search(r"\.\w+$", last))
+        )
+        return last if len(self.words) > 1 and not is_file else None
 
-    def arguments(self, groups: str | None = None) -> dict[str, Any]:
+    @property
+    def patterns(self) -> list[str]:
+        return self.words if self.formula is None else self.words[:-1]
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [
+            Path(name) for pattern in self.patterns for name in (pattern, *glob.glob(pattern, recursive=True))
+        ]
+
+    @contextmanager
+    def opened(self) -> Iterator[Store]:
+        if self.scheduler and "-" in self.patterns:
+            raise InputError(
+                "A cluster cannot read standard input. Save it to a file that the workers can read."
+            )
+        with cluster(self.scheduler, self.workers) as engine:
+            yield open_files(self.patterns, engine)
+
+    def arguments(self, store: Store, groups: str | None = None) -> dict[str, Any]:
         """For a library call. `groups` names a column that is no input."""
         reserved = [name for name in (self.weights, self.sigma, groups) if name is not None]
-        formula, table = (self.formula, self.table) if self.formula is not None else self._default(reserved)
+        formula, table = (
+            (self.formula, store) if self.formula is not None else self._default(store.open(), reserved)
+        )
         options = {"weights": self.weights, "sigma": self.sigma, "intercept": not self.no_intercept}
         return {"x": formula, "data": table, "missing": "drop", **options}
 
-    def _default(self, reserved: list[str]) -> tuple[str, Table]:
+    def _default(self, table: Table, reserved: list[str]) -> tuple[str, Table]:
         """The formula, and the columns that its '.' stands for."""
-        table = self.table
         # A trailing separator makes a column with nothing in it.
-        names = [name for name in table.names if name not in reserved and not table[name].missing().all()]
+        names = [name for name in table.names if name not in reserved and not table.is_empty(name)]
         inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].doubt]
         if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].doubt):
             raise InputError(
@@ -69,7 +107,7 @@ class Output:
     def files(self) -> list[Path | None]:
         return [self.plot, self.plot_history]
 
-    def show(self, fit: Fit, data: Table, choice: Choice | None = None) -> None:
+    def show(self, fit: Fit, data: object, choice: Choice | None = None) -> None:
         if self.plot_history:
             fit.plot_history(path=self.plot_history)
         if self.plot and choice:

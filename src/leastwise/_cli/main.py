@@ -1,15 +1,20 @@
 """The `leastwise` command."""
 
+import json
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .._errors import InputError
+from .._presentation.many import group_table
+from .._presentation.record import groups_record
 from .._sources.convert import as_table
 from .._workflows.examples import olympics
 from .._workflows.fit import fit
 from .._workflows.fit_each import fit_each
+from .._workflows.fit_groups import fit_groups
 from .._workflows.select import select
 from .controls import Controls
 from .data import Data, Output, Plot, check_apart
@@ -45,7 +50,13 @@ def _leastwise(
 
 @app.command("fit")
 @with_groups
-def fit_file(data: Data, controls: Controls, method: Method, output: Output) -> None:
+def fit_file(
+    data: Data,
+    controls: Controls,
+    method: Method,
+    output: Output,
+    by: Annotated[str | None, flag("COLUMN", "Fit each group of rows on its own.")] = None,
+) -> None:
     """Fit a model to a file.
 
     Columns without a header are c1, c2, ... Rows with an empty cell in a column that is used are dropped
@@ -60,8 +71,16 @@ def fit_file(data: Data, controls: Controls, method: Method, output: Output) -> 
       'y ~ spline(x, 8)'                 a cubic spline with 8 knots
       'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """
-    check_apart([data.file, *controls.files], output.files)
-    output.show(fit(**controls.single(), **method.arguments(), **data.arguments()), data.table)
+    check_apart([*data.files, *controls.files], output.files)
+    model = controls.single() | method.arguments()
+    if by is not None and (model.pop("solver") or any(output.files)):
+        raise InputError("--by gives a table of direct fits, so it takes neither SGD nor a file to write.")
+    with data.opened() as store:
+        if by is None:
+            output.show(fit(**model, **data.arguments(store)), store)
+        else:
+            fits = fit_groups(groups=by, **model, **data.arguments(store, by))
+            print(json.dumps(groups_record(fits), allow_nan=False) if output.as_json else group_table(fits))
 
 
 @app.command("select")
@@ -84,14 +103,15 @@ def select_model(
       'y ~ .' --ridge 0.01,0.1,1 --cv 5     which of three strengths?
       'y ~ .' --principal auto              how many components?
     """
-    check_apart([data.file, *controls.files], [*output.files, plot_path])
+    check_apart([*data.files, *controls.files], [*output.files, plot_path])
     how = choosing.arguments(method.seed)
     models = controls.candidates() | method.arguments(choosing.draws)
-    models |= data.arguments(getattr(how["cv"], "groups", None))
-    choice = select(**models, **how)
-    if plot_path:
-        fit_each(**models).plot_path(path=plot_path)
-    output.show(choice.best, data.table, choice)
+    with data.opened() as store:
+        models |= data.arguments(store, getattr(how["cv"], "groups", None))
+        choice = select(**models, **how)
+        if plot_path:
+            fit_each(**models).plot_path(path=plot_path)
+        output.show(choice.best, store, choice)
 
 
 @app.command()

@@ -18,7 +18,7 @@ from .._numerics.linear import combinations, correlations, moments
 from .._numerics.precise import Sparse
 from .._numerics.scaling import Extent, Scaling
 from .._numerics.sparse_rows import SparseRows
-from .._solvers.problem import NotFinite, Reduce
+from .._solvers.problem import NotFinite, Probe, Reduce
 from .._solvers.row_space import in_users_terms
 from .._solvers.solution import from_user, to_user
 
@@ -29,7 +29,8 @@ class Standard:
 
     reduce: Reduce
     design: Design
-    sample: Block
+    probe: Probe
+    weighted: bool
     rows: int
     weight: float
     entries: float  # In a row, on average.
@@ -39,8 +40,8 @@ class Standard:
     presence: Array  # The share of the rows that store each term.
 
     @staticmethod
-    def of(reduce: Reduce, design: Design, sample: Block) -> Standard:
-        shift, scale = _rough_frame(sample)
+    def of(reduce: Reduce, probe: Probe, design: Design, weighted: bool) -> Standard:
+        shift, scale, middles, reaches = probe(partial(_rough_frame, intercept=design.intercept))
 
         def sums(block: Block) -> Array:
             weights = weights_of(block)
@@ -63,9 +64,6 @@ class Standard:
         sizes = np.hypot(deviations, means - centres)
         sizes = np.where(sizes > 0, sizes, np.maximum(abs(means), 1))
 
-        y = rounded(sample.targets)
-        middles = np.median(y, axis=1) * design.intercept
-        reaches = np.maximum(abs(y - middles[:, None]).mean(axis=1), 1e-16 * abs(middles))
         ones = [1.0] * design.intercept
         scales = np.ldexp(1.0, -np.frexp(np.concatenate([sizes, reaches]))[1])
         shifts = np.concatenate([[0.0] * design.intercept, centres, middles])
@@ -73,12 +71,18 @@ class Standard:
         spreads, presence = np.append(ones, sizes * scales[: len(sizes)]), np.append(ones, counts / rows)
         entries = max(presence.sum(), 1)
         return Standard(
-            reduce, design, sample, int(rows), weight, entries, scaling, spreads, deviations, presence
+            reduce,
+            design,
+            probe,
+            weighted,
+            int(rows),
+            weight,
+            entries,
+            scaling,
+            spreads,
+            deviations,
+            presence,
         )
-
-    @property
-    def weighted(self) -> bool:
-        return self.sample.weights is not None
 
     @cached_property
     def shift(self) -> Array:
@@ -106,7 +110,10 @@ class Standard:
             def reduce(function: Callable[[Block], Any], *_: object) -> Any:
                 return self.reduce(lambda block: function(change(block)), True, 4 * len(design.names))
 
-            deviations = Standard.of(cast(Reduce, reduce), design, change(self.sample)).deviations
+            def probe(function: Callable[[Block], Any]) -> Any:
+                return self.probe(lambda block: function(change(block)))
+
+            deviations = Standard.of(cast(Reduce, reduce), probe, design, self.weighted).deviations
         return np.append([1.0] * design.intercept, np.where(deviations > 0, deviations, 1))
 
     def times(self, block: Block, coef: Array) -> Array:
@@ -148,10 +155,13 @@ def _floats(block: Block, shift: Array) -> tuple[Array | SparseRows, Array]:
     return ((columns - shift[:, None]).hi, 0 * shift) if isinstance(columns, DD) else (columns, shift)
 
 
-def _rough_frame(sample: Block) -> tuple[Array, Array]:
-    """A shift and scale for the columns, under which their squares keep their digits."""
-    if not isinstance(sample.columns, SparseRows):
-        scaling = Scaling.of(Extent.of(sample), True, len(sample.targets))
-        return scaling.shift[1 : scaling.terms], scaling.scale[1 : scaling.terms]
-    largest = abs(sample.columns.entries()[2]).max(initial=0)
-    return sample.columns.take(slice(1)).dense()[:, 0], np.full(sample.columns.width, 1 / (largest or 1))
+def _rough_frame(sample: Block, intercept: bool) -> tuple[Array, Array, Array, Array]:
+    """A shift and scale under which the columns' squares keep their digits, and y's middle and reach."""
+    y, columns = rounded(sample.targets), sample.columns
+    middles = np.median(y, axis=1) * intercept
+    reaches = np.maximum(abs(y - middles[:, None]).mean(axis=1), 1e-16 * abs(middles))
+    if not isinstance(columns, SparseRows):
+        scaling = Scaling.of(Extent.of(sample), True, len(y))
+        return scaling.shift[1 : scaling.terms], scaling.scale[1 : scaling.terms], middles, reaches
+    largest = abs(columns.entries()[2]).max(initial=0) or 1
+    return columns.take(slice(1)).dense()[:, 0], np.full(columns.width, 1 / largest), middles, reaches

@@ -215,6 +215,12 @@ class Functions(Basis):
         return [Factor(Power(1), (named(*pair),)) for pair in enumerate(self.functions, start=1)]
 
 
+def parts_of_basis(basis: Basis | None) -> list[Basis]:
+    if isinstance(basis, _Sum):
+        return parts_of_basis(basis.left) + parts_of_basis(basis.right)
+    return [basis] if basis else []
+
+
 def check_term_count(count: int) -> None:
     if count > MOST_TERMS:
         raise InputError(

@@ -18,7 +18,7 @@ from .._numerics.elementary import Chebyshev
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import Sparse
 from .._sources.column import Kind
-from .._sources.source import check_finite
+from .._sources.rows import check_finite
 from .._sources.table import Table
 from .bases import Factor, Power, Product
 from .expression import Call, Name
@@ -203,12 +203,18 @@ class Recipe(NamedTuple):
     intercept: bool
 
 
+def spelled_out(terms: tuple[Term, ...] | None, table: Table) -> tuple[Term, ...] | None:
+    """Inputs that are each a term need saying so only if some are categories."""
+    if terms is None and Kind.CATEGORY in table.kinds():
+        return tuple((column_factor(table, name),) for name in table.names)
+    return terms
+
+
 def learn_design(survey: Survey, recipe: Recipe) -> Design:
     """Fix ranges, knots and levels from the rows."""
-    (terms, intercept), table, labelled = recipe, survey.source.sample.x, survey.source.rows.x.labelled
-    names, kinds = table.names, table.kinds()
-    if terms is None and Kind.CATEGORY in kinds:
-        terms = tuple((column_factor(table, name),) for name in names)
+    (terms, intercept), table = recipe, survey.source.rows.x
+    names, kinds, labelled = table.names, table.kinds(), table.labelled
+    terms = spelled_out(terms, table)
     design: Design
     if terms is None or (
         len(terms) == len(names) and terms == tuple((Factor(Power(1), (Name(n),)),) for n in names)

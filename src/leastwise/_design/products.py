@@ -2,16 +2,25 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 
 from .._errors import InputError, listing
 from .._sources.source import Source
 from .bases import Factor, Product, check_term_count
-from .expression import BINDING, Call, Name, power, text
+from .expression import BINDING, Call, Expression, Name, power, text
 from .families import Family, Indicators
 from .formula import Term
 from .variable import Survey, Variable
+
+
+def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:
+    """The numeric ones, and the categories."""
+    factors = list(dict.fromkeys(factor for term in terms for factor in term))
+    numeric = list(dict.fromkeys(e for factor in factors if factor.basis for e in factor.expressions))
+    return numeric, [
+        e for factor in factors if not factor.basis for e in factor.expressions if isinstance(e, Name)
+    ]
 
 
 def learn_products(
@@ -19,11 +28,7 @@ def learn_products(
 ) -> tuple[list[Product], list[Variable]]:
     """Survey the rows, and list the columns in order, the intercept (the empty product) first."""
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
-    numeric = list(dict.fromkeys(e for factor in factors if factor.basis for e in factor.expressions))
-    categorical = [
-        e for factor in factors if not factor.basis for e in factor.expressions if isinstance(e, Name)
-    ]
-    numbers, categories = survey.of(numeric, categorical)
+    numbers, categories = survey.of(*variables_of(terms))
 
     columns: dict[Factor, list[Product]] = {}
     for factor in factors:

@@ -12,7 +12,8 @@ from .._errors import InputError, listing
 from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.jit import ROUNDOFF, Array
 from .._sources.column import Kind
-from .._sources.source import Rows, Source, check_finite
+from .._sources.rows import Rows, check_finite
+from .._sources.source import Source
 from .._sources.table import Table
 from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, walk
 
@@ -113,7 +114,6 @@ def _surveyed(
     source: Source, numeric: list[Expression], categorical: list[Name]
 ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
     """Learn ranges and levels in one pass, which also checks the inputs."""
-    sample = source.sample.x
     columns_alone = not categorical and all(isinstance(expression, Name) for expression in numeric)
 
     def look(rows: Rows) -> _Found:
@@ -129,12 +129,13 @@ def _surveyed(
         return _Found(low, high, [_levels_in(rows.x, name.name) for name in categorical])
 
     found = source.reduce(look, held=0 if columns_alone else source.width)
-    numbers = {}
-    for expression, low, high in zip(numeric, found.low.tolist(), found.high.tolist(), strict=True):
-        _check_row_by_row(expression, sample)
-        noise = _noise(expression, max(-low, high), sample)
-        gaps = np.diff(np.sort(rounded(numbers_of(expression, sample))))
-        numbers[expression] = Variable(expression, low, high, noise, 1 + int((gaps > 1000 * noise).sum()))
+
+    def grain(sample: Rows) -> list[tuple[float, int]]:
+        sizes = np.maximum(-found.low, found.high).tolist()
+        return [_grain(expression, size, sample.x) for expression, size in zip(numeric, sizes, strict=True)]
+
+    facts = zip(numeric, found.low.tolist(), found.high.tolist(), source.probe(grain), strict=True)
+    numbers = {expression: Variable(expression, low, high, *own) for expression, low, high, own in facts}
     categories: dict[Expression, Variable] = {}
     for name, levels in zip(categorical, found.levels, strict=True):
         _check_level_count(name.name, len(levels))
@@ -142,6 +143,13 @@ def _surveyed(
             name, levels=tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
         )
     return numbers, categories
+
+
+def _grain(expression: Expression, size: float, sample: Table) -> tuple[float, int]:
+    """Its `noise`, and its `distinct` values in the sample."""
+    _check_row_by_row(expression, sample)
+    noise, gaps = _noise(expression, size, sample), np.diff(np.sort(rounded(numbers_of(expression, sample))))
+    return noise, 1 + int((gaps > 1000 * noise).sum())
 
 
 def _levels_in(table: Table, name: str) -> set[Any]:

@@ -1,6 +1,6 @@
 """Matching new inputs to the columns that a model was fitted with."""
 
-import os
+import glob
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,45 +12,18 @@ from .._errors import InputError, counted, listing
 from .._sources.column import Column, Kind, parsed_dates
 from .._sources.convert import as_table, check_same_rows
 from .._sources.frames import check_same_index, index_of
-from .._sources.source import Rows
+from .._sources.rows import Rows
 from .._sources.table import Table
+from .opening import open_table
 
 
 def matched_inputs(design: Design, x: Any) -> Table:
-    """The user's x as the table that the design expects: by name where both have names, else by position."""
-    table = _named(design, x)
-    if table.kinds() == design.kinds or not table.rows:
-        return table
-    kinds = zip(design.inputs, design.kinds, strict=True)
-    columns = {name: _as_kind(table[name], name, kind) for name, kind in kinds}
-    return Table(design.inputs, table.rows, columns.__getitem__, table.place)
-
-
-def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any) -> Rows:
-    """Likewise with y, which may be among the columns of x."""
-    check_same_index(x=x, y=y)
-    names = tuple(names_in(list(responses)))
-    if y is None:
-        x = targets = as_table(x, "x")
-        if not targets.labelled:
-            raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
-    else:
-        targets = as_table(y, "y")
-        if not (targets.labelled and set(names) <= set(targets.names)):
-            if len(targets.names) != len(names):
-                raise InputError(f"y has {len(targets.names)} columns, but the model needs {len(names)}.")
-            targets = targets.renamed(names)
-    inputs = matched_inputs(design, x)
-    check_same_rows("x", inputs, "y", targets)
-    return Rows(inputs, targets.only(names), None)
-
-
-def _named(design: Design, x: Any) -> Table:
+    """The columns of x that the design expects: by name where both have names, else by position."""
     names = design.inputs
-    if isinstance(x, str) and len(names) == 1 and Kind.NUMBER not in design.kinds and not os.path.isfile(x):
+    if isinstance(x, str) and len(names) == 1 and Kind.NUMBER not in design.kinds and not glob.glob(x):
         x = [x]  # One date or level, and no path.
-    table = as_table(x, "x")
-    if table.flat and len(names) > 1:
+    table = open_table(x, "x", names)
+    if table.flat and len(names) > 1 and not table.parts:
         table = as_table(_one_row(design, x, table), "x")
     if not names or (
         table.labelled and not table.flat and (design.labelled or set(names) & set(table.names))
@@ -59,7 +32,40 @@ def _named(design: Design, x: Any) -> Table:
     if len(table.names) != len(names):
         takes = f"{counted(len(names), 'column')} ({listing(names)})"
         raise InputError(f"The model takes {takes}, but x has {len(table.names)}.")
-    return table.renamed(names)
+    return table
+
+
+def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any) -> Rows:
+    """Likewise with y, which may be among the columns of x."""
+    check_same_index(x=x, y=y)
+    names = tuple(names_in(list(responses)))
+    if y is None:
+        x = targets = open_table(x, "x", design.inputs + names)
+        if not targets.labelled:
+            raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
+    else:
+        targets = open_table(y, "y")
+    if y is None or (targets.labelled and set(names) <= set(targets.names)):
+        targets = targets.only(names)
+    elif len(targets.names) != len(names):
+        raise InputError(f"y has {len(targets.names)} columns, but the model needs {len(names)}.")
+    inputs = matched_inputs(design, x)
+    check_same_rows("x", inputs, "y", targets)
+    return Rows(inputs, targets)
+
+
+def conformed(design: Design, table: Table) -> Table:
+    """Matched inputs in memory, under the design's names and of its kinds."""
+    table = table if table.names == design.inputs else table.renamed(design.inputs)
+    if table.kinds() == design.kinds or not table.rows:
+        return table
+    kinds = zip(design.inputs, design.kinds, strict=True)
+    columns = {name: _as_kind(table[name], name, kind) for name, kind in kinds}
+    return Table(design.inputs, table.rows, columns.__getitem__, table.place)
+
+
+def conformed_rows(design: Design, responses: Sequence[Expression], rows: Rows) -> Rows:
+    return Rows(conformed(design, rows.x), rows.y.renamed(tuple(names_in(list(responses)))))
 
 
 def _one_row(design: Design, x: Any, table: Table) -> Mapping[Any, Any] | Table | np.ndarray:
@@ -73,7 +79,11 @@ def _one_row(design: Design, x: Any, table: Table) -> Mapping[Any, Any] | Table 
 
 
 def _as_kind(column: Column, name: str, kind: Kind) -> Column:
-    if column.kind is kind or (kind is Kind.CATEGORY and column.kind is Kind.NUMBER):
+    if (
+        column.kind is kind
+        or column.missing().all()
+        or (kind is Kind.CATEGORY and column.kind is Kind.NUMBER)
+    ):
         return column
     column.refuse_if_doubtful()
     column = parsed_dates(column, name)

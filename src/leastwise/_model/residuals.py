@@ -5,8 +5,9 @@ import numpy as np
 from .._design.variable import numbers_of
 from .._numerics.double_double import concatenate, rounded
 from .._numerics.jit import ROUNDOFF, Array
-from .._sources.source import Rows
+from .._sources.rows import Rows
 from .estimates import Estimates
+from .matching import conformed_rows
 
 DISCOUNTED = 0.5  # A row with a lower robust weight is pointed out.
 
@@ -22,8 +23,9 @@ def residuals(fit: Estimates, rows: Rows) -> tuple[Array, Array]:
     return rounded(observed.T - predicted), predicted
 
 
+@np.errstate(all="ignore")
 def robust_weights(fit: Estimates, rows: Rows) -> Array:
-    left, predicted = residuals(fit, rows)
+    left, predicted = residuals(fit, conformed_rows(fit.curve.design, fit.responses, rows))
     known, weights = np.isfinite(left), np.full(left.shape, np.nan)
     # Beside a scale of 0, the rounding of a prediction must not pass for an outlier.
     left[abs(left) <= 8 * ROUNDOFF * np.maximum(abs(predicted), fit.curve.sizes[1])] = 0

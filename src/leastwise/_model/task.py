@@ -24,11 +24,11 @@ from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.elementary import Columns
 from .._numerics.scaling import Extent, Scaling
 from .._robust.solver import solve_robust
-from .._solvers.problem import NotFinite, Problem, Reduce, reduce_held
+from .._solvers.problem import Among, NotFinite, Problem, Reduce, reduce_held
 from .._solvers.solution import Solution
 from .._solvers.solver import MOST_RANK, Solver
-from .._sources.column import Index
-from .._sources.source import DROP_ADVICE, Rows, Source, check_finite
+from .._sources.rows import DROP_ADVICE, Rows, check_finite
+from .._sources.source import Source
 from .._sources.table import Table
 from .._sources.threads import kept_threads
 
@@ -48,6 +48,9 @@ class Task:
     @property
     def weighting(self) -> Literal["none", "weights", "sigma"]:
         return "none" if self.source.rows.weights is None else "sigma" if self.source.sigma else "weights"
+
+    def dropped(self, used: int) -> int:
+        return self.source.dropped(used)
 
     def block(self, rows: Rows, precise: bool) -> Block:
         if self.responses == tuple(map(Name, rows.y.names)):
@@ -86,12 +89,15 @@ class Task:
         assert self.sgd
         task = replace(self, source=self.source.only_usable())
         source = task.source
-        sample = task.block(source.sample, False)
-        held = source.count * self.width <= SMALL_CELLS // 4
-        reduce = (
-            reduce_held(joined([task.block(source.block(), False)])) if held else task._reduce(source.width)
+        reduce = task._reduce(source.width)
+        if source.in_memory and source.count * self.width <= SMALL_CELLS // 4:
+            reduce = reduce_held(joined([task.block(source.block(), False)]))
+        return Descender(
+            Standard.of(reduce, task.probe, self.design, self.weighting != "none"), self.loss, self.sgd
         )
-        return Descender(Standard.of(reduce, self.design, sample), self.loss, self.sgd)
+
+    def probe(self, function: Callable[[Block], Any]) -> Any:
+        return self.source.probe(lambda rows: function(self.block(rows, False)))
 
     def solve(self, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
         if not self.iterates:
@@ -110,26 +116,24 @@ class Task:
                 f"solver=SGD() has no such limit."
             )
         small = rows * (terms + len(self.responses) - 1) <= SMALL_CELLS
-        if small or self.wide:
+        if (small and source.in_memory) or self.wide:
             block = self.block(source.block(), True)
             return Problem.of_block(block, design.intercept, small, not design.plain)
-        sample = self.block(source.sample, False)
-        scaling = Scaling.of(Extent.of(sample), design.intercept, len(self.responses))
+        scaling = Scaling.of(self.probe(Extent.of), design.intercept, len(self.responses))
         return Problem(
-            self._reduce(terms), scaling, False, sample.weights is not None, design.roundings, sample
+            self._reduce(terms), scaling, small, self.weighting != "none", design.roundings, self.probe
         )
 
     def _reduce(self, read: int) -> Reduce:
         """Over blocks whose size suits a function that reads so many values of each row."""
         source, design = self.source, self.design
-        quick_width = 0 if self._stays_sparse else design.quick_width(source.sample.x)
+        quick_width = 0 if self._stays_sparse else source.probe(lambda rows: design.quick_width(rows.x))
 
         def reduce(
-            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
         ) -> Any:
             held = (2 * self.width if precise else quick_width) + holds
-            part = source if rows is None else source.take(rows)
-            return part.reduce(lambda some: function(self.block(some, precise)), read, held)
+            return source.reduce(lambda some: function(self.block(some, precise)), read, held, among=rows)
 
         return reduce
 
@@ -140,7 +144,7 @@ class Task:
 
     @property
     def _stays_sparse(self) -> bool:
-        return bool(self.sgd and self.design.plain and self.source.rows.x.sparse)
+        return bool(self.sgd and self.design.plain and self.source.in_memory and self.source.rows.x.sparse)
 
     @contextmanager
     def naming_bad_values(self) -> Iterator[None]:

@@ -23,7 +23,7 @@ def combine(matrix: Numbers, columns: Numbers, shift: Array, scale: Array, inter
     hi, lo = np.empty((2, len(matrix), rows + LANES))
     matrix = DD.of(matrix)
     scratch = np.empty((matrix.shape[1], 2 * LANES))
-    _combine(matrix.hi, matrix.lo, *_parts(columns), shift, scale, intercept, scratch, hi, lo)
+    _combine(matrix.hi, matrix.lo, *parts(columns), shift, scale, intercept, scratch, hi, lo)
     return DD(hi[:, :rows], lo[:, :rows])
 
 
@@ -46,7 +46,7 @@ def residual_products(
     hi, lo = np.empty((2, terms + 1, count))
     scratch = np.empty((terms + 1, 2 * LANES))
     sums = np.empty((min(count, _TARGETS_AT_ONCE) * (terms + 1), 2 * LANES))
-    data = *_parts(columns), *_parts(targets), *_parts(weights)
+    data = *parts(columns), *parts(targets), *parts(weights)
     _residual_products(coef.hi, coef.lo, *data, shift, scale, intercept, scratch, sums, hi, lo)
     return DD(hi, lo)
 
@@ -86,17 +86,17 @@ def transposed(maps: list[Sparse]) -> list[Sparse]:
     return [Sparse(m.columns, m.rows, m.values, m.shape and m.shape[::-1]) for m in reversed(maps)]
 
 
-def _parts(values: Numbers) -> tuple[Array, Array]:
+def parts(values: Numbers) -> tuple[Array, Array]:
     return rounded(values), values.lo if isinstance(values, DD) else _NOTHING
 
 
 @helper
-def _get(scratch: Array, row: int) -> Pair:
+def get(scratch: Array, row: int) -> Pair:
     return load(scratch, row, 0), load(scratch, row, LANES)
 
 
 @helper
-def _put(scratch: Array, row: int, value: Pair) -> None:
+def put(scratch: Array, row: int, value: Pair) -> None:
     store(scratch, row, 0, value[0])
     store(scratch, row, LANES, value[1])
 
@@ -115,10 +115,10 @@ def _read_terms(
     hi: Array, lo: Array, at: int, shift: Array, scale: Array, intercept: int, scratch: Array
 ) -> None:
     if intercept:
-        _put(scratch, 0, (splat(1.0), splat(0.0)))
+        put(scratch, 0, (splat(1.0), splat(0.0)))
     for j in range(len(hi)):
         term = np.uint64(intercept + j)
-        _put(scratch, intercept + j, _read(hi, lo, j, at, shift[term], scale[term]))
+        put(scratch, intercept + j, _read(hi, lo, j, at, shift[term], scale[term]))
 
 
 @helper
@@ -127,7 +127,7 @@ def _dot(hi: Array, lo: Array, row: int, scratch: Array) -> Pair:
     for j in range(hi.shape[1]):
         at = np.uint64(row), np.uint64(j)
         if hi[at] != 0.0:  # Most matrices here are triangular.
-            value = plus(value, times((splat(hi[at]), splat(lo[at])), _get(scratch, j)))
+            value = plus(value, times((splat(hi[at]), splat(lo[at])), get(scratch, j)))
     return value
 
 
@@ -174,7 +174,7 @@ def _residual_products(
     for first in range(0, count, _TARGETS_AT_ONCE):
         last = min(first + _TARGETS_AT_ONCE, count)
         for slot in range(len(sums)):
-            _put(sums, slot, (splat(0.0), splat(0.0)))
+            put(sums, slot, (splat(0.0), splat(0.0)))
         for at in range(0, targets_hi.shape[1], LANES):
             _read_terms(columns_hi, columns_lo, at, shift, scale, intercept, scratch)
             weight = gather_padded(weights_hi, 0, at), gather_padded(weights_lo, 0, at)
@@ -184,11 +184,11 @@ def _residual_products(
                 )
                 fitted = _dot(coef_hi.T, coef_lo.T, target, scratch)
                 residual = normalised(plus(observed, (-fitted[0], -fitted[1])))
-                _put(scratch, terms, residual)
+                put(scratch, terms, residual)
                 weighted = times(residual, weight)
                 for j in range(terms + 1):
                     slot = (target - first) * (terms + 1) + j
-                    _put(sums, slot, normalised(plus(_get(sums, slot), times(weighted, _get(scratch, j)))))
+                    put(sums, slot, normalised(plus(get(sums, slot), times(weighted, get(scratch, j)))))
         for slot in range((last - first) * (terms + 1)):
             value = 0.0, 0.0
             for lane in range(LANES):

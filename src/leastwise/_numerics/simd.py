@@ -1,4 +1,4 @@
-"""A vector of four float64 lanes for numba kernels, with +, − and ×.
+"""A vector of four float64 lanes for numba kernels, with +, −, × and /.
 
 LLVM vectorises a sum only under `fastmath`, which would also break double-double arithmetic and hide
 NaN. These intrinsics spell the vectors out, and LLVM maps them to whatever the processor has.
@@ -42,6 +42,7 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 type_callable(operator.neg)(lambda _: lambda a: _lanes if a == _lanes else None)
 lower_builtin(operator.neg, _Lanes)(lambda _, builder, __, args: builder.fneg(*args))
 

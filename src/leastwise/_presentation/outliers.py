@@ -2,18 +2,19 @@
 
 from typing import Any
 
-import numpy as np
-
 from .._controls.losses import Quantile
 from .._errors import counted
 from .._model.estimates import Estimates
 from .._model.matching import matched_rows
 from .._model.residuals import DISCOUNTED, robust_weights
-from .._sources.table import Table
+from .._sources.partitioned import source_of
+from .._sources.rows import Rows
 from .summary import printable
 
 _MOST_SHOWN = 5
 _MOST_LISTED = 1000
+
+Lowest = tuple[int, list[tuple[float, str]]]  # How many weights are low, and the lowest with their places.
 
 
 def discounts(fit: Estimates) -> bool:
@@ -21,26 +22,27 @@ def discounts(fit: Estimates) -> bool:
     return fit.loss is not None and not isinstance(fit.loss, Quantile)
 
 
-def downweighted(fit: Estimates, data: Table) -> list[dict[str, Any]]:
+def downweighted(fit: Estimates, data: object) -> list[dict[str, Any]]:
     """The lowest weights under 1, for any target, lowest first."""
-    return _lowest(_weights(fit, data), data, 1, _MOST_LISTED)
+    return [{"place": place, "weight": weight} for weight, place in _lowest(fit, data, 1, _MOST_LISTED)[1]]
 
 
-def outliers(fit: Estimates, data: Table) -> str:
-    weights = _weights(fit, data)
-    count = int((weights < DISCOUNTED).sum())
-    lines = [
-        f"  {row['weight']:.3f} in {row['place']}" for row in _lowest(weights, data, DISCOUNTED, _MOST_SHOWN)
-    ]
+def outliers(fit: Estimates, data: object) -> str:
+    count, lowest = _lowest(fit, data, DISCOUNTED, _MOST_SHOWN)
+    lines = [f"  {weight:.3f} in {place}" for weight, place in lowest]
     heading = f"The loss gives a weight below {DISCOUNTED} to {counted(count, 'row')}{':' if count else '.'}"
     return "\n".join(map(printable, [heading, *lines, *["  ..."] * (count > _MOST_SHOWN)]))
 
 
-def _weights(fit: Estimates, data: Table) -> Any:
-    with np.errstate(all="ignore"):
-        return robust_weights(fit, matched_rows(fit.curve.design, fit.responses, data, None)).min(axis=1)
+def _lowest(fit: Estimates, data: object, below: float, most: int) -> Lowest:
+    def of_rows(rows: Rows) -> Lowest:
+        weights = robust_weights(fit, rows).min(axis=1)
+        (low,) = (weights < below).nonzero()
+        chosen = low[weights[low].argsort(kind="stable")[:most]].tolist()
+        return len(low), [(float(weights[row]), rows.x.place(row)) for row in chosen]
 
+    def merge(ours: Lowest, theirs: Lowest) -> Lowest:
+        return ours[0] + theirs[0], sorted(ours[1] + theirs[1], key=lambda pair: pair[0])[:most]
 
-def _lowest(weights: Any, data: Table, below: float, most: int) -> list[dict[str, Any]]:
-    rows = [row for row in weights.argsort(kind="stable")[:most].tolist() if weights[row] < below]
-    return [{"row": row, "place": data.place(row), "weight": float(weights[row])} for row in rows]
+    source = source_of(matched_rows(fit.curve.design, fit.responses, data, None), drop_missing=True)
+    return source.reduce(of_rows, held=fit.curve.design.width + 8, merge=merge)

@@ -18,12 +18,13 @@ from .._design.expression import Name
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
 from .._model.estimates import Estimates
-from .._model.matching import matched_rows
+from .._model.matching import conformed_rows, matched_rows
 from .._model.residuals import DISCOUNTED, robust_weights
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.column import Column, Kind
-from .._sources.source import Rows, Source
+from .._sources.partitioned import source_of
+from .._sources.rows import Rows
 from .._sources.table import Table
 from .figures import Destination, label, panels
 from .outliers import discounts
@@ -70,13 +71,12 @@ def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
     if isinstance(y, str | os.PathLike):
         raise InputError(f"To save the plot, pass path={str(y)!r}.")
-    source = Source(matched_rows(fit.curve.design, fit.responses, x, y), drop_missing=True)
-    rows = source.usable(source.rows)
-    total = rows.x.rows
-    if not total:
+    source = source_of(matched_rows(fit.curve.design, fit.responses, x, y), drop_missing=True).only_usable()
+    if not (total := source.count):
         raise InputError("There are no complete rows to plot.")
     if total > _MOST_POINTS:
-        rows = rows.take(np.sort(np.random.default_rng(0).choice(total, _MOST_POINTS, replace=False)))
+        source = source.take(np.sort(np.random.default_rng(0).choice(total, _MOST_POINTS, replace=False)))
+    rows = conformed_rows(fit.curve.design, fit.responses, source.block())
     fit.curve.design.check(rows.x, "")
     for response in fit.responses:
         check_defined(response, rows.y)

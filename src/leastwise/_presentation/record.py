@@ -6,6 +6,7 @@ import numpy as np
 
 from .._model.comparison import Comparison
 from .._model.estimates import Estimates
+from .._model.many import NUMBERS, GroupEstimates
 from .equation import equation
 
 _DESCRIPTIONS = ("targets", "inputs", "units", "names", "redundant", "r_squared_kind", "weighting", "method")
@@ -38,6 +39,15 @@ def choice_record(choice: Comparison) -> dict[str, Any]:
             for name in ("unsupported", "rule", "measure", "edge", "rows", "targets")
         },
         "cv": repr(choice.cv),
+    }
+
+
+def groups_record(fits: GroupEstimates) -> dict[str, Any]:
+    return {
+        **{name: getattr(fits, name).tolist() for name in ("keys", "rows")},
+        **{name: getattr(fits, name) for name in ("names", "targets", "rows_dropped")},
+        **{name: _finite(getattr(fits, name)) for name in NUMBERS},
+        "problems": {str(key): why for key, why in fits.problems.items()},
     }
 
 

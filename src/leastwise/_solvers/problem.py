@@ -17,28 +17,33 @@ from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.scaling import Extent, Scaling
 from .._numerics.state import State, residual_state
-from .._sources.column import Index
+from .._sources.selection import Selection, within
 from .._sources.source import blocks
 
 _ROWS_TO_SCALE_BY = 101
 
 
+Among = Selection | list[Selection] | None
+Probe = Callable[[Callable[[Block], Any]], Any]  # Gives a function's answer for a sample of the rows.
+
+
 class Reduce(Protocol):
     """Sums a function over all blocks, in double-double if `precise`.
 
-    The function `holds` about that many values for each row. It may be run on some `rows` only.
+    The function `holds` about that many values for each row. It may be run on some `rows` only, or on each
+    of a list of them for a list of answers.
     """
 
     def __call__(
-        self, function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+        self, function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
     ) -> Any: ...
 
 
 def reduce_held(block: Block) -> Reduce:
-    def reduce(
-        function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
-    ) -> Any:
-        whole = block if rows is None else block.take(rows)
+    def reduce(function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None) -> Any:
+        if isinstance(rows, list):
+            return [reduce(function, precise, holds, some) for some in rows]
+        whole = block if rows is None else block.take(within(rows, 0, block.rows))
         parts = blocks(whole.rows, 1, holds) if holds else []
         return (
             functools.reduce(add, map(function, map(whole.take, parts)))
@@ -61,7 +66,8 @@ class Problem:
     weighted: bool
     # Where columns are computed, the error of each working term in float64, as a count of roundings.
     roundings: Array | None = None
-    sample: Block | None = None
+    probe: Probe | None = None
+    held: bool = False  # Whether the rows are one block in memory.
 
     @staticmethod
     def of_block(block: Block, intercept: bool, small: bool, computed: bool) -> Problem:
@@ -73,7 +79,7 @@ class Problem:
     @staticmethod
     def holding(block: Block, scaling: Scaling, small: bool, computed: bool) -> Problem:
         roundings = np.zeros(scaling.terms) if computed else None
-        return Problem(reduce_held(block), scaling, small, block.weights is not None, roundings)
+        return Problem(reduce_held(block), scaling, small, block.weights is not None, roundings, held=True)
 
     @property
     def product_error(self) -> float:
@@ -102,6 +108,9 @@ class Problem:
     def state(self, basis: DD | None = None, guess: Array | None = None) -> State:
         return self.reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
 
+    def states(self, selections: list[Selection], guess: Array | None) -> list[State]:
+        return self.reduce(lambda block: State.of(block, self.scaling, None, guess), False, 0, selections)
+
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         """The gradient AᵀWr, and Σ w r²."""
         sums = self.reduce(lambda block: residual_state(block, self.scaling, coef), True)
@@ -129,9 +138,12 @@ class Problem:
 
     def guess(self) -> Array | None:
         """Coefficients from the sample, if they fit it so well that the sums would need a second pass."""
-        if self.sample is None or self.sample.rows < 2 * self.scaling.terms:
+        scaling = self.scaling
+        state = self.probe and self.probe(
+            lambda block: block.rows >= 2 * scaling.terms and State.of(block, scaling)
+        )
+        if not state:
             return None
-        state = State.of(self.sample, self.scaling)
         step, inflation = orthonormalise(state.gram, np.zeros((1, self.scaling.terms)), 1e-12)
         explained = step.T @ state.cross
         close = ((explained**2).sum(axis=0) > 0.998 * state.squares).any()
@@ -166,13 +178,13 @@ class Problem:
             self._through(lambda block: block._replace(targets=block.targets[targets])), scaling=scaling
         )
 
-    def of_rows(self, rows: Index) -> Problem:
+    def of_rows(self, rows: Selection) -> Problem:
         """With the same shift and scale, so that states of different rows merge."""
 
         def reduce(function: Callable[[Block], Any], precise: bool, holds: int = 0, _: None = None) -> Any:
             return self.reduce(function, precise, holds, rows)
 
-        return replace(self, reduce=cast(Reduce, reduce), sample=None)
+        return replace(self, reduce=cast(Reduce, reduce), probe=None)
 
     def with_intercept(self) -> Problem:
         roundings = None if self.roundings is None else np.append(0, self.roundings)
@@ -195,7 +207,7 @@ class Problem:
 
     def changed(self, change: Callable[[Block], Block], precise: bool) -> Problem:
         """With other targets or weights, which are computed from `precise` columns or any."""
-        if self.small:
+        if self.held:
             return replace(self, reduce=reduce_held(self.reduce(change, True)))
 
         return self._through(change, always_precise=precise)
@@ -204,10 +216,10 @@ class Problem:
         self, change: Callable[[Block], Block], copied: int = 0, always_precise: bool = False
     ) -> Problem:
         def reduce(
-            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Index | None = None
+            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
         ) -> Any:
             return self.reduce(
                 lambda block: function(change(block)), precise or always_precise, holds + copied, rows
             )
 
-        return replace(self, reduce=reduce, sample=None)
+        return replace(self, reduce=reduce, probe=None)

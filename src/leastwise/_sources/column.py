@@ -76,8 +76,23 @@ class Column:
         """A code for each row, and the level of each code."""
         if self.kind is Kind.CATEGORY:
             return self.values, self.levels
-        levels, codes = np.unique(self.values, return_inverse=True)
+        levels, codes = _distinct(self.values)
+        if self.kind in (Kind.DATE, Kind.ZONED_DATE):
+            return codes, tuple(np.datetime_as_string(levels, "auto").tolist())
         return codes, tuple(levels.astype(str).tolist() if self.kind in UNITS else levels.tolist())
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """Sorted, and the place of each value among them. Whole numbers close together need no sorting."""
+    if (
+        values.dtype.kind == "i"
+        and len(values)
+        and int(values.max()) - int(low := values.min()) < len(values)
+    ):
+        offsets = values.astype(np.int64) - low
+        present = np.bincount(offsets) > 0
+        return np.flatnonzero(present) + low, (present.cumsum() - 1)[offsets]
+    return np.unique(values, return_inverse=True)
 
 
 def exact_numbers(values: Array) -> Numbers:

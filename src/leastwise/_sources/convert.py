@@ -1,6 +1,5 @@
 """Whatever the user passes, as a table."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,7 +10,6 @@ from .._errors import InputError, counted
 from .._numerics.jit import Array
 from .._numerics.sparse_rows import SparseRows
 from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
-from .delimited import read_delimited
 from .frames import as_narwhals, check_same_index, series_column
 from .table import Table
 
@@ -22,8 +20,6 @@ def as_table(data: object, stem: str) -> Table:
         return data
     if isinstance(data, np.ndarray | list | tuple | range | float | int):
         return _array_table(_as_array(data, stem), stem)
-    if isinstance(data, str | os.PathLike):
-        return read_delimited(data)
     if isinstance(data, Mapping):
         return _mapping_table(data)
     if hasattr(data, "tocsr"):
@@ -100,6 +96,10 @@ def _numbered(stem: str, count: int) -> tuple[str, ...]:
 
 
 def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
+    if lazy := [key for key, value in mapping.items() if hasattr(value, "__dask_graph__")]:
+        raise InputError(
+            f"Column {lazy[0]!r} is in Dask. Pass a Dask array or data frame, not a dict of them."
+        )
     values = {str(key): [value] if isinstance(value, str) else value for key, value in mapping.items()}
     check_same_index(**{repr(name): value for name, value in values.items()})
     tables = {name: as_table(value, name) for name, value in values.items()}

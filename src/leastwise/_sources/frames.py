@@ -63,6 +63,31 @@ def series_column(series: nw.Series[Any], name: str) -> Column:
     return column_of(values, name)
 
 
+def arrow_column(array: Any, name: str) -> Column:
+    """The usual kinds go straight, since the general way imports pandas and makes an object of each text."""
+    import pyarrow as pa
+
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) and array.num_chunks != 1 else array
+    array = array.chunk(0) if isinstance(array, pa.ChunkedArray) else array
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if pa.types.is_null(kind):
+        return Column(Kind.NUMBER, np.full(len(array), np.nan))
+    if pa.types.is_nested(kind):
+        raise InputError(f"{name!r} must hold one value per row, not {kind}.")
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        encoded = array.dictionary_encode()
+        codes = arrow_column(encoded.indices, name)
+        values = codes.values if codes.masked is None else np.where(codes.masked, -1, codes.values)
+        return Column(Kind.CATEGORY, values, tuple(encoded.dictionary.to_pylist()), codes.masked)
+    if (
+        (pa.types.is_floating(array.type) or pa.types.is_integer(array.type))
+        and len(array)
+        and not array.null_count
+    ):
+        return Column(Kind.NUMBER, np.from_dlpack(array))
+    return series_column(nw.from_native(pa.chunked_array([array]), series_only=True), name)
+
+
 def _lacks_view(series: nw.Series[Any]) -> bool:
     native = series.to_native()
     if series.implementation.is_polars():
@@ -84,7 +109,9 @@ def check_same_index(**arguments: object) -> None:
 
 def index_of(data: Any) -> Any:
     """The row labels of a pandas object, else None."""
-    is_pandas = hasattr(data, "iloc") and (
-        nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)
+    is_pandas = (
+        hasattr(data, "iloc")
+        and not hasattr(data, "dask")
+        and (nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data))
     )
     return data.index if is_pandas else None

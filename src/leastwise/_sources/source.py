@@ -3,117 +3,99 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from .._errors import InputError
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
-from .column import Index, Kind
-from .table import Table
-from .threads import ordered_map
+from .rows import Rows
+from .selection import Selection, Subset, within
+from .threads import merge_pairwise, ordered_map
 
 Result = TypeVar("Result")
+Merge = Callable[[Result, Result], Result]
 
-DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
-
-_SAMPLE_ROWS = 251
+SAMPLE_ROWS = 251
 _CELLS_READ = 2**22  # Per block: enough to dwarf the Python around it.
 _CELLS_HELD = 2**20  # Per block, so per thread.
 _MOST_ROWS = 2**19
-
-
-class Rows(NamedTuple):
-    """The inputs, targets and weights of some rows, still in the user's form."""
-
-    x: Table
-    y: Table
-    weights: Table | None
-
-    def take(self, index: Index) -> Rows:
-        return Rows(self.x.take(index), self.y.take(index), self.weights and self.weights.take(index))
+_WORTH_THREADS = 2**18  # Cells
 
 
 @dataclass(frozen=True)
-class Source:
-    """Rows in memory. Blocks depend on the shape alone, so results do not depend on the threads.
+class Source(ABC):
+    """Rows of zero weight never reach a block, nor do incomplete rows if `drop_missing`."""
 
-    Rows of zero weight never reach a block, nor do incomplete rows if `drop_missing`.
-    """
-
-    rows: Rows
+    rows: Rows  # Unless `in_memory`, they only describe the columns.
     drop_missing: bool = False
     sigma: bool = False  # Whether the weights are given as standard deviations.
-    positions: Array | None = None  # Of the rows that count, if not all do. They are copied block by block.
+
+    in_memory: ClassVar[bool]
 
     @property
-    def count(self) -> int:
-        return self.rows.x.rows if self.positions is None else len(self.positions)
+    @abstractmethod
+    def count(self) -> int: ...
 
-    def take(self, index: Index) -> Source:
-        if self.positions is not None:
-            return replace(self, positions=self.positions[index])
-        if isinstance(index, slice):
-            return replace(self, rows=self.rows.take(index))
-        return replace(self, positions=index)
+    @abstractmethod
+    def take(self, selection: Selection) -> Self: ...
 
-    def only_usable(self) -> Source:
+    @abstractmethod
+    def only_usable(self) -> Self:
         """The same rows, numbered without those that never reach a block."""
-        if not self.drop_missing and self.rows.weights is None:
-            return self
-        masks = [self._usable_mask(self._stored(index)) for index in blocks(self.count, self.width)]
-        (usable,) = np.concatenate(masks).nonzero()
-        return replace(self if len(usable) == self.count else self.take(usable), drop_missing=False)
 
-    def _usable_mask(self, rows: Rows) -> Array:
-        mask = ~_incomplete(rows) if self.drop_missing else np.ones(rows.x.rows, dtype=bool)
-        return (
-            mask if rows.weights is None or self.sigma else mask & (rounded(rows.weights.numbers())[0] != 0)
-        )
+    @abstractmethod
+    def block(self) -> Rows:
+        """All the usable rows, in memory."""
 
-    def block(self, index: slice = slice(None)) -> Rows:
-        return self.usable(self._stored(index))
+    @abstractmethod
+    def probe(self, function: Callable[[Rows], Result]) -> Result:
+        """The answer for a few rows from all over the data."""
 
-    def _stored(self, index: slice) -> Rows:
-        return self.rows.take(index if self.positions is None else self.positions[index])
+    @abstractmethod
+    def answers(
+        self,
+        selections: Sequence[Selection | None],
+        function: Callable[[Rows], Result],
+        size: Size,
+        merge: Merge[Result],
+    ) -> list[Result | None]:
+        """As `reduce`, for each selection, in one pass. None selects all, and is the answer for no rows."""
+
+    @abstractmethod
+    def stacked(self, function: Callable[[Rows], Array], shape: tuple[int, ...]) -> Any:
+        """An answer of this `shape` for every row, usable or not. Under Dask it is a Dask array."""
+
+    @abstractmethod
+    def incomplete(self) -> int:
+        """How many of all the rows lack a value."""
 
     def reduce(
         self,
         function: Callable[[Rows], Result],
         terms: int = 1,
         held: int = 0,
-        merge: Callable[[Result, Result], Result] = operator.add,
-    ) -> Result:
-        """Merge the answers for all blocks, in order.
+        merge: Merge[Result] = operator.add,
+        among: Any = None,
+    ) -> Any:
+        """Merge the answers for all blocks, in order: of a selection `among` the rows, or of each in a list.
 
         `function` reads about `terms` values per row and holds `held` more, which sets the blocks' size.
         """
-        copies = self.drop_missing or self.rows.weights is not None or self.positions is not None
-
-        def answer(index: slice) -> list[Result]:
-            block = self.block(index)
-            # Overflow and NaN are found afterwards, in the merged answer.
-            with np.errstate(all="ignore"):
-                return [function(block)] if block.x.rows else []
-
-        answers = ordered_map(answer, blocks(self.count, max(terms, self.width), held + copies * self.width))
-        merged = _merge_pairwise((result for results in answers for result in results), merge)
-        if merged is None:
+        answers = self.answers(among if isinstance(among, list) else [among], function, (terms, held), merge)
+        if any(answer is None for answer in answers):
             raise InputError(f"There are no rows to fit{self._why_empty()}.")
-        return merged
+        return answers if isinstance(among, list) else answers[0]
 
-    @cached_property
-    def sample(self) -> Rows:
-        """A few rows from all over the data."""
-        step = self.count // _SAMPLE_ROWS | 1  # Odd, so as not to fall in step with sorted pairs.
-        spread = self.block(slice(0, None, step))
-        if spread.x.rows:
-            return spread
-        return self.reduce(lambda rows: rows.take(slice(_SAMPLE_ROWS)), merge=lambda first, _: first)
+    @property
+    def remote(self) -> bool:
+        """Whether the rows are to stay where they are."""
+        return False
 
     @property
     def width(self) -> int:
@@ -123,38 +105,115 @@ class Source:
         """How many rows lack a value, given how many reached a block."""
         if self.rows.weights is None:
             return self.rows.x.rows - used
-        if not self.drop_missing:
-            return 0
-        return sum(
-            int(_incomplete(self.rows.take(index)).sum()) for index in blocks(self.rows.x.rows, self.width)
-        )
-
-    def usable(self, rows: Rows) -> Rows:
-        if self.drop_missing and (incomplete := _incomplete(rows)).any():
-            rows = rows.take(np.flatnonzero(~incomplete))
-        if rows.weights is not None and rows.x.rows:
-            values = rounded(rows.weights.numbers())[0]
-            least = values.min()
-            if not (least > 0 if self.sigma else least >= 0) or values.max() == np.inf:
-                self._refuse_weights(rows.weights, values)
-            if least == 0:
-                rows = rows.take(np.flatnonzero(values))
-        return rows
-
-    def _refuse_weights(self, weights: Table, values: Array) -> NoReturn:
-        check_finite(weights)
-        row = int(np.argmax(values <= 0 if self.sigma else values < 0))
-        rule = "A standard deviation must be positive" if self.sigma else "A weight cannot be negative"
-        raise InputError(f"{rule}, but {weights.names[0]!r} is {values[row]:g} in {weights.place(row)}.")
+        return self.incomplete() if self.drop_missing else 0
 
     def _why_empty(self) -> str:
         if self.rows.x.rows == 0:
             return ""
         for table in filter(None, self.rows):
-            if empty := [name for name in table.names if table[name].missing().all()]:
+            if empty := [name for name in table.names if table.is_empty(name)]:
                 return f": every row lacks a value for {empty[0]!r}"
         return (
             ": every row lacks a value" if self.dropped(0) == self.rows.x.rows else " with a positive weight"
+        )
+
+
+Size = tuple[int, int]  # The values that a function reads of each row, and holds for it.
+
+
+@dataclass(frozen=True)
+class InMemory(Source):
+    """Blocks depend on the shape alone, so results do not depend on the threads."""
+
+    positions: Array | None = None  # Of the rows that count, if not all do. They are copied block by block.
+
+    in_memory: ClassVar = True
+
+    @property
+    def count(self) -> int:
+        return self.rows.x.rows if self.positions is None else len(self.positions)
+
+    def take(self, selection: Selection, first: int | None = None) -> Self:
+        """With a `first`, the selection counts these rows from there."""
+        if isinstance(selection, Subset) or first is not None:
+            selection = within(selection, first or 0, self.count, self._groups)
+        if self.positions is not None:
+            return replace(self, positions=self.positions[selection])
+        if isinstance(selection, slice):
+            return replace(self, rows=self.rows.take(selection))
+        return replace(self, positions=selection)
+
+    @cached_property
+    def _groups(self) -> Any:
+        groups = self.rows.groups
+        return groups and (groups if self.positions is None else groups.take(self.positions))
+
+    def only_usable(self) -> Self:
+        if not self.drop_missing and self.rows.weights is None:
+            return self
+        masks = [self._usable_mask(self._stored(index)) for index in blocks(self.count, self.width)]
+        (usable,) = np.concatenate([np.empty(0, dtype=bool), *masks]).nonzero()
+        return replace(self if len(usable) == self.count else self.take(usable), drop_missing=False)
+
+    def _usable_mask(self, rows: Rows) -> Array:
+        mask = ~rows.incomplete() if self.drop_missing else np.ones(rows.x.rows, dtype=bool)
+        return (
+            mask if rows.weights is None or self.sigma else mask & (rounded(rows.weights.numbers())[0] != 0)
+        )
+
+    def block(self, index: slice = slice(None)) -> Rows:
+        rows = self._stored(index)
+        if self.drop_missing and (incomplete := rows.incomplete()).any():
+            rows = rows.take(np.flatnonzero(~incomplete))
+        return rows.with_weight(self.sigma)
+
+    def _stored(self, index: slice) -> Rows:
+        return self.rows.take(index if self.positions is None else self.positions[index])
+
+    def answers(
+        self,
+        selections: Sequence[Selection | None],
+        function: Callable[[Rows], Result],
+        size: Size,
+        merge: Merge[Result],
+    ) -> list[Result | None]:
+        def of_selection(selection: Selection | None) -> Result | None:
+            return (self if selection is None else self.take(selection)).answer(function, size, merge)
+
+        in_parallel = len(selections) > 3 and self.count * max(size[0], self.width) > _WORTH_THREADS
+        return list((ordered_map if in_parallel else map)(of_selection, selections))
+
+    def answer(self, function: Callable[[Rows], Result], size: Size, merge: Merge[Result]) -> Result | None:
+        copies = self.drop_missing or self.rows.weights is not None or self.positions is not None
+
+        def of_block(index: slice) -> Result | None:
+            block = self.block(index)
+            # Overflow and NaN are found afterwards, in the merged answer.
+            with np.errstate(all="ignore"):
+                return function(block) if block.x.rows else None
+
+        cuts = blocks(self.count, max(size[0], self.width), size[1] + copies * self.width)
+        return merge_pairwise(ordered_map(of_block, cuts), merge)
+
+    def probe(self, function: Callable[[Rows], Result]) -> Result:
+        return function(self._sample)
+
+    def spread(self, rows: int) -> Rows:
+        # The step is odd, so as not to fall in with sorted pairs.
+        return self.block(slice(0, None, self.count // max(rows, 1) | 1))
+
+    @cached_property
+    def _sample(self) -> Rows:
+        if (spread := self.spread(SAMPLE_ROWS)).x.rows:
+            return spread
+        return self.reduce(lambda rows: rows.take(slice(SAMPLE_ROWS)), merge=lambda first, _: first)
+
+    def stacked(self, function: Callable[[Rows], Array], shape: tuple[int, ...]) -> Any:
+        return function(self.rows)
+
+    def incomplete(self) -> int:
+        return sum(
+            int(self.rows.take(cut).incomplete().sum()) for cut in blocks(self.rows.x.rows, self.width)
         )
 
 
@@ -165,42 +224,3 @@ def blocks(rows: int, width: int, held: int = 0) -> list[slice]:
     count = -(-rows // max(size, min(2 * width, 4096)))
     count += count % 2 if count > 1 else 0
     return [slice(k * rows // count, (k + 1) * rows // count) for k in range(count)]
-
-
-def check_finite(table: Table, advice: str = DROP_ADVICE) -> None:
-    """Name the first missing or infinite value, if there is one."""
-    if table.matrix is not None and np.isfinite(table.matrix).all():
-        return
-    if table.sparse:
-        bad_rows = table.sparse.rows_with(np.isnan) | table.sparse.rows_with(np.isinf)
-        first = table.take(np.flatnonzero(bad_rows)[:1])
-        check_finite(replace(first, matrix=rounded(first.numbers()), sparse=None), advice)
-        return
-    for name in table.names:
-        column = table[name]
-        missing = column.missing()
-        bad = missing | np.isinf(rounded(column.numbers())) if column.kind is Kind.NUMBER else missing
-        if bad.any():
-            row = int(bad.argmax())
-            if missing[row]:
-                raise InputError(
-                    f"{name!r} has a missing value (NaN) in {table.place(row)}. {advice}".strip()
-                )
-            raise InputError(f"{name!r} is infinite in {table.place(row)}.")
-
-
-def _incomplete(rows: Rows) -> Array:
-    found = rows.x.missing() | rows.y.missing()
-    return found if rows.weights is None else found | rows.weights.missing()
-
-
-def _merge_pairwise(results: Iterable[Result], merge: Callable[[Result, Result], Result]) -> Result | None:
-    """Merge as a balanced tree, so that rounding grows with the logarithm of the count."""
-    pending: list[Result] = []
-    for count, result in enumerate(results, start=1):
-        pending.append(result)
-        while len(pending) > count.bit_count():
-            pending[-2:] = [merge(*pending[-2:])]
-    while len(pending) > 1:
-        pending[-2:] = [merge(*pending[-2:])]
-    return pending[0] if pending else None

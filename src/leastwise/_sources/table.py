@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Table:
     labelled: bool = True  # Whether the names are the user's own, and so can be matched.
     flat: bool = False  # Whether the user passed it with one dimension.
     sparse: SparseRows | None = None  # All the columns, if they are stored so.
+    parts: Any = None  # Its `Parts`, if the rows are elsewhere. The columns here then have none.
     _columns: dict[str, Column] = field(default_factory=dict)
 
     @cached_property
@@ -82,12 +84,20 @@ class Table:
             found |= self[name].missing()
         return found
 
+    def is_empty(self, name: str) -> bool:
+        return name in self.parts.empty if self.parts else bool(self[name].missing().all())
+
+    @cached_property
+    def categories(self) -> tuple[Array, tuple[Any, ...]]:
+        """Of its one column."""
+        return self[self.names[0]].categories()
+
     def only(self, names: Sequence[str]) -> Table:
         if tuple(names) == self.names:
             return self
         for name in names:
             self.require(name)
-        return Table(tuple(names), self.rows, self.__getitem__, self.place)
+        return Table(tuple(names), self.rows, self.__getitem__, self.place, parts=self.parts)
 
     def renamed(self, names: tuple[str, ...]) -> Table:
         """The same columns, in order, under other names."""
@@ -98,12 +108,15 @@ class Table:
 
     def take(self, index: Index) -> Table:
         """Some rows, by a slice or by their positions."""
+        assert not self.parts
         positions = range(self.rows)[index] if isinstance(index, slice) else index
         if isinstance(positions, range) and len(positions) == self.rows:
             return self
 
+        whole = self.place  # Naming `self` here would keep all its rows alive.
+
         def place(row: int) -> str:
-            return self.place(int(positions[row]))
+            return whole(int(positions[row]))
 
         if self.matrix is not None:
             return Table(self.names, len(positions), None, place, _taken(self.matrix, index))

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ _AHEAD = 2  # Items for each thread, at most, that are taken before their answer
 
 class _Thread(threading.local):
     busy = False  # With an item, so that a map inside it stays on this thread.
+    stop: threading.Event | None = None  # Set once the map that it works for is given up.
     pools: dict[int, ThreadPoolExecutor] | None = None
 
 
@@ -41,6 +42,25 @@ def kept_threads() -> Iterator[None]:
             pool.shutdown()
 
 
+@contextmanager
+def serially(stop: threading.Event | None = None) -> Iterator[None]:
+    before, _here.busy, _here.stop = (_here.busy, _here.stop), True, stop
+    try:
+        yield
+    finally:
+        _here.busy, _here.stop = before
+
+
+def may_use_threads() -> bool:
+    return not _here.busy and thread_limit() > 1
+
+
+def check_not_stopped() -> None:
+    """For a long item, so that an error or Ctrl-C elsewhere need not wait for it."""
+    if _here.stop and _here.stop.is_set():
+        raise CancelledError
+
+
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, in parallel. The calling thread works too."""
     workers = 1 if _here.busy or (isinstance(items, Sized) and len(items) < 2) else thread_limit()
@@ -49,12 +69,10 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         return
 
     def run(item: Item) -> Result:
-        _here.busy = True
-        try:
+        with serially(stop):
             return function(item)
-        finally:
-            _here.busy = False
 
+    stop = threading.Event()
     pools = _here.pools
     pool = ThreadPoolExecutor(workers - 1, "leastwise")
     pool = pool if pools is None else pools.setdefault(workers, pool)
@@ -67,6 +85,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         while pending:
             yield _first_answer(pending, run)
     finally:
+        stop.set()
         for _, future in pending:
             future.cancel()
         if pools is None:
@@ -83,6 +102,26 @@ def _first_answer(pending: deque[list[Any]], run: Callable[[Any], Result]) -> Re
             except Exception as error:
                 entry[1].set_exception(error)
     return pending.popleft()[1].result()
+
+
+def merged(
+    ours: Result | None, theirs: Result | None, merge: Callable[[Result, Result], Result]
+) -> Result | None:
+    return theirs if ours is None else ours if theirs is None else merge(ours, theirs)
+
+
+def merge_pairwise(
+    results: Iterable[Result | None], merge: Callable[[Result, Result], Result]
+) -> Result | None:
+    """Merge as a balanced tree, so that rounding grows with the logarithm of the count. None is nothing."""
+    pending: list[Result] = []
+    for count, result in enumerate((one for one in results if one is not None), start=1):
+        pending.append(result)
+        while len(pending) > count.bit_count():
+            pending[-2:] = [merge(*pending[-2:])]
+    while len(pending) > 1:
+        pending[-2:] = [merge(*pending[-2:])]
+    return pending[0] if pending else None
 
 
 def thread_limit() -> int:

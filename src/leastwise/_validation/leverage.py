@@ -31,9 +31,8 @@ class Leverages:
     spread: Array  # Of each target, per row.
 
     def run(self, models: Array, plan: Plan, tally: Tally) -> None:
-        assert plan.singles is not None
         rows = self.frame.rows
-        positions, units = plan.singles.nonzero()[0], tally.units(rows.scaling)
+        units = tally.units(rows.scaling)
 
         def of_block(block: Block) -> Held:
             (residuals, leverages), weights = self._of(block), weights_of(block)
@@ -48,12 +47,11 @@ class Leverages:
             return replace(tally.held(residuals, weights, marked), rows=block.rows)
 
         holds = 3 * rows.scaling.terms + 3 * len(models) * (len(units) + 1)
-        held = rows.reduce(
-            of_block, self.frame.precise, holds, None if len(positions) == plan.rows else positions
-        )
-        tally.add_rows(Fold(np.delete(positions, [row for row, _ in held.marked])), models, held, plan.rows)
-        for row, facts in held.marked:
-            self._judge(plan.single(int(positions[row])), facts, models, plan, tally)
+        held = rows.reduce(of_block, self.frame.precise, holds, plan.single_rows() if plan.all_but else None)
+        marked = {plan.row_of_single(int(number)): facts for number, facts in held.marked}
+        tally.add_rows(Fold(plan.single_rows(*marked)), models, held, plan.rows)
+        for row, facts in marked.items():
+            self._judge(plan.single(row), facts, models, plan, tally)
 
     def _judge(self, fold: Fold, facts: Array, models: Array, plan: Plan, tally: Tally) -> None:
         """Near a leverage of 1, both the residual and its divisor are mostly rounding."""

@@ -13,6 +13,7 @@ from .._controls.constraints import Linear, Principal, parts_of
 from .._controls.penalties import Penalty, Ridge
 from .._model.candidates import Candidate
 from .._numerics.jit import Array
+from .._sources.selection import positions_of
 from .frames import nested_frames, principal_frames, strength_frames
 from .plan import Plan
 from .shortcut import run_line
@@ -101,7 +102,10 @@ def _wide(line: list[Entry], plan: Plan, tally: Tally) -> None:
     run = partial(run_wide, strengths=_strengths_of(line), models=_numbers(line), tally=tally)
     if space.standardize:
         for fold in plan.spelled_out().folds:
-            run(replace(space, training=fold.training(plan.rows)), plan=plan.only(fold))
+            run(
+                replace(space, training=positions_of(fold.training(plan.rows), plan.rows)),
+                plan=plan.only(fold),
+            )
     else:
         run(space, plan=plan)
 

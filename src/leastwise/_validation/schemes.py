@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,34 +16,28 @@ from .._controls.penalties import switch
 from .._errors import InputError, check_count, counted
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
+from .._numerics.shuffle import shuffled
 from .._sources.column import Kind
-from .._sources.convert import as_table, check_same_rows
-from .._sources.source import Source, check_finite
-from .._sources.table import Table
+from .._sources.groups import group_numbers, group_sizes
+from .._sources.rows import Rows
+from .._sources.selection import Drawn, Members, positions_of
+from .._sources.source import Source
 from .folds import Fold
 
 _ANY_COUNT = 2**62
 
 
-class Usable(NamedTuple):
-    """The rows to cut into folds."""
-
-    source: Source  # Of those that are complete and have a weight.
-    data: Table  # All the user's rows and columns.
-
-    @property
-    def positions(self) -> Array:
-        return np.arange(self.data.rows) if self.source.positions is None else self.source.positions
+_FEW_ROWS = 2**14  # Their folds are listed wherever they lie, as a problem with more terms than rows needs.
 
 
 class Scheme:
     """A way to cross-validate. Rows that are dropped or have no weight are in no fold."""
 
-    def folds(self, usable: Usable) -> list[Fold]:
+    def folds(self, source: Source) -> list[Fold]:
         raise NotImplementedError
 
-    def _require(self, usable: Usable, least: int, advice: str) -> int:
-        if (rows := usable.source.count) < least:
+    def _require(self, source: Source, least: int, advice: str) -> int:
+        if (rows := source.count) < least:
             raise InputError(
                 f"{self!r} needs at least {least:,} rows, but there {_are(rows)}. {advice}".strip()
             )
@@ -53,11 +48,11 @@ class Scheme:
 class LeaveOneOut(Scheme):
     """Each row is held out alone. For most models this is exact from two passes, with no refitting."""
 
-    def folds(self, usable: Usable) -> list[Fold]:
-        return [Fold(slice(row, row + 1)) for row in range(self.rows(usable))]
+    def folds(self, source: Source) -> list[Fold]:
+        return [Fold(slice(row, row + 1)) for row in range(self.rows(source))]
 
-    def rows(self, usable: Usable) -> int:
-        return self._require(usable, 2, "")
+    def rows(self, source: Source) -> int:
+        return self._require(source, 2, "")
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,14 +68,15 @@ class KFold(Scheme):
         check_count("The seed", self.seed, 0, _ANY_COUNT)
         switch("shuffle", self.shuffle)
 
-    def folds(self, usable: Usable) -> list[Fold]:
-        rows = self._require(usable, self.k, "Use fewer folds, or LeaveOneOut().")
+    def folds(self, source: Source) -> list[Fold]:
+        rows = self._require(source, self.k, "Use fewer folds, or LeaveOneOut().")
         sizes = rows // self.k + (np.arange(self.k) < rows % self.k)
+        ends = [0, *sizes.cumsum().tolist()]
         if not self.shuffle:
-            return [Fold(slice(*ends)) for ends in pairwise([0, *sizes.cumsum().tolist()])]
-        labels = np.arange(self.k).repeat(sizes)
-        np.random.default_rng(self.seed).shuffle(labels)
-        return _by_label(labels)
+            return [Fold(slice(*pair)) for pair in pairwise(ends)]
+        if not _listed(source):
+            return [Fold(Drawn(end - start, start, rows, self.seed)) for start, end in pairwise(ends)]
+        return _by_label(np.arange(self.k).repeat(sizes)[shuffled(rows, self.seed, 0, rows).astype(int)])
 
     def __repr__(self) -> str:
         options = ", shuffle=False" * (not self.shuffle) + f", seed={self.seed}" * bool(self.seed)
@@ -105,12 +101,13 @@ class HoldOut(Scheme):
         if self.seed is not None:
             check_count("The seed", self.seed, 0, _ANY_COUNT)
 
-    def folds(self, usable: Usable) -> list[Fold]:
-        held = self.last or max(1, math.ceil(round(usable.source.count * (self.fraction or 0), 6)))
-        rows = self._require(usable, held + 1, "Hold out fewer.")
+    def folds(self, source: Source) -> list[Fold]:
+        held = self.last or max(1, math.ceil(round(source.count * (self.fraction or 0), 6)))
+        rows = self._require(source, held + 1, "Hold out fewer.")
         if self.seed is None:
             return [Fold(slice(rows - held, rows), slice(0, rows - held))]
-        return [Fold(np.sort(np.random.default_rng(self.seed).choice(rows, held, replace=False)))]
+        drawn = Drawn(held, 0, rows, self.seed)
+        return [Fold(positions_of(drawn, rows) if _listed(source) else drawn)]
 
     def __repr__(self) -> str:
         return f"HoldOut({', '.join(f'{name}={v}' for name, v in vars(self).items() if v is not None)})"
@@ -130,28 +127,20 @@ class GroupFold(Scheme):
         if self.k is not None:
             check_count("The number of folds", self.k, 2, _ANY_COUNT)
 
-    def folds(self, usable: Usable) -> list[Fold]:
-        named = isinstance(self.groups, str)
-        table = usable.data.only([self.groups]) if named else as_table(self.groups, "groups")
-        if len(table.names) != 1:
-            raise InputError(
-                f"groups must have one label per row, not {counted(len(table.names), 'column')}."
-            )
-        check_same_rows("x", usable.data, "groups", table)
-        table = table.take(usable.positions)
-        check_finite(table, "Every row needs a group.")
-        _, first, labels = np.unique(
-            table[table.names[0]].categories()[0], return_index=True, return_inverse=True
-        )
-        if len(first) < (self.k or 2):
-            raise InputError(f"{self!r} needs at least {self.k or 2} groups, but finds {len(first)}.")
-        if self.k:
-            sizes, loads, homes = np.bincount(labels), np.zeros(self.k), np.empty(len(first), dtype=int)
-            for group in np.lexsort((first, -sizes)):
-                homes[group] = loads.argmin()
-                loads[homes[group]] += sizes[group]
-            labels = homes[labels]
-        return _by_label(labels)
+    def folds(self, source: Source) -> list[Fold]:
+        sizes = group_sizes(source)
+        if len(sizes) < (self.k or 2):
+            raise InputError(f"{self!r} needs at least {self.k or 2} groups, but finds {len(sizes)}.")
+        homes, loads = {label: place for place, label in enumerate(sizes)}, np.zeros(self.k or 0)
+        for label in sorted(sizes, key=lambda label: -sizes[label]) if self.k else ():
+            homes[label] = int(loads.argmin())
+            loads[homes[label]] += sizes[label]
+        if _listed(source):
+            return _by_label(group_numbers(source, homes))
+        members = defaultdict(list)
+        for label, home in homes.items():
+            members[home].append(label)
+        return [Fold(Members(sum(map(sizes.__getitem__, own)), frozenset(own))) for own in members.values()]
 
     def __repr__(self) -> str:
         groups = repr(self.groups) if isinstance(self.groups, str) else "groups"
@@ -167,19 +156,13 @@ class Forward(Scheme):
     def __post_init__(self) -> None:
         check_count("The number of folds", self.k, 1, _ANY_COUNT)
 
-    def folds(self, usable: Usable) -> list[Fold]:
-        rows = self._require(usable, self.k + 1, "Use fewer folds.")
-        size, sample = rows // (self.k + 1), usable.source.sample.x
-        for name, kind in zip(sample.names, sample.kinds(), strict=True):
-            steps = (
-                np.diff(rounded(sample[name].numbers()))
-                if kind in (Kind.DATE, Kind.ZONED_DATE)
-                else np.zeros(1)
+    def folds(self, source: Source) -> list[Fold]:
+        rows = self._require(source, self.k + 1, "Use fewer folds.")
+        size = rows // (self.k + 1)
+        if backwards := source.probe(_going_back):
+            raise InputError(
+                f"The rows go back in {backwards!r}, so {self!r} would predict the past. Reverse them."
             )
-            if (steps <= 0).all() and steps.any():
-                raise InputError(
-                    f"The rows go back in {name!r}, so {self!r} would predict the past. Reverse them."
-                )
         return [
             Fold(slice(cut, cut + size), slice(0, cut)) for cut in range(rows - self.k * size, rows, size)
         ]
@@ -194,15 +177,19 @@ class Splits(Scheme):
 
     given: Any
 
-    def folds(self, usable: Usable) -> list[Fold]:
-        total, rows = usable.data.rows, usable.source.count
+    def folds(self, source: Source) -> list[Fold]:
+        total, rows = source.rows.x.rows, source.count
+        if rows < total and not source.in_memory:
+            raise InputError(
+                "Folds by position cannot skip the dropped rows of a large file. Use KFold or the like."
+            )
         renumbered = np.full(total, -1)
-        renumbered[usable.positions] = np.arange(rows)
+        renumbered[kept_positions(source)] = np.arange(rows)
         try:
             pairs = self.given
             if hasattr(pairs, "split"):
-                y = rounded(usable.source.rows.y.numbers())
-                pairs = pairs.split(np.zeros((total, 1)), y[0] if len(y) == 1 else y.T)
+                y = rounded(source.rows.y.numbers()).T.squeeze() if source.in_memory else None
+                pairs = pairs.split(np.broadcast_to(0.0, (total, 1)), y)
             sides = [
                 [np.sort(renumbered[np.asarray(side)]) for side in (train, test)] for train, test in pairs
             ]
@@ -236,6 +223,25 @@ def scheme_of(cv: object) -> Scheme | None:
     # Its folds would take rows² memory to list.
     same = type(cv).__name__ == "LeaveOneOut" and type(cv).__module__.startswith("sklearn.")
     return LeaveOneOut() if same else Splits(cv)
+
+
+def kept_positions(source: Source) -> Array:
+    """Of its rows, among all the user's."""
+    positions = getattr(source, "positions", None)
+    return np.arange(source.count) if positions is None else positions
+
+
+def _listed(source: Source) -> bool:
+    return source.in_memory or source.count <= _FEW_ROWS
+
+
+def _going_back(sample: Rows) -> str:
+    for name, kind in zip(sample.x.names, sample.x.kinds(), strict=True):
+        if kind in (Kind.DATE, Kind.ZONED_DATE):
+            steps = np.diff(rounded(sample.x[name].numbers()))
+            if (steps <= 0).all() and steps.any():
+                return name
+    return ""
 
 
 def _by_label(labels: Array) -> list[Fold]:

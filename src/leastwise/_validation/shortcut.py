@@ -58,7 +58,7 @@ class Left:
     def __init__(self, plan: Plan, models: Array) -> None:
         self._plan, self._models = plan, models
         self.folds = {fold: np.ones(len(models), dtype=bool) for fold in plan.folds}
-        self.rows = np.full(len(models), plan.singles is not None)
+        self.rows = np.full(len(models), bool(plan.singles))
 
     def wanted(self) -> Array:
         return np.any([self.rows, *self.folds.values()], axis=0)
@@ -92,7 +92,7 @@ class _View:
                 proper,
                 self.study.rows,
                 rows.scaling.terms,
-                lambda some: replace(rows, rows=rows.rows.of_rows(some)).state(rows.span),
+                lambda each: [replace(rows, rows=rows.rows.of_rows(some)).state(rows.span) for some in each],
             )
         for fold, (train, test), precise in zip(proper, self.study.states(proper), read, strict=True):
             yield fold, train, precise[0] if precise else self._from_first(train)[0], test

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -45,9 +46,7 @@ class Study:
         elif folds and self._can_keep(folds):
             problem, guess = solver.problem, solver.problem.guess()
             terms = problem.scaling.terms
-            pairs = list(
-                fold_states(folds, self.rows, terms, lambda rows: problem.of_rows(rows).state(guess=guess))
-            )
+            pairs = list(fold_states(folds, self.rows, terms, partial(problem.states, guess=guess)))
             covers = folds[-1].train is None or Fold(slice(0), slice(0, self.rows)).continues(folds[-1])
             solver.known = settled, _ = problem.first_pass(pairs[-1][0] + pairs[-1][1] if covers else None)
             if settled.scaling.shift is problem.scaling.shift:
@@ -70,7 +69,7 @@ class Study:
             missing,
             self.rows,
             problem.scaling.terms,
-            lambda rows: problem.of_rows(rows).state(guess=whole.guess),
+            partial(problem.states, guess=whole.guess),
         )
         if not self._can_keep(missing):
             return (self._states.get(fold) or next(found) for fold in folds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .._numerics.block import Block
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
 from .._numerics.scaling import Scaling
+from .._sources.selection import positions_of
 from .folds import WHOLE, Fold
 
 TOLERANCE = 1e-10  # A shortcut counts if its estimated error is under this share of the residuals,
@@ -45,7 +46,7 @@ class Held:
     rows: int
     sums: Array  # `moments`, with rows as units.
     residuals: list[Array]  # Of the first model, as (targets, rows), if they are kept.
-    marked: list[tuple[int, Array]]  # Rows that need a closer look, and what is known of each.
+    marked: list[tuple[int, Any]]  # Rows that need a closer look, and what is known of each.
 
     def __add__(self, other: Held) -> Held:
         marked = self.marked + [(self.rows + row, facts) for row, facts in other.marked]
@@ -68,7 +69,7 @@ class Score(NamedTuple):
     loss_se: Array
     train_loss: Array
     effective_df: float
-    open_rows: list[int]  # Held-out rows whose prediction the training rows did not determine.
+    open_rows: list[str]  # Held-out rows whose prediction the training rows did not determine.
     failure: str
     shortfall: str  # Why some fold's iteration stopped short, if it did.
 
@@ -86,7 +87,8 @@ class Tally:
     repeats: float  # Holding the same rows out again makes their loss no surer.
     residuals: list[tuple[Array, Array]] = field(default_factory=list)  # With their rows.
     pending: dict[Fold, list[int]] = field(default_factory=lambda: defaultdict(list))  # To be refitted.
-    open_rows: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
+    open_rows: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))  # By their places,
+    open_positions: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))  # or yet to be.
     failures: dict[int, str] = field(default_factory=dict)
     shortfalls: dict[int, str] = field(default_factory=dict)
 
@@ -98,7 +100,7 @@ class Tally:
         """From working units to the tally's, as a column."""
         return 1 / (scaling.target_scale * self.unit)[:, None]
 
-    def held(self, residuals: Array, weights: Array, marked: Sequence[tuple[int, Array]] = ()) -> Held:
+    def held(self, residuals: Array, weights: Array, marked: Sequence[tuple[int, Any]] = ()) -> Held:
         """`residuals` are (models, targets, rows), in the `unit`."""
         scores = self.loss.scores(residuals * self.unit) / self.unit if self.loss else residuals**2
         return Held(len(weights), moments(scores * weights, weights), [residuals[0]] * self.keep, [*marked])
@@ -117,7 +119,7 @@ class Tally:
         else:
             self.add_squares(fold, models, held.sums[:, : self.targets, 0], held.sums[0, 0, 3])
         if held.residuals and fold is not WHOLE:
-            self.residuals.append((fold.positions(rows), np.hstack(held.residuals) * self.unit))
+            self.residuals.append((positions_of(fold.test, rows), np.hstack(held.residuals) * self.unit))
 
     def scores(self) -> list[Score]:
         total, second, mixed, weight, squared_weight, units = np.moveaxis(self._held, 2, 0)

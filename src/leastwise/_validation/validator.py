@@ -19,15 +19,16 @@ from .._errors import InputError
 from .._model.candidates import Candidate
 from .._model.curve import Curve
 from .._model.task import Task
-from .._numerics.block import weights_of
+from .._numerics.block import Block, weights_of
 from .._numerics.double_double import rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import Array
 from .._solvers.solution import Solution
 from .._solvers.solver import Solver
 from .._sources.progress import progress
-from .._sources.source import Rows
+from .._sources.rows import Rows
 from .._sources.threads import kept_threads
+from .ends import apart
 from .folds import WHOLE, Fold
 from .plan import Plan
 from .routes import Lines, is_linear
@@ -89,7 +90,7 @@ class Validator:
         )
         if task.loss:
             # A strength competes with the weights that the loss gives.
-            spread = float(np.median(abs(self._sample_of_y - np.median(self._sample_of_y)))) or 1
+            spread = float(self._sizes_of_y[2].mean()) or 1
             ends *= task.loss.linearised(np.array([-spread, spread]), spread)[1].mean() or 1
         return strength_grid(ends[0], ends[1], coarse=task.iterates)
 
@@ -108,17 +109,20 @@ class Validator:
         return study.solver
 
     @cached_property
-    def _sample_of_y(self) -> Array:
-        return rounded(self.task.block(self.task.source.sample, False).targets)
+    def _sizes_of_y(self) -> Array:
+        """In a sample of each target: the largest size, the standard deviation and the median deviation."""
+
+        def sizes(block: Block) -> Array:
+            y = rounded(block.targets)
+            deviations = abs(y - np.median(y, axis=1, keepdims=True))
+            return np.array([abs(y).max(axis=1), y.std(axis=1), np.median(deviations, axis=1)])
+
+        return self.task.probe(sizes)
 
     def negligible_losses(self) -> Array:
         """Smaller differences are rounding. For each target, and then their mean."""
-        y, loss = self._sample_of_y, self.task.loss
-        if loss:
-            rounding = FLOOR * np.median(abs(y - np.median(y, axis=1, keepdims=True)), axis=1)
-            losses = loss.scores(rounding) - loss.scores(0 * rounding)
-        else:
-            losses = (FLOOR * y.std(axis=1)) ** 2
+        (_, deviation, robust), loss = FLOOR * self._sizes_of_y, self.task.loss
+        losses = loss.scores(robust) - loss.scores(0 * robust) if loss else deviation**2
         return np.append(losses, losses.mean())
 
     @kept_threads()
@@ -126,16 +130,21 @@ class Validator:
         self, models: Sequence[Candidate], keep_residuals: bool = False, optional: Container[Candidate] = ()
     ) -> Tally:
         """`optional` models are skipped if they need many more refits than the others of them."""
-        targets, by_row = (
-            len(self.task.responses),
-            self.plan.singles is not None or len(self.plan.proper) == 1,
+        plan, source = self.plan, self.task.source
+        by_row = bool(plan.singles) or len(plan.proper) == 1
+        unit = float(np.ldexp(1.0, np.frexp(np.nan_to_num(self._sizes_of_y[0].max()))[1]))
+        tally = Tally(
+            len(models), len(self.task.responses), unit, by_row, keep_residuals, self.task.loss, plan.repeats
         )
-        unit = float(np.ldexp(1.0, np.frexp(np.nan_to_num(abs(self._sample_of_y).max()))[1]))
-        tally = Tally(len(models), targets, unit, by_row, keep_residuals, self.task.loss, self.plan.repeats)
         if self.task.iterates:
             tally.pending |= {fold: list(range(len(models))) for fold in self.plan.spelled_out().folds}
         else:
             self._share(models, tally)
+        if tally.open_positions:
+            place = source.block().x.place  # Only a wide problem has these, and it is one block.
+            tally.open_rows |= {
+                number: list(map(place, rows)) for number, rows in tally.open_positions.items()
+            }
         costs = Counter(number for numbers in tally.pending.values() for number in numbers)
         spare = [
             number
@@ -162,21 +171,10 @@ class Validator:
                 )
                 by_ranges[frozenset(design.ranged + curved)][number] = model
         for variables, members in by_ranges.items():
-            # A fold that lacks an end of such a variable has a design of its own.
-            shared, others = self.plan.apart(
-                [mark for variable in variables for mark in self._ends(variable)]
-            )
+            shared, others = apart(self.plan, self.task.source, variables)
             self._shortcuts(members, WHOLE, shared, tally)
             for fold in others:
                 self._shortcuts(members, fold, self.plan.only(fold), tally)
-
-    def _ends(self, variable: Variable) -> Array:
-        """Which rows lie at the low end of its range, and which at the high end."""
-
-        def marks(rows: Rows) -> list[Array]:
-            return [np.equal.outer([variable.low, variable.high], rounded(variable.values(rows.x, False)))]
-
-        return np.hstack(self.task.source.reduce(marks, held=2))
 
     def _shortcuts(self, models: dict[int, Candidate], fold: Fold, plan: Plan, tally: Tally) -> None:
         """With the designs of `fold`."""
@@ -217,13 +215,12 @@ class Validator:
                 if fold is WHOLE:
                     control = solution.control
                     tally.effective_df[number] = control.effective_df.mean() if control else solution.rank
-                elif held.marked:
-                    open_rows = fold.positions(source.count)[[row for row, _ in held.marked]]
-                    tally.open_rows[number] += open_rows.tolist()
+                else:
+                    tally.open_rows[number] += [place for _, place in held.marked]
 
 
 def _held_out(task: Task, solution: Solution, tally: Tally) -> Held:
-    """The rows that it marks are those whose prediction the training rows leave open."""
+    """It marks, with their places, the rows whose prediction the training rows leave open."""
     scaling, null_space = solution.scaling, solution.null_space
     curve = Curve(task.design, scaling, solution.estimate.working, null_space)
 
@@ -231,7 +228,7 @@ def _held_out(task: Task, solution: Solution, tally: Tally) -> Held:
         block = task.block(rows, True)
         residuals = residuals_of(block, scaling, curve.working - scaling.origin) * tally.units(scaling)
         left_open = curve.left_open(written_out(block.columns), null_space) if null_space else np.empty(0)
-        marked = [(row, residuals[..., row]) for row in np.flatnonzero(left_open).tolist()]
+        marked = [(row, rows.x.place(row)) for row in np.flatnonzero(left_open).tolist()]
         return tally.held(residuals, weights_of(block), marked)
 
     return task.source.reduce(of_rows, task.source.width, 2 * task.width)

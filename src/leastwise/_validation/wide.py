@@ -15,6 +15,7 @@ from .._numerics.dense import eigen, product
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import matmul
 from .._solvers.row_space import RowSpace
+from .._sources.selection import positions_of
 from .folds import MOST_CELLS_HELD, WHOLE, Fold
 from .frames import anchors
 from .paths import pencil
@@ -80,14 +81,14 @@ class _Inverse:
         out = (
             np.arange(count)
             if fold is None or fold is WHOLE
-            else np.delete(np.arange(count), fold.training(count))
+            else np.delete(np.arange(count), positions_of(fold.training(count), count))
         )
         kept = (
             count - 1
             if fold is None
             else weights.sum()
             if fold is WHOLE
-            else weights[fold.training(count)].sum()
+            else weights[positions_of(fold.training(count), count)].sum()
         )
         multiples = self.multiples * (kept / weights.sum())
         gains, shrinkage = pencil(self.seen, self.charged, multiples)
@@ -109,7 +110,7 @@ class _Inverse:
         errors = relative[sound, None, None] * (
             typical[..., None] * reach[:, None] + growth[:, None, None] * abs(residuals)
         )
-        test = slice(None) if fold is None else np.searchsorted(out, fold.positions(count))
+        test = slice(None) if fold is None else np.searchsorted(out, positions_of(fold.test, count))
         residuals, errors, weights = residuals[..., test], errors[..., test], weights[out][test]
 
         def norm(values: Array) -> Array:
@@ -123,7 +124,7 @@ class _Inverse:
             held = tally.held(residuals[fine] * tally.units(scaling), weights)
             tally.add_rows(fold, models[sound], held, count)
             for model in models[sound & (multiples == 0)] if fold is not WHOLE else ():
-                tally.open_rows[model] += fold.positions(count).tolist()
+                tally.open_positions[model] += positions_of(fold.test, count).tolist()
         return sound
 
 

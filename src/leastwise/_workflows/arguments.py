@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +19,14 @@ from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
 from .._design.variable import Survey
 from .._errors import InputError, counted
+from .._model.opening import as_store, open_table
 from .._model.task import Task, root_weight
-from .._sources.column import Kind
-from .._sources.convert import as_table, check_same_rows
+from .._sources.column import Column, Kind
+from .._sources.convert import check_same_rows
 from .._sources.frames import check_same_index
-from .._sources.source import Rows, Source
+from .._sources.partitioned import source_of
+from .._sources.rows import Rows
+from .._sources.source import Source
 from .._sources.table import Table
 
 _KINDS = {
@@ -56,7 +60,6 @@ class Inputs:
     """The rows of a call, and how to make terms of them."""
 
     source: Source
-    data: Table  # All the columns that were passed as x, or to a formula.
     responses: tuple[Expression, ...]
     single: bool
     intercept: bool
@@ -65,7 +68,9 @@ class Inputs:
     def recipe(self, model: Basis | str | None) -> Recipe:
         if isinstance(model, str):
             return Recipe(tuple(self.formulas[model].terms), self.formulas[model].intercept)
-        terms = tuple(terms_of_basis(model, self.source.rows.x)) if model and self.data.rows else None
+        terms = (
+            tuple(terms_of_basis(model, self.source.rows.x)) if model and self.source.rows.x.rows else None
+        )
         return Recipe(terms, self.intercept)
 
     def task(self, model: Basis | str | None, loss: Criterion | None, sgd: SGD | None) -> Task:
@@ -79,6 +84,18 @@ def check_kinds(**values: object) -> None:
         if value is not None and not isinstance(value, kind):
             advice = _FOR_LISTS.get(name, "") if isinstance(value, list | tuple) else ""
             raise InputError(f"{name} must be {example}, not {value!r:.80}.{advice}")
+
+
+def check_missing(missing: object) -> None:
+    if missing not in ("raise", "drop"):
+        raise InputError(f'missing must be "raise" or "drop", not {missing!r}.')
+
+
+def model_in(x: object, basis: Basis | None) -> tuple[list[str], Basis | str | None]:
+    """For a call that takes one model: its formula, if any, as a list; and that or the basis."""
+    if len(formulas := formulas_in(x, basis)) > 1:
+        raise InputError("A list of formulas is several models. To compare them, use select.")
+    return formulas, formulas[0] if formulas else basis
 
 
 def formulas_in(x: object, basis: object) -> list[str]:
@@ -97,8 +114,7 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
     data, intercept, weights, sigma, missing = reading
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
-    if missing not in ("raise", "drop"):
-        raise InputError(f'missing must be "raise" or "drop", not {missing!r}.')
+    check_missing(missing)
     if weights is not None and sigma is not None:
         raise InputError("Pass weights or sigma, not both. A row's weight is 1 / sigma².")
     y, intercept = y if data is None else data, switch("intercept", intercept)
@@ -108,7 +124,7 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
 
     formulas: dict[str, Formula] = {}
     if texts:
-        table = as_table(y, "x")
+        table = _table_for(texts, y, intercept, given, groups)
         if not table.labelled or table.flat:
             raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
         formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
@@ -122,26 +138,56 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
     else:
         if isinstance(x, os.PathLike) or isinstance(y, str):
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
-        table, targets = as_table(x, "x"), as_table(y, "y")
+        table, targets = open_table(x, "x"), open_table(y, "y")
         check_same_rows("x", table, "y", targets)
         inputs = table.only([name for name in table.names if name not in reserved]) if reserved else table
         responses, single = list(map(Name, targets.names)), targets.flat
     check_numeric(targets, "y")
 
-    source = Source(Rows(inputs, targets, _weights(given, role, table)), missing == "drop", sigma is not None)
-    return Inputs(source, table, tuple(responses), single, intercept, formulas)
+    rows = Rows(inputs, targets, _weights(given, role, table), _column(groups, "groups", table))
+    source = source_of(rows, missing == "drop", sigma is not None)
+    return Inputs(source, tuple(responses), single, intercept, formulas)
+
+
+def _table_for(texts: list[str], data: object, intercept: bool, weights: object, groups: object) -> Table:
+    """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
+    if isinstance(data, list | tuple) and data and all(isinstance(path, str) for path in data):
+        data = list(map(Path, data))
+    if not (store := as_store(data)):
+        return open_table(data, "x")
+    blank = Table(store.names, 0, lambda _: Column(Kind.NUMBER, np.empty(0)))
+    reserved = blank.only([name for name in (weights, groups) if isinstance(name, str)]).names
+    formulas = [read_formula(text, blank, intercept, reserved) for text in texts]
+    factors = [factor for formula in formulas for term in formula.terms for factor in term]
+    plain = names_in(formulas[0].targets) + columns_of([(factor,) for factor in factors if factor.basis])
+    plain += [weights] if isinstance(weights, str) else []
+    used = {*plain, *columns_of([tuple(factors)]), *reserved}
+    table = store.open(used, strict=set(plain))
+    # A formula can mention a column that it does not use, as in '. - id'.
+    return Table(
+        store.names,
+        table.rows,
+        lambda name: (table if name in used else blank)[name],
+        table.place,
+        parts=table.parts,
+    )
 
 
 def _weights(given: object, role: str, data: Table) -> Table | None:
-    if given is None:
-        return None
     if isinstance(given, int | float | np.number):
         given = np.broadcast_to(given, data.rows)
-    table = data.only([given]) if isinstance(given, str) else as_table(given, role)
+    if table := _column(given, role, data):
+        check_numeric(table, role)
+    return table
+
+
+def _column(given: object, role: str, data: Table) -> Table | None:
+    if given is None:
+        return None
+    table = data.only([given]) if isinstance(given, str) else open_table(given, role)
     if len(table.names) != 1:
         raise InputError(f"{role} must have one value per row, not {counted(len(table.names), 'column')}.")
     check_same_rows("x", data, role, table)
-    check_numeric(table, role)
     return table
 
 

@@ -10,8 +10,6 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
-import numpy as np
-
 from .._controls.constraints import Principal, parts_of
 from .._descent.limits import check_supported
 from .._design.design import Recipe, learn_design
@@ -23,12 +21,12 @@ from .._model.task import Task, root_weight
 from .._validation.folds import WHOLE
 from .._validation.plan import Plan
 from .._validation.routes import has_leverages
-from .._validation.schemes import GroupFold, KFold, LeaveOneOut, Scheme, Usable, scheme_of
+from .._validation.schemes import GroupFold, KFold, LeaveOneOut, Scheme, scheme_of
 from .._validation.search import component_counts
 from .._validation.tally import Score
 from .._validation.validator import Validator
 from .arguments import Inputs, Reading, check_kinds, formulas_in, read_inputs
-from .fit import report
+from .report import report
 from .result import Fit
 
 _NO_FOLDS = object()
@@ -71,19 +69,19 @@ class Contest:
         ]
 
         weight = root_weight(inputs.source)
-        usable = Usable(inputs.source.only_usable(), inputs.data)
-        rows, survey = usable.source.count, Survey(usable.source)
+        usable = inputs.source.only_usable()
+        rows, survey = usable.count, Survey(usable)
         if not rows:
             inputs.source.reduce(len)  # It says why.
         if scheme is None and cv is not _NO_FOLDS:
             closed_form = not (loss or solver) and all(map(has_leverages, candidates))
             scheme = LeaveOneOut() if closed_form else KFold(min(10, max(rows, 2)))
         if isinstance(scheme, LeaveOneOut):
-            plan = Plan(rows, [WHOLE], np.ones(scheme.rows(usable), dtype=bool))
+            plan = Plan(scheme.rows(usable), [WHOLE], all_but=())
         else:
             plan = Plan(rows, [WHOLE, *(scheme.folds(usable) if scheme else [])])
         task = Task(
-            usable.source,
+            usable,
             learn_design(survey, Recipe((), True)),
             inputs.responses,
             inputs.single,
@@ -95,7 +93,7 @@ class Contest:
 
     def with_components(self) -> list[Candidate]:
         """Each `Principal()` becomes every number of components that all the folds have rows for."""
-        plan, found = self.validator.plan, []
+        found = []
         for candidate in self.candidates:
             if Principal() not in parts_of(candidate.constraint, Principal):
                 found.append(candidate)
@@ -103,11 +101,9 @@ class Contest:
             assert candidate.constraint
             if self.validator.task.sgd:
                 check_supported(candidate.constraint)
-            least = min(
-                (fold.training_rows(plan.rows) for fold in plan.proper),
-                default=plan.rows - (plan.singles is not None),
-            )
-            for count in component_counts(self.validator.solver(candidate), least):
+            for count in component_counts(
+                self.validator.solver(candidate), self.validator.plan.least_training
+            ):
                 parts = [
                     Principal(count) if part == Principal() else part for part in candidate.constraint.parts
                 ]
@@ -129,10 +125,6 @@ class Contest:
             task, self.validator.solve(candidate), candidate.penalty, candidate.constraint, stacklevel=4
         )
 
-    def places(self, rows: Iterable[int]) -> Any:
-        """Among the user's rows."""
-        return Usable(self.validator.task.source, self.inputs.data).positions[np.asarray(rows, dtype=int)]
-
     @property
     def measure(self) -> str:
         loss = self.validator.task.loss
@@ -141,9 +133,9 @@ class Contest:
     def warn_about(self, scores: list[Score], winners: list[Score]) -> None:
         if shortfall := next((score.shortfall for score in scores if score.shortfall), ""):
             warnings.warn(f"In some fold: {shortfall}", ConvergenceWarning, stacklevel=3)
-        if rows := [row for score in winners for row in score.open_rows]:
-            places = [self.inputs.data.place(int(row)) for row in np.unique(self.places(rows))[:5]]
-            more = f" and {counted(len(set(rows)) - len(places), 'other')}" * (len(set(rows)) > len(places))
+        if rows := list(dict.fromkeys(row for score in winners for row in score.open_rows)):
+            places = rows[:5]
+            more = f" and {counted(len(rows) - len(places), 'other')}" * (len(rows) > len(places))
             warnings.warn(
                 f"The other rows do not determine the held-out prediction for {', '.join(places)}{more}. "
                 f"The loss counts the prediction of the shortest solution.",

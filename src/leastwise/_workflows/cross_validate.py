@@ -14,6 +14,7 @@ from .._controls.sgd import SGD
 from .._design.bases import Basis
 from .._errors import InputError, counted
 from .._numerics.jit import Array
+from .._validation.schemes import kept_positions
 from .arguments import Reading, check_kinds
 from .contest import Contest
 
@@ -33,6 +34,9 @@ class Validation:
         Of the model fitted to all the rows.
     residuals, held_out
         y minus the held-out prediction, in row order, and the position of each such row in the data.
+        Both are None for a large file, or under Dask.
+    rows
+        How many were held out.
     cv, measure
         The scheme that was used, and what the losses are: with another `loss`, not squares.
     """
@@ -41,15 +45,16 @@ class Validation:
     loss_se: float
     target_loss: Array
     train_loss: float
-    residuals: Array
-    held_out: Array
+    residuals: Any
+    held_out: Any
+    rows: int
     cv: object
     measure: str
 
     def __repr__(self) -> str:
         return (
             f"Validation loss {self.loss:.6g} ± {self.loss_se:.2g} ({self.measure}) by {self.cv!r} on "
-            f"{counted(len(self.held_out), 'held-out row')}; training loss {self.train_loss:.6g}"
+            f"{counted(self.rows, 'held-out row')}; training loss {self.train_loss:.6g}"
         )
 
 
@@ -91,21 +96,27 @@ def cross_validate(
         contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading, cv)
         if len(contest.candidates) > 1:
             raise InputError("A range or a list of formulas is several models. To compare them, use select.")
+        source = contest.validator.task.source
         with contest.validator.task.naming_bad_values():
-            tally = contest.validator.tally(contest.candidates, keep_residuals=True)
+            tally = contest.validator.tally(contest.candidates, keep_residuals=source.in_memory)
         (score,) = tally.scores()
     if score.failure:
         raise InputError(score.failure)
     contest.warn_about([score], [score])
-    rows, residuals = (np.concatenate(parts, axis=-1) for parts in zip(*tally.residuals, strict=True))
-    order = rows.argsort(kind="stable")
+    residuals = held_out = None
+    if tally.keep:
+        rows, found = (np.concatenate(parts, axis=-1) for parts in zip(*tally.residuals, strict=True))
+        order = rows.argsort(kind="stable")
+        residuals = found[0, order] if contest.inputs.single else found.T[order]
+        held_out = kept_positions(source)[rows[order]]
     return Validation(
         loss=float(score.loss[-1]),
         loss_se=float(score.loss_se[-1]),
-        target_loss=score.loss[: len(residuals)],
+        target_loss=score.loss[: tally.targets],
         train_loss=float(score.train_loss[-1]),
-        residuals=residuals[0, order] if contest.inputs.single else residuals.T[order],
-        held_out=contest.places(rows[order]),
+        residuals=residuals,
+        held_out=held_out,
+        rows=contest.validator.plan.held_out,
         cv=contest.cv,
         measure=contest.measure,
     )

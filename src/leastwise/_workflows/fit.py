@@ -1,25 +1,17 @@
 """The public `fit`."""
 
-import math
-import warnings
 from typing import Any, Literal
 
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.losses import Criterion, Quantile
+from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._design.bases import Basis
-from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
-from .._model.curve import Curve
-from .._model.task import Task
-from .._numerics.jit import ROUNDOFF
-from .._solvers.solution import Solution
-from .arguments import Reading, check_kinds, formulas_in, read_inputs
+from .arguments import Reading, check_kinds, model_in, read_inputs
+from .report import report
 from .result import Fit
-
-_MOST_DIGITS = 15.0
 
 
 def fit(
@@ -85,88 +77,10 @@ def fit(
     array([-4.033e+03,  2.000e+00])
     """
     check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss, solver=solver)
-    if len(formulas := formulas_in(x, basis)) > 1:
-        raise InputError("A list of formulas is several models. To compare them, use select.")
+    formulas, model = model_in(x, basis)
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
         inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing))
-        task = inputs.task(formulas[0] if formulas else basis, loss, solver)
+        task = inputs.task(model, loss, solver)
         with task.naming_bad_values():
             return report(task, task.solve(penalty, constraint), penalty, constraint)
-
-
-def report(
-    task: Task,
-    solution: Solution,
-    penalty: Penalty | None,
-    constraint: Constraint | None,
-    stacklevel: int = 3,
-) -> Fit:
-    """Back to the units of y and of the weights."""
-    scaling, estimate, totals = solution.scaling, solution.estimate, solution.totals
-    scale = scaling.target_scale
-    coef = estimate.coef / scale
-    sizes = abs(coef)
-    if not ((sizes < 1e305) & ((sizes > 1e-305) | (estimate.coef == 0))).all():
-        raise InputError("The coefficients are beyond the range of float64. Change the units of x or y.")
-
-    variation = totals.squares - totals.cross[0] ** 2 / totals.weight if scaling.intercept else totals.squares
-    worst = float((estimate.error / np.maximum(abs(estimate.coef), 1e-320)).max()) + ROUNDOFF
-    result = Fit(
-        rank=solution.rank,
-        rows=totals.rows,
-        rows_dropped=task.source.dropped(totals.rows),
-        digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
-        method=_method(task, solution),
-        weighting=task.weighting,
-        penalty=penalty,
-        constraint=constraint,
-        loss=task.loss,
-        solver=task.sgd,
-        curve=Curve(task.design, scaling, estimate.working, solution.null_space),
-        responses=task.responses,
-        single=task.single,
-        _coef=coef,
-        _root=estimate.root,
-        _residual_norm=np.sqrt(estimate.squares) / scale,
-        _total_norm=np.sqrt(variation) / scale,
-        _weight=totals.weight,
-        _root_weight=task.root_weight,
-        _control=solution.control,
-        _runs=solution.runs,
-    )
-    if solution.null_space:
-        warnings.warn(_redundancy_message(result), RankWarning, stacklevel=stacklevel)
-    for message in {run.ambiguity for run in solution.runs} - {""}:
-        warnings.warn(message, RankWarning, stacklevel=stacklevel)
-    for message in {run.shortfall for run in solution.runs} - {""}:
-        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
-    return result
-
-
-def _method(task: Task, solution: Solution) -> str:
-    if task.sgd:
-        return "variance-reduced SGD" if task.sgd.step is None else "SGD with a fixed step"
-    if task.loss:
-        return "interior point" if isinstance(task.loss, Quantile) else "reweighted least squares"
-    steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
-    if solution.estimate.refinements:
-        steps.append("refined")
-    if solution.null_space:
-        steps.append("shortest solution")
-    return ", ".join(steps)
-
-
-def _redundancy_message(result: Fit) -> str:
-    names = result.redundant
-    own = [name for name in names if name != "intercept"]
-    if len(result.names) > result.rows:
-        cause = f"There are {len(result.names):,} terms but only {counted(result.rows, 'row')}"
-    elif len(own) == 1:
-        cause = f"{own[0]!r} is {'constant' if len(names) == 2 else 'zero'}, to within rounding"
-    else:
-        cause = "Some terms are combinations of others"
-    return (
-        f"{cause}, so the data do not determine the coefficient{'s' * (len(names) > 1)} of {listing(names)}. "
-        f"The shortest of the equally good solutions is reported, without standard errors for these."
-    )

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .._model.estimates import Estimates
-from .._model.matching import matched_inputs, matched_rows
+from .._model.matching import conformed, matched_inputs, matched_rows
 from .._model.residuals import robust_weights
 from .._presentation.equation import equation
 from .._presentation.summary import summary
 from .._sources.column import is_single_value
+from .._sources.partitioned import source_of
+from .._sources.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,9 +67,15 @@ class Fit(Estimates):
 
         A frame or dict is matched to `inputs` by name, and an array by position. A 1-D array is one
         row if the model has several inputs. Warns with `RankWarning` if the data do not determine a
-        prediction.
+        prediction. Dask in gives a Dask array out.
         """
-        values = self.curve.predict(matched_inputs(self.curve.design, x))
+        curve, table = self.curve, matched_inputs(self.curve.design, x)
+        if table.parts:
+            source = source_of(Rows(table, table.only(())))
+            return self.shaped(
+                source.stacked(lambda rows: curve.predict(conformed(curve.design, rows.x)), self._row_shape)
+            )
+        values = curve.predict(conformed(curve.design, table))
         return self.shaped(values[0] if is_single_value(x) and len(values) == 1 else values)
 
     def robust_weights(self, x: Any, y: Any = None) -> Any:
@@ -76,8 +83,12 @@ class Fit(Estimates):
 
         Pass `x` and `y`, or one table that holds both. A row that lacks a value gets NaN.
         """
-        with np.errstate(all="ignore"):
-            return self.shaped(robust_weights(self, matched_rows(self.curve.design, self.responses, x, y)))
+        source = source_of(matched_rows(self.curve.design, self.responses, x, y))
+        return self.shaped(source.stacked(partial(robust_weights, self), self._row_shape))
+
+    @property
+    def _row_shape(self) -> tuple[int]:
+        return (len(self.responses),)
 
     @property
     def equation(self) -> str:

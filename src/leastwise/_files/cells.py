@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from .._numerics.jit import Array
-from .column import Column, Kind, column_of, iso_date
+from .._sources.column import Column, Kind, column_of, iso_date
 
-_MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
+MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NUMERAL = re.compile(rf"\W*\d|.*\b({_MONTH})[a-z]*\W+\d", re.IGNORECASE)
 
 
 def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING_MARKS
+    return cell.casefold() in MISSING_MARKS
 
 
 def is_number(cell: str) -> bool:
@@ -34,7 +34,9 @@ def typed(column: Column, name: str, place: Callable[[int], str]) -> Column:
     if column.kind is not Kind.CATEGORY:
         return column
     cells = [level.strip() for level in column.levels]
-    missing = column.missing() | np.array([is_missing(cell) for cell in cells])[column.values]
+    missing = column.missing() | np.array([is_missing(cell) for cell in cells], dtype=bool)[column.values]
+    if missing.all():
+        return Column(Kind.NUMBER, np.full(len(missing), np.nan))
 
     def with_levels(levels: Sequence[object], masked: Array) -> Column:
         return column_of(
@@ -51,10 +53,10 @@ def typed(column: Column, name: str, place: Callable[[int], str]) -> Column:
     best = int(unread[1].sum() < unread[0].sum())
     if not unread[best].any():
         return with_levels(readings[best], missing)
-    categories = with_levels(cells, column.missing())
+    categories = stripped(column)
     numerals = np.array([is_numeral(cell) for cell in cells])[column.values][~missing]
     if unread[best][~missing].all() and numerals.mean() <= 0.5:
-        return replace(categories, doubt=_lookalikes(categories, name, place))
+        return categories
     row = int(unread[best].argmax())
     if best and iso_date(cells[column.values[row]]):
         return replace(
@@ -65,6 +67,14 @@ def typed(column: Column, name: str, place: Callable[[int], str]) -> Column:
         f"such as 1234.5 nor a date such as 2024-01-31. If it holds categories, write C(...) around its name."
     )
     return replace(categories, doubt=doubt)
+
+
+def stripped(column: Column) -> Column:
+    """Text without the spaces around it. An empty cell is missing."""
+    cells = [level.strip() for level in column.levels]
+    levels = {cell: code for code, cell in enumerate(dict.fromkeys(filter(None, cells)))}
+    codes = np.array([levels.get(cell, -1) for cell in cells], dtype=np.int32)[column.values]
+    return Column(Kind.CATEGORY, codes, tuple(levels), codes < 0 if (codes < 0).any() else None)
 
 
 def _number(cell: str) -> float | None:
@@ -80,14 +90,14 @@ def _dates(cells: list[str]) -> list[object]:
     return [date if date and (date.tzinfo is not None) == zoned else None for date in dates]
 
 
-def _lookalikes(column: Column, name: str, place: Callable[[int], str]) -> str:
-    """A doubt about categories that differ only in case or in how their letters are encoded."""
+def lookalikes(name: str, levels: dict[str, str]) -> str:
+    """A doubt about levels, given with their places, that differ only in case or in their encoding."""
     first: dict[str, str] = {}
-    for code, level in enumerate(column.levels):
+    for level, place in levels.items():
         earlier = first.setdefault(unicodedata.normalize("NFKC", level).casefold(), level)
         if earlier != level:
             return (
-                f"Column {name!r} has {level!a} in {place(int(np.argmax(column.values == code)))}, and also "
-                f"{earlier!a}. Spell them alike or, if they differ, write C(...) around its name."
+                f"Column {name!r} has {level!a} in {place}, and also {earlier!a}. "
+                f"Spell them alike or, if they differ, write C(...) around its name."
             )
     return ""

@@ -1,0 +1,1 @@
+"""Files as stores: delimited text and Parquet, alone or many together."""

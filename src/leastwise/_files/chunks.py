@@ -1,0 +1,214 @@
+"""Stretches of a delimited file, and their columns. Arrow parses them, once any odd lines are tidied."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.jit import Array
+from .._sources.column import Column
+from .._sources.frames import arrow_column
+from .._sources.table import Table
+from .cells import MISSING_MARKS, stripped, typed
+from .layout import MOST_LINE_BYTES, Layout, content, decoded, records
+
+CHUNK_BYTES = 2**22
+
+_NULLS = sorted(
+    {spelling for mark in MISSING_MARKS for spelling in (mark, mark.upper(), mark.title())} | {"NaN"}
+)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    layout: Layout
+    data: bytes  # Whole records.
+    line: int  # The number of its first.
+
+    def table(self, names: tuple[str, ...], raw: Collection[str]) -> Table:
+        """The `raw` columns are categories, whatever they look like."""
+        lines: Array | int = self.line
+        if (parsed := self._as_it_stands(names, raw)) is None:
+            parsed, lines = self._tidied(names, raw)
+        place = partial(_place, self.layout.file.label, lines)
+
+        def column(name: str) -> Column:
+            if name in raw:
+                return stripped(arrow_column(parsed[name], name))
+            if (dates := _iso_dates(parsed[name])) is not None:
+                return arrow_column(dates, name)
+            return typed(arrow_column(parsed[name], name), name, place)
+
+        return Table(names, parsed.num_rows, {name: column(name) for name in names}.__getitem__, place)
+
+    def _as_it_stands(self, names: tuple[str, ...], raw: Collection[str]) -> Any:
+        """None unless each line is one plain record."""
+        import pyarrow as pa
+
+        data, separator = self.data, self.layout.separator
+        quoted = b'"' in data
+        if (b"#" in data and (data.startswith(b"#") or b"\n#" in data or b"\r#" in data)) or b"\0" in data:
+            return None
+        if quoted and (separator == " " or f'{separator} "'.encode() in data or data.count(b'"') % 2):
+            return None
+        if separator == " ":
+            data = b"\n".join([b" ".join(line.split()) for line in data.splitlines()]) + b"\n"
+        try:
+            parsed = _parse(data, self.layout, separator, names, raw)
+        except pa.ArrowInvalid:
+            return None
+        if quoted and parsed.num_rows != len(data.splitlines()):
+            return None
+        return None if _may_have_empty_rows(parsed) and self._has_empty_rows else parsed
+
+    @property
+    def _has_empty_rows(self) -> bool:
+        return not all(line.strip(b" \t,;") for line in self.data.splitlines())
+
+    def _tidied(self, names: tuple[str, ...], raw: Collection[str]) -> tuple[Any, Array]:
+        layout = self.layout
+        lines = list(
+            content(enumerate(decoded(self.data.splitlines(), layout.file, self.line), self.line), True)
+        )
+        found, tidy = records(lines, layout.separator, layout.file, layout), io.StringIO()
+        csv.writer(tidy).writerows(fields for _, fields in found or [(0, [""] * len(layout.names))])
+        parsed = _parse(tidy.getvalue().encode(), layout, ",", names, raw)
+        return parsed.slice(0, len(found)), np.array([number for number, _ in found])
+
+
+def _place(label: str, lines: Array | int, row: int) -> str:
+    return f"line {lines + row if isinstance(lines, int) else lines[row]} of {label}"
+
+
+def _parse(data: bytes, layout: Layout, separator: str, names: tuple[str, ...], raw: Collection[str]) -> Any:
+    import pyarrow as pa
+    from pyarrow import csv as arrow
+
+    def read(types: dict[str, Any]) -> Any:
+        return arrow.read_csv(
+            pa.py_buffer(data),
+            arrow.ReadOptions(use_threads=False, column_names=layout.names, block_size=len(data) + 1),
+            arrow.ParseOptions(delimiter=separator, ignore_empty_lines=False, newlines_in_values=True),
+            arrow.ConvertOptions(
+                column_types=types,
+                null_values=_NULLS,
+                true_values=[],
+                false_values=[],
+                include_columns=names or layout.names[:1],
+            ),
+        )
+
+    text = dict.fromkeys({*raw, *layout.text}, pa.string())
+    try:
+        parsed = read(dict.fromkeys(layout.fractional, pa.float64()) | text)
+    except pa.ArrowInvalid:
+        parsed = read(text)
+    # What else Arrow makes of text, such as times of day, is for `typed` to judge.
+    others = [
+        f.name for f in parsed.schema if f.type not in (pa.float64(), pa.int64(), pa.string(), pa.null())
+    ]
+    return read(text | dict.fromkeys(others, pa.string())) if others else parsed
+
+
+def _may_have_empty_rows(parsed: Any) -> bool:
+    import pyarrow as pa
+
+    return all(column.null_count or column.type == pa.string() for column in parsed.columns)
+
+
+def _iso_dates(column: Any) -> Any:
+    """The quick way for what `typed` would find to be dates, or None."""
+    import pyarrow as pa
+
+    if (
+        column.type != pa.string()
+        or not len(column)
+        or len(first := column[0].as_py()) < 10
+        or first[4] != "-"
+    ):
+        return None
+    for zone in (None, "UTC"):
+        try:
+            return column.cast(pa.timestamp("us", zone))
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def chunks_of(layout: Layout) -> Iterator[Chunk]:
+    """In order, each cut where no quote is open."""
+    (start, line), rest = layout.body, b""
+    with layout.file.content() as stream:
+        stream.read(start)
+        while more := stream.read(CHUNK_BYTES):
+            cut = more.rfind(layout.newline) + 1
+            data = b"".join([rest, memoryview(more)[:cut]]) if cut else b""
+            # A stray quote, as in 5", must not keep the rest of the file in one chunk.
+            if not cut or (b'"' in data and data.count(b'"') % 2 and _ends_in_a_quote(data, layout)):
+                rest += more
+                if len(rest) > MOST_LINE_BYTES:
+                    raise InputError(
+                        f"From line {line} of {layout.file.label} on, a line or a quote has no end."
+                    )
+                continue
+            yield Chunk(layout, data, line)
+            line, rest = line + line_ends(data, layout), more[cut:]
+    if rest:
+        yield Chunk(layout, rest, line)
+
+
+def _ends_in_a_quote(data: bytes, layout: Layout) -> bool:
+    lines = [*data.decode("latin-1").splitlines(keepends=True), "\n"]
+    try:
+        *_, last = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+    except csv.Error:
+        return False  # Parsing names the line.
+    return bool(last)
+
+
+def line_ends(data: bytes, layout: Layout) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == layout.newline[0]))
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some whole lines of a file, for a worker elsewhere to read. A compressed file is one stretch."""
+
+    layout: Layout
+    size: int | None = None
+
+    @staticmethod
+    def all_of(layout: Layout, size: int) -> list[Stretch]:
+        if layout.file.decompressor or layout.newline != b"\n":
+            return [Stretch(layout)]
+        found, (start, line) = [], layout.body
+        with layout.file.content() as stream:
+            end = stream.seek(0, io.SEEK_END)
+            while start < end:
+                stream.seek(min(start + size, end))
+                stream.readline(MOST_LINE_BYTES)
+                found.append(Stretch(replace(layout, body=(start, line)), stream.tell() - start))
+                start = stream.tell()
+        return found
+
+    def chunks(self) -> Iterator[Chunk]:
+        if self.size is None:
+            yield from chunks_of(self.layout)
+            return
+        with self.layout.file.content() as stream:
+            stream.seek(self.layout.body[0])
+            yield Chunk(self.layout, stream.read(self.size), self.layout.body[1])
+
+    def lines(self) -> list[int]:
+        return [sum(line_ends(chunk.data, self.layout) for chunk in self.chunks()) if self.size else 0]
+
+    def after(self, lines: int) -> Stretch:
+        start, line = self.layout.body
+        return replace(self, layout=replace(self.layout, body=(start, line + lines)))

@@ -1,0 +1,114 @@
+"""Delimited text files as a store. Opening it parses every line once, so a bad cell is met before any fit."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+from .._errors import InputError
+from .._sources.column import Column, Kind
+from .._sources.engine import Dask, Engine
+from .._sources.progress import progress
+from .._sources.store import Outline, Parts, Store
+from .._sources.table import Table
+from .._sources.threads import ordered_map
+from .cells import lookalikes
+from .chunks import Chunk, Stretch, chunks_of
+from .layout import Layout
+from .paths import File
+from .spool import Held, Spool
+
+STRETCH_BYTES = 2**25
+_MOST_LEVELS_COMPARED = 10_000
+
+Part = tuple[Any, int, list[Outline]]  # Its reader, its rows, and what its columns hold.
+
+
+class TextStore(Store):
+    def __init__(self, files: Sequence[File], engine: Engine) -> None:
+        self._layouts, self._engine = list(map(Layout.of, files)), engine
+        self.columns = [layout.names[layout.numbered :] for layout in self._layouts]
+        self.names = self.columns[0]
+
+    def _open(self, names: tuple[str, ...], strict: Collection[str]) -> tuple[Parts, dict[str, Column]]:
+        parts, outlines = self._read(names, strict, ())
+        columns = {
+            one.name: replace(one.column, doubt=one.column.doubt or lookalikes(one.name, one.levels))
+            for one in outlines
+        }
+        # Where only some chunks looked like text, the others must be read as text too.
+        if raw := [
+            one.name for one in outlines if one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps)
+        ]:
+            parts, _ = self._read(names, (), raw)
+        return parts, columns
+
+    def _read(
+        self, names: tuple[str, ...], strict: Collection[str], raw: Collection[str]
+    ) -> tuple[Parts, list[Outline]]:
+        readers: list[Any] = []
+        counts: list[int] = []
+        outlines: list[Outline] = []
+        for reader, rows, more in (self._by_workers if self._engine.remote else self._by_threads)(names, raw):
+            outlines = list(map(operator.add, outlines, more)) if counts else more
+            readers.append(reader)
+            counts.append(rows)
+            for outline in outlines:
+                if outline.name in strict and outline.column.doubt:
+                    raise InputError(outline.column.doubt)
+        if not sum(counts):
+            raise InputError(f"{self._layouts[0].file.label} has a header but no rows.")
+        empty = frozenset(outline.name for outline in outlines if not outline.start)
+        return Parts(self._engine, readers, counts, empty), outlines
+
+    def _by_threads(self, names: tuple[str, ...], raw: Collection[str]) -> Iterator[Part]:
+        spool = Spool()
+
+        def parse(chunk: Chunk) -> tuple[Part, int]:
+            table = chunk.table(names, raw)
+            return (spool.keep(table), *_outlined([table])), len(chunk.data)
+
+        files = [layout.file for layout in self._layouts]
+        total = (
+            None
+            if any(file.decompressor for file in files)
+            else sum(file.path.stat().st_size for file in files)
+        )
+        with progress("Parsing", "B", total) as advance:
+            for part, size in ordered_map(
+                parse, (chunk for layout in self._layouts for chunk in chunks_of(layout))
+            ):
+                advance("", size)
+                yield part
+
+    def _by_workers(self, names: tuple[str, ...], raw: Collection[str]) -> Iterator[Part]:
+        import dask
+
+        engine, calls = self._engine, []
+        by_file = [Stretch.all_of(layout, STRETCH_BYTES) for layout in self._layouts]
+        lines = iter(
+            engine.reduce(Stretch.lines, [[one] for own in by_file for one in own], operator.add) or []
+        )
+        for own in by_file:
+            before = accumulate([next(lines) for _ in own], initial=0)
+            calls += [[one.after(count)] for one, count in zip(own, before, strict=False)]
+
+        def parse(stretch: Stretch) -> Held:
+            return Held([chunk.table(names, raw) for chunk in stretch.chunks()])
+
+        readers = dask.persist(*Dask.delayed(parse, calls))
+        found = engine.reduce(
+            lambda held: [_outlined(held.tables)], [[reader] for reader in readers], operator.add
+        )
+        return ((reader, *facts) for reader, facts in zip(readers, found or [], strict=True))
+
+
+def _outlined(tables: list[Table]) -> tuple[int, list[Outline]]:
+    outlines = [
+        [Outline.of(table, name, _MOST_LEVELS_COMPARED) for table in tables] for name in tables[0].names
+    ]
+    return sum(table.rows for table in tables), [reduce(operator.add, own) for own in outlines]

@@ -1,0 +1,53 @@
+"""The numbers of a fit for each of many groups."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._numerics.jit import Array
+
+Kind = TypeVar("Kind", bound="GroupEstimates")
+
+NUMBERS = ("coef", "stderr", "residual_sd", "r_squared")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupEstimates:
+    """See `GroupFits` for what each number means."""
+
+    keys: Any
+    rows: Array
+    names: list[str]
+    targets: list[str]
+    coef: Array
+    stderr: Array
+    residual_sd: Array
+    r_squared: Array
+    problems: dict[Any, str]
+    rows_dropped: int = 0
+
+    @staticmethod
+    def blank(keys: list[Any], rows: Array, names: list[str], targets: list[str]) -> GroupEstimates:
+        coef, stderr = np.full((2, len(keys), len(names), len(targets)), np.nan)
+        residual_sd, r_squared = np.full((2, len(keys), len(targets)), np.nan)
+        return GroupEstimates(keys, rows, names, targets, coef, stderr, residual_sd, r_squared, {})
+
+    def finished(self, kind: type[Kind], single: bool, dropped: int) -> Kind:
+        """In the order of the keys, and without the targets' axis if y had none."""
+        order = sorted(range(len(self.keys)), key=lambda k: (isinstance(self.keys[k], str), self.keys[k]))
+        keys = [self.keys[k] for k in order]
+        numbers = {name: getattr(self, name)[order][..., 0 if single else slice(None)] for name in NUMBERS}
+        problems = {key: self.problems[key] for key in keys if key in self.problems}
+        listed = np.array(keys, dtype=object if isinstance(keys[-1], str) else None)
+        return kind(
+            listed,
+            self.rows[order],
+            self.names,
+            self.targets,
+            **numbers,
+            problems=problems,
+            rows_dropped=dropped,
+        )

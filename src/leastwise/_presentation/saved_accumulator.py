@@ -1,0 +1,64 @@
+"""An accumulator's state as plain data, and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._design.bases import Basis
+from .._design.expression import Name
+from .._design.variable import Variable
+from .._sources.column import Kind
+from .._sums.summary import Scope, Summary
+from .saving import array_from, precise_from, precise_record, typed
+
+
+def summary_record(summary: Summary) -> dict[str, Any]:
+    scope = summary.scope
+    return {
+        **{
+            name: getattr(scope, name)
+            for name in ("inputs", "kinds", "labelled", "targets", "single", "exact")
+        },
+        "ranges": {one.label: [one.low, one.high, one.noise] for one in scope.numbers.values()},
+        "levels": {one.label: one.levels for one in scope.categories.values()},
+        **{name: getattr(summary, name) for name in ("rows", "rows_dropped", "weighting", "root_weight")},
+        "shift": summary.shift.tolist(),
+        "scale": summary.scale.tolist(),
+        "sums": precise_record(summary.gram),
+    }
+
+
+def summary_from(record: dict[str, Any], basis: Basis | None, intercept: bool) -> Summary:
+    ranges = {Name(name): array_from(values, 3).tolist() for name, values in record["ranges"].items()}
+    levels = {
+        Name(name): tuple(typed(v, str | int | float) for v in own) for name, own in record["levels"].items()
+    }
+    scope = Scope(
+        basis,
+        intercept,
+        tuple(typed(name, str) for name in record["inputs"]),
+        tuple(map(Kind, record["kinds"])),
+        typed(record["labelled"], bool),
+        tuple(typed(name, str) for name in record["targets"]),
+        typed(record["single"], bool),
+        tuple(typed(one, bool) for one in record["exact"]),
+        {name: Variable(name, *values, partial=True) for name, values in ranges.items()},  # type: ignore[misc]
+        {name: Variable(name, levels=own) for name, own in levels.items()},
+    )
+    size = len(scope.design.names) + (not intercept) + len(scope.targets)
+    summary = Summary(
+        scope,
+        array_from(record["shift"], size),
+        array_from(record["scale"], size),
+        precise_from(record["sums"], size, size),
+        typed(record["rows"], int),
+        typed(record["rows_dropped"], int),
+        {"none": "none", "weights": "weights"}[record["weighting"]],  # type: ignore[arg-type]
+        float(array_from(record["root_weight"])),
+    )
+    if (
+        min(summary.scale.min(), summary.gram.hi[0, 0], summary.root_weight, summary.rows, len(scope.targets))
+        <= 0
+    ):
+        raise ValueError("a scale or a count is not positive")
+    return summary

@@ -1,0 +1,69 @@
+"""The groups that the rows of a source fall into."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._numerics.jit import Array
+from .rows import Rows, check_finite
+from .selection import Members
+from .source import InMemory, Source
+from .store import HELD_CELLS
+
+
+def labels_of(rows: Rows) -> tuple[Array, tuple[Any, ...]]:
+    """A code for each row, and the label of each code."""
+    assert rows.groups
+    check_finite(rows.groups, "Every row needs a group.")
+    return rows.groups.categories
+
+
+def group_sizes(source: Source) -> dict[Any, int]:
+    """In the order that the groups are first met."""
+
+    def sizes(rows: Rows) -> dict[Any, int]:
+        codes, labels = labels_of(rows)
+        present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        return {labels[present[k]]: int(counts[k]) for k in firsts.argsort()}
+
+    def merge(ours: dict[Any, int], theirs: dict[Any, int]) -> dict[Any, int]:
+        return ours | {label: ours.get(label, 0) + count for label, count in theirs.items()}
+
+    return source.reduce(sizes, held=4, merge=merge)
+
+
+def group_numbers(source: Source, numbers: dict[Any, int]) -> Array:
+    """For each row, the number of its group, or −1."""
+
+    def of_rows(rows: Rows) -> list[Array]:
+        codes, labels = labels_of(rows)
+        return [np.array([numbers.get(label, -1) for label in labels])[codes]]
+
+    return np.concatenate(source.reduce(of_rows, held=4))
+
+
+def split_by_groups(source: Source, sizes: dict[Any, int]) -> Iterator[Source]:
+    """The rows of each of these groups. From a file, as many groups as fit in memory are read at once."""
+    if isinstance(source, InMemory):
+        usable = source.only_usable()
+        numbers = (
+            group_numbers(usable, {label: k for k, label in enumerate(sizes)}) + 1
+            if sizes
+            else np.zeros(0, int)
+        )
+        ends = np.bincount(numbers, minlength=len(sizes) + 1).cumsum()
+        yield from map(usable.take, np.split(numbers.argsort(kind="stable"), ends)[1:-1])
+        return
+    room = 0 if source.remote else HELD_CELLS // source.width
+    waiting = list(sizes.items())[::-1]
+    while waiting:
+        batch = dict([waiting.pop()])
+        count = sum(batch.values())
+        while waiting and count + waiting[-1][1] <= room:
+            count += waiting[-1][1]
+            batch.update([waiting.pop()])
+        some = source.take(Members(count, frozenset(batch)))
+        yield from (
+            split_by_groups(InMemory(some.block(), sigma=source.sigma), batch) if count <= room else [some]
+        )

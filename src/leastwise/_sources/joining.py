@@ -1,0 +1,45 @@
+"""One table from several with the same columns."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from .column import Column, Kind
+from .table import Table
+
+
+def joined_tables(tables: Sequence[Table]) -> Table:
+    """It holds copies, and so lets go of whatever they were taken from."""
+    first, places = tables[0], [table.place for table in tables]
+    starts = [0, *accumulate(table.rows for table in tables)]
+
+    def place(row: int) -> str:
+        own = int(np.searchsorted(starts, row, side="right")) - 1
+        return places[own](row - starts[own])
+
+    matrices = [table.matrix for table in tables if table.matrix is not None]
+    if len(matrices) == len(tables):
+        return Table(first.names, starts[-1], None, place, np.hstack(matrices), first.labelled, first.flat)
+    columns = {name: _joined_columns([table[name] for table in tables]) for name in first.names}
+    return Table(first.names, starts[-1], columns.__getitem__, place, None, first.labelled, first.flat)
+
+
+def _joined_columns(columns: list[Column]) -> Column:
+    """A piece with no values at all takes the kind of the others."""
+    gaps = [column.missing() for column in columns]
+    filled = [column for column, gap in zip(columns, gaps, strict=True) if not gap.all()] or columns[:1]
+    levels = {
+        level: code for code, level in enumerate(dict.fromkeys(x for one in filled for x in one.levels))
+    }
+
+    def values(column: Column, gap: np.ndarray) -> np.ndarray:
+        if gap.all():
+            return np.zeros(len(gap), filled[0].stored.dtype)
+        if column.kind is Kind.CATEGORY:
+            return np.array([levels[level] for level in column.levels])[column.values]
+        return column.values
+
+    masked, doubt = np.concatenate(gaps), next((column.doubt for column in filled if column.doubt), "")
+    stored = np.concatenate(list(map(values, columns, gaps)))
+    return Column(filled[0].kind, stored, tuple(levels), masked if masked.any() else None, doubt)

@@ -1,0 +1,120 @@
+"""Tables that are read a part at a time, because they are large or lie elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.jit import Array
+from .column import Column, Kind
+from .engine import Engine
+from .joining import joined_tables
+from .table import Table
+
+# Gives the named columns of one part, in pieces that fit in memory.
+Reader = Callable[[tuple[str, ...]], Iterable[Table]]
+
+HELD_CELLS = 2**22  # A table on this machine that has no more is simply read into memory.
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    engine: Engine
+    readers: Sequence[Any]  # Each is a `Reader`, or is delayed and gives one.
+    counts: Sequence[int]
+    empty: frozenset[str] = frozenset()  # Columns known to have no value at all.
+    recut: Callable[[Sequence[int]], Parts] | None = None  # The same rows in parts of other sizes.
+
+    def whole(self, names: tuple[str, ...]) -> Table:
+        calls = [[reader] for reader in self.readers]
+        return joined_tables(self.engine.reduce(lambda reader: list(reader(names)), calls, list.__add__))
+
+
+class Store:
+    """A table whose columns are known by name alone until it is opened."""
+
+    names: tuple[str, ...]
+    _opened: tuple[set[str], Table] | None = None
+
+    def open(self, names: Collection[str] | None = None, strict: Collection[str] = ()) -> Table:
+        """For reading these columns, or all. Doubtful text in a `strict` one may be refused at once.
+
+        The table has all the `names` of the store, for messages.
+        """
+        wanted = tuple(filter(set(self.names if names is None else names).__contains__, self.names))
+        if not (self._opened and self._opened[0] >= set(wanted)):
+            self._opened = set(wanted), self._table(wanted, strict)
+        return self._opened[1]
+
+    def _table(self, wanted: tuple[str, ...], strict: Collection[str]) -> Table:
+        parts, columns = self._open(wanted, strict)
+        rows = sum(parts.counts)
+        if parts.engine.remote or rows * len(wanted) > HELD_CELLS:
+            return Table(self.names, rows, columns.__getitem__, parts=parts)
+        if not rows:
+            return Table(self.names, 0, columns.__getitem__)
+        table = parts.whole(wanted)
+        return Table(
+            self.names, rows, lambda name: replace(table[name], doubt=columns[name].doubt), table.place
+        )
+
+    def _open(self, names: tuple[str, ...], strict: Collection[str]) -> tuple[Parts, dict[str, Column]]:
+        """The parts, and for each name a column of its kind with no rows."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What some pieces of a column have in common. Outlines merge in order by `+`."""
+
+    name: str
+    column: Column  # With no rows.
+    start: str  # What it begins with, and where. Nothing if it has no value.
+    gaps: bool = False  # Whether some piece has no value, and so no kind.
+    mixed: bool = False  # Whether the pieces differ in kind.
+    levels: dict[Any, str] = field(default_factory=dict)  # Where each is first met, if they are few.
+
+    @staticmethod
+    def of(table: Table, name: str, most_levels: int = 0) -> Outline:
+        column = table[name]
+        bare = Column(column.kind, np.empty(0, column.stored.dtype), doubt=column.doubt)
+        present = ~column.take(slice(1)).missing()
+        present = present if present.all() and len(present) else ~column.missing()
+        if not present.any():
+            return Outline(name, bare, "", gaps=table.rows > 0)
+        levels = {}
+        if 0 < len(column.levels) <= most_levels:
+            firsts = _first_rows(column)
+            levels = {
+                level: table.place(row) for level, row in zip(column.levels, firsts.tolist(), strict=True)
+            }
+        row = int(present.argmax())
+        first = repr(column.levels[column.values[row]]) if column.levels else column.kind
+        return Outline(name, bare, f"{first} in {table.place(row)}", levels=levels)
+
+    def __add__(self, other: Outline) -> Outline:
+        gaps, ours, theirs = self.gaps or other.gaps, self.column, other.column
+        if not (self.start and other.start):
+            return replace(self if self.start else other, gaps=gaps)
+        doubt, mixed = ours.doubt or theirs.doubt, self.mixed or other.mixed or ours.kind is not theirs.kind
+        if mixed and not doubt:
+            doubt = f"Column {self.name!r} has {self.start}, but {other.start}."
+        kind = Kind.CATEGORY if mixed else ours.kind
+        stored = np.empty(0, int) if mixed else np.concatenate([ours.stored, theirs.stored])
+        levels = self.levels if len(self.levels) > 10**5 else self.levels | other.levels | self.levels
+        return Outline(self.name, Column(kind, stored, doubt=doubt), self.start, gaps, mixed, levels)
+
+    def unmixed(self) -> Column:
+        if self.mixed:
+            raise InputError(self.column.doubt)
+        return self.column
+
+
+def _first_rows(column: Column) -> Array:
+    firsts, (rows,) = np.zeros(len(column.levels), dtype=int), (~column.missing()).nonzero()
+    np.maximum.at(firsts, column.values[rows], len(column.values) - rows)
+    return (len(column.values) - firsts) % len(column.values)

@@ -1,0 +1,1 @@
+"""Fits from double-double sums that need one pass: accumulators, groups and moving windows."""

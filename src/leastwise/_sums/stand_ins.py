@@ -1,0 +1,74 @@
+"""Fitting a summary, through a few made-up rows that have the same cross-products."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._controls.constraints import Constraint
+from .._controls.penalties import Penalty
+from .._numerics.block import Block
+from .._numerics.double_double import DD, concatenate
+from .._numerics.jit import Array
+from .._numerics.precise import matmul
+from .._solvers.problem import Problem
+from .._solvers.solution import Solution
+from .._solvers.solver import Solver
+from .summary import Summary
+
+_ROUNDING = 2.0**-99  # Of a sum of products, beside the norms of its two columns.
+
+
+def solve_summary(summary: Summary, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
+    """The sums' own rounding is allowed for by solving again with them jolted by as much."""
+
+    def solve(gram: DD) -> Solution:
+        block = _rows_with(gram, summary.shift, summary.scale, len(summary.responses))
+        problem = Problem.of_block(block, summary.design.intercept, True, not summary.design.plain)
+        return Solver(problem, summary.design, False).solve(penalty, constraint)
+
+    norms, jolts = (
+        np.sqrt(summary.gram.hi.diagonal()),
+        np.random.default_rng(0).normal(size=summary.gram.shape),
+    )
+    solution, jolted = (
+        solve(summary.gram),
+        solve(summary.gram + _ROUNDING * (jolts + jolts.T) * norms * norms[:, None]),
+    )
+    estimate, ratio = solution.estimate, solution.scaling.target_scale / jolted.scaling.target_scale
+    moved = abs(jolted.estimate.coef * ratio - estimate.coef)
+    zero = (abs(estimate.coef) <= moved) & (moved < 1e-24 * abs(estimate.coef).max(axis=0))
+    coef, error = (
+        np.where(zero, 0, estimate.coef),
+        np.where(zero | (estimate.coef == 0), 0, estimate.error + 4 * moved),
+    )
+    return replace(
+        solution,
+        estimate=replace(estimate, coef=coef, error=error),
+        totals=replace(solution.totals, rows=summary.rows),
+    )
+
+
+def _rows_with(gram: DD, shift: Array, scale: Array, targets: int) -> Block:
+    """The mean, and a row on either side of it for each column of L in the gram's LDLᵀ."""
+    size, total = len(gram), gram[0, 0]
+    left, loads = gram * 1.0, np.diag(np.sqrt(gram.hi.diagonal()))
+    rows: list[DD] = []
+    weights: list[DD] = []
+    for p in range(size):
+        if not left.hi[p, p] > 64 * _ROUNDING * (loads[p] ** 2).sum():
+            continue
+        column = DD.zeros(1, size)
+        column[0, p:] = left[p, p:] / left[p, p]
+        # A power of two that gives every row about the same weight.
+        stretch = np.ldexp(1.0, np.frexp(np.sqrt(left.hi[p, p] / total.hi * size))[1])
+        rows += [rows[0] + column * stretch, rows[0] - column * stretch] if p else [column]
+        weights += [left[p : p + 1, p] / (2 * stretch**2)] * 2 * bool(p)
+        later = slice(p + 1, None)
+        left[later, later] -= matmul(column[:, later].T, left[p : p + 1, later])
+        loads[later] -= np.outer(column.hi[0, later], loads[p])
+    shares = DD.of(concatenate([np.empty(0), *weights]))[None]
+    middle = total - matmul(shares, np.ones((shares.shape[1], 1)))
+    values = (DD.of(concatenate(rows)) / scale + shift).T
+    return Block(values[1:-targets], values[-targets:], concatenate([middle.T, shares.T]).T)

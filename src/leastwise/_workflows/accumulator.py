@@ -1,0 +1,173 @@
+"""The public `Accumulator`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from .._controls.constraints import Constraint
+from .._controls.penalties import Penalty, switch
+from .._design.bases import Basis, Gaussian, Spline, parts_of_basis
+from .._design.design import spelled_out
+from .._design.expression import label
+from .._design.products import variables_of
+from .._design.variable import Survey
+from .._errors import InputError, counted, listing
+from .._model.matching import conformed_rows, matched_rows
+from .._model.task import Task, root_weight
+from .._presentation import saving
+from .._presentation.saved_accumulator import summary_from, summary_record
+from .._solvers.solver import MOST_RANK
+from .._sources.column import is_single_value
+from .._sources.frames import check_same_index
+from .._sums.stand_ins import solve_summary
+from .._sums.summary import Scope, Summary
+from .arguments import Inputs, Reading, check_kinds, check_missing, read_inputs
+from .report import report
+from .result import Fit
+
+
+class Accumulator:
+    """Takes rows in any chunks, keeps none, and can be fitted at any time.
+
+    `basis`, `intercept` and `missing` are as for `fit`. A spline needs its knots listed, and Gaussians their
+    centres. Polynomials need no range, and categories no list of levels.
+
+    Examples
+    --------
+    >>> sums = Accumulator()
+    >>> for x, y in [(1, 3), (2, 5), (4, 9)]:
+    ...     sums.add(x, y)
+    >>> sums.fit().coef
+    array([1., 2.])
+    """
+
+    def __init__(
+        self, basis: Basis | None = None, intercept: bool = True, missing: Literal["raise", "drop"] = "raise"
+    ) -> None:
+        check_kinds(basis=basis)
+        check_missing(missing)
+        for part in parts_of_basis(basis):
+            spread = (
+                part.knots if isinstance(part, Spline) else part.centers if isinstance(part, Gaussian) else 0
+            )
+            if spread and not isinstance(spread, tuple):
+                raise InputError(
+                    f"An Accumulator cannot spread {part!r} over a range that it has yet to see. "
+                    f"List the positions."
+                )
+        self.basis, self.intercept, self.missing = basis, switch("intercept", intercept), missing
+        self._summary: Summary | None = None
+        self._dropped = 0  # In chunks that had no usable row.
+
+    @property
+    def rows(self) -> int:
+        return self._summary.rows if self._summary else 0
+
+    def add(self, x: Any, y: Any, weights: Any = None) -> None:
+        """Some rows, or one, whose columns are matched to the first chunk's. An error changes nothing."""
+        with np.errstate(all="ignore"):
+            inputs, earlier = self._read(x, y, weights), self._summary
+            source = inputs.source
+            if not (usable := source.only_usable().count):
+                self._dropped += source.dropped(usable)
+                return
+            scope = self._scope(inputs)
+            scope = earlier.scope | scope if earlier else scope
+            if len(scope.design.names) > MOST_RANK:
+                raise InputError(f"An Accumulator takes at most {MOST_RANK:,} terms.")
+            task = Task(source, scope.design, inputs.responses, inputs.single, root_weight(source))
+            with task.naming_bad_values():
+                summary = Summary.of(scope, task)
+            self._summary = earlier + summary if earlier else summary
+
+    def _read(self, x: Any, y: Any, weights: Any) -> Inputs:
+        check_same_index(x=x, y=y, weights=weights)
+        if self._summary:
+            design, responses = self._summary.design, self._summary.responses
+            y = [y] if len(responses) > 1 and np.ndim(y) == 1 and not hasattr(y, "keys") else y
+            rows = matched_rows(design, responses, x, y)
+            x, y, *_ = rows if rows.x.parts else conformed_rows(design, responses, rows)
+        elif is_single_value(y) and np.ndim(x) == 1 and len(x) > 1:
+            x = x.to_dict() if hasattr(x, "to_dict") else [x]
+        return read_inputs(x, y, [], Reading(None, self.intercept, weights, None, self.missing))
+
+    def _scope(self, inputs: Inputs) -> Scope:
+        x, survey = inputs.source.rows.x, Survey(inputs.source, partial=True)
+        targets = tuple(map(label, inputs.responses))
+        scope = Scope(
+            self.basis,
+            self.intercept,
+            x.names,
+            x.kinds(),
+            x.labelled,
+            targets,
+            inputs.single,
+            tuple(x.exact().tolist()),
+        )
+        if self._summary:
+            _check_alike(self._summary.scope, scope)
+        survey.of(*variables_of(spelled_out(inputs.recipe(self.basis).terms, x) or ()))
+        return replace(scope, numbers=survey.numbers, categories=survey.categories)
+
+    def merge(self, other: Accumulator) -> Accumulator:
+        """A new one that has the rows of both, which stay as they are."""
+        if not isinstance(other, Accumulator):
+            raise InputError(f"merge takes another Accumulator, not {type(other).__name__}.")
+        if (parts_of_basis(self.basis), self.intercept) != (parts_of_basis(other.basis), other.intercept):
+            raise InputError(f"Only accumulators of the same model merge, unlike {self!r} and {other!r}.")
+        union, ours, theirs = (
+            Accumulator(self.basis, self.intercept, self.missing),
+            self._summary,
+            other._summary,
+        )
+        if ours and theirs:
+            _check_alike(ours.scope, theirs.scope)
+        with np.errstate(all="ignore"):
+            union._summary = ours + theirs if ours and theirs else ours or theirs
+        union._dropped = self._dropped + other._dropped
+        return union
+
+    def fit(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Fit:
+        """As `fit` on all the rows so far."""
+        check_kinds(penalty=penalty, constraint=constraint)
+        if not self._summary:
+            raise InputError("There are no rows to fit. Add some first.")
+        summary = replace(self._summary, rows_dropped=self._summary.rows_dropped + self._dropped)
+        with np.errstate(all="ignore"):
+            return report(summary, solve_summary(summary, penalty, constraint), penalty, constraint)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As JSON, from which `load` resumes. A failed write leaves the old file whole."""
+        model = {
+            "basis": saving.basis_record(self.basis),
+            "intercept": self.intercept,
+            "missing": self.missing,
+        }
+        state = {"dropped": self._dropped, "summary": self._summary and summary_record(self._summary)}
+        saving.write(path, "accumulator", model | state)
+
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> Accumulator:
+        loaded = Accumulator(saving.basis_from(record["basis"]), record["intercept"], record["missing"])
+        loaded._dropped = saving.typed(record["dropped"], int)
+        if record["summary"] is not None:
+            loaded._summary = summary_from(record["summary"], loaded.basis, loaded.intercept)
+        return loaded
+
+    def __repr__(self) -> str:
+        return (
+            f"<Accumulator(basis={self.basis!r}, intercept={self.intercept}) of {counted(self.rows, 'row')}>"
+        )
+
+
+def _check_alike(ours: Scope, theirs: Scope) -> None:
+    for what in ("inputs", "targets"):
+        if (own := getattr(ours, what)) != (other := getattr(theirs, what)):
+            raise InputError(f"The {what} differ: {listing(own)} against {listing(other)}.")
+    for name, own, other in zip(ours.inputs, ours.kinds, theirs.kinds, strict=True):
+        if own is not other:
+            raise InputError(f"{name!r} differs in kind: {own} against {other}.")

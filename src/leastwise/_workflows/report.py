@@ -1,0 +1,124 @@
+"""From a solution to the `Fit` that users get."""
+
+import math
+import warnings
+from typing import Literal, Protocol
+
+import numpy as np
+
+from .._controls.constraints import Constraint
+from .._controls.losses import Criterion, Quantile
+from .._controls.penalties import Penalty
+from .._controls.sgd import SGD
+from .._design.design import Design
+from .._design.expression import Expression
+from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
+from .._model.curve import Curve
+from .._numerics.jit import ROUNDOFF
+from .._solvers.solution import Solution
+from .result import Fit
+
+_MOST_DIGITS = 15.0
+
+
+class Subject(Protocol):
+    """What was fitted."""
+
+    @property
+    def design(self) -> Design: ...
+    @property
+    def responses(self) -> tuple[Expression, ...]: ...
+    @property
+    def single(self) -> bool: ...
+    @property
+    def weighting(self) -> Literal["none", "weights", "sigma"]: ...
+    @property
+    def root_weight(self) -> float: ...
+    @property
+    def loss(self) -> Criterion | None: ...
+    @property
+    def sgd(self) -> SGD | None: ...
+    def dropped(self, used: int) -> int: ...
+
+
+def report(
+    task: Subject,
+    solution: Solution,
+    penalty: Penalty | None,
+    constraint: Constraint | None,
+    stacklevel: int = 3,
+) -> Fit:
+    result, doubts = described(task, solution, penalty, constraint)
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=stacklevel)
+    return result
+
+
+def described(
+    task: Subject, solution: Solution, penalty: Penalty | None, constraint: Constraint | None
+) -> tuple[Fit, list[Warning]]:
+    """The fit, back in the units of y and of the weights, and what to warn of."""
+    scaling, estimate, totals = solution.scaling, solution.estimate, solution.totals
+    scale = scaling.target_scale
+    coef = estimate.coef / scale
+    sizes = abs(coef)
+    if not ((sizes < 1e305) & ((sizes > 1e-305) | (estimate.coef == 0))).all():
+        raise InputError("The coefficients are beyond the range of float64. Change the units of x or y.")
+
+    variation = totals.squares - totals.cross[0] ** 2 / totals.weight if scaling.intercept else totals.squares
+    worst = float((estimate.error / np.maximum(abs(estimate.coef), 1e-320)).max()) + ROUNDOFF
+    result = Fit(
+        rank=solution.rank,
+        rows=totals.rows,
+        rows_dropped=task.dropped(totals.rows),
+        digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
+        method=_method(task, solution),
+        weighting=task.weighting,
+        penalty=penalty,
+        constraint=constraint,
+        loss=task.loss,
+        solver=task.sgd,
+        curve=Curve(task.design, scaling, estimate.working, solution.null_space),
+        responses=task.responses,
+        single=task.single,
+        _coef=coef,
+        _root=estimate.root,
+        _residual_norm=np.sqrt(estimate.squares) / scale,
+        _total_norm=np.sqrt(variation) / scale,
+        _weight=totals.weight,
+        _root_weight=task.root_weight,
+        _control=solution.control,
+        _runs=solution.runs,
+    )
+    doubts: list[Warning] = [RankWarning(_redundancy_message(result))] if solution.null_space else []
+    doubts += map(RankWarning, {run.ambiguity for run in solution.runs} - {""})
+    doubts += map(ConvergenceWarning, {run.shortfall for run in solution.runs} - {""})
+    return result, doubts
+
+
+def _method(task: Subject, solution: Solution) -> str:
+    if task.sgd:
+        return "variance-reduced SGD" if task.sgd.step is None else "SGD with a fixed step"
+    if task.loss:
+        return "interior point" if isinstance(task.loss, Quantile) else "reweighted least squares"
+    steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
+    if solution.estimate.refinements:
+        steps.append("refined")
+    if solution.null_space:
+        steps.append("shortest solution")
+    return ", ".join(steps)
+
+
+def _redundancy_message(result: Fit) -> str:
+    names = result.redundant
+    own = [name for name in names if name != "intercept"]
+    if len(result.names) > result.rows:
+        cause = f"There are {len(result.names):,} terms but only {counted(result.rows, 'row')}"
+    elif len(own) == 1:
+        cause = f"{own[0]!r} is {'constant' if len(names) == 2 else 'zero'}, to within rounding"
+    else:
+        cause = "Some terms are combinations of others"
+    return (
+        f"{cause}, so the data do not determine the coefficient{'s' * (len(names) > 1)} of {listing(names)}. "
+        f"The shortest of the equally good solutions is reported, without standard errors for these."
+    )
