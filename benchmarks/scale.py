@@ -70,11 +70,14 @@ def files(folder):
         seconds, peak, right = run("-m", "leastwise", "fit", path, "--json")
         print(f"| {size}: leastwise | {seconds:.2f} | {peak:,.0f} | | |", flush=True)
         for peer, script in PEERS.items():
-            script = f"import json\npath = {str(path)!r}{script.format(kind=kind)}print(json.dumps(dict(coef=coef)))"
-            theirs, peak, coef = run("-c", script)
-            print(
-                f"| {peer} | {theirs:.2f} | {peak:,.0f} | {exact.digits(coef, right):.1f} | {theirs / seconds:.1f}× |"
+            lines = (
+                f"import json\npath = {str(path)!r}",
+                script.format(kind=kind),
+                "print(json.dumps(dict(coef=coef)))",
             )
+            theirs, peak, coef = run("-c", "".join(lines))
+            common = exact.digits(coef, right)
+            print(f"| {peer} | {theirs:.2f} | {peak:,.0f} | {common:.1f} | {theirs / seconds:.1f}× |")
         seconds, peak, _ = run("-m", "leastwise", "fit", *[path] * 10, "--json")
         print(f"| Ten such files: leastwise | {seconds:.2f} | {peak:,.0f} | | |", flush=True)
     print()
@@ -109,7 +112,7 @@ def refined(X, y):
 
 def groups(rows, columns, count):
     X, y = linear_data(rows, columns)
-    labels = np.random.default_rng(0).integers(count, size=rows)
+    labels = np.random.default_rng(0).permutation(rows) % count
     frame = frame_of(X, y).with_columns(g=labels)
     fit = pds.lin_reg(*frame.columns[:columns], target="y", add_bias=True)
 

@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, and the table of times and digits."""
 
+import compileall
 import importlib.metadata
 import os
 import platform
@@ -8,6 +9,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+import leastwise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import exact
@@ -47,5 +50,7 @@ def speed(cases, words):
 
 
 def describe_machine(*packages):
+    # As pip does. An editable install that may not write bytecode would compile its source at every start.
+    compileall.compile_dir(Path(leastwise.__file__).parent, quiet=1)
     versions = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")

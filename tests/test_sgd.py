@@ -186,6 +186,19 @@ def test_a_sparse_matrix_is_checked_and_left_as_it_was():
         lw.fit(X, [1, 2, 4, 3], solver=lw.SGD())
 
 
+def test_the_direct_solver_never_makes_a_large_sparse_matrix_dense(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    X, y = sparse_sample(100_000, 300, 3)
+    tracemalloc.start()
+    fit = lw.fit(X, y, intercept=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60e6  # It would take 240 MB.
+    assert_allclose(fit.coef, np.linalg.solve((X.T @ X).toarray(), X.T @ y), rtol=1e-11)
+    with pytest.raises(lw.InputError, match=r"Use solver=SGD\(\)"):
+        lw.fit(*sparse_sample(2000, 50_000, 3))
+
+
 def test_very_many_terms_need_little_memory():
     X, y = sparse_sample(40_000, 50_000, 10)
     lw.fit(*sparse_sample(40, 5, 2), solver=lw.SGD())

@@ -27,8 +27,8 @@ def cluster(address: str | None, workers: int | None) -> Iterator[Engine]:
     if address is None:
         check_count("--workers", workers, 1, 1024)
         quiet = {
-            "dashboard_address": None,
-            "worker_dashboard_address": None,
+            "dashboard_address": "127.0.0.1:0",
+            "scheduler_kwargs": {"dashboard": False},
             "silence_logs": logging.CRITICAL,
         }
         client = Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet)

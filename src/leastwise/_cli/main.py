@@ -1,5 +1,7 @@
 """The `leastwise` command."""
 
+import atexit
+import gc
 import json
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -29,6 +31,7 @@ app = typer.Typer(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Collecting numba's objects one by one would delay the exit by 0.2 s.
     with plain_messages():
         app(prog_name="leastwise")
 

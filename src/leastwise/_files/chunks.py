@@ -21,6 +21,8 @@ from .layout import MOST_LINE_BYTES, Layout, content, decoded, records
 
 CHUNK_BYTES = 2**22
 
+Bytes = bytes | bytearray
+
 _NULLS = sorted(
     {spelling for mark in MISSING_MARKS for spelling in (mark, mark.upper(), mark.title())} | {"NaN"}
 )
@@ -29,7 +31,7 @@ _NULLS = sorted(
 @dataclass(frozen=True)
 class Chunk:
     layout: Layout
-    data: bytes  # Whole records.
+    data: Bytes  # Whole records.
     line: int  # The number of its first.
 
     def table(self, names: tuple[str, ...], raw: Collection[str]) -> Table:
@@ -87,15 +89,22 @@ def _place(label: str, lines: Array | int, row: int) -> str:
     return f"line {lines + row if isinstance(lines, int) else lines[row]} of {label}"
 
 
-def _parse(data: bytes, layout: Layout, separator: str, names: tuple[str, ...], raw: Collection[str]) -> Any:
+def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], raw: Collection[str]) -> Any:
     import pyarrow as pa
     from pyarrow import csv as arrow
+
+    quoted = b'"' in data
 
     def read(types: dict[str, Any]) -> Any:
         return arrow.read_csv(
             pa.py_buffer(data),
             arrow.ReadOptions(use_threads=False, column_names=layout.names, block_size=len(data) + 1),
-            arrow.ParseOptions(delimiter=separator, ignore_empty_lines=False, newlines_in_values=True),
+            arrow.ParseOptions(
+                delimiter=separator,
+                ignore_empty_lines=False,
+                newlines_in_values=quoted,
+                quote_char='"' if quoted else False,
+            ),
             arrow.ConvertOptions(
                 column_types=types,
                 null_values=_NULLS,
@@ -147,24 +156,28 @@ def chunks_of(layout: Layout) -> Iterator[Chunk]:
     (start, line), rest = layout.body, b""
     with layout.file.content() as stream:
         stream.read(start)
-        while more := stream.read(CHUNK_BYTES):
-            cut = more.rfind(layout.newline) + 1
-            data = b"".join([rest, memoryview(more)[:cut]]) if cut else b""
+        while True:
+            # Read in place, since copying the chunk would cost a tenth as much as parsing it.
+            data = bytearray(len(rest) + CHUNK_BYTES)
+            data[: len(rest)] = rest
+            with memoryview(data) as view:
+                size = len(rest) + stream.readinto(view[len(rest) :])
+            if size == len(rest):
+                break
+            cut = data.rfind(layout.newline, 0, size) + 1
+            rest = bytes(data[cut:size])
+            del data[cut:]
             # A stray quote, as in 5", must not keep the rest of the file in one chunk.
-            if not cut or (b'"' in data and data.count(b'"') % 2 and _ends_in_a_quote(data, layout)):
-                rest += more
-                if len(rest) > MOST_LINE_BYTES:
-                    raise InputError(
-                        f"From line {line} of {layout.file.label} on, a line or a quote has no end."
-                    )
-                continue
-            yield Chunk(layout, data, line)
-            line, rest = line + line_ends(data, layout), more[cut:]
+            if cut and not (b'"' in data and data.count(b'"') % 2 and _ends_in_a_quote(data, layout)):
+                yield Chunk(layout, data, line)
+                line += line_ends(data, layout)
+            elif len(rest := bytes(data) + rest) > MOST_LINE_BYTES:
+                raise InputError(f"From line {line} of {layout.file.label} on, a line or a quote has no end.")
     if rest:
         yield Chunk(layout, rest, line)
 
 
-def _ends_in_a_quote(data: bytes, layout: Layout) -> bool:
+def _ends_in_a_quote(data: Bytes, layout: Layout) -> bool:
     lines = [*data.decode("latin-1").splitlines(keepends=True), "\n"]
     try:
         *_, last = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
@@ -173,8 +186,10 @@ def _ends_in_a_quote(data: bytes, layout: Layout) -> bool:
     return bool(last)
 
 
-def line_ends(data: bytes, layout: Layout) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == layout.newline[0]))
+def line_ends(data: Bytes, layout: Layout) -> int:
+    """Ten times as fast as `bytes.count`."""
+    pieces = np.array_split(np.frombuffer(data, np.uint8), len(data) // 2**18 + 1)
+    return sum(int(np.count_nonzero(piece == layout.newline[0])) for piece in pieces)
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def _first_lines(file: File) -> list[bytes]:
     return lines[:-1] if more else lines
 
 
-def decoded(lines: Iterable[bytes], file: File, first: int = 1) -> Iterator[str]:
+def decoded(lines: Iterable[bytes | bytearray], file: File, first: int = 1) -> Iterator[str]:
     for number, line in enumerate(lines, start=first):
         try:
             text = line.decode("utf-8-sig" if number == 1 else "utf-8")

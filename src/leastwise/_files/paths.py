@@ -74,7 +74,7 @@ class File:
         return next((opener for start, opener in _DECOMPRESSORS.items() if signature.startswith(start)), None)
 
     @contextmanager
-    def content(self) -> Iterator[IO[bytes]]:
+    def content(self) -> Iterator[Any]:
         decompressor = self.decompressor
         with self.reading(), decompressor(self.path) if decompressor else self.path.open("rb") as stream:
             yield stream

@@ -33,6 +33,7 @@ from .._sources.table import Table
 from .._sources.threads import kept_threads
 
 SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refined to the float64 limit.
+_MOST_DENSE_CELLS = 2**25
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,11 @@ class Task:
             raise InputError(
                 f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}. "
                 f"solver=SGD() has no such limit."
+            )
+        if self.wide and source.in_memory and source.rows.x.sparse and rows * terms > _MOST_DENSE_CELLS:
+            raise InputError(
+                f"With more terms than rows, the direct solver would make this {rows:,} × {terms:,} sparse "
+                f"matrix dense. Use solver=SGD() with a Ridge."
             )
         small = rows * (terms + len(self.responses) - 1) <= SMALL_CELLS
         if (small and source.in_memory) or self.wide:

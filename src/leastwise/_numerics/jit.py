@@ -36,6 +36,9 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
             dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
             with suppress(RuntimeError):  # Raised when no folder is writable: compile each run instead.
                 dispatcher.enable_caching()
+            with suppress(AttributeError):
+                # Before it loads anything, numba imports all that it can compile: a third of a second.
+                dispatcher._cache.load_overload = dispatcher._cache._load_overload
             dispatcher.compile(arguments)
             dispatcher.disable_compile()
             return dispatcher

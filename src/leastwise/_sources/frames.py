@@ -79,12 +79,14 @@ def arrow_column(array: Any, name: str) -> Column:
         codes = arrow_column(encoded.indices, name)
         values = codes.values if codes.masked is None else np.where(codes.masked, -1, codes.values)
         return Column(Kind.CATEGORY, values, tuple(encoded.dictionary.to_pylist()), codes.masked)
-    if (
-        (pa.types.is_floating(array.type) or pa.types.is_integer(array.type))
-        and len(array)
-        and not array.null_count
-    ):
-        return Column(Kind.NUMBER, np.from_dlpack(array))
+    if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
+        letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+        (valid, data), own = array.buffers(), slice(array.offset, array.offset + len(array))
+        values = np.frombuffer(data or b"", f"{letter}{kind.byte_width}", own.stop)[own]
+        if not array.null_count:
+            return Column(Kind.NUMBER, values)
+        masked = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own] == 0
+        return Column(Kind.NUMBER, values, masked=masked)
     return series_column(nw.from_native(pa.chunked_array([array]), series_only=True), name)
 
 
