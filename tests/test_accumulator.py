@@ -212,3 +212,24 @@ def test_what_cannot_be_saved_or_loaded(tmp_path):
         path.write_text(other)
         with pytest.raises(lw.InputError, match=r"damaged|no file that leastwise saved|Upgrade"):
             lw.load(path)
+
+
+@pytest.mark.parametrize(
+    ("x", "offset", "options"),
+    [
+        (17 * 10**17 + 501 * np.arange(40), 0, {"basis": lw.Spline([17e17 + 10240])}),
+        (1.7e9 + np.arange(40), 1e12, {"basis": lw.Polynomial(3), "intercept": False}),
+    ],
+)
+def test_digits_allow_for_rewriting_the_sums(x, offset, options):
+    y, sums = offset + np.sin(np.arange(40)), lw.Accumulator(**options)
+    for row in zip(x, y, strict=True):
+        sums.add(*row)
+    assert_allclose(sums.fit().coef, lw.fit(x, y, **options).coef, rtol=10 ** -sums.fit().digits)
+
+
+def test_single_rows_of_text_and_of_none():
+    sums = lw.Accumulator(missing="drop")
+    for x, y in [("a", 1), ("b", 3), (None, 9), ("b", None), ({"x": None}, 2)]:
+        sums.add(x, y)
+    assert (sums.fit().coef.tolist(), sums.fit().rows_dropped) == ([1, 2], 3)

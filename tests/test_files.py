@@ -127,3 +127,44 @@ def test_a_mistyped_first_row_is_no_header(fit_text):
 def test_a_file_that_is_not_there(tmp_path):
     with pytest.raises(lw.InputError, match=r"absent\.csv: No such file"):
         lw.fit("y ~ x", tmp_path / "absent.csv")
+
+
+@pytest.mark.parametrize("note", ['"a\n# b"', '"a\n\nb\nc"'])
+def test_a_quoted_field_can_hold_what_looks_like_a_comment(fit_text, note):
+    text = "x,y,note\n" + "".join(f"{row},{note}\n" for row in CLEAN.split()[1:])
+    assert (fit_text(text).coef == RIGHT).all()
+
+
+def test_stray_quotes_swallow_no_rows(fit_text):
+    with pytest.raises(lw.InputError, match="line 2"):
+        fit_text('x\ty\tnote\n1\t2\t"Great\n2\t4\tk\n3\t5\ta 5" pipe\n4\t9\tk\n5\t9\tk\n')
+
+
+@pytest.mark.parametrize("labels", [("01", "1"), ("1.1", "1.10"), (10**20, 10**20 + 1), (2, 10)])
+def test_labels_that_differ_stay_apart(fit_text, tmp_path, labels):
+    fit = fit_text("g,y\n{0},1\n{0},3\n{1},7\n{1},9\n".format(*labels), "y ~ C(g)")
+    assert (fit.names[1], fit.coef.tolist()) == (f"g[{labels[1]}]", [2, 6])
+    assert fit.predict(tmp_path / "data.csv").tolist() == [2, 2, 8, 8]
+    assert lw.fit_groups("y ~ 1", tmp_path / "data.csv", "g").coef.tolist() == [[2], [8]]
+
+
+def test_labels_that_a_file_gives_as_numbers_are_recognised(tmp_path):
+    (tmp_path / "new.csv").write_text("g\n02\n01\n")
+    fit = lw.fit({"g": ["01", "02", "A1"]}, [1, 2, 4])
+    assert fit.predict(tmp_path / "new.csv").tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("form", ["1000000000000000000{}", "2024-01-01 00:00:00.00000000{}"])
+def test_no_digit_of_a_long_cell_is_lost(fit_text, form):
+    text = "x,y\n" + "".join(f"{form.format(k)},{2 * k}\n" for k in (1, 2, 4))
+    assert fit_text(text).coef[1] == (2 * 86_400e9 if "-" in form else 2)
+
+
+def test_true_and_false_are_numbers(fit_text):
+    assert fit_text("x,y\nTRUE,3\nNA,9\nfalse,1\n", missing="drop").coef.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("header", ["name,2020,2021", ",0,1"])
+def test_numbers_that_name_columns(fit_text, header):
+    formula = "`{2}` ~ `{1}`".format(*header.split(","))
+    assert fit_text(f"{header}\na,1,2\nb,2,4\nc,3,6\n", formula).rows == 3

@@ -123,3 +123,33 @@ def test_windows_that_leave_a_coefficient_open():
 def test_bad_windows_are_named(x, window, message):
     with pytest.raises(lw.InputError, match=message):
         lw.fit_rolling(x, Y, window)
+
+
+@pytest.mark.parametrize("large", [1e10, 1e15, 9.97e36])
+def test_huge_values_in_other_groups_do_no_harm(large):
+    fits = lw.fit_groups(X[:40], np.where(np.arange(40) < 30, large, Y[:40]), np.arange(40) >= 30)
+    right = lw.fit(X[30:40], Y[30:40])
+    assert_allclose([fits.coef[1], fits.stderr[1]], [right.coef, right.stderr], rtol=1e-12)
+
+
+@pytest.mark.parametrize("large", [1e12, 1e15])
+def test_a_far_point_on_the_line_hides_no_scatter(large):
+    x = np.append(large, np.arange(39.0))
+    y = 2 * x + NOISE[:40]
+    found = lw.fit_groups(x, y, x >= 0).residual_sd[0], lw.fit_rolling(x, y, np.int8(40)).residual_sd[-1]
+    assert_allclose(found, lw.fit(x, y).residual_sd, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+def test_redundant_powers_in_a_window_get_the_shortest_solution():
+    x, basis = (np.arange(40) % 3 == 0) * 1.0, lw.Polynomial(2)
+    assert_allclose(
+        lw.fit_rolling(x, Y[:40], 10, basis=basis).coef[-1], lw.fit(x[30:], Y[30:40], basis=basis).coef
+    )
+
+
+def test_durations_and_long_integers_as_groups():
+    days = pd.to_timedelta([1, 2, 10] * 2, unit="D")
+    assert lw.fit_groups(X[:6, 0], Y[:6], days).keys.tolist() == [1, 2, 10]
+    numbers = pd.array([2**62, 2**62 + 1, None] * 2)
+    assert lw.fit_groups(X[:6, 0], Y[:6], numbers, missing="drop").keys.tolist() == [2**62, 2**62 + 1]

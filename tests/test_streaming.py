@@ -382,3 +382,31 @@ def test_ctrl_c_stops_with_no_output_and_no_traceback(tmp_path):
         process.wait(30)
         assert (process.returncode, process.stdout.read(), process.stderr.read().strip()) == (130, b"", b"")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old.png", "old")]
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda frame: frame.sort_values("g"),
+        lambda frame: frame.set_index("g"),
+        lambda frame: frame.shuffle("g"),
+        lambda frame: frame.merge(frame[["g"]].drop_duplicates(), on="g", broadcast=False),
+    ],
+)
+def test_columns_of_a_shuffled_frame_stay_paired(mix):
+    x = np.random.default_rng(0).normal(size=2000)
+    frame = mix(dd.from_pandas(pd.DataFrame({"x": x, "y": 1 + 2 * x, "g": np.arange(2000) % 50}), 6))
+    assert_allclose(lw.fit(frame.x, frame.y).coef, [1, 2], rtol=1e-12)
+
+
+def test_columns_that_dask_cuts_differently(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(800, 4)), columns=list("abcy"))
+    dd.from_pandas(frame, 8).to_parquet(tmp_path / "parts")
+    lazy = dd.read_parquet(tmp_path / "parts")
+    fits = [lw.fit(one[["a", "b"]], one.y, weights=one.c.abs()).coef for one in (lazy, frame)]
+    assert_allclose(*fits, rtol=1e-13)
+
+
+def test_a_null_in_an_arrow_dictionary_is_missing():
+    table = pa.table({"g": pa.array(["a", "b", None, "a", "b"]).dictionary_encode(), "y": [1, 2, 100, 1, 2]})
+    assert lw.fit("y ~ g", table, missing="drop").coef.tolist() == [1, 1]

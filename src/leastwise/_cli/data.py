@@ -17,7 +17,7 @@ from .._files.opening import open_files
 from .._presentation.outliers import discounts, downweighted, outliers
 from .._presentation.record import choice_record, record
 from .._sources.column import Kind
-from .._sources.store import Store
+from .._sources.store import Store, Uses
 from .._sources.table import Table
 from .._workflows.choice import Choice
 from .._workflows.result import Fit
@@ -74,7 +74,9 @@ class Data:
         """For a library call. `groups` names a column that is no input."""
         reserved = [name for name in (self.weights, self.sigma, groups) if name is not None]
         formula, table = (
-            (self.formula, store) if self.formula is not None else self._default(store.open(), reserved)
+            (self.formula, store)
+            if self.formula is not None
+            else self._default(store.open(uses=Uses(labels=[groups])), reserved)
         )
         options = {"weights": self.weights, "sigma": self.sigma, "intercept": not self.no_intercept}
         return {"x": formula, "data": table, "missing": "drop", **options}

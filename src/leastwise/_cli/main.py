@@ -58,7 +58,7 @@ def fit_file(
     controls: Controls,
     method: Method,
     output: Output,
-    by: Annotated[str | None, flag("COLUMN", "Fit each group of rows on its own.")] = None,
+    by: Annotated[list[str] | None, flag("COLUMN", "Fit each group of rows on its own.")] = None,
 ) -> None:
     """Fit a model to a file.
 
@@ -76,13 +76,15 @@ def fit_file(
     """
     check_apart([*data.files, *controls.files], output.files)
     model = controls.single() | method.arguments()
-    if by is not None and (model.pop("solver") or any(output.files)):
+    if by and (model.pop("solver") or any(output.files)):
         raise InputError("--by gives a table of direct fits, so it takes neither SGD nor a file to write.")
+    if by and len(by) > 1:
+        raise InputError("--by takes one column. To group by several, join them into one.")
     with data.opened() as store:
-        if by is None:
+        if not by:
             output.show(fit(**model, **data.arguments(store)), store)
         else:
-            fits = fit_groups(groups=by, **model, **data.arguments(store, by))
+            fits = fit_groups(groups=by[0], **model, **data.arguments(store, by[0]))
             print(json.dumps(groups_record(fits), allow_nan=False) if output.as_json else group_table(fits))
 
 

@@ -83,6 +83,11 @@ class Design:
         """The variables whose ranges shape the model."""
         return []
 
+    @property
+    def categories(self) -> list[str]:
+        """The inputs that are taken as categories."""
+        return []
+
     def to_user(self) -> list[Sparse]:
         """The maps, applied in order, from coefficients of the working columns to the user's."""
         return []
@@ -182,6 +187,10 @@ class ProductDesign(Design):
     @property
     def ranged(self) -> list[Variable]:
         return [o.variables[0] for o in self.owners if isinstance(o, Family) and o.follows_range]
+
+    @property
+    def categories(self) -> list[str]:
+        return [variable.label for variable in self.variables if variable.levels]
 
     def to_user(self) -> list[Sparse]:
         return [self.substitution.to_user]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -43,11 +44,19 @@ class Variable:
         values = numbers_of(self.expression, table)
         return DD.of(values) if precise else values
 
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        """A file gives the level '01' as 1, which stands for it unless another level reads the same."""
+        numbers: dict[Any, int] = {}
+        for position, level in enumerate(self.levels):
+            with suppress(ValueError, OverflowError):
+                numbers[float(level)] = -1 if float(level) in numbers else position
+        return numbers | {level: position for position, level in enumerate(self.levels)}
+
     def codes(self, table: Table) -> Array:
         """The position of each row's level."""
         codes, levels = table[self.label].categories()
-        known = {level: position for position, level in enumerate(self.levels)}
-        positions = np.array([known.get(level, -1) for level in levels])[codes]
+        positions = np.array([self._positions.get(level, -1) for level in levels])[codes]
         if positions.min() < 0:
             row = int(positions.argmin())
             raise InputError(

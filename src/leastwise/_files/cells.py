@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._sources.column import Column, Kind, column_of, iso_date
 
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+_TRUTHS = {"true": 1, "false": 0}
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NUMERAL = re.compile(rf"\W*\d|.*\b({_MONTH})[a-z]*\W+\d", re.IGNORECASE)
 
@@ -46,11 +47,12 @@ def typed(column: Column, name: str, place: Callable[[int], str]) -> Column:
     readings: list[list[object]] = [
         [_number(cell) for cell in cells],
         _dates(cells),
+        [_TRUTHS.get(cell.casefold()) for cell in cells],
     ]
     unread = [
         np.array([value is None for value in reading])[column.values] & ~missing for reading in readings
     ]
-    best = int(unread[1].sum() < unread[0].sum())
+    best = int(unread[1].sum() < unread[0].sum()) if unread[2].any() else 2
     if not unread[best].any():
         return with_levels(readings[best], missing)
     categories = stripped(column)
@@ -88,6 +90,12 @@ def _dates(cells: list[str]) -> list[object]:
     dates = list(map(iso_date, cells))
     zoned = next((date.tzinfo is not None for date in dates if date), False)
     return [date if date and (date.tzinfo is not None) == zoned else None for date in dates]
+
+
+def collide(spellings: Collection[str]) -> bool:
+    """Whether two of them are the same number, as 01 and 1 are."""
+    numbers = [_number(cell) for cell in {cell.strip() for cell in spellings} if is_number(cell)]
+    return len(set(numbers)) < len(numbers)
 
 
 def lookalikes(name: str, levels: dict[str, str]) -> str:

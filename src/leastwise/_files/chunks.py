@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,11 +19,13 @@ from .._sources.column import Column
 from .._sources.frames import arrow_column
 from .._sources.table import Table
 from .cells import MISSING_MARKS, stripped, typed
-from .layout import MOST_LINE_BYTES, Layout, content, decoded, records
+from .layout import MOST_LINE_BYTES, Layout, decoded, records
 
 CHUNK_BYTES = 2**22
 
 Bytes = bytes | bytearray
+Parsed = tuple[Any, Array | int]  # Arrow's table, and the line of each row or of the first.
+_COMMENT = re.compile(rb"#(?<![^\r\n]#)(\s|$)")
 
 _NULLS = sorted(
     {spelling for mark in MISSING_MARKS for spelling in (mark, mark.upper(), mark.title())} | {"NaN"}
@@ -34,11 +38,12 @@ class Chunk:
     data: Bytes  # Whole records.
     line: int  # The number of its first.
 
-    def table(self, names: tuple[str, ...], raw: Collection[str]) -> Table:
-        """The `raw` columns are categories, whatever they look like."""
-        lines: Array | int = self.line
-        if (parsed := self._as_it_stands(names, raw)) is None:
-            parsed, lines = self._tidied(names, raw)
+    def table(self, names: tuple[str, ...], raw: Collection[str], labels: Collection[str]) -> Table:
+        """The `raw` columns are categories, whatever they look like. `labels` keep their spellings."""
+        text = [*raw, *labels]
+        parsed, lines = (
+            self._as_it_stands(names, text) or self._sifted(names, text) or self._tidied(names, text)
+        )
         place = partial(_place, self.layout.file.label, lines)
 
         def column(name: str) -> Column:
@@ -46,42 +51,51 @@ class Chunk:
                 return stripped(arrow_column(parsed[name], name))
             if (dates := _iso_dates(parsed[name])) is not None:
                 return arrow_column(dates, name)
-            return typed(arrow_column(parsed[name], name), name, place)
+            cells = arrow_column(parsed[name], name)
+            found = typed(cells, name, place)
+            return replace(found, spellings=frozenset(cells.levels)) if name in labels else found
 
         return Table(names, parsed.num_rows, {name: column(name) for name in names}.__getitem__, place)
 
-    def _as_it_stands(self, names: tuple[str, ...], raw: Collection[str]) -> Any:
+    def _as_it_stands(self, names: tuple[str, ...], text: Collection[str]) -> Parsed | None:
         """None unless each line is one plain record."""
         import pyarrow as pa
 
         data, separator = self.data, self.layout.separator
         quoted = b'"' in data
-        if (b"#" in data and (data.startswith(b"#") or b"\n#" in data or b"\r#" in data)) or b"\0" in data:
+        if (b"#" in data and _COMMENT.search(data)) or b"\0" in data:
             return None
         if quoted and (separator == " " or f'{separator} "'.encode() in data or data.count(b'"') % 2):
             return None
         if separator == " ":
             data = b"\n".join([b" ".join(line.split()) for line in data.splitlines()]) + b"\n"
         try:
-            parsed = _parse(data, self.layout, separator, names, raw)
+            parsed = _parse(data, self.layout, separator, names, text)
         except pa.ArrowInvalid:
             return None
         if quoted and parsed.num_rows != len(data.splitlines()):
             return None
-        return None if _may_have_empty_rows(parsed) and self._has_empty_rows else parsed
+        return None if _may_have_empty_rows(parsed) and self._has_empty_rows else (parsed, self.line)
 
     @property
     def _has_empty_rows(self) -> bool:
         return not all(line.strip(b" \t,;") for line in self.data.splitlines())
 
-    def _tidied(self, names: tuple[str, ...], raw: Collection[str]) -> tuple[Any, Array]:
-        layout = self.layout
-        lines = list(
-            content(enumerate(decoded(self.data.splitlines(), layout.file, self.line), self.line), True)
-        )
-        found, tidy = records(lines, layout.separator, layout.file, layout), io.StringIO()
+    def _sifted(self, names: tuple[str, ...], text: Collection[str]) -> Parsed | None:
+        """The same without empty rows and comments, unless a quote may run through one."""
+        lines = bytes(self.data).splitlines()
+        kept = [k for k, line in enumerate(lines) if line.strip(b" \t,;") and line[:2].strip() != b"#"]
+        if len(kept) in (0, len(lines)) or (b'"' in self.data and any(one.count(b'"') % 2 for one in lines)):
+            return None
+        found = replace(self, data=b"\n".join([lines[k] for k in kept]))._as_it_stands(names, text)
+        return found and (found[0], self.line + np.array(kept))
+
+    def _tidied(self, names: tuple[str, ...], text: Collection[str]) -> Parsed:
+        layout, tidy = self.layout, io.StringIO()
+        lines = enumerate(decoded(self.data.splitlines(), layout.file, self.line), self.line)
+        found = list(records(lines, layout.separator, layout.file, layout))
         csv.writer(tidy).writerows(fields for _, fields in found or [(0, [""] * len(layout.names))])
-        parsed = _parse(tidy.getvalue().encode(), layout, ",", names, raw)
+        parsed = _parse(tidy.getvalue().encode(), layout, ",", names, text)
         return parsed.slice(0, len(found)), np.array([number for number, _ in found])
 
 
@@ -123,7 +137,15 @@ def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], 
     others = [
         f.name for f in parsed.schema if f.type not in (pa.float64(), pa.int64(), pa.string(), pa.null())
     ]
+    others += [
+        name for name in parsed.column_names if name not in layout.fractional and _rounds(parsed[name])
+    ]
     return read(text | dict.fromkeys(others, pa.string())) if others else parsed
+
+
+def _rounds(column: Any) -> bool:
+    """Whether it may hold whole numbers that are too long for float64, and for Arrow's integers."""
+    return column.type == "double" and bool((abs(arrow_column(column, "").values) >= 2**63).any())
 
 
 def _may_have_empty_rows(parsed: Any) -> bool:
@@ -136,16 +158,14 @@ def _iso_dates(column: Any) -> Any:
     """The quick way for what `typed` would find to be dates, or None."""
     import pyarrow as pa
 
-    if (
-        column.type != pa.string()
-        or not len(column)
-        or len(first := column[0].as_py()) < 10
-        or first[4] != "-"
-    ):
+    if column.type != pa.string() or not any(re.match(r"\d{4}-", one) for one in column[:9].to_pylist()):
         return None
-    for zone in (None, "UTC"):
+    from pyarrow import compute
+
+    column = compute.if_else(compute.is_in(column, pa.array(_NULLS)), None, column)
+    for unit, zone in itertools.product(("us", "ns"), (None, "UTC")):
         try:
-            return column.cast(pa.timestamp("us", zone))
+            return column.cast(pa.timestamp(unit, zone))
         except pa.ArrowInvalid:
             continue
     return None

@@ -6,7 +6,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import dropwhile, islice, pairwise
 
 from .._errors import InputError, counted
 from .._sources.column import iso_date
@@ -18,6 +18,7 @@ _PREVIEW_BYTES = 2**20
 MOST_LINE_BYTES = 2**26
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+_YEAR = re.compile(r"(19|20)\d\d(?!\d)")
 _BOM = "\ufeff".encode()
 
 Line = tuple[int, str]  # With its number.
@@ -39,12 +40,13 @@ class Layout:
     @staticmethod
     def of(file: File) -> Layout:
         raw = _first_lines(file)
-        lines = list(islice(content(enumerate(decoded(raw, file), start=1), False), _PREVIEW_LINES + 1))
+        every = list(enumerate(decoded(raw, file), start=1))
+        lines = list(dropwhile(lambda line: _is_skipped(line[1], False), every))
         if not lines:
             raise InputError(f"{file.label} has no rows.")
-        separator = _separator([line for _, line in lines[:_PREVIEW_LINES]])
+        separator = _separator([line for _, line in lines[: 20 * _PREVIEW_LINES]])
         # The last record may be cut off inside a quoted field.
-        found = records(lines, separator, file, None, whole=False)
+        found = list(islice(records(lines, separator, file, None, whole=False), _PREVIEW_LINES + 1))
         preview = [fields for _, fields in found]
         header = _is_header(preview)
         names = _names(
@@ -95,45 +97,46 @@ def decoded(lines: Iterable[bytes | bytearray], file: File, first: int = 1) -> I
         yield text.rstrip("\r\n")
 
 
-def content(lines: Iterable[Line], in_table: bool) -> Iterator[Line]:
-    """Without comments and empty rows."""
-    for number, line in lines:
-        # Among the rows, '#N/A' and '#3' are values. A lone '#' can head a column.
-        comment = line.startswith("#") and re.match(r"#(\s|$)" if in_table else r"#(?![,;\t])", line)
-        if not comment and line.strip(" \t,;"):
-            in_table = True
-            yield number, line
+def _is_skipped(line: str, in_table: bool = True) -> bool:
+    """Comments and empty rows. Among the rows, '#N/A' and '#3' are values. A lone '#' can head a column."""
+    return not line.strip(" \t,;") or bool(re.match(r"#(\s|$)" if in_table else r"#(?![,;\t])", line))
 
 
 def records(
-    lines: Sequence[Line], separator: str, file: File, layout: Layout | None, whole: bool = True
-) -> list[Record]:
+    lines: Iterable[Line], separator: str, file: File, layout: Layout | None, whole: bool = True
+) -> Iterator[Record]:
     """All must be as wide as the `layout`, or the first. Unless `whole`, they may end inside a quote."""
-    texts = [(line.replace("\t", " ").strip() if separator == " " else line) + "\n" for _, line in lines]
-    # A line after the last shows whether a quote was left open.
-    reader = csv.reader([*texts, "\n"], delimiter=separator, skipinitialspace=True)
-    found: list[Record] = []
-    while reader.line_num < len(lines):
-        number = lines[reader.line_num][0]
-        try:
-            fields = next(reader)
-        except csv.Error as error:
-            raise InputError(
-                f"Cannot read line {number} of {file.label}: {error}. Is a quote left open?"
-            ) from None
-        if reader.line_num > len(lines):
-            if whole or not found:
-                raise InputError(f"A quote in line {number} of {file.label} is never closed.")
-            break
-        found.append((number, [field.strip() for field in fields]))
-        width, model = (len(layout.names), layout.first_line) if layout else (len(found[0][1]), found[0][0])
-        if len(fields) != width:
-            hint = " Start a title or a comment with '# '." * (1 in (len(fields), width))
-            raise InputError(
-                f"There are {counted(len(fields), 'field')} in line {number} of {file.label}, "
-                f"but {width} in line {model}.{hint}"
-            )
-    return found
+    own: list[Line] = []  # The lines of the record being read.
+    model = layout and (len(layout.names), layout.first_line)
+
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            if own or not model or not _is_skipped(line):
+                own.append((number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n"))
+                yield own[-1][1]
+        if own and (whole or not model):
+            raise InputError(f"A quote in line {own[0][0]} of {file.label} is never closed.")
+        own.clear()
+
+    try:
+        for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
+            if not own:
+                return
+            if len(own) > 1:  # Two stray quotes would pass for a field, and swallow the rows between them.
+                next(csv.reader((t for _, t in own), delimiter=separator, skipinitialspace=True, strict=True))
+            number, (width, first) = own[0][0], (model := model or (len(fields), own[0][0]))
+            if len(fields) != width:
+                hint = " Start a title or a comment with '# '." * (1 in (len(fields), width))
+                raise InputError(
+                    f"There are {counted(len(fields), 'field')} in line {number} of {file.label}, "
+                    f"but {width} in line {first}.{hint}"
+                )
+            own.clear()
+            yield number, [field.strip() for field in fields]
+    except csv.Error as error:
+        raise InputError(
+            f"Cannot read line {own[0][0]} of {file.label}: {error}. Is a quote left open?"
+        ) from None
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -141,11 +144,12 @@ def _counts_up(cells: list[str]) -> bool:
 
 
 def _separator(lines: Sequence[str]) -> str:
-    unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines]
+    text = re.sub(r'(?<![^\s,;])"[^"]*"', "q", "\n".join(lines)).split("\n")
+    unquoted = [text[0], *(line for line in text[1:] if not _is_skipped(line))][:_PREVIEW_LINES]
     counts = {mark: sum(mark in line for line in unquoted) for mark in "\t;,"}
     # Commas lose a tie, since the others are chosen to leave them free for decimals.
     mark = max(counts, key=counts.__getitem__)
-    return mark if 2 * counts[mark] > len(lines) else " "
+    return mark if 2 * counts[mark] > len(unquoted) else " "
 
 
 def _is_header(records: list[list[str]]) -> bool:
@@ -153,6 +157,12 @@ def _is_header(records: list[list[str]]) -> bool:
     first, *rest = records
     numeric = [any(is_numeral(record[j]) for record in rest) for j in range(len(first))]
     words = [not (is_missing(cell) or is_number(cell) or iso_date(cell)) for cell in first]
+    below = {record[j] for record in rest for j, cell in enumerate(first) if is_number(cell)}
+    years = [cell for cell in first if _YEAR.fullmatch(cell)]
+    if len(years) == sum(map(is_number, first)) > 1 and below and not any(map(_YEAR.match, below)):
+        return True
+    if len(first) > 2 and first == ["", *map(str, range(len(first) - 1))]:  # As pandas numbers columns.
+        return True
     if any(map(is_number, first)):
         # Beside a number, '12x' is a mistyped value and no name.
         words = [word and not is_numeral(cell) for word, cell in zip(words, first, strict=True)]

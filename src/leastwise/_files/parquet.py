@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from .._errors import InputError
 from .._sources.column import Column
 from .._sources.engine import Engine
 from .._sources.frames import arrow_column
-from .._sources.store import Outline, Parts, Store
+from .._sources.store import Outline, Parts, Store, Uses
 from .._sources.table import Table
 from .._sources.threads import may_use_threads
 from .paths import File
@@ -56,7 +56,7 @@ class ParquetStore(Store):
         if len(set(self.names)) < len(self.names):
             raise InputError(f"Two columns of {files[0].label} have the same name.")
 
-    def _open(self, names: tuple[str, ...], strict: Collection[str]) -> tuple[Parts, dict[str, Column]]:
+    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
         readers, counts = [], []
         for file, metadata in zip(self._files, self._metadata, strict=True):
             sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]

@@ -92,7 +92,8 @@ def _matches(pattern: str) -> list[File]:
         with File(path, pattern).reading(), path.open("rb") as pipe:
             return [_spooled(pipe, pattern)]
     if os.path.isdir(path):
-        found = [str(one) for one in path.glob("*.parquet")]
+        if not (found := [str(one) for one in path.glob("*.parquet")]):
+            raise InputError(f"Cannot read {pattern}: it is a folder with no .parquet file. Name the files.")
     elif os.path.exists(path) or not glob.has_magic(pattern):
         found = []
     elif not (found := list(filter(os.path.isfile, glob.glob(os.path.expanduser(pattern), recursive=True)))):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
@@ -13,10 +13,10 @@ from .._errors import InputError
 from .._sources.column import Column, Kind
 from .._sources.engine import Dask, Engine
 from .._sources.progress import progress
-from .._sources.store import Outline, Parts, Store
+from .._sources.store import Outline, Parts, Store, Uses
 from .._sources.table import Table
 from .._sources.threads import ordered_map
-from .cells import lookalikes
+from .cells import collide, lookalikes
 from .chunks import Chunk, Stretch, chunks_of
 from .layout import Layout
 from .paths import File
@@ -34,42 +34,46 @@ class TextStore(Store):
         self.columns = [layout.names[layout.numbered :] for layout in self._layouts]
         self.names = self.columns[0]
 
-    def _open(self, names: tuple[str, ...], strict: Collection[str]) -> tuple[Parts, dict[str, Column]]:
-        parts, outlines = self._read(names, strict, ())
+    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
+        parts, outlines = self._read(names, uses, ())
         columns = {
             one.name: replace(one.column, doubt=one.column.doubt or lookalikes(one.name, one.levels))
             for one in outlines
         }
-        # Where only some chunks looked like text, the others must be read as text too.
+        # Where only some chunks looked like text, or labels differ only as text, all are read as text.
         if raw := [
-            one.name for one in outlines if one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps)
+            one.name
+            for one in outlines
+            if (one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps)) or collide(one.column.spellings)
         ]:
-            parts, _ = self._read(names, (), raw)
+            parts, _ = self._read(names, Uses(), raw)
+            columns |= {name: replace(columns[name], kind=Kind.CATEGORY) for name in raw}
         return parts, columns
 
-    def _read(
-        self, names: tuple[str, ...], strict: Collection[str], raw: Collection[str]
-    ) -> tuple[Parts, list[Outline]]:
+    def _read(self, names: tuple[str, ...], uses: Uses, raw: Collection[str]) -> tuple[Parts, list[Outline]]:
+        def parse(chunk: Chunk) -> Table:
+            return chunk.table(names, raw, [name for name in names if name in uses.labels])
+
         readers: list[Any] = []
         counts: list[int] = []
         outlines: list[Outline] = []
-        for reader, rows, more in (self._by_workers if self._engine.remote else self._by_threads)(names, raw):
+        for reader, rows, more in (self._by_workers if self._engine.remote else self._by_threads)(parse):
             outlines = list(map(operator.add, outlines, more)) if counts else more
             readers.append(reader)
             counts.append(rows)
             for outline in outlines:
-                if outline.name in strict and outline.column.doubt:
+                if outline.name in uses.numbers and outline.column.doubt:
                     raise InputError(outline.column.doubt)
         if not sum(counts):
             raise InputError(f"{self._layouts[0].file.label} has a header but no rows.")
         empty = frozenset(outline.name for outline in outlines if not outline.start)
         return Parts(self._engine, readers, counts, empty), outlines
 
-    def _by_threads(self, names: tuple[str, ...], raw: Collection[str]) -> Iterator[Part]:
+    def _by_threads(self, parse: Callable[[Chunk], Table]) -> Iterator[Part]:
         spool = Spool()
 
-        def parse(chunk: Chunk) -> tuple[Part, int]:
-            table = chunk.table(names, raw)
+        def keep(chunk: Chunk) -> tuple[Part, int]:
+            table = parse(chunk)
             return (spool.keep(table), *_outlined([table])), len(chunk.data)
 
         files = [layout.file for layout in self._layouts]
@@ -80,12 +84,12 @@ class TextStore(Store):
         )
         with progress("Parsing", "B", total) as advance:
             for part, size in ordered_map(
-                parse, (chunk for layout in self._layouts for chunk in chunks_of(layout))
+                keep, (chunk for layout in self._layouts for chunk in chunks_of(layout))
             ):
                 advance("", size)
                 yield part
 
-    def _by_workers(self, names: tuple[str, ...], raw: Collection[str]) -> Iterator[Part]:
+    def _by_workers(self, parse: Callable[[Chunk], Table]) -> Iterator[Part]:
         import dask
 
         engine, calls = self._engine, []
@@ -97,10 +101,10 @@ class TextStore(Store):
             before = accumulate([next(lines) for _ in own], initial=0)
             calls += [[one.after(count)] for one, count in zip(own, before, strict=False)]
 
-        def parse(stretch: Stretch) -> Held:
-            return Held([chunk.table(names, raw) for chunk in stretch.chunks()])
+        def hold(stretch: Stretch) -> Held:
+            return Held(list(map(parse, stretch.chunks())))
 
-        readers = dask.persist(*Dask.delayed(parse, calls))
+        readers = dask.persist(*Dask.delayed(hold, calls))
         found = engine.reduce(
             lambda held: [_outlined(held.tables)], [[reader] for reader in readers], operator.add
         )

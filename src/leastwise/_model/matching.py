@@ -22,7 +22,7 @@ def matched_inputs(design: Design, x: Any) -> Table:
     names = design.inputs
     if isinstance(x, str) and len(names) == 1 and Kind.NUMBER not in design.kinds and not glob.glob(x):
         x = [x]  # One date or level, and no path.
-    table = open_table(x, "x", names)
+    table = open_table(x, "x", names, design.categories)
     if table.flat and len(names) > 1 and not table.parts:
         table = as_table(_one_row(design, x, table), "x")
     if not names or (
@@ -40,7 +40,7 @@ def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any
     check_same_index(x=x, y=y)
     names = tuple(names_in(list(responses)))
     if y is None:
-        x = targets = open_table(x, "x", design.inputs + names)
+        x = targets = open_table(x, "x", design.inputs + names, design.categories)
         if not targets.labelled:
             raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
     else:

@@ -8,7 +8,7 @@ from typing import Any
 from .._files.opening import open_files
 from .._sources.convert import as_table
 from .._sources.dask_store import FrameStore, dask_table, is_dask
-from .._sources.store import Store
+from .._sources.store import Store, Uses
 from .._sources.table import Table
 
 
@@ -24,9 +24,11 @@ def as_store(data: Any) -> Store | None:
 
 
 def open_table(
-    data: Any, stem: str, names: Sequence[str] | None = None, strict: Collection[str] = ()
+    data: Any, stem: str, names: Sequence[str] | None = None, labels: Collection[str] = ()
 ) -> Table:
     """Of a store, only these `names` can be read if it has them all."""
     if store := as_store(data):
-        return store.open(names if names is not None and set(names) <= set(store.names) else None, strict)
+        return store.open(
+            names if names is not None and set(names) <= set(store.names) else None, Uses(labels=labels)
+        )
     return dask_table(data, partial(as_table, stem=stem)) if is_dask(data) else as_table(data, stem)

@@ -166,6 +166,17 @@ def _status(sums: Array, frame: Array, first: int, terms: int, row: Array, shift
 
 
 @helper
+def _keeps_residuals(sums: Array, terms: int, target: int, row: Array, lane: int) -> bool:
+    """Whether they stand clear of what cancelled, or that is no larger than the target usually is."""
+    own, before = target * (target + 1) // 2, row[target, lane]
+    variation = squares = sums[own + target, lane]
+    for p in range(1, terms):
+        variation += sums[own + p, lane] ** 2 * sums[p * (p + 3) // 2, lane]
+    usual = before <= 1e5 * min(row[0, lane], variation)
+    return abs(squares) < np.inf and (usual or squares > _LEAST_PIVOT * before)
+
+
+@helper
 def _answer(
     sums: Array,
     frame: Array,
@@ -197,7 +208,8 @@ def _answer(
                 found[2 * terms * targets + target, place] = (
                     0.0 if squares < 1e-28 * row[terms + target, lane] else squares
                 )
-                sure = abs(squares) < np.inf and (target == 0 or found[-1, place] < UNSURE)
+                sure = target == 0 or found[-1, place] < UNSURE
+                sure = sure and _keeps_residuals(sums, terms, terms + target, row, lane)
                 found[-1, place] = _status(sums, frame, first, terms, row, shifts, lane) if sure else UNSURE
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
-from .._numerics.double_double import DD, Numbers
+from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.jit import Array
 
 Index = slice | Array
@@ -43,6 +43,7 @@ class Column:
     levels: tuple[Any, ...] = ()
     masked: Array | None = None  # Missing values that `values` cannot mark with NaN or NaT.
     doubt: str = ""  # Why this text may be misread numbers or dates, if it may.
+    spellings: frozenset[str] = frozenset()  # The text of numbers that label rows, in which 01 is not 1.
 
     @property
     def values(self) -> Array:
@@ -79,7 +80,7 @@ class Column:
         levels, codes = _distinct(self.values)
         if self.kind in (Kind.DATE, Kind.ZONED_DATE):
             return codes, tuple(np.datetime_as_string(levels, "auto").tolist())
-        return codes, tuple(levels.astype(str).tolist() if self.kind in UNITS else levels.tolist())
+        return codes, tuple((rounded(_days(levels)) if self.kind in UNITS else levels).tolist())
 
 
 def _distinct(values: Array) -> tuple[Array, Array]:

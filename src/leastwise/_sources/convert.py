@@ -100,7 +100,7 @@ def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
         raise InputError(
             f"Column {lazy[0]!r} is in Dask. Pass a Dask array or data frame, not a dict of them."
         )
-    values = {str(key): [value] if isinstance(value, str) else value for key, value in mapping.items()}
+    values = {str(key): [v] if isinstance(v, str | None) else v for key, v in mapping.items()}
     check_same_index(**{repr(name): value for name, value in values.items()})
     tables = {name: as_table(value, name) for name, value in values.items()}
     first = next(iter(tables), "")

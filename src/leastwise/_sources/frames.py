@@ -29,6 +29,8 @@ def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
     """The frame or series that `data` is, if it is one."""
     if (arrow := nw.dependencies.get_pyarrow()) and isinstance(data, arrow.Array | arrow.RecordBatch):
         data = arrow.chunked_array([data]) if isinstance(data, arrow.Array) else arrow.table(data)
+    if (pandas := nw.dependencies.get_pandas()) and isinstance(data, pandas.api.extensions.ExtensionArray):
+        data = pandas.Series(data)
     try:
         wrapped = nw.from_native(cast(Any, data), allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -41,7 +43,9 @@ def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
 def series_column(series: nw.Series[Any], name: str) -> Column:
     dtype = series.dtype
     if dtype in (nw.Categorical, nw.Enum):
-        codes, levels, masked = factorised(series.to_numpy(), name)
+        # Arrow's own conversion turns a null into a level.
+        values = np.where(series.is_null().to_numpy(), np.array(None), series.to_numpy().astype(object))
+        codes, levels, masked = factorised(values, name)
         # Other levels, such as the intervals of pandas.cut, go by their text.
         named = tuple(
             level if isinstance(level, str | int | float) else str(level) for level in levels.tolist()
@@ -79,6 +83,8 @@ def arrow_column(array: Any, name: str) -> Column:
         codes = arrow_column(encoded.indices, name)
         values = codes.values if codes.masked is None else np.where(codes.masked, -1, codes.values)
         return Column(Kind.CATEGORY, values, tuple(encoded.dictionary.to_pylist()), codes.masked)
+    if pa.types.is_decimal(array.type) and kind.scale > 0:
+        array, kind = array.cast(pa.string()).cast(pa.float64()), pa.float64()  # Correctly rounded.
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
         letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
         (valid, data), own = array.buffers(), slice(array.offset, array.offset + len(array))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,24 +34,31 @@ class Parts:
         return joined_tables(self.engine.reduce(lambda reader: list(reader(names)), calls, list.__add__))
 
 
+class Uses(NamedTuple):
+    """What some columns are wanted for."""
+
+    numbers: Collection[str] = ()  # Doubtful text in these may be refused at once.
+    labels: Collection[str | None] = ()
+
+
+_ANY_USE = Uses()
+
+
 class Store:
     """A table whose columns are known by name alone until it is opened."""
 
     names: tuple[str, ...]
     _opened: tuple[set[str], Table] | None = None
 
-    def open(self, names: Collection[str] | None = None, strict: Collection[str] = ()) -> Table:
-        """For reading these columns, or all. Doubtful text in a `strict` one may be refused at once.
-
-        The table has all the `names` of the store, for messages.
-        """
+    def open(self, names: Collection[str] | None = None, uses: Uses = _ANY_USE) -> Table:
+        """For reading these columns, or all. The table has all the store's names, for messages."""
         wanted = tuple(filter(set(self.names if names is None else names).__contains__, self.names))
         if not (self._opened and self._opened[0] >= set(wanted)):
-            self._opened = set(wanted), self._table(wanted, strict)
+            self._opened = set(wanted), self._table(wanted, uses)
         return self._opened[1]
 
-    def _table(self, wanted: tuple[str, ...], strict: Collection[str]) -> Table:
-        parts, columns = self._open(wanted, strict)
+    def _table(self, wanted: tuple[str, ...], uses: Uses) -> Table:
+        parts, columns = self._open(wanted, uses)
         rows = sum(parts.counts)
         if parts.engine.remote or rows * len(wanted) > HELD_CELLS:
             return Table(self.names, rows, columns.__getitem__, parts=parts)
@@ -62,7 +69,7 @@ class Store:
             self.names, rows, lambda name: replace(table[name], doubt=columns[name].doubt), table.place
         )
 
-    def _open(self, names: tuple[str, ...], strict: Collection[str]) -> tuple[Parts, dict[str, Column]]:
+    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
         """The parts, and for each name a column of its kind with no rows."""
         raise NotImplementedError
 
@@ -81,7 +88,7 @@ class Outline:
     @staticmethod
     def of(table: Table, name: str, most_levels: int = 0) -> Outline:
         column = table[name]
-        bare = Column(column.kind, np.empty(0, column.stored.dtype), doubt=column.doubt)
+        bare = Column(column.kind, np.empty(0, column.stored.dtype), (), None, column.doubt, column.spellings)
         present = ~column.take(slice(1)).missing()
         present = present if present.all() and len(present) else ~column.missing()
         if not present.any():
@@ -106,7 +113,8 @@ class Outline:
         kind = Kind.CATEGORY if mixed else ours.kind
         stored = np.empty(0, int) if mixed else np.concatenate([ours.stored, theirs.stored])
         levels = self.levels if len(self.levels) > 10**5 else self.levels | other.levels | self.levels
-        return Outline(self.name, Column(kind, stored, doubt=doubt), self.start, gaps, mixed, levels)
+        column = Column(kind, stored, doubt=doubt, spellings=ours.spellings | theirs.spellings)
+        return Outline(self.name, column, self.start, gaps, mixed, levels)
 
     def unmixed(self) -> Column:
         if self.mixed:

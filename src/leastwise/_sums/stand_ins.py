@@ -8,6 +8,8 @@ import numpy as np
 
 from .._controls.constraints import Constraint
 from .._controls.penalties import Penalty
+from .._design.design import Design
+from .._design.families import BSplines
 from .._numerics.block import Block
 from .._numerics.double_double import DD, concatenate
 from .._numerics.jit import Array
@@ -15,6 +17,7 @@ from .._numerics.precise import matmul
 from .._solvers.problem import Problem
 from .._solvers.solution import Solution
 from .._solvers.solver import Solver
+from .._sources.column import LARGEST_EXACT_INTEGER, UNITS
 from .summary import Summary
 
 _ROUNDING = 2.0**-99  # Of a sum of products, beside the norms of its two columns.
@@ -32,12 +35,13 @@ def solve_summary(summary: Summary, penalty: Penalty | None, constraint: Constra
         np.sqrt(summary.gram.hi.diagonal()),
         np.random.default_rng(0).normal(size=summary.gram.shape),
     )
-    solution, jolted = (
-        solve(summary.gram),
-        solve(summary.gram + _ROUNDING * (jolts + jolts.T) * norms * norms[:, None]),
-    )
+    # A computed column is rounded before its shift comes off.
+    unshifted = np.hypot(norms, summary.shift * summary.scale * norms[0] * (not summary.design.plain))
+    jolts *= _ROUNDING * unshifted * norms[:, None]
+    solution, jolted = solve(summary.gram), solve(summary.gram + jolts + jolts.T)
     estimate, ratio = solution.estimate, solution.scaling.target_scale / jolted.scaling.target_scale
     moved = abs(jolted.estimate.coef * ratio - estimate.coef)
+    moved += _knot_rounding(summary.design) * abs(estimate.coef).max(axis=0)
     zero = (abs(estimate.coef) <= moved) & (moved < 1e-24 * abs(estimate.coef).max(axis=0))
     coef, error = (
         np.where(zero, 0, estimate.coef),
@@ -48,6 +52,13 @@ def solve_summary(summary: Summary, penalty: Penalty | None, constraint: Constra
         estimate=replace(estimate, coef=coef, error=error),
         totals=replace(solution.totals, rows=summary.rows),
     )
+
+
+def _knot_rounding(design: Design) -> float:
+    """Where x has more digits than float64, a row can lie past an end knot that later rows moved."""
+    splines = [o for o in getattr(design, "owners", ()) if isinstance(o, BSplines)]
+    finer = [o for o in splines if o.variable.size > LARGEST_EXACT_INTEGER or set(design.kinds) & set(UNITS)]
+    return max((np.spacing(o.variable.size) / np.diff(o.knots).min() for o in finer), default=0)
 
 
 def _rows_with(gram: DD, shift: Array, scale: Array, targets: int) -> Block:

@@ -10,7 +10,7 @@ import numpy as np
 from .._design.design import ProductDesign
 from .._design.powers import Ladder
 from .._model.task import Task
-from .._numerics.batched import Answers, solve_windows
+from .._numerics.batched import HAS_CONSTANT, UNSURE, Answers, solve_windows
 from .._numerics.jit import Array
 from .._sources.threads import ordered_map
 from .batch import data_of, shape_of, to_user
@@ -55,4 +55,7 @@ def solve_moving(task: Task, window: int, on_rows: Callable[[slice], Task]) -> W
 
     for _ in ordered_map(fill, range(0, rows, step)):
         pass
+    if isinstance(design, ProductDesign) and (has_powers or max(map(len, design.products)) > 1):
+        # A constant stand-in is then no constant term of the user's.
+        found.status[found.status == HAS_CONSTANT] = UNSURE
     return found

@@ -22,7 +22,7 @@ from .._presentation import saving
 from .._presentation.saved_accumulator import summary_from, summary_record
 from .._solvers.solver import MOST_RANK
 from .._sources.column import is_single_value
-from .._sources.frames import check_same_index
+from .._sources.frames import check_same_index, index_of
 from .._sums.stand_ins import solve_summary
 from .._sums.summary import Scope, Summary
 from .arguments import Inputs, Reading, check_kinds, check_missing, read_inputs
@@ -68,7 +68,10 @@ class Accumulator:
         return self._summary.rows if self._summary else 0
 
     def add(self, x: Any, y: Any, weights: Any = None) -> None:
-        """Some rows, or one, whose columns are matched to the first chunk's. An error changes nothing."""
+        """Some rows, or one, whose columns are matched to the first chunk's. An error changes nothing.
+
+        A first chunk of two 1-D arrays is many rows. For one row with several targets, pass `[x], [y]`.
+        """
         with np.errstate(all="ignore"):
             inputs, earlier = self._read(x, y, weights), self._summary
             source = inputs.source
@@ -85,7 +88,13 @@ class Accumulator:
             self._summary = earlier + summary if earlier else summary
 
     def _read(self, x: Any, y: Any, weights: Any) -> Inputs:
+        y = np.nan if y is None else y
+        x = [x] if isinstance(x, str | None) and is_single_value(y) else x
+        if self._summary and (labels := index_of(x)) is not None and np.ndim(x) == 1:
+            x = x.to_dict() if set(self._summary.design.inputs) <= set(labels) else x
         check_same_index(x=x, y=y, weights=weights)
+        if isinstance(x, str):
+            raise InputError("An Accumulator takes x and y, and no formula or path. Give it a basis instead.")
         if self._summary:
             design, responses = self._summary.design, self._summary.responses
             y = [y] if len(responses) > 1 and np.ndim(y) == 1 and not hasattr(y, "keys") else y

@@ -27,6 +27,7 @@ from .._sources.frames import check_same_index
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
 from .._sources.source import Source
+from .._sources.store import Uses
 from .._sources.table import Table
 
 _KINDS = {
@@ -162,7 +163,8 @@ def _table_for(texts: list[str], data: object, intercept: bool, weights: object,
     plain = names_in(formulas[0].targets) + columns_of([(factor,) for factor in factors if factor.basis])
     plain += [weights] if isinstance(weights, str) else []
     used = {*plain, *columns_of([tuple(factors)]), *reserved}
-    table = store.open(used, strict=set(plain))
+    declared = columns_of([(factor,) for factor in factors if not factor.basis])
+    table = store.open(used, Uses(set(plain), {*declared, *reserved} - set(plain)))
     # A formula can mention a column that it does not use, as in '. - id'.
     return Table(
         store.names,

@@ -149,7 +149,7 @@ def _checked(window: int | None, terms: int, rows: int) -> int:
         )
     if (least := window or terms) > rows:
         raise InputError(f"A window of {counted(least, 'row')} never fills: there are {rows:,}.")
-    return least
+    return int(least)
 
 
 def _by_row(values: Array, source: InMemory, filler: Any) -> Array:
