@@ -51,7 +51,8 @@ def test_json_has_the_attributes(run):
     )
     for name, value in json.loads(out).items():
         attribute = getattr(fit, name)
-        attribute = None if name == "scale" else attribute
+        attribute = None if name in ("scale", "chi_squared", "chi_squared_p") else attribute
+        attribute = {"x": list(attribute["x"])} if name == "ranges" else attribute
         assert value == (attribute.tolist() if hasattr(attribute, "tolist") else attribute)
 
 
@@ -227,3 +228,66 @@ def test_a_model_for_each_group_of_several_files(run, tmp_path):
     assert out == f"{lw.fit_groups('y ~ x', ['data.csv', 'more.csv'], 'site', missing='drop')}\n"
     found = json.loads(run("fit", "*.csv", "y ~ x", "--by", "site", "--json")[1])
     assert (found["keys"], found["coef"][1:]) == (["a", "b", "c"], [[1, 2], [None, None]])
+
+
+def test_save_then_predict_invert_and_export(run, tmp_path):
+    _, out, _ = run(
+        "fit", "data.csv", "y ~ x + site", "--errors", "HC3", "--save", "m.json", "--report", "r.html"
+    )
+    fit = lw.fit("y ~ x + site", "data.csv", missing="drop", errors=lw.HC3())
+    assert (out, (tmp_path / "r.html").exists()) == (f"{fit}\n", True)
+    code, out, err = run(
+        "predict", "m.json", "--at", "x=2,9", "--at", "site=b", "--interval", "prediction", "--json"
+    )
+    rows = {"x": [2, 9], "site": ["b", "b"]}
+    lower, upper = (end.tolist() for end in fit.interval(rows))
+    results = {
+        "y": fit.predict(rows).tolist(),
+        "y_lower": lower,
+        "y_upper": upper,
+        "outside_range": [False, True],
+    }
+    assert (code, json.loads(out), "1 row lies outside" in err) == (0, rows | results, True)
+    assert run("predict", "m.json", "--at", "x=2,9, site=b", "--interval", "prediction", "--json")[1] == out
+    found = json.loads(run("invert", "m.json", "7", "--at", "site=a", "--json")[1])
+    assert [found[key][0] for key in ("x", "x_lower", "x_upper")] == list(fit.invert(7, given={"site": "a"}))
+    assert run("export", "m.json", "--to", "C")[1] == fit.export("c")
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_predict_keeps_every_row_and_text_stays_text(run, tmp_path, streamed, large):
+    lw.fit({"@x": [1, 2, 1], "g": ["=1+1", "=1+1", 'a"']}, [-1, 0, 5]).save("m.json")
+    (tmp_path / "new.csv").write_text("g,@x\n" + '=1+1,-1.5\n"a""",\n"a""",2\n' * 99)
+    if large:
+        streamed(chunk_bytes=99)
+    assert run("predict", "m.json", "new.csv", "--output", "out.csv")[:2] == (0, "")
+    lines = '-1.5,"\'=1+1",-3.5,true\n,"a""",,false\n2,"a""",6,false\n' * 99
+    assert (tmp_path / "out.csv").read_text() == f"'@x,g,y,outside_range\n{lines}"
+    with (tmp_path / "new.csv").open("a") as file:
+        file.write("b,1\n")
+    code, _, err = run("predict", "m.json", "new.csv", "--output", "out.csv")
+    assert (code, "'b' in line 299" in err, (tmp_path / "out.csv").read_text().endswith(lines)) == (
+        2,
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("predict m.json", "Pass a file"),
+        ("predict m.json --at z=1", "NAME=VALUE for one of 'x'"),
+        ("predict m.json --at x=abc", "fitted with numbers"),
+        ("predict m.json data.csv --output data.csv", "would overwrite"),
+        ("predict data.csv --at x=1", "no file that leastwise saved"),
+        ("invert m.json 99", "never reaches"),
+        ("export m.json --to cobol", "can be exported to"),
+        ("fit data.csv --errors robust", "--errors takes"),
+        ("fit data.csv --save data.csv", "would overwrite"),
+    ],
+)
+def test_bad_uses_of_a_saved_model(run, arguments, message):
+    lw.fit([1, 2, 3], [1, 2, 4]).save("m.json")
+    code, out, err = run(*arguments.split())
+    assert (code, out, message in err) == (2, "", True)

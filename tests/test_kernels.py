@@ -1,5 +1,6 @@
 """Each compiled kernel beside its slow, obvious twin."""
 
+import exact
 import numpy as np
 import pytest
 from exact import exactly, mp
@@ -11,7 +12,9 @@ from leastwise._numerics import dense, elementary
 from leastwise._numerics.block import Block
 from leastwise._numerics.double_double import DD
 from leastwise._numerics.elimination import EXACT_INPUT, eliminate
+from leastwise._numerics.limits import limits_of
 from leastwise._numerics.precise import matmul
+from leastwise._numerics.prediction import predict_into
 from leastwise._numerics.scaling import Extent, Scaling
 from leastwise._numerics.spectrum import Spectrum
 from leastwise._numerics.state import State, residual_state
@@ -160,3 +163,21 @@ def test_elimination(seed):
     assert abs(kept @ value(found.inverse[:, found.independent]) - np.eye(3)).max() < 1e-28
     assert abs(kept @ value(found.null)).max() < 1e-28
     assert_allclose(found.relations, [[-3, 1, 1, 0]], atol=1e-14)
+
+
+@given(seeds, row_counts, st.integers(1, 7), st.booleans())
+def test_limits_and_predictions(seed, rows, columns, row_major):
+    random = np.random.default_rng(seed)
+    X, coef = (
+        np.array(random.normal(size=(columns, rows)), order="CF"[row_major]),
+        random.normal(size=columns + 1),
+    )
+    block = Block(X, X[:1], None)
+    for found in (limits_of(X), State.of(block, Scaling.of(Extent.of(block), True, 1)).limits):
+        assert found.tolist() == [X.min(axis=1).tolist(), X.max(axis=1).tolist()]
+    coef[0], values = -coef[1:] @ X[:, -1], np.empty(rows)
+    predict_into(values, X, DD.of(coef), 0.01)
+    assert_allclose(
+        values[-9:], (exact.with_ones(X.T[-9:]) @ exact.exactly(coef)).astype(float), rtol=1e-12, atol=1e-30
+    )
+    assert_allclose(values, coef[0] + coef[1:] @ X, atol=1e-14)

@@ -118,7 +118,7 @@ def test_several_inputs_plot_predicted_against_observed():
 def test_a_curve_for_each_category_and_a_panel_for_each_target():
     data = {"u": U, "g": GROUP, "y": Y, "z": Z}
     _, ax = lw.fit("cbind(y, z) ~ u*g", data).plot(data).axes
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["it's", "p"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["it's", "p", "95% confidence"]
     assert ax.get_ylabel() == "z"
 
 
@@ -141,7 +141,7 @@ def test_names_stay_text_in_a_plot(tmp_path):
     data = {r"$\bad{$": U, "g": np.tile(["_a", "$b^$"], 60), "y": Y}
     figure = lw.fit("y ~ .", data).plot(data, path=tmp_path / "fit.png")
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
-    assert len(figure.axes[0].get_legend().get_texts()) == 2
+    assert len(figure.axes[0].get_legend().get_texts()) == 3
     assert not plt.get_fignums()
 
 

@@ -1,6 +1,7 @@
 """Linear least squares with every digit float64 allows, fast."""
 
 from ._controls.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
+from ._controls.errors import HC3, Clustered, NeweyWest
 from ._controls.losses import Bisquare, Huber, Loss, Quantile
 from ._controls.penalties import Penalty, Ridge, Smooth
 from ._controls.sgd import SGD
@@ -11,16 +12,20 @@ from ._validation.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut
 from ._workflows.accumulator import Accumulator
 from ._workflows.choice import Choice
 from ._workflows.cross_validate import Validation, cross_validate
+from ._workflows.diagnose import Diagnostics
 from ._workflows.examples import olympics
+from ._workflows.f_test import FTest, f_test
 from ._workflows.fit import fit
 from ._workflows.fit_each import Fits, fit_each
 from ._workflows.fit_groups import GroupFits, fit_groups
 from ._workflows.fit_rolling import RollingFits, fit_rolling
+from ._workflows.invert import Inversion
 from ._workflows.load import load
 from ._workflows.result import Fit
 from ._workflows.select import select
 
 __all__ = [
+    "HC3",
     "SGD",
     "Accumulator",
     "Ball",
@@ -29,9 +34,12 @@ __all__ = [
     "Bounds",
     "Candidate",
     "Choice",
+    "Clustered",
     "Constraint",
     "ConvergenceWarning",
+    "Diagnostics",
     "Equal",
+    "FTest",
     "Fit",
     "Fits",
     "Forward",
@@ -43,9 +51,11 @@ __all__ = [
     "HoldOut",
     "Huber",
     "InputError",
+    "Inversion",
     "KFold",
     "LeaveOneOut",
     "Loss",
+    "NeweyWest",
     "Penalty",
     "Polynomial",
     "Principal",
@@ -58,6 +68,7 @@ __all__ = [
     "Subspace",
     "Validation",
     "cross_validate",
+    "f_test",
     "fit",
     "fit_each",
     "fit_groups",

@@ -1,7 +1,6 @@
-"""The flags that say what to read and what to write."""
+"""The flags that say what to read."""
 
 import glob
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -14,13 +13,9 @@ import typer
 
 from .._errors import InputError, listing
 from .._files.opening import open_files
-from .._presentation.outliers import discounts, downweighted, outliers
-from .._presentation.record import choice_record, record
 from .._sources.column import Kind
 from .._sources.store import Store, Uses
 from .._sources.table import Table
-from .._workflows.choice import Choice
-from .._workflows.result import Fit
 from .cluster import cluster
 from .flags import flag, switch
 
@@ -57,9 +52,7 @@ class Data:
 
     @property
     def files(self) -> list[Path | None]:
-        return [
-            Path(name) for pattern in self.patterns for name in (pattern, *glob.glob(pattern, recursive=True))
-        ]
+        return files_named(self.patterns)
 
     @contextmanager
     def opened(self) -> Iterator[Store]:
@@ -94,43 +87,5 @@ class Data:
         return f"`{names[-1]}` ~ .", table.only([*inputs, names[-1], *dict.fromkeys(reserved)])
 
 
-Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).")]
-
-
-@dataclass
-class Output:
-    plot: Plot = None
-    plot_history: Annotated[
-        Path | None, flag("FILE", "Save a picture of SGD's loss against its updates.")
-    ] = None
-    as_json: Annotated[bool, switch("--json", "Print one JSON object, not the summary.")] = False
-
-    @property
-    def files(self) -> list[Path | None]:
-        return [self.plot, self.plot_history]
-
-    def show(self, fit: Fit, data: object, choice: Choice | None = None) -> None:
-        if self.plot_history:
-            fit.plot_history(path=self.plot_history)
-        if self.plot and choice:
-            from .._presentation.plot_choice import plot_overview
-
-            plot_overview(choice, fit, data, self.plot)
-        elif self.plot:
-            fit.plot(data, path=self.plot)
-        if self.as_json:
-            facts = record(fit) | ({"downweighted": downweighted(fit, data)} if discounts(fit) else {})
-            print(json.dumps(choice_record(choice) | {"best": facts} if choice else facts, allow_nan=False))
-        else:
-            print(*filter(None, [choice, fit, discounts(fit) and outliers(fit, data)]), sep="\n\n")
-
-
-def check_apart(read: list[Path | None], written: list[Path | None]) -> None:
-    """No output may replace an input, or another output."""
-    taken = [path for path in read if path]
-    for path in filter(None, written):
-        for other in taken:
-            both_exist = path.exists() and other.exists()
-            if path.samefile(other) if both_exist else path.resolve() == other.resolve():
-                raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
-        taken.append(path)
+def files_named(patterns: list[str]) -> list[Path | None]:
+    return [Path(name) for pattern in patterns for name in (pattern, *glob.glob(pattern, recursive=True))]

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from .._errors import InputError
+from .._presentation.blocks import as_text
 from .._presentation.many import group_table
 from .._presentation.record import groups_record
 from .._sources.convert import as_table
@@ -18,11 +19,13 @@ from .._workflows.fit import fit
 from .._workflows.fit_each import fit_each
 from .._workflows.fit_groups import fit_groups
 from .._workflows.select import select
+from . import saved
 from .controls import Controls
-from .data import Data, Output, Plot, check_apart
+from .data import Data
 from .flags import flag, with_groups
 from .messages import plain_messages
-from .method import Method
+from .method import ERRORS, Method, errors_named
+from .output import Output, Plot, check_apart
 from .validation import Choosing
 
 app = typer.Typer(
@@ -59,6 +62,7 @@ def fit_file(
     method: Method,
     output: Output,
     by: Annotated[list[str] | None, flag("COLUMN", "Fit each group of rows on its own.")] = None,
+    errors: Annotated[str | None, flag("KIND", f"Other standard errors: {ERRORS}.")] = None,
 ) -> None:
     """Fit a model to a file.
 
@@ -76,16 +80,25 @@ def fit_file(
     """
     check_apart([*data.files, *controls.files], output.files)
     model = controls.single() | method.arguments()
-    if by and (model.pop("solver") or any(output.files)):
-        raise InputError("--by gives a table of direct fits, so it takes neither SGD nor a file to write.")
+    if by and (model.pop("solver") or errors or output.diagnose or any(output.files)):
+        raise InputError(
+            "--by gives a table of direct fits, so it takes no SGD, --errors, --diagnose or file to write."
+        )
     if by and len(by) > 1:
         raise InputError("--by takes one column. To group by several, join them into one.")
     with data.opened() as store:
         if not by:
-            output.show(fit(**model, **data.arguments(store)), store)
+            kind = errors_named(errors)
+            output.show(
+                fit(**model, errors=kind, **data.arguments(store, getattr(kind, "groups", None))), store
+            )
         else:
             fits = fit_groups(groups=by[0], **model, **data.arguments(store, by[0]))
-            print(json.dumps(groups_record(fits), allow_nan=False) if output.as_json else group_table(fits))
+            print(
+                json.dumps(groups_record(fits), allow_nan=False)
+                if output.as_json
+                else as_text(group_table(fits))
+            )
 
 
 @app.command("select")
@@ -117,6 +130,10 @@ def select_model(
         if plot_path:
             fit_each(**models).plot_path(path=plot_path)
         output.show(choice.best, store, choice)
+
+
+for command in (saved.predict, saved.invert, saved.export):
+    app.command()(command)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Any
 from numba.core import event
 
 from .._errors import InputError
-from .._presentation.summary import printable
+from .._presentation.blocks import printable
 
 
 @contextmanager
@@ -17,15 +17,15 @@ def plain_messages() -> Iterator[None]:
     # A console that lacks a character shows its escape instead.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with warnings.catch_warnings(), event.install_listener("numba:compile", _CompileNotice()):
-        warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: say(f"warning: {message}")
         try:
             yield
         except InputError as error:
-            _say(f"error: {error}")
+            say(f"error: {error}")
             sys.exit(2)
 
 
-def _say(message: str) -> None:
+def say(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
@@ -35,7 +35,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, _: Any) -> None:
         if not self._said:
             self._said = True
-            _say("Compiling for this machine. This takes a few seconds, and later runs reuse it.")
+            say("Compiling for this machine. This takes a few seconds, and later runs reuse it.")
 
     def on_end(self, _: Any) -> None:
         pass

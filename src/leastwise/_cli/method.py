@@ -1,15 +1,32 @@
 """The flags for the loss and the solver."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from .._controls.errors import HC3, Clustered, Errors, NeweyWest
 from .._controls.losses import Bisquare, Criterion, Huber, Quantile
 from .._controls.sgd import SGD
 from .._errors import InputError
 from .controls import number
 from .flags import flag, switch
 
+ERRORS = "hc3, newey-west[:LAGS] or cluster:COLUMN"
 _LOSSES = "squared, huber[:K], bisquare[:K], median or quantile:Q"
+
+
+def errors_named(text: str | None) -> Errors | None:
+    name, _, value = (text or "").partition(":")
+    match re.sub(r"[\s_-]", "", name.lower()), value:
+        case "", "":
+            return None
+        case "hc3", "":
+            return HC3()
+        case "neweywest", _:
+            return NeweyWest(number(f"--errors {name}:", value, int, "a whole number") if value else None)
+        case "cluster" | "clustered", _ if value:
+            return Clustered(value)
+    raise InputError(f"--errors takes {ERRORS}, not {text!r}.")
 
 
 @dataclass

@@ -130,7 +130,9 @@ class Descender:
         working = DD.of((here.coef / rows.spreads)[:, None]) + scaling.origin
         coef = np.where(land.flat.zeros[:, None], 0, apply_maps(to_user(rows.design, scaling), working).hi)
         squares = np.array([here.squares * rows.weight])
-        estimate = Estimate(working, coef, np.full(coef.shape, np.inf), np.empty((len(coef), 0)), squares, 0)
+        estimate = Estimate(
+            working, coef, np.full(coef.shape, np.inf), np.empty((len(coef), 0)), squares, 0, None
+        )
         constant = scaling.select(terms[: scaling.intercept], np.array([len(terms)]))
 
         def totals(block: Block) -> State:

@@ -8,7 +8,7 @@ from math import prod
 from .._errors import InputError, listing
 from .._sources.source import Source
 from .bases import Factor, Product, check_term_count
-from .expression import BINDING, Call, Expression, Name, power, text
+from .expression import BINDING, Call, Expression, Name, names_in, power, text
 from .families import Family, Indicators
 from .formula import Term
 from .variable import Survey, Variable
@@ -18,7 +18,8 @@ def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:
     """The numeric ones, and the categories."""
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
     numeric = list(dict.fromkeys(e for factor in factors if factor.basis for e in factor.expressions))
-    return numeric, [
+    # The range of x is wanted also where the model has only log(x).
+    return list(dict.fromkeys([*numeric, *map(Name, names_in(numeric))])), [
         e for factor in factors if not factor.basis for e in factor.expressions if isinstance(e, Name)
     ]
 

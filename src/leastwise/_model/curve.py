@@ -10,8 +10,9 @@ import numpy as np
 
 from .._design.design import Design
 from .._errors import InputError, RankWarning, counted
-from .._numerics.double_double import DD, Numbers, rounded
+from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.jit import Array
+from .._numerics.prediction import predict_into
 from .._numerics.scaling import Scaling
 from .._solvers.solution import NullSpace
 from .._sources.source import blocks
@@ -19,7 +20,8 @@ from .._sources.table import Table
 from .._sources.threads import ordered_map
 
 # If the terms are at most this many times the size of their sum, float64 adds them up well enough.
-MOST_CANCELLATION = 1000
+_MOST_CANCELLATION = 1000
+_FEW_TARGETS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +42,25 @@ class Curve:
         sizes = abs(self.scaling.shift) + 1 / self.scaling.scale
         return sizes[: self.scaling.terms], sizes[self.scaling.terms :]
 
+    @property
+    def _quick(self) -> bool:
+        return self.design.plain and not self.null_space and self.working.shape[1] <= _FEW_TARGETS
+
+    @cached_property
+    def _least(self) -> Array:
+        """A smaller sum has lost too many digits in float64."""
+        return self.sizes[0] @ abs(self.coef.hi) / _MOST_CANCELLATION
+
+    @cached_property
+    def _with_constant(self) -> DD:
+        return self.coef if self.design.intercept else DD.of(concatenate([0 * self.coef.hi[:1], self.coef]))
+
     def predict(self, table: Table) -> Array:
         """(rows, targets), with a warning if the data do not determine some of the rows."""
+        return self.checked(table)[0]
+
+    def checked(self, table: Table) -> tuple[Array, Array]:
+        """The same, and which rows those are."""
         # A basis or a zero coefficient can hide a bad value, which otherwise shows in the result.
         if not (self.design.plain and self.coef.hi[self.design.intercept :].all()):
             self._check(table)
@@ -56,52 +75,58 @@ class Curve:
                 f"The data do not determine the prediction for {count} of x (first: {first}): "
                 f"other coefficients fit equally well and predict something else.",
                 RankWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-        return values
+        return values, open_rows
 
     def evaluate(self, table: Table) -> tuple[Array, Array]:
         """The predictions, NaN where a term is undefined, and which of them the data leave open."""
-        values = np.empty((table.rows, self.working.shape[1]))
+        values = np.empty((self.working.shape[1], table.rows))
         open_rows = np.zeros(table.rows, dtype=bool)
 
         def fill(index: slice) -> None:
             with np.errstate(all="ignore"):
-                values[index] = self._sum(table.take(index)).T
+                self._sum(table.take(index), values[:, index])
                 if self.null_space:
                     open_rows[index] = self.left_open(
                         self.design.columns(table.take(index), True), self.null_space
                     )
 
-        # A plain product is BLAS's work, on its own threads.
-        for _ in (map if self.design.plain else ordered_map)(fill, self._blocks(table)):
+        # Many targets are BLAS's work, on its own threads.
+        for _ in (map if len(values) > _FEW_TARGETS else ordered_map)(fill, self._blocks(table)):
             pass
-        return values, open_rows
+        return values.T, open_rows
 
     def _blocks(self, table: Table) -> list[slice]:
         if table.sparse and self.design.plain and not self.null_space:
             return blocks(table.rows, table.width, table.width)
-        return blocks(table.rows, len(self.design.names), self.design.width)
+        return blocks(
+            table.rows,
+            len(self.design.names),
+            self.design.quick_width(table) if self._quick else self.design.width,
+        )
 
     def _check(self, table: Table) -> None:
         for index in self._blocks(table):
             with np.errstate(all="ignore"):
                 self.design.check(table.take(index), "")
 
-    def _sum(self, table: Table) -> Array:
+    def _sum(self, table: Table, sums: Array) -> None:
         """In float64, and again in double-double for the rows where the terms cancel."""
         scaling, coef = self.scaling, self.coef.hi
         if table.sparse and self.design.plain:
-            return (scaling.combine(self.working.T, table.sparse) / scaling.target_scale[:, None]).hi
-        sums = coef[scaling.intercept :].T @ rounded(self.design.columns(table, False))
-        if scaling.intercept:
-            sums += coef[0, :, None]
-        least = self.sizes[0] @ abs(coef) / MOST_CANCELLATION
-        (again,) = (abs(sums) < least[:, None]).any(axis=0).nonzero()
+            sums[:] = (scaling.combine(self.working.T, table.sparse) / scaling.target_scale[:, None]).hi
+            return
+        columns = self.design.columns(table, False)
+        if self._quick and not isinstance(columns, DD):
+            for target, own in enumerate(sums):
+                predict_into(own, columns, self._with_constant[:, target], self._least[target])
+            return
+        sums[:] = coef[scaling.intercept :].T @ rounded(columns) + self._with_constant.hi[0, :, None]
+        again = np.flatnonzero((abs(sums) < self._least[:, None]).any(axis=0))
         if len(again):
             columns = self.design.columns(table.take(again), True)
             sums[:, again] = scaling.combine(self.working.T, columns).hi / scaling.target_scale[:, None]
-        return sums
 
     def left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
         scaling, probes = self.scaling, null_space.probes

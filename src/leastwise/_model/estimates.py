@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.errors import Errors
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
-from .._design.expression import Expression, label
+from .._controls.values import numbers
+from .._design.design import ProductDesign
+from .._design.expression import Expression, Name, label
+from .._errors import InputError
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
@@ -20,6 +25,12 @@ from .._numerics.precise import apply_maps
 from .._solvers.solution import Control, Run
 from .._sources.column import UNITS
 from .curve import Curve
+
+
+class Sandwich(NamedTuple):
+    errors: Errors
+    roots: Array  # For each target, a square matrix that takes the place of the noise beside the root.
+    freedom: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +56,11 @@ class Estimates:
     _total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
     _weight: float  # Σ w, likewise.
     _root_weight: float
+    _log_weight: float  # Σ log w, as the weights came.
+    _weight_column: str | None
+    _axes: DD | None  # The root for the working terms, if the solver has one.
+    _limits: Array | None  # Of the inputs of a plain design.
+    _sandwich: Sandwich | None
     _control: Control | None
     _runs: tuple[Run, ...]  # One for each target, if the fit took iteration.
 
@@ -86,17 +102,18 @@ class Estimates:
 
     @cached_property
     def stderr(self) -> Array:
-        return self._frozen(
-            np.outer(np.where(self._undetermined, np.nan, row_norms(self._root)), self._noise)
-        )
+        if self._sandwich:
+            errors = np.array([row_norms(self._root @ own) for own in self._sandwich.roots]).T
+        else:
+            errors = np.outer(row_norms(self._root), self._noise)
+        return self._frozen(np.where(self._undetermined[:, None], np.nan, errors))
 
     @cached_property
     def cov(self) -> Array:
         root = np.where(self._undetermined[:, None], np.nan, self._root if self._root.size else 0.0)
         with np.errstate(over="ignore", under="ignore"):
-            return self._frozen(
-                np.stack([(root * noise) @ (root * noise).T for noise in self._noise], axis=-1)
-            )
+            roots = root @ self._sandwich.roots if self._sandwich else (root * noise for noise in self._noise)
+            return self._frozen(np.stack([own @ own.T for own in roots], axis=-1))
 
     @property
     def t_values(self) -> Array:
@@ -108,10 +125,95 @@ class Estimates:
 
     @property
     def p_values(self) -> Array:
-        from scipy.special import ndtr, stdtr
+        from scipy.special import stdtr
 
-        tail = -abs(self.t_values)
-        return 2 * (ndtr(tail) if self.noise_is_known else stdtr(self.residual_df, tail))
+        return 2 * stdtr(self._test_df, -abs(self.t_values))
+
+    @property
+    def errors(self) -> Errors | None:
+        return self._sandwich and self._sandwich.errors
+
+    @property
+    def _test_df(self) -> Any:
+        return (
+            self._sandwich.freedom if self._sandwich else np.inf if self.noise_is_known else self.residual_df
+        )
+
+    @property
+    def why_no_errors(self) -> str:
+        """The reason that the fit has no standard errors and intervals, if it has none."""
+        if self.biased.any():
+            return "the penalty or constraint biases the coefficients, which makes them invalid"
+        if self.solver or (self.loss and not self.loss.has_errors):
+            return f"{self.solver or self.loss!r} does not find them"
+        if np.isnan(self._noise).any():
+            return "no scatter is left to estimate the noise from"
+        return ""
+
+    def multiple(self, level: float) -> float:
+        """Of a standard error, for an interval with this chance of holding the truth."""
+        from scipy.special import stdtrit
+
+        if not 0 < numbers("The level", level, [0]) < 1:
+            raise InputError(f"The level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+        if self.why_no_errors:
+            raise InputError(f"This fit has no standard errors, and so no intervals: {self.why_no_errors}.")
+        return -float(stdtrit(self._test_df, (1 - level) / 2))
+
+    def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """(lower, upper) for each coefficient."""
+        reach = self.multiple(level) * self.stderr
+        return self.coef - reach, self.coef + reach
+
+    @property
+    def row_noise(self) -> Array:
+        """The standard deviation of a row of unit scaled weight, whether or not the fit is biased."""
+        if self.loss:
+            return np.array([run.scale for run in self._runs]) * (self._weight / self.rows) ** 0.5
+        return (
+            np.full(len(self.responses), 1 / self._root_weight)
+            if self.weighting == "sigma"
+            else self._scatter
+        )
+
+    @property
+    def chi_squared(self) -> Any:
+        known = self.weighting == "sigma" and not self.loss
+        with np.errstate(over="ignore"):
+            return self._frozen((self._residual_norm * (self._root_weight if known else np.nan)) ** 2)
+
+    @property
+    def chi_squared_p(self) -> Any:
+        from scipy.special import chdtrc
+
+        return self._frozen(
+            chdtrc(np.where(self._residual_df > 0, self._residual_df, np.nan), self.chi_squared)
+        )
+
+    @property
+    @np.errstate(all="ignore")
+    def log_likelihood(self) -> Any:
+        misfit = np.atleast_1d(self.chi_squared)
+        if self.weighting != "sigma" and not self.loss:
+            misfit = self.rows * (2 * np.log(self._residual_norm * self._root_weight / self.rows**0.5) + 1)
+        return self._frozen((self._log_weight - self.rows * np.log(2 * np.pi) - misfit) / 2)
+
+    @property
+    def aic(self) -> Any:
+        return 2 * self.effective_df - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> Any:
+        return math.log(self.rows) * self.effective_df - 2 * self.log_likelihood
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        design = self.curve.design
+        if isinstance(design, ProductDesign):
+            own = {v.label: v for v in design.variables if isinstance(v.expression, Name) and not v.levels}
+            return {name: (own[name].low, own[name].high) for name in design.inputs if name in own}
+        limits = [] if self._limits is None else self._limits.T.tolist()
+        return dict(zip(design.inputs, map(tuple, limits), strict=False))
 
     @property
     def noise_is_known(self) -> bool:

@@ -20,9 +20,7 @@ from .opening import open_table
 def matched_inputs(design: Design, x: Any) -> Table:
     """The columns of x that the design expects: by name where both have names, else by position."""
     names = design.inputs
-    if isinstance(x, str) and len(names) == 1 and Kind.NUMBER not in design.kinds and not glob.glob(x):
-        x = [x]  # One date or level, and no path.
-    table = open_table(x, "x", names, design.categories)
+    table = open_table([x] if is_one_text(design, x) else x, "x", names, design.categories)
     if table.flat and len(names) > 1 and not table.parts:
         table = as_table(_one_row(design, x, table), "x")
     if not names or (
@@ -33,6 +31,16 @@ def matched_inputs(design: Design, x: Any) -> Table:
         takes = f"{counted(len(names), 'column')} ({listing(names)})"
         raise InputError(f"The model takes {takes}, but x has {len(table.names)}.")
     return table
+
+
+def is_one_text(design: Design, x: Any) -> bool:
+    """Whether it is one date or level, and no path."""
+    return (
+        isinstance(x, str)
+        and len(design.inputs) == 1
+        and Kind.NUMBER not in design.kinds
+        and not glob.glob(x)
+    )
 
 
 def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any) -> Rows:
@@ -60,12 +68,12 @@ def conformed(design: Design, table: Table) -> Table:
     if table.kinds() == design.kinds or not table.rows:
         return table
     kinds = zip(design.inputs, design.kinds, strict=True)
-    columns = {name: _as_kind(table[name], name, kind) for name, kind in kinds}
+    columns = {name: as_kind(table[name], name, kind) for name, kind in kinds}
     return Table(design.inputs, table.rows, columns.__getitem__, table.place)
 
 
 def conformed_rows(design: Design, responses: Sequence[Expression], rows: Rows) -> Rows:
-    return Rows(conformed(design, rows.x), rows.y.renamed(tuple(names_in(list(responses)))))
+    return rows._replace(x=conformed(design, rows.x), y=rows.y.renamed(tuple(names_in(list(responses)))))
 
 
 def _one_row(design: Design, x: Any, table: Table) -> Mapping[Any, Any] | Table | np.ndarray:
@@ -78,7 +86,7 @@ def _one_row(design: Design, x: Any, table: Table) -> Mapping[Any, Any] | Table 
     return table.matrix if table.matrix is not None else np.ma.array(x, dtype=object)[None]
 
 
-def _as_kind(column: Column, name: str, kind: Kind) -> Column:
+def as_kind(column: Column, name: str, kind: Kind) -> Column:
     if (
         column.kind is kind
         or column.missing().all()

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from .._controls.constraints import Constraint
 from .._controls.losses import Criterion
@@ -22,6 +24,8 @@ from .._errors import InputError
 from .._numerics.block import Block, joined
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.elementary import Columns
+from .._numerics.jit import Array
+from .._numerics.limits import limits_of, widest
 from .._numerics.scaling import Extent, Scaling
 from .._robust.solver import solve_robust
 from .._solvers.problem import Among, NotFinite, Problem, Reduce, reduce_held
@@ -36,19 +40,55 @@ SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refine
 _MOST_DENSE_CELLS = 2**25
 
 
+class Weighing(NamedTuple):
+    root: float  # A power of two near the square root of the largest weight. Dividing by it avoids overflow.
+    logs: float  # The sum of the weights' logarithms, for the likelihood.
+
+    @staticmethod
+    def of(source: Source) -> Weighing:
+        if source.rows.weights is None:
+            return Weighing(1.0, 0.0)
+
+        def of_rows(rows: Rows) -> Weighing:
+            values = rounded(rows.weights.numbers())  # type: ignore[union-attr]
+            root = 1 / float(values.min()) if source.sigma else math.sqrt(values.max())
+            return Weighing(root, float(np.log(values).sum()) * (-2 if source.sigma else 1))
+
+        root, logs = source.reduce(of_rows, merge=Weighing.joined)
+        return Weighing(math.ldexp(1, math.frexp(root)[1]), logs)
+
+    def joined(self, other: Weighing) -> Weighing:
+        return Weighing(max(self.root, other.root), self.logs + other.logs)
+
+
 @dataclass(frozen=True)
 class Task:
     source: Source
     design: Design
     responses: tuple[Expression, ...]
     single: bool
-    root_weight: float
+    weighing: Weighing
     loss: Criterion | None = None
     sgd: SGD | None = None
 
     @property
     def weighting(self) -> Literal["none", "weights", "sigma"]:
         return "none" if self.source.rows.weights is None else "sigma" if self.source.sigma else "weights"
+
+    @property
+    def root_weight(self) -> float:
+        return self.weighing.root
+
+    @property
+    def weight_column(self) -> str | None:
+        weights = self.source.rows.weights
+        return weights.names[0] if weights and weights.labelled else None
+
+    def limits(self) -> Array:
+        """Of a plain design's columns."""
+        return self.source.reduce(
+            lambda rows: limits_of(rounded(rows.x.numbers())), merge=widest, held=self.width
+        )
 
     def dropped(self, used: int) -> int:
         return self.source.dropped(used)
@@ -175,15 +215,3 @@ class Task:
         raise InputError(
             "Some values, or their products, are beyond the range of float64. Change their units."
         ) from None
-
-
-def root_weight(source: Source) -> float:
-    """A power of two near the square root of the largest weight. Dividing by it avoids overflow."""
-    if source.rows.weights is None:
-        return 1.0
-
-    def root_of_largest(rows: Rows) -> float:
-        values = rounded(rows.weights.numbers())  # type: ignore[union-attr]
-        return 1 / float(values.min()) if source.sigma else math.sqrt(values.max())
-
-    return math.ldexp(1, math.frexp(source.reduce(root_of_largest, merge=max))[1])

@@ -8,7 +8,20 @@ import numpy as np
 
 from .elementary import Chebyshev
 from .jit import FLOAT, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
-from .simd import LANES, gather, gather_padded, load, prefetch, splat, store, times_plus, totals
+from .limits import limits_in, no_limits, widen
+from .simd import (
+    LANES,
+    gather,
+    gather_padded,
+    greater,
+    lesser,
+    load,
+    prefetch,
+    splat,
+    store,
+    times_plus,
+    totals,
+)
 
 _PANEL_ROWS = 256
 _LINE = 8  # Values in a cache line.
@@ -25,11 +38,12 @@ def cross_products(
     scale: Array,
     intercept: bool,
     guess: Array | None,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array]:
     """AᵀA, AᵀY and the diagonal of YᵀY, for [A Y] = roots · ([1 columns targets] − shift) · scale.
 
     `columns`, `targets` and `roots` are (count, rows) in any layout, and `scale` holds powers of two.
     The column of ones is there only if `intercept`. With a `guess`, Y − A · guess stands for Y.
+    Last come the limits of the columns, which cost little while they are being packed.
     """
     values, frame = (
         (columns.x[None], columns[1:]) if isinstance(columns, Chebyshev) else (columns, (0.0, 0.0, 0))
@@ -41,9 +55,10 @@ def cross_products(
     # The spare line keeps groups out of each other's cache sets.
     panel = np.zeros((groups + 1, 3 * min(_PANEL_ROWS, -(-roots.shape[1] // _LINE) * _LINE) + _LINE))
     guess = np.empty((0, 0)) if guess is None else guess
-    _accumulate(values, *frame, targets, roots, shift, scale, intercept, guess, panel, recent, sums)
+    limits = no_limits(width)
+    _accumulate(values, *frame, targets, roots, shift, scale, intercept, guess, panel, recent, sums, limits)
     squares = np.array([sums[own, min(own, 3 * term_groups + own % 3)] for own in range(terms, width)])
-    return sums[:terms, :terms], sums[terms:width, :terms].T, squares
+    return sums[:terms, :terms], sums[terms:width, :terms].T, squares, limits_in(limits[intercept:terms])
 
 
 @helper
@@ -53,7 +68,15 @@ def _following(group: int, member: int) -> tuple[int, int]:
 
 @helper
 def _pack(
-    values: Array, start: int, count: int, first: int, shift: Array, scale: Array, panel: Array, skip: int
+    values: Array,
+    start: int,
+    count: int,
+    first: int,
+    shift: Array,
+    scale: Array,
+    panel: Array,
+    skip: int,
+    limits: Array,
 ) -> None:
     """Put `count` rows from `start` into the panel's columns from `first` on."""
     roots = len(panel) - 1
@@ -64,10 +87,19 @@ def _pack(
             factor, offset = splat(scale[column]), splat(-shift[column] * scale[column])
             at = skip + 3 * strip + member * LANES
             if strip + _STRIP_ROWS <= count:
+                low, high = load(limits, first + j, 0), load(limits, first + j, LANES)
                 for i in range(0, _STRIP_ROWS, LANES):
-                    scaled = times_plus(gather(values, j, start + strip + i), factor, offset)
+                    given = gather(values, j, start + strip + i)
+                    low, high, scaled = (
+                        lesser(low, given),
+                        greater(high, given),
+                        times_plus(given, factor, offset),
+                    )
                     store(panel, group, at + 3 * i, scaled * load(panel, roots, skip + strip + i))
+                store(limits, first + j, 0, low)
+                store(limits, first + j, LANES, high)
             else:
+                widen(limits[first:], values, j, start + strip, start + count)
                 for i in range(0, count - strip, LANES):
                     scaled = times_plus(gather_padded(values, j, start + strip + i), factor, offset)
                     store(panel, group, at + 3 * i, scaled * load(panel, roots, skip + strip + i))
@@ -147,7 +179,7 @@ def _prefetch(values: Array, start: int, done: int, lines: int) -> None:
             prefetch(values, line * _LINE // _PANEL_ROWS, start + line * _LINE % _PANEL_ROWS)
 
 
-@kernel(STRIDED, FLOAT, FLOAT, INTEGER, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, STRIDED, OUT, OUT, OUT)
+@kernel(STRIDED, FLOAT, FLOAT, INTEGER, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, STRIDED, *[OUT] * 4)
 def _accumulate(
     columns: Array,
     centre: float,
@@ -162,6 +194,7 @@ def _accumulate(
     panel: Array,
     recent: Array,
     sums: Array,
+    limits: Array,
 ) -> None:
     rows = targets.shape[1]
     groups, term_groups = len(panel) - 1, (sums.shape[1] - LANES) // 3
@@ -178,8 +211,8 @@ def _accumulate(
         if degree:
             _pack_chebyshev(columns, centre, radius, degree, start, count, shift, scale, panel, skip)
         else:
-            _pack(columns, start, count, intercept, shift, scale, panel, skip)
-        _pack(targets, start, count, len(shift) - len(targets), shift, scale, panel, skip)
+            _pack(columns, start, count, intercept, shift, scale, panel, skip, limits)
+        _pack(targets, start, count, len(shift) - len(targets), shift, scale, panel, skip, limits)
         _subtract_fitted(guess, count, panel, skip)
         _prefetch(targets, start + _PANEL_ROWS, 0, _PANEL_ROWS // _LINE)
         fetched = 0

@@ -13,11 +13,16 @@ _ROWS_AHEAD = 32
 SPARSE = VECTOR, COLUMNS, INDICES, INDICES
 
 
-def combinations(columns: Array | SparseRows, shift: Array, coef: Array) -> Array:
-    """coefᵀ · (columns − shift), as (combinations, rows). Only stored entries of sparse ones are shifted."""
+def combinations(
+    columns: Array | SparseRows, shift: Array, coef: Array, constants: Array | None = None
+) -> Array:
+    """coefᵀ · (columns − shift), as (combinations, rows).
+
+    Only stored entries of sparse columns are shifted, and only dense ones take `constants` to add.
+    """
     count = coef.shape[1]
-    padded = np.zeros((len(coef), 1 if count == 1 else -(-count // 4) * 4))
-    padded[:, :count] = coef
+    padded = np.zeros((len(coef) + 1, 1 if count == 1 else -(-count // 4) * 4))
+    padded[:-1, :count], padded[-1, :count] = coef, 0 if constants is None else constants
     if isinstance(columns, SparseRows):
         sums = np.empty((len(columns.starts), padded.shape[1]))
         _sparse_combinations(*columns.arrays, shift, bool(shift.any()), padded, sums)
@@ -60,12 +65,17 @@ def _shifted(columns: Array, shift: Array, j: int, at: int) -> Any:
 def _combinations(columns: Array, shift: Array, coef: Array, sums: Array) -> None:
     for at in range(0, columns.shape[1], LANES):
         if len(sums) == 1:
-            one = splat(0.0)
+            one = splat(coef[-1, 0])
             for j in range(len(columns)):
                 one = times_plus(_shifted(columns, shift, j, at), splat(coef[np.uint64(j), 0]), one)
             store(sums, 0, at, one)
         for k in range(0, len(sums) - 1, 4):
-            a = b = c = d = splat(0.0)
+            a, b, c, d = (
+                splat(coef[-1, k]),
+                splat(coef[-1, k + 1]),
+                splat(coef[-1, k + 2]),
+                splat(coef[-1, k + 3]),
+            )
             for j in range(len(columns)):
                 values, own = _shifted(columns, shift, j, at), coef[np.uint64(j), np.uint64(k) :]
                 a, b = times_plus(values, splat(own[0]), a), times_plus(values, splat(own[1]), b)

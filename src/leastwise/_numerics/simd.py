@@ -174,6 +174,24 @@ def times_plus(typer: Any, a: Any, b: Any, c: Any) -> Any:
     return _multiply_add("fmuladd", a)
 
 
+def _choice(comparison: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, *args), *args)
+
+    return _lanes(_lanes, _lanes), emit
+
+
+@intrinsic
+def lesser(typer: Any, a: Any, b: Any) -> Any:
+    """Lane by lane. It is `b` where either is NaN."""
+    return _choice("<")
+
+
+@intrinsic
+def greater(typer: Any, a: Any, b: Any) -> Any:
+    return _choice(">")
+
+
 @intrinsic
 def total(typer: Any, a: Any) -> Any:
     """The sum of the lanes."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .double_double import DD, rounded
 from .elementary import written_out
 from .gram import cross_products
 from .jit import Array
+from .limits import widest
 from .precise import residual_products
 from .scaling import Scaling
 from .sparse_rows import SparseRows
@@ -30,6 +31,7 @@ class State:
     cross: Array  # AᵀWY
     squares: Array  # The diagonal of YᵀWY.
     guess: Array | None = None
+    limits: Array | None = None  # Of the columns as they came, if the pass saw them so.
 
     @staticmethod
     def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> State:
@@ -48,12 +50,16 @@ class State:
         needs_ones = scaling.intercept and basis is None
         roots = ones(block.rows) if weights is None else np.sqrt(rounded(weights))
         weight = block.rows if weights is None else float(rounded(weights).sum())
-        products = cross_products(columns, targets, roots, shift, scale, needs_ones, guess)
-        return State(block.rows, weight, *products, guess)
+        gram, cross, squares, limits = cross_products(
+            columns, targets, roots, shift, scale, needs_ones, guess
+        )
+        as_they_came = columns is block.columns and isinstance(columns, np.ndarray)
+        return State(block.rows, weight, gram, cross, squares, guess, limits if as_they_came else None)
 
     def __add__(self, other: State) -> State:
         products = self.gram + other.gram, self.cross + other.cross, self.squares + other.squares
-        return State(self.rows + other.rows, self.weight + other.weight, *products, self.guess)
+        limits = None if self.limits is None or other.limits is None else widest(self.limits, other.limits)
+        return State(self.rows + other.rows, self.weight + other.weight, *products, self.guess, limits)
 
     def without_guess(self) -> State:
         return self if self.guess is None else self.about(np.zeros_like(self.guess))
@@ -65,7 +71,7 @@ class State:
             product(self.gram, change) if change.size > 256 else np.vecdot(self.gram[:, None], change.T)
         )
         squares = self.squares - (change * (cross + self.cross)).sum(axis=0)
-        return State(self.rows, self.weight, self.gram, cross, squares)
+        return State(self.rows, self.weight, self.gram, cross, squares, None, self.limits)
 
     def uncancelled(self, coef: Array) -> Array:
         """What the errors of the squares `about` some coefficients are relative to."""
@@ -89,15 +95,14 @@ class State:
 
     def of_targets(self, targets: Array) -> State:
         guess = None if self.guess is None else self.guess[:, targets]
-        return State(self.rows, self.weight, self.gram, self.cross[:, targets], self.squares[targets], guess)
+        return replace(self, cross=self.cross[:, targets], squares=self.squares[targets], guess=guess)
 
     def scaled(self, factors: Array) -> State:
         """The state of the terms, and then the targets, each multiplied by a factor."""
         terms, targets = factors[: len(self.gram), None], factors[len(self.gram) :]
         products = self.gram * terms * terms.T, self.cross * terms * targets, self.squares * targets**2
-        return State(
-            self.rows, self.weight, *products, None if self.guess is None else self.guess * targets / terms
-        )
+        guess = None if self.guess is None else self.guess * targets / terms
+        return State(self.rows, self.weight, *products, guess, self.limits)
 
     @property
     def norms(self) -> Array:

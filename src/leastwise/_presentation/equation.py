@@ -16,14 +16,25 @@ from functools import reduce
 from typing import NamedTuple
 
 from .._design.design import ProductDesign
-from .._design.expression import Constant, Expression, Name, call, minus, power, product, text, weighted_sum
+from .._design.expression import (
+    Constant,
+    Expression,
+    Name,
+    Notation,
+    call,
+    minus,
+    power,
+    product,
+    weighted_sum,
+)
 from .._design.families import Family
 from .._design.powers import Ladder
-from .._model.curve import MOST_CANCELLATION, Curve
+from .._model.curve import Curve
 from .._model.estimates import Estimates
 from .._numerics.jit import ROUNDOFF
 from .._solvers.refine import NEGLIGIBLE
 
+_MOST_CANCELLATION = 100  # Of the terms beside their sum, which then keeps 13 digits.
 _ONE = Fraction(1)
 _UNIT = Constant(1.0)
 
@@ -45,11 +56,15 @@ class _Piece(NamedTuple):
         )
 
 
+class _Pasteable(Notation):
+    signs = Notation.signs | {"^": "**"}
+
+
 def equation(fit: Estimates, target: int) -> str:
     right, rounding = expression(fit.curve, target)
     # Points in clusters far apart can leave no form that float64 evaluates well.
     caveat = f"  # terms cancel: off by up to {rounding:.0e}, unlike predict" if rounding else ""
-    return f"{text(fit.responses[target], '**')} = {text(right, '**')}{caveat}"
+    return f"{_Pasteable().text(fit.responses[target])} = {_Pasteable().text(right)}{caveat}"
 
 
 def expression(curve: Curve, target: int) -> tuple[Expression, float]:
@@ -62,7 +77,7 @@ def expression(curve: Curve, target: int) -> tuple[Expression, float]:
         shares = [abs(piece.weight) * Fraction(piece.size) / target_size for piece in pieces]
         kept = [piece for piece, share in zip(pieces, shares, strict=True) if share > NEGLIGIBLE]
         tried.append((sum(shares), kept))
-        if sum(shares) <= MOST_CANCELLATION:
+        if sum(shares) <= _MOST_CANCELLATION:
             break
     cancellation, pieces = min(tried, key=lambda form: form[0])
     rounding = 10 * ROUNDOFF * float(cancellation)

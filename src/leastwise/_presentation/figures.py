@@ -16,24 +16,26 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from .._errors import InputError
-from .files import write_whole
-from .summary import printable
+from .._files.writing import write_whole
+from .blocks import printable
 
 Destination = str | os.PathLike[str] | None
 
-_MOST_PANELS = 12
+MOST_PANELS = 12
 
 
 @contextmanager
-def panels(count: int, ax: Axes | None, path: Destination) -> Iterator[tuple[Figure, list[Axes]]]:
+def panels(
+    count: int, ax: Axes | None, path: Destination, on_screen: bool = True
+) -> Iterator[tuple[Figure, list[Axes]]]:
     """Axes to draw on. The figure is saved at the end if there is a `path`, and is otherwise pyplot's."""
-    if count > (1 if ax else _MOST_PANELS):
+    if count > (1 if ax else MOST_PANELS):
         raise InputError(
-            f"{count} targets need a panel each, and there is room for {1 if ax else _MOST_PANELS}."
+            f"{count} targets need a panel each, and there is room for {1 if ax else MOST_PANELS}."
         )
     # Names are the user's text, so a '$' in one must not start mathematics.
     with mpl.rc_context({"text.parse_math": False, "text.usetex": False}):
-        figure, axes = (ax.get_figure(root=True), [ax]) if ax else _new(count, on_screen=path is None)
+        figure, axes = (ax.get_figure(root=True), [ax]) if ax else _new(count, on_screen and path is None)
         assert figure is not None
         yield figure, axes
     for panel in axes:
@@ -59,9 +61,13 @@ def _save(figure: Figure, path: Path) -> None:
     kind = path.suffix[1:].lower()
     if kind not in figure.canvas.get_supported_filetypes():
         raise InputError(f"Cannot tell what kind of picture {path} is. End its name in .png, .svg or .pdf.")
-    picture = io.BytesIO()
-    figure.savefig(picture, format=kind, dpi=150)
-    write_whole(path, picture.getvalue())
+    write_whole(path, [picture(figure, kind)])
+
+
+def picture(figure: Figure, kind: str, dots_per_inch: int = 150) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=dots_per_inch)
+    return content.getvalue()
 
 
 def label(ax: Axes, x: str, y: str) -> None:

@@ -4,12 +4,12 @@ import numpy as np
 
 from .._errors import counted
 from .._model.many import GroupEstimates
-from .summary import aligned, number, printable
+from .blocks import Blocks, Grid, number
 
 _MOST_PROBLEMS = 5
 
 
-def group_table(fits: GroupEstimates, most: int | None = None) -> str:
+def group_table(fits: GroupEstimates, most: int | None = None) -> Blocks:
     count, several = len(fits.keys), len(fits.targets) > 1
     shown = (
         range(count)
@@ -18,14 +18,14 @@ def group_table(fits: GroupEstimates, most: int | None = None) -> str:
     )
     coef = fits.coef.reshape(count, len(fits.names), -1)
     quality = np.stack([fits.r_squared, fits.residual_sd]).reshape(2, count, -1)
-    rows = [["group", *["target"] * several, "rows", *map(printable, fits.names), "R²", "residual sd", ""]]
+    rows = [["group", *["target"] * several, "rows", *fits.names, "R²", "residual sd", ""]]
     for place in shown:
         if place != shown[0] and place - 1 not in shown:
             rows.append(["...", *[""] * (len(rows[0]) - 1)])
         for target, name in enumerate(fits.targets):
             key, (r_squared, residual_sd) = fits.keys[place], quality[:, place, target]
             numbers = [*(number(value, ".8g") for value in coef[place, :, target]), number(r_squared, ".4f")]
-            labels = [printable(str(key)), *[printable(name)] * several, f"{fits.rows[place]:,}"]
+            labels = [str(key), *[name] * several, f"{fits.rows[place]:,}"]
             rows.append([*labels, *numbers, number(residual_sd, ".4g"), "*" * (key in fits.problems)])
     used = counted(int(fits.rows.sum()), "row")
     dropped = f" ({counted(fits.rows_dropped, 'row')} dropped for missing values)" * bool(fits.rows_dropped)
@@ -33,4 +33,4 @@ def group_table(fits: GroupEstimates, most: int | None = None) -> str:
     notes += [f"* {key}: {why}" for key, why in list(fits.problems.items())[:_MOST_PROBLEMS]]
     if len(fits.problems) > _MOST_PROBLEMS:
         notes.append(f"* and {len(fits.problems) - _MOST_PROBLEMS:,} more")
-    return "\n".join([*aligned(rows, range(1 + several)), "", *map(printable, notes)])
+    return [Grid(rows, range(1 + several)), "", *notes]

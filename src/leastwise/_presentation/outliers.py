@@ -9,7 +9,7 @@ from .._model.matching import matched_rows
 from .._model.residuals import DISCOUNTED, robust_weights
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
-from .summary import printable
+from .blocks import printable
 
 _MOST_SHOWN = 5
 _MOST_LISTED = 1000

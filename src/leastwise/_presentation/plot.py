@@ -8,32 +8,34 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from .._design.design import ProductDesign
 from .._design.expression import Name
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
+from .._inference.intervals import Band
 from .._model.estimates import Estimates
 from .._model.matching import conformed_rows, matched_rows
 from .._model.residuals import DISCOUNTED, robust_weights
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
-from .._sources.column import Column, Kind
+from .._sources.column import Column, Kind, dates_of
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
+from .._sources.source import Source
 from .._sources.table import Table
+from .blocks import printable
 from .figures import Destination, label, panels
 from .outliers import discounts
-from .summary import printable
 
-_MOST_POINTS = 20_000
+MOST_POINTS = 20_000
 _MOST_CURVES = 10
+_LEVEL = 0.95
 _CURVE_POINTS = 2000
-_MICROSECONDS_PER_DAY = 86_400e6
 
 
 def plot_fits(
@@ -71,11 +73,15 @@ def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
     if isinstance(y, str | os.PathLike):
         raise InputError(f"To save the plot, pass path={str(y)!r}.")
-    source = source_of(matched_rows(fit.curve.design, fit.responses, x, y), drop_missing=True).only_usable()
+    return thinned(fit, source_of(matched_rows(fit.curve.design, fit.responses, x, y), drop_missing=True))
+
+
+def thinned(fit: Estimates, source: Source) -> tuple[Rows, int]:
+    source = source.only_usable()
     if not (total := source.count):
         raise InputError("There are no complete rows to plot.")
-    if total > _MOST_POINTS:
-        source = source.take(np.sort(np.random.default_rng(0).choice(total, _MOST_POINTS, replace=False)))
+    if total > MOST_POINTS:
+        source = source.take(np.sort(np.random.default_rng(0).choice(total, MOST_POINTS, replace=False)))
     rows = conformed_rows(fit.curve.design, fit.responses, source.block())
     fit.curve.design.check(rows.x, "")
     for response in fit.responses:
@@ -110,11 +116,12 @@ def _draw_curves(
     dated = table[along].kind in (Kind.DATE, Kind.ZONED_DATE)
 
     def shown(values: Array) -> Array:
-        return (values * _MICROSECONDS_PER_DAY).astype("datetime64[us]") if dated else values
+        return dates_of(values) if dated else values
 
     codes, levels = table[by].categories() if by else (np.zeros(table.rows, dtype=int), ("",))
-    lines: list[tuple[Line2D, str]] = []
-    dotted_lines = []
+    lines: list[tuple[Artist, str]] = []
+    dotted_lines, bands = [], []
+    band = Band.of(fits[0], _LEVEL) if len(fits) == 1 and not fits[0].why_no_errors else None
     for place, code in enumerate(sorted(np.unique(codes), key=levels.__getitem__)):
         own = codes == code
         grid = np.linspace(x[own].min(), x[own].max(), _CURVE_POINTS)
@@ -122,16 +129,23 @@ def _draw_curves(
         if by:
             columns[by] = table[by].take(np.full(len(grid), own.argmax()))
         inputs = Table(tuple(columns), len(grid), columns.__getitem__).only(fits[0].inputs)
-        _scatter(ax, shown(x[own]), y[own], f"C{place}" if len(fits) == 1 else "0.45", len(y))
+        scatter(ax, shown(x[own]), y[own], f"C{place}" if len(fits) == 1 else "0.45", len(y))
         for fit, name, colour in zip(fits, names, [f"C{place}"] if by else _colours(len(fits)), strict=True):
             values, left_open = fit.curve.evaluate(inputs)
             style: dict[str, Any] = {"color": colour, "linewidth": 1.8 if len(fits) == 1 else 1.4}
             (line,) = ax.plot(shown(grid), np.where(left_open, np.nan, values[:, target]), **style)
             lines.append((line, str(levels[code]) if by else name))
+            if band:
+                reach = np.where(left_open, np.nan, band.reach(inputs, 0)[:, target])
+                ends = values[:, target] - reach, values[:, target] + reach
+                bands.append(
+                    ax.fill_between(shown(grid), *ends, color=colour, alpha=0.2, linewidth=0, zorder=0)
+                )
             if left_open.any():
                 dotted = np.where(left_open, values[:, target], np.nan)
                 dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
     lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
+    lines += [(shade, f"{_LEVEL:.0%} confidence") for shade in bands[:1]]
     if len(lines := lines + _rings(ax, shown(x[discounted]), y[discounted])) > 1:
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 5 else {}
         _legend(ax, lines, title=by and printable(by), **beside)
@@ -157,7 +171,7 @@ def _draw_agreement(
     predictions = [fit.curve.evaluate(table)[0][:, target] for fit in fits]
     colours = _colours(len(fits)) if len(fits) > 1 else ["C0"]
     points = [
-        _scatter(ax, observed, p, colour, len(observed))
+        scatter(ax, observed, p, colour, len(observed))
         for p, colour in zip(predictions, colours, strict=True)
     ]
     ends = [np.min([observed, *predictions]), np.max([observed, *predictions])]
@@ -198,7 +212,7 @@ def _legend(ax: Axes, entries: list[Any], **options: Any) -> None:
     )
 
 
-def _scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
+def scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
     crowded = total > 500
     return ax.scatter(
         x,

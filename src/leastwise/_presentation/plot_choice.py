@@ -16,9 +16,9 @@ from .._model.candidates import Setting, main_setting
 from .._model.comparison import Comparison
 from .._model.estimates import Estimates
 from .._numerics.jit import Array
+from .blocks import printable
 from .figures import Destination, label, loss_scale, panels, plain_numbers
 from .plot import draw_fits, points_of
-from .summary import printable
 
 _MOST_LINES = 8
 _MOST_NAMED = 10

@@ -1,12 +1,13 @@
 """A fit as a few lines of text."""
 
 import math
-from collections.abc import Container
 
 import numpy as np
 
+from .._controls.errors import Clustered
 from .._errors import counted, listing
 from .._model.estimates import Estimates
+from .blocks import Blocks, Code, Grid, number
 from .equation import equation
 
 _MOST_TERMS = 40
@@ -15,45 +16,35 @@ _LONGEST_EQUATION = 1200
 _WEIGHTING = {"none": "", "weights": ", precision weights", "sigma": ", known sigma"}
 
 
-def summary(fit: Estimates) -> str:
+def summary(fit: Estimates, in_full: bool = False) -> Blocks:
+    """`in_full` adds the coefficients' intervals and the information criteria."""
     shown = min(len(fit.targets), _MOST_TARGETS)
-    lines = []
+    lines: Blocks = []
     for target in range(shown):
         written = equation(fit, target) if len(fit.names) <= _MOST_TERMS else ""
         if not 0 < len(written) <= _LONGEST_EQUATION:
             written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
-        lines += [written, "", *_coefficients(fit, target), "", *_quality(fit, target), ""]
+        lines += [Code(written), "", *_coefficients(fit, target, in_full), "", *_quality(fit, target)]
+        aic, bic = (
+            (np.atleast_1d(values)[target] for values in (fit.aic, fit.bic)) if in_full else (np.nan,) * 2
+        )
+        lines += [f"AIC {aic:.2f}, BIC {bic:.2f}", ""] if math.isfinite(aic) else [""]
     if shown == 1:
         lines.pop()
     if len(fit.targets) > shown:
         lines.append(f"... and {counted(len(fit.targets) - shown, 'more target')}")
-    return "\n".join(map(printable, lines + _notes(fit)))
+    return [*lines, *_notes(fit)]
 
 
-def printable(text: str) -> str:
-    """Escape what a terminal would act on. Names come from the user's files."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def aligned(table: list[list[str]], flush_left: Container[int]) -> list[str]:
-    """Rows of cells as lines, with the other columns flush right."""
-    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-    justify = [str.ljust if column in flush_left else str.rjust for column in range(len(widths))]
-    return [
-        "  ".join(j(cell, w) for j, cell, w in zip(justify, row, widths, strict=True)).rstrip()
-        for row in table
-    ]
-
-
-def _coefficients(fit: Estimates, target: int) -> list[str]:
+def _coefficients(fit: Estimates, target: int, in_full: bool) -> Blocks:
     statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
     columns = [values.reshape(len(values), -1)[:_MOST_TERMS, target] for values in statistics]
-    table = [["term", "coef", "stderr", "z" if fit.noise_is_known else "t", "p"]]
+    table = [["term", "coef", "stderr", "z" if fit.noise_is_known and not fit.errors else "t", "p"]]
     for name, coef, stderr, t, p in zip(fit.names, *columns, strict=False):
         shown_p = "<1e-99" if p < 1e-99 else number(p, ".2g")
         table.append(
             [
-                printable(name),
+                name,
                 f"{coef:.8g}",
                 number(stderr, ".3g"),
                 number(t, ".2f" if abs(t) < 1e6 else ".3g"),
@@ -64,7 +55,13 @@ def _coefficients(fit: Estimates, target: int) -> list[str]:
         held = fit.at_bound.reshape(len(fit.names), -1)[:, target]
         notes = ["", *("at a bound" * int(is_held) for is_held in held)]
         table = [[*row[:2], note] for row, note in zip(table, notes, strict=False)]
-    lines = aligned(table, [0])
+    elif in_full and not fit.why_no_errors:
+        lower, upper = (end.reshape(len(end), -1)[:, target] for end in fit.coef_interval())
+        ends = (
+            f"{number(low, '.6g')} to {number(high, '.6g')}" for low, high in zip(lower, upper, strict=True)
+        )
+        table = [[*row, own] for row, own in zip(table, ["95% interval", *ends], strict=False)]
+    lines: Blocks = [Grid(table, [0])]
     hidden = len(fit.names) - _MOST_TERMS
     return [*lines, f"... and {counted(hidden, 'more term')}"] if hidden > 0 else lines
 
@@ -79,6 +76,11 @@ def _quality(fit: Estimates, target: int) -> list[str]:
     df = int(df) if df % 1 == 0 else round(float(df), 2)
     scatter = f", residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
     lines = [f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}){scatter * math.isfinite(df)}"]
+    if fit.noise_is_known and not fit.loss:
+        misfit, p = (np.atleast_1d(values)[target] for values in (fit.chi_squared, fit.chi_squared_p))
+        lines.append(
+            f"χ² {misfit:.6g}" + f", which sigma alone would exceed with p = {p:.2g}" * math.isfinite(p)
+        )
     if fit.loss:
         loss, scale = (np.atleast_1d(values)[target] for values in (fit.train_loss, fit.scale))
         lines.append(f"{fit.loss!r}: mean loss {loss:.6g}, robust scale {scale:.4g}")
@@ -104,9 +106,10 @@ def _notes(fit: Estimates) -> list[str]:
     notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
     if fit.biased.any():
-        notes.append(
-            "No standard errors: the penalty or constraint biases the coefficients, which makes them invalid."
-        )
+        notes.append(f"No standard errors: {fit.why_no_errors}.")
+    if fit.errors:
+        groups = f" on {fit._test_df + 1:,} groups" * isinstance(fit.errors, Clustered)
+        notes.append(f"Standard errors by {fit.errors!r}{groups}.")
     if fit.redundant:
         which = (
             listing(fit.redundant)
@@ -115,7 +118,3 @@ def _notes(fit: Estimates) -> list[str]:
         )
         notes.append(f"The data do not determine {which}.")
     return notes
-
-
-def number(value: float, style: str) -> str:
-    return "-" if math.isnan(value) else format(value, style)

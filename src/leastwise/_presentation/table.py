@@ -6,13 +6,13 @@ import numpy as np
 
 from .._errors import counted
 from .._model.comparison import Comparison
-from .summary import aligned, number, printable
+from .blocks import Blocks, Grid, number
 
 _MOST_ROWS = 25
 _MOST_REASONS = 3
 
 
-def table(choice: Comparison) -> str:
+def table(choice: Comparison) -> Blocks:
     marks: dict[int, list[str]] = defaultdict(list)
     several = len(choice.winners) > 1
     for target, (best, lowest) in enumerate(
@@ -30,10 +30,9 @@ def table(choice: Comparison) -> str:
         note = (
             f"<- {', '.join(marks[index])}" if marks[index] else "unsupported" * (index in choice.unsupported)
         )
-        rows.append([*(printable(setting.shown(index)) for setting in choice.settings), *cells, note])
+        rows.append([*(setting.shown(index) for setting in choice.settings), *cells, note])
     text_columns = [column for column, setting in enumerate(choice.settings) if not setting.numeric]
-    lines = [*aligned(rows, [*text_columns, len(rows[0]) - 1]), "", *_notes(choice, len(shown))]
-    return "\n".join(map(printable, lines))
+    return [Grid(rows, [*text_columns, len(rows[0]) - 1]), "", *_notes(choice, len(shown))]
 
 
 def _rounded(value: float, digits: int) -> str:

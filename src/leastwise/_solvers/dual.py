@@ -56,7 +56,7 @@ def solve_dual(space: RowSpace, strength: float, targets: Array) -> Solution | N
         apply_maps(from_user(space.terms, scaling), coef),
         (residuals.hi**2 * space.weights.hi).sum(axis=0),
     )
-    estimate = Estimate(working, coef.hi, error, np.empty((len(coef), 0)), squares, answer.refinements)
+    estimate = Estimate(working, coef.hi, error, np.empty((len(coef), 0)), squares, answer.refinements, None)
     constant = scaling.select(np.arange(scaling.intercept), scaling.terms + np.arange(len(targets)))
     totals = State.of(Block(np.empty((0, len(y))), block.targets[targets], block.weights), constant)
     control = Control.of(len(y) - (charges.hi * answer.root**2).sum(), True, coef.shape)

@@ -23,11 +23,13 @@ def side_by_side(solutions: list[Solution]) -> Solution:
     )
     working = [apply_maps([s.scaling.undo, scaling.redo], s.estimate.working).T for s in solutions]
     # Where standard errors are valid, nothing that depends on the target has acted, so they share one root.
-    roots = [s.estimate.root for s, control in zip(solutions, controls, strict=True) if not control.biased[0]]
+    valid = [s for s, control in zip(solutions, controls, strict=True) if not control.biased[0]]
+    axes = valid[0].estimate.axes if valid else None
     estimate = replace(
         base.estimate,
         working=DD.of(concatenate(working)).T,
-        root=roots[0] if roots else base.estimate.root,
+        root=(valid or [base])[0].estimate.root,
+        axes=axes and apply_maps([valid[0].scaling.undo, scaling.redo], axes),
         coef=np.hstack([s.estimate.coef for s in solutions]),
         error=np.hstack([s.estimate.error for s in solutions]),
         squares=np.hstack([s.estimate.squares for s in solutions]),

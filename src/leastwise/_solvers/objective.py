@@ -43,7 +43,7 @@ class PenaltyRows(NamedTuple):
         block = Block(self.of(basis).T, -self.of(coef).T, None)
         terms, count = basis.shape[1], basis.shape[1] + coef.shape[1]
         state = State.of(block, Scaling(False, terms, np.zeros(count), np.ones(count)))
-        return replace(state, rows=0, weight=0)
+        return replace(state, rows=0, weight=0, limits=None)
 
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         values = apply_maps(self.maps, coef)

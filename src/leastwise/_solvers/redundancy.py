@@ -45,15 +45,19 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
     scaling = problem.scaling
     maps = to_user(terms, scaling)
 
-    def expand(coef: DD) -> DD:
+    def with_dropped(coef: DD) -> DD:
         full = DD.zeros(scaling.terms, coef.shape[1])
         full[kept] = coef
-        return apply_maps(maps, full)
+        return full
+
+    def expand(coef: DD) -> DD:
+        return apply_maps(maps, with_dropped(coef))
 
     reduced = problem.select(kept)
     factor = _factorise_independent(reduced)
     basic = refine(reduced, factor, expand, reduced.scaling.origin, TO_THE_LIMIT)
-    solution = Solution(scaling, with_zeros(basic, expand), factor.first, len(kept), factor.precise)
+    estimate = replace(with_zeros(basic, expand), axes=with_dropped(factor.orthonormal))
+    solution = Solution(scaling, estimate, factor.first, len(kept), factor.precise)
     dropped = np.setdiff1d(np.arange(scaling.terms), kept)
     if not len(dropped):
         return solution

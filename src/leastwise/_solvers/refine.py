@@ -44,6 +44,9 @@ class Estimate:
     root: Array  # root · rootᵀ is the covariance of `coef` for unit noise.
     squares: Array  # Σ w r² for each target.
     refinements: int
+    axes: (
+        DD | None
+    )  # Working coefficients of orthonormal columns: the root before it is mapped to the user's.
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,9 @@ def refine(
                 break
         exact, squares = problem.residuals(working)
         gradient = (exact if factor.basis is None else matmul(factor.basis.T, exact)).hi
-    return Refined(shifted, coef, responses @ slack, root, left[0], refinements, factor, slack)
+    return Refined(
+        shifted, coef, responses @ slack, root, left[0], refinements, factor.orthonormal, factor, slack
+    )
 
 
 def with_zeros(estimate: Refined, expand: Expand) -> Refined:

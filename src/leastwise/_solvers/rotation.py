@@ -73,7 +73,7 @@ class Rotation:
             scale=np.append(problem.scaling.scale[:terms], turned.target_scale),
         )
         working, root = apply_maps(from_user(design, scaling), coef), np.empty((terms, 0))
-        estimate = replace(estimate, working=working, coef=coef.hi, error=error, root=root)
+        estimate = replace(estimate, working=working, coef=coef.hi, error=error, root=root, axes=None)
         assert solution.control
         control = replace(
             solution.control, at_bound=np.zeros(coef.shape, bool), biased=np.ones(len(doubt), bool)

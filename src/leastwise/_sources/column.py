@@ -117,6 +117,11 @@ def _days(values: Array) -> Numbers:
     return ticks if per_day == 1 else DD.of(ticks) / per_day
 
 
+def dates_of(days: Array) -> Array:
+    """To the microsecond. What is not finite is NaT."""
+    return np.where(abs(days) < 1e8, np.round(days * 86_400e6), np.nan).astype("datetime64[us]")
+
+
 def column_of(values: Array, name: str) -> Column:
     """Classify a 1-D array. `name` is for messages."""
     if isinstance(values, np.ma.MaskedArray):

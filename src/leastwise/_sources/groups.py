@@ -1,10 +1,14 @@
 """The groups that the rows of a source fall into."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._numerics.double_double import DD
 from .._numerics.jit import Array
 from .rows import Rows, check_finite
 from .selection import Members
@@ -17,6 +21,32 @@ def labels_of(rows: Rows) -> tuple[Array, tuple[Any, ...]]:
     assert rows.groups
     check_finite(rows.groups, "Every row needs a group.")
     return rows.groups.categories
+
+
+def present_labels(rows: Rows) -> tuple[Array, tuple[Any, ...], Array]:
+    """The same without the labels that no row has, and how many rows have each."""
+    codes, labels = labels_of(rows)
+    counts = np.bincount(codes, minlength=len(labels))
+    if not counts.all():
+        codes, labels = (np.cumsum(counts > 0) - 1)[codes], tuple(labels[k] for k in counts.nonzero()[0])
+    return codes, labels, counts[counts > 0]
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    labels: tuple[Any, ...]
+    counts: Array
+    sums: DD  # (entries, groups)
+
+    def __add__(self, other: GroupSums) -> GroupSums:
+        if self.labels == other.labels:
+            return GroupSums(self.labels, self.counts + other.counts, self.sums + other.sums)
+        places = {label: place for place, label in enumerate(dict.fromkeys(self.labels + other.labels))}
+        theirs, ours = np.array([places[label] for label in other.labels]), slice(len(self.labels))
+        counts, sums = np.zeros(len(places), dtype=int), DD.zeros(len(self.sums), len(places))
+        counts[ours], sums[:, ours] = self.counts, self.sums
+        counts[theirs], sums[:, theirs] = counts[theirs] + other.counts, sums[:, theirs] + other.sums
+        return GroupSums(tuple(places), counts, sums)
 
 
 def group_sizes(source: Source) -> dict[Any, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,30 +9,12 @@ import numpy as np
 from .._model.task import Task
 from .._numerics.batched import Shape, group_sums, solve_sums
 from .._numerics.dense import row_norms
-from .._numerics.double_double import DD
 from .._numerics.jit import Array
-from .._sources.groups import labels_of
+from .._sources.groups import GroupSums, present_labels
 from .._sources.rows import Rows
 from .batch import data_of, shape_of, to_user
 
 MOST_TERMS = 40  # With more, a fit of each group's own is quicker.
-
-
-@dataclass(frozen=True)
-class _Sums:
-    labels: tuple[Any, ...]
-    counts: Array
-    sums: DD
-
-    def __add__(self, other: _Sums) -> _Sums:
-        if self.labels == other.labels:
-            return _Sums(self.labels, self.counts + other.counts, self.sums + other.sums)
-        places = {label: place for place, label in enumerate(dict.fromkeys(self.labels + other.labels))}
-        theirs, ours = np.array([places[label] for label in other.labels]), slice(len(self.labels))
-        counts, sums = np.zeros(len(places), dtype=int), DD.zeros(len(self.sums), len(places))
-        counts[ours], sums[:, ours] = self.counts, self.sums
-        counts[theirs], sums[:, theirs] = counts[theirs] + other.counts, sums[:, theirs] + other.sums
-        return _Sums(tuple(places), counts, sums)
 
 
 class Groups(NamedTuple):
@@ -51,13 +32,10 @@ class Groups(NamedTuple):
 def solve_groups(task: Task) -> Groups:
     shape = shape_of(task)
 
-    def of_rows(rows: Rows) -> _Sums:
-        codes, labels = labels_of(rows)
-        counts = np.bincount(codes, minlength=len(labels))
-        if not counts.all():
-            codes, labels = (np.cumsum(counts > 0) - 1)[codes], tuple(labels[k] for k in counts.nonzero()[0])
-        return _Sums(
-            labels, counts[counts > 0], group_sums(shape, data_of(task.block(rows, True)), codes, len(labels))
+    def of_rows(rows: Rows) -> GroupSums:
+        codes, labels, counts = present_labels(rows)
+        return GroupSums(
+            labels, counts, group_sums(shape, data_of(task.block(rows, True)), codes, len(labels))
         )
 
     found = task.source.reduce(of_rows, held=shape.size // 2 if task.design.plain else 2 * task.width)

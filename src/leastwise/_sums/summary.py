@@ -13,11 +13,12 @@ from .._design.design import Design, Recipe, learn_design
 from .._design.expression import Expression, Name
 from .._design.formula import terms_of_basis
 from .._design.variable import Survey, Variable
-from .._model.task import Task
+from .._model.task import Task, Weighing
 from .._numerics.batched import Shape, group_sums
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import ROUNDOFF, Array
+from .._numerics.limits import widest
 from .._numerics.precise import Sparse
 from .._numerics.scaling import Extent, Scaling
 from .._solvers.problem import NotFinite
@@ -97,9 +98,10 @@ class Summary:
     rows: int
     rows_dropped: int
     weighting: Literal["none", "weights", "sigma"]
-    root_weight: float
+    weighing: Weighing
+    extremes: Array  # The limits of the columns, if the design is plain.
 
-    loss = sgd = None
+    loss = sgd = weight_column = None
 
     @staticmethod
     def of(scope: Scope, task: Task) -> Summary:
@@ -130,7 +132,8 @@ class Summary:
             rows,
             source.dropped(rows),
             task.weighting,
-            task.root_weight,
+            task.weighing,
+            extent.summary[1:, : (scaling.terms - 1) * scope.design.plain],
         )
 
     @property
@@ -145,13 +148,16 @@ class Summary:
     def single(self) -> bool:
         return self.scope.single
 
+    def limits(self) -> Array:
+        return self.extremes
+
     def dropped(self, used: int) -> int:
         return self.rows_dropped
 
     def __add__(self, other: Summary) -> Summary:
         scope = other.scope if (other.scope | self.scope) is other.scope else self.scope | other.scope
-        root_weight, both = max(self.root_weight, other.root_weight), (self, other)
-        grams = [one.gram * (one.root_weight / root_weight) ** 2 for one in both]
+        weighing, both = self.weighing.joined(other.weighing), (self, other)
+        grams = [one.gram * (one.weighing.root / weighing.root) ** 2 for one in both]
         maps, weights = [one._columns_of(scope) for one in both], np.array([gram.hi[0, 0] for gram in grams])
         means = [
             np.einsum("i,ij", one.gram.hi[0] / one.gram.hi[0, 0], own.hi)
@@ -171,7 +177,16 @@ class Summary:
         ours, theirs = (_transformed(gram, own * scale) for gram, own in zip(grams, maps, strict=True))
         weighting: Any = "none" if self.weighting == other.weighting == "none" else "weights"
         counts = self.rows + other.rows, self.rows_dropped + other.rows_dropped
-        return Summary(scope, shift, scale, ours + theirs, *counts, weighting, root_weight)
+        return Summary(
+            scope,
+            shift,
+            scale,
+            ours + theirs,
+            *counts,
+            weighting,
+            weighing,
+            widest(self.extremes, other.extremes),
+        )
 
     def _columns_of(self, scope: Scope) -> DD:
         """1, the columns of a wider scope and the targets, each as a combination of what the gram is of."""

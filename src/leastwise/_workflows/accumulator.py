@@ -17,16 +17,17 @@ from .._design.products import variables_of
 from .._design.variable import Survey
 from .._errors import InputError, counted, listing
 from .._model.matching import conformed_rows, matched_rows
-from .._model.task import Task, root_weight
-from .._presentation import saving
-from .._presentation.saved_accumulator import summary_from, summary_record
+from .._model.task import Task, Weighing
+from .._saving import file as saving
+from .._saving.accumulator import summary_from, summary_record
+from .._saving.values import basis_from, basis_record, typed
 from .._solvers.solver import MOST_RANK
 from .._sources.column import is_single_value
 from .._sources.frames import check_same_index, index_of
 from .._sums.stand_ins import solve_summary
 from .._sums.summary import Scope, Summary
 from .arguments import Inputs, Reading, check_kinds, check_missing, read_inputs
-from .report import report
+from .assemble import assembled
 from .result import Fit
 
 
@@ -82,7 +83,7 @@ class Accumulator:
             scope = earlier.scope | scope if earlier else scope
             if len(scope.design.names) > MOST_RANK:
                 raise InputError(f"An Accumulator takes at most {MOST_RANK:,} terms.")
-            task = Task(source, scope.design, inputs.responses, inputs.single, root_weight(source))
+            task = Task(source, scope.design, inputs.responses, inputs.single, Weighing.of(source))
             with task.naming_bad_values():
                 summary = Summary.of(scope, task)
             self._summary = earlier + summary if earlier else summary
@@ -147,12 +148,12 @@ class Accumulator:
             raise InputError("There are no rows to fit. Add some first.")
         summary = replace(self._summary, rows_dropped=self._summary.rows_dropped + self._dropped)
         with np.errstate(all="ignore"):
-            return report(summary, solve_summary(summary, penalty, constraint), penalty, constraint)
+            return assembled(summary, solve_summary(summary, penalty, constraint), penalty, constraint)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, from which `load` resumes. A failed write leaves the old file whole."""
         model = {
-            "basis": saving.basis_record(self.basis),
+            "basis": basis_record(self.basis),
             "intercept": self.intercept,
             "missing": self.missing,
         }
@@ -161,8 +162,8 @@ class Accumulator:
 
     @staticmethod
     def from_record(record: dict[str, Any]) -> Accumulator:
-        loaded = Accumulator(saving.basis_from(record["basis"]), record["intercept"], record["missing"])
-        loaded._dropped = saving.typed(record["dropped"], int)
+        loaded = Accumulator(basis_from(record["basis"]), record["intercept"], record["missing"])
+        loaded._dropped = typed(record["dropped"], int)
         if record["summary"] is not None:
             loaded._summary = summary_from(record["summary"], loaded.basis, loaded.intercept)
         return loaded

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.errors import Errors
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty, switch
 from .._controls.sgd import SGD
@@ -20,7 +21,7 @@ from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
 from .._design.variable import Survey
 from .._errors import InputError, counted
 from .._model.opening import as_store, open_table
-from .._model.task import Task, root_weight
+from .._model.task import Task, Weighing
 from .._sources.column import Column, Kind
 from .._sources.convert import check_same_rows
 from .._sources.frames import check_same_index
@@ -35,6 +36,7 @@ _KINDS = {
     "penalty": (Penalty, "a penalty such as Ridge(0.1)"),
     "constraint": (Constraint, "a constraint such as Bounds(0)"),
     "loss": (Criterion, "a loss such as Huber()"),
+    "errors": (Errors, "HC3(), NeweyWest() or Clustered(groups)"),
     "solver": (SGD, "SGD(), or left out to solve directly"),
 }
 
@@ -76,7 +78,7 @@ class Inputs:
 
     def task(self, model: Basis | str | None, loss: Criterion | None, sgd: SGD | None) -> Task:
         design = learn_design(Survey(self.source), self.recipe(model))
-        return Task(self.source, design, self.responses, self.single, root_weight(self.source), loss, sgd)
+        return Task(self.source, design, self.responses, self.single, Weighing.of(self.source), loss, sgd)
 
 
 def check_kinds(**values: object) -> None:
@@ -116,10 +118,8 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
     check_missing(missing)
-    if weights is not None and sigma is not None:
-        raise InputError("Pass weights or sigma, not both. A row's weight is 1 / sigma².")
     y, intercept = y if data is None else data, switch("intercept", intercept)
-    role, given = ("weights", weights) if sigma is None else ("sigma", sigma)
+    role, given = weights_or_sigma(weights, sigma)
     check_same_index(x=x, y=y, groups=groups, **{role: given})
     reserved = [name for name in (given, groups) if isinstance(name, str)]
 
@@ -145,7 +145,7 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
         responses, single = list(map(Name, targets.names)), targets.flat
     check_numeric(targets, "y")
 
-    rows = Rows(inputs, targets, _weights(given, role, table), _column(groups, "groups", table))
+    rows = Rows(inputs, targets, weights_in(given, role, table), _column(groups, "groups", table))
     source = source_of(rows, missing == "drop", sigma is not None)
     return Inputs(source, tuple(responses), single, intercept, formulas)
 
@@ -175,7 +175,13 @@ def _table_for(texts: list[str], data: object, intercept: bool, weights: object,
     )
 
 
-def _weights(given: object, role: str, data: Table) -> Table | None:
+def weights_or_sigma(weights: object, sigma: object) -> tuple[str, object]:
+    if weights is not None and sigma is not None:
+        raise InputError("Pass weights or sigma, not both. A row's weight is 1 / sigma².")
+    return ("weights", weights) if sigma is None else ("sigma", sigma)
+
+
+def weights_in(given: object, role: str, data: Table) -> Table | None:
     if isinstance(given, int | float | np.number):
         given = np.broadcast_to(given, data.rows)
     if table := _column(given, role, data):

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError
 from .._model.comparison import Comparison
+from .._presentation import frames
+from .._presentation.blocks import Blocks, Shown
 from .._presentation.table import table
+from .new_rows import fitted_rows
 from .result import Fit
 
 if TYPE_CHECKING:
@@ -17,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Choice(Comparison):
+class Choice(Comparison, Shown):
     """The candidates, their losses and the winner. It holds no rows, and prints as a table.
 
     Attributes
@@ -62,5 +66,17 @@ class Choice(Comparison):
                 draw_losses(panel, choice)
         return figure
 
-    def __repr__(self) -> str:
+    def report(
+        self, x: Any, y: Any = None, *, path: str | os.PathLike[str], weights: Any = None, sigma: Any = None
+    ) -> None:
+        """As `Fit.report` for the winner, with this table and the validation curve."""
+        from .._presentation.page import write_page
+
+        write_page(Path(path), self.best, fitted_rows(self.best, x, y, weights, sigma), self)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each candidate."""
+        return frames.of_choice(self)
+
+    def _blocks(self) -> Blocks:
         return table(self)

@@ -17,7 +17,7 @@ from .._design.parser import MOST_CANDIDATES, variants
 from .._design.variable import Survey
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted
 from .._model.candidates import Candidate
-from .._model.task import Task, root_weight
+from .._model.task import Task, Weighing
 from .._validation.folds import WHOLE
 from .._validation.plan import Plan
 from .._validation.routes import has_leverages
@@ -26,7 +26,7 @@ from .._validation.search import component_counts
 from .._validation.tally import Score
 from .._validation.validator import Validator
 from .arguments import Inputs, Reading, check_kinds, formulas_in, read_inputs
-from .report import report
+from .assemble import assembled
 from .result import Fit
 
 _NO_FOLDS = object()
@@ -68,7 +68,7 @@ class Contest:
             for model, one, other in itertools.product(models, penalties, constraints)
         ]
 
-        weight = root_weight(inputs.source)
+        weight = Weighing.of(inputs.source)
         usable = inputs.source.only_usable()
         rows, survey = usable.count, Survey(usable)
         if not rows:
@@ -121,7 +121,7 @@ class Contest:
         task = replace(
             self.validator.task, source=self.inputs.source, design=self.validator.design(candidate.recipe)
         )
-        return report(
+        return assembled(
             task, self.validator.solve(candidate), candidate.penalty, candidate.constraint, stacklevel=4
         )
 

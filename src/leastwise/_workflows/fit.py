@@ -5,12 +5,15 @@ from typing import Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.errors import Clustered, Errors
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._design.bases import Basis
+from .._errors import InputError
+from .._inference.sandwich import with_errors
 from .arguments import Reading, check_kinds, model_in, read_inputs
-from .report import report
+from .assemble import assembled
 from .result import Fit
 
 
@@ -27,6 +30,7 @@ def fit(
     constraint: Constraint | None = None,
     loss: Criterion | None = None,
     solver: SGD | None = None,
+    errors: Errors | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> Fit:
     """Minimise Σ wᵢ·loss(yᵢ − f(xᵢ)) / Σ wᵢ, plus any penalty, over the coefficients of f.
@@ -56,6 +60,8 @@ def fit(
         The square, by default.
     solver : SGD, optional
         Direct, by default.
+    errors : HC3, NeweyWest or Clustered, optional
+        Standard errors that do not assume independent noise of one size.
     missing : "raise" or "drop"
         What to do about rows with NaN, null or masked values. Infinity is always an error.
 
@@ -76,11 +82,19 @@ def fit(
     >>> fit([2018, 2019, 2020, 2021], [3, 5, 7, 9]).coef
     array([-4.033e+03,  2.000e+00])
     """
-    check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss, solver=solver)
+    check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss, solver=solver, errors=errors)
+    if errors and (penalty or loss or solver):
+        raise InputError(
+            f"{errors!r} errors are for plain least squares, not with {penalty or loss or solver!r}."
+        )
+    groups = errors.groups if isinstance(errors, Clustered) else None
+    if isinstance(errors, Clustered) and groups is None:
+        raise InputError("Clustered needs groups: a label for each row, or the name of a column.")
     formulas, model = model_in(x, basis)
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing))
+        inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
         task = inputs.task(model, loss, solver)
         with task.naming_bad_values():
-            return report(task, task.solve(penalty, constraint), penalty, constraint)
+            result = assembled(task, task.solve(penalty, constraint), penalty, constraint)
+            return with_errors(result, task, errors) if errors else result

@@ -16,20 +16,22 @@ from .._design.expression import label
 from .._design.variable import Survey
 from .._errors import InputError, counted
 from .._model.many import GroupEstimates
-from .._model.task import Task, root_weight
+from .._model.task import Task, Weighing
 from .._numerics.batched import SOLVED
+from .._presentation import frames
+from .._presentation.blocks import Blocks, Shown
 from .._presentation.many import group_table
 from .._sources.groups import group_sizes, split_by_groups
 from .._sources.progress import progress
 from .._sums.batch import on_own_rows
 from .._sums.groups import MOST_TERMS, solve_groups
 from .arguments import Reading, check_kinds, model_in, read_inputs
-from .report import described
+from .assemble import described
 from .result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupFits(GroupEstimates):
+class GroupFits(GroupEstimates, Shown):
     """A model for each group. It prints as a table. With a 2-D y, its numbers gain a last axis.
 
     Attributes
@@ -44,7 +46,11 @@ class GroupFits(GroupEstimates):
         The reason, by key, for each group that has no fit and is NaN, or whose fit is in doubt.
     """
 
-    def __repr__(self) -> str:
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each group, and for each target if there are several."""
+        return frames.of_groups(self)
+
+    def _blocks(self) -> Blocks:
         return group_table(self, most=30)
 
 
@@ -82,7 +88,7 @@ def fit_groups(
         inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
         source, survey, recipe = inputs.source, Survey(inputs.source), inputs.recipe(model)
         task = Task(
-            source, learn_design(survey, recipe), inputs.responses, inputs.single, root_weight(source), loss
+            source, learn_design(survey, recipe), inputs.responses, inputs.single, Weighing.of(source), loss
         )
         with task.naming_bad_values():
             if penalty or constraint or loss or len(task.design.names) > MOST_TERMS:

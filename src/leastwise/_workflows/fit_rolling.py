@@ -11,11 +11,13 @@ import numpy as np
 from .._controls.penalties import switch
 from .._design.bases import Basis
 from .._design.design import learn_design
+from .._design.expression import label
 from .._design.variable import Survey
 from .._errors import InputError, RankWarning, check_count, counted, listing
-from .._model.task import Task, root_weight
+from .._model.task import Task, Weighing
 from .._numerics.batched import HAS_CONSTANT, SOLVED, UNSURE
 from .._numerics.jit import Array
+from .._presentation import frames
 from .._sources.progress import progress
 from .._sources.rows import Rows
 from .._sources.source import InMemory, Source
@@ -24,7 +26,7 @@ from .._sums.batch import on_own_rows
 from .._sums.windows import solve_moving
 from .._validation.schemes import kept_positions
 from .arguments import Reading, check_kinds, model_in, read_inputs
-from .report import described
+from .assemble import described
 
 _MANY_REFITS = 200
 
@@ -47,6 +49,11 @@ class RollingFits:
     names: list[str]
     residual_sd: Array
     undetermined: Array
+    targets: list[str]
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each row of x, and for each target if there are several."""
+        return frames.of_models(range(len(self.coef)), "row", self, {"residual_sd": self.residual_sd})
 
     def __repr__(self) -> str:
         return f"<Rolling fits of {listing(self.names)} at {counted(len(self.coef), 'row')}>"
@@ -82,7 +89,7 @@ def fit_rolling(
         source = _in_memory(inputs.source).only_usable()
         survey, recipe = Survey(source), inputs.recipe(model)
         task = Task(
-            source, learn_design(survey, recipe), inputs.responses, inputs.single, root_weight(source)
+            source, learn_design(survey, recipe), inputs.responses, inputs.single, Weighing.of(source)
         )
         least = _checked(window, len(task.design.names), source.count)
         length = source.count if switch("expanding", expanding) or window is None else least
@@ -123,7 +130,8 @@ def fit_rolling(
         )
     own = 0 if inputs.single else slice(None)
     numbers = [_by_row(values, source, np.nan)[..., own] for values in (coef, norms)]
-    return RollingFits(numbers[0], list(task.design.names), numbers[1], _by_row(undetermined, source, False))
+    names, targets = list(task.design.names), list(map(label, task.responses))
+    return RollingFits(numbers[0], names, numbers[1], _by_row(undetermined, source, False), targets)
 
 
 def _in_memory(source: Source) -> InMemory:

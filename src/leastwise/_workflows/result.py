@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
+from .._export.languages import export
+from .._inference.intervals import Band, check_kind, interval
 from .._model.estimates import Estimates
 from .._model.matching import conformed, matched_inputs, matched_rows
 from .._model.residuals import robust_weights
+from .._presentation import frames
+from .._presentation.blocks import Blocks, Shown
 from .._presentation.equation import equation
 from .._presentation.summary import summary
+from .._saving import file as saving
+from .._saving.fit import fit_record
 from .._sources.column import is_single_value
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
+from .diagnose import Diagnostics, diagnose
+from .invert import Inversion, invert
+from .new_rows import fitted_rows, new_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class Fit(Estimates):
+class Fit(Estimates, Shown):
     """A fitted model: a small, frozen value that holds no rows.
 
     With a 2-D y, each number below gains a last axis, with one entry per target. A number that the
@@ -32,6 +42,12 @@ class Fit(Estimates):
         The coefficients in the user's variables and units: the intercept first, powers ascending.
     stderr, cov, t_values, p_values
         Their standard errors and covariance, and two-sided tests of their being 0.
+    errors
+        As given, with the lags that `NeweyWest` chose.
+    log_likelihood, aic, bic
+        For normal noise. They count `effective_df` parameters, and not the noise's variance.
+    chi_squared, chi_squared_p
+        With `sigma`, Σ (r / sigma)², and the chance that the noise alone would give more.
     residual_sd, residual_df
         √(Σ w r² / residual_df), and rows − effective_df.
     r_squared, r_squared_kind
@@ -60,6 +76,8 @@ class Fit(Estimates):
         How the fit was computed.
     inputs, targets, units
         The names of the columns of x and of y, and the unit of each input that holds dates or durations.
+    ranges
+        The lowest and highest value of each numeric input, in that unit.
     """
 
     def predict(self, x: Any) -> Any:
@@ -77,6 +95,92 @@ class Fit(Estimates):
             )
         values = curve.predict(conformed(curve.design, table))
         return self.shaped(values[0] if is_single_value(x) and len(values) == 1 else values)
+
+    def interval(
+        self,
+        x: Any,
+        kind: Literal["prediction", "confidence"] = "prediction",
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        sigma: Any = None,
+    ) -> tuple[Any, Any]:
+        """(lower, upper) for a new observation at each row of x or, with "confidence", for f(x) itself.
+
+        For a weighted fit, give the new rows' `weights` or `sigma`. By default they come from the column of
+        x that has the name used in fitting, and otherwise each has the mean weight of the fitted rows.
+        """
+        check_kind(self, kind)
+        band, (rows, as_sigma) = Band.of(self, level), new_rows(self, x, weights, sigma)
+
+        def of_rows(rows: Rows) -> Any:
+            return interval(band, kind, rows._replace(x=conformed(self.curve.design, rows.x)), as_sigma)
+
+        found = source_of(rows).stacked(of_rows, (3, *self._row_shape))
+        found = found[0] if is_single_value(x) and rows.x.rows == 1 else found
+        return self.shaped(found[..., 1, :]), self.shaped(found[..., 2, :])
+
+    def invert(
+        self,
+        y: Any,
+        level: float = 0.95,
+        *,
+        repeats: float = 1,
+        within: tuple[Any, Any] | None = None,
+        given: Any = None,
+        weights: Any = None,
+        sigma: Any = None,
+    ) -> Inversion:
+        """(x, lower, upper): where the curve has each y, and the x around it whose prediction intervals do.
+
+        y is on the scale of `predict`. No solution, or several, is an `InputError`.
+
+        Parameters
+        ----------
+        repeats
+            How many readings each y is the mean of. With infinity, y is exact.
+        within : (low, high), optional
+            Where to search. By default it is the range of the data.
+        given : dict, optional
+            The values of all the other inputs.
+        weights, sigma
+            Of one reading, as for `interval`.
+
+        Examples
+        --------
+        >>> import leastwise as lw
+        >>> line = lw.fit([0, 1, 2, 3], [0.1, 2.0, 3.9, 6.0])
+        >>> [round(x, 3) for x in line.invert(3)]
+        [1.5, 1.309, 1.691]
+        """
+        return invert(self, y, level, repeats, within, given, weights, sigma)
+
+    def diagnose(self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Diagnostics:
+        """Residuals, leverages and Cook's distances of the rows that were fitted, which it needs again.
+
+        Pass them as for `plot`, with the same `weights` or `sigma` unless those were a named column.
+        """
+        return diagnose(self, fitted_rows(self, x, y, weights, sigma))
+
+    def report(
+        self, x: Any, y: Any = None, *, path: str | os.PathLike[str], weights: Any = None, sigma: Any = None
+    ) -> None:
+        """Write one self-contained HTML page. The other arguments are those of `diagnose`."""
+        from .._presentation.page import write_page
+
+        write_page(Path(path), self, fitted_rows(self, x, y, weights, sigma), None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As JSON with no rows, for `load`. A failed write leaves the old file whole."""
+        saving.write(path, "fit", fit_record(self))
+
+    def export(self, to: Literal["c", "python", "excel", "sql", "latex"]) -> str:
+        """The model as source text in that language, in the same well-scaled form as `equation`."""
+        return export(self, to)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each term, and for each target if there are several."""
+        return frames.of_fit(self)
 
     def robust_weights(self, x: Any, y: Any = None) -> Any:
         """How much the loss lets each row count: 1 on the curve, falling towards 0 for an outlier.
@@ -98,7 +202,7 @@ class Fit(Estimates):
     def plot(
         self, x: Any, y: Any = None, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
     ) -> Figure:
-        """Draw the points and the curve, or predicted against observed for several inputs.
+        """Draw the points, the curve and its band, or predicted against observed for several inputs.
 
         Pass `x` and `y`, or one table that holds both. The figure is drawn on `ax` if given, and saved
         to `path` if given. With neither, it is a new pyplot figure.
@@ -113,5 +217,5 @@ class Fit(Estimates):
 
         return plot_history(self, ax, path)
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> Blocks:
         return summary(self)

@@ -14,11 +14,14 @@ from .._design.design import Design
 from .._design.expression import Expression
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
 from .._model.curve import Curve
-from .._numerics.jit import ROUNDOFF
+from .._model.task import Weighing
+from .._numerics.jit import ROUNDOFF, Array
+from .._numerics.state import State
 from .._solvers.solution import Solution
 from .result import Fit
 
 _MOST_DIGITS = 15.0
+_MOST_RANGES = 1000  # With more inputs, almost any new row is outside the range of one.
 
 
 class Subject(Protocol):
@@ -33,15 +36,18 @@ class Subject(Protocol):
     @property
     def weighting(self) -> Literal["none", "weights", "sigma"]: ...
     @property
-    def root_weight(self) -> float: ...
+    def weighing(self) -> Weighing: ...
+    @property
+    def weight_column(self) -> str | None: ...
     @property
     def loss(self) -> Criterion | None: ...
     @property
     def sgd(self) -> SGD | None: ...
+    def limits(self) -> Array: ...
     def dropped(self, used: int) -> int: ...
 
 
-def report(
+def assembled(
     task: Subject,
     solution: Solution,
     penalty: Penalty | None,
@@ -86,7 +92,12 @@ def described(
         _residual_norm=np.sqrt(estimate.squares) / scale,
         _total_norm=np.sqrt(variation) / scale,
         _weight=totals.weight,
-        _root_weight=task.root_weight,
+        _root_weight=task.weighing.root,
+        _log_weight=task.weighing.logs,
+        _weight_column=task.weight_column,
+        _axes=estimate.axes,
+        _limits=_limits(task, totals),
+        _sandwich=None,
         _control=solution.control,
         _runs=solution.runs,
     )
@@ -94,6 +105,14 @@ def described(
     doubts += map(RankWarning, {run.ambiguity for run in solution.runs} - {""})
     doubts += map(ConvergenceWarning, {run.shortfall for run in solution.runs} - {""})
     return result, doubts
+
+
+def _limits(task: Subject, totals: State) -> Array | None:
+    design = task.design
+    if not design.plain or not 0 < len(design.inputs) <= _MOST_RANGES:
+        return None
+    seen = totals.limits is not None and totals.limits.shape[1] == len(design.inputs)
+    return totals.limits if seen else task.limits()
 
 
 def _method(task: Subject, solution: Solution) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Callable
@@ -10,21 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from .._design.bases import Basis, Fourier, Gaussian, Polynomial, Spline, parts_of_basis
 from .._errors import InputError
-from .._numerics.double_double import DD
-from .._numerics.jit import Array
-from .files import write_whole
+from .._files.writing import write_whole
 
 VERSION = 1
 MOST_BYTES = 2**30
 
-_BASES: dict[str, type[Basis]] = {kind.__name__: kind for kind in (Polynomial, Fourier, Gaussian, Spline)}
-
 
 def write(path: str | os.PathLike[str], kind: str, content: dict[str, Any]) -> None:
-    text = json.dumps({"format": "leastwise", "version": VERSION, "kind": kind, **content}, allow_nan=False)
-    write_whole(Path(path), f"{text}\n".encode())
+    content = {"format": "leastwise", "version": VERSION, "kind": kind, **content}
+    entries = (content | {"sha256": _checksum(content)}).items()
+    lines = ",\n".join(f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in entries)
+    if len(lines) > MOST_BYTES - 10:
+        raise InputError(f"The model would take over {MOST_BYTES:,} bytes, which is more than load reads.")
+    write_whole(Path(path), [f"{{\n{lines}\n}}\n".encode()])
 
 
 def read(path: str | os.PathLike[str], readers: dict[str, Callable[[dict[str, Any]], Any]]) -> Any:
@@ -49,6 +49,8 @@ def read(path: str | os.PathLike[str], readers: dict[str, Callable[[dict[str, An
     try:
         if version != VERSION:
             raise ValueError(f"its version is {version!r}")
+        if content.pop("sha256") != _checksum(content):
+            raise ValueError("it has changed since it was saved")
         with np.errstate(all="ignore"):
             return readers[content["kind"]](content)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -56,41 +58,7 @@ def read(path: str | os.PathLike[str], readers: dict[str, Callable[[dict[str, An
         raise InputError(f"{path} is damaged: {cause:.200}.") from None
 
 
-def basis_record(basis: Basis | None) -> list[dict[str, Any]]:
-    parts = parts_of_basis(basis)
-    if any(type(part) not in _BASES.values() for part in parts):
-        raise InputError(
-            "A model that holds a Python function cannot be saved. Write it in a formula, as in 'y ~ log(x)'."
-        )
-    return [
-        {"basis": type(part).__name__, **{k: np.asarray(v).tolist() for k, v in vars(part).items()}}
-        for part in parts
-    ]
-
-
-def basis_from(records: list[dict[str, Any]]) -> Basis | None:
-    parts = [_BASES[one["basis"]](**{k: v for k, v in one.items() if k != "basis"}) for one in records]
-    return sum(parts[1:], parts[0]) if parts else None
-
-
-def array_from(values: Any, *shape: int) -> Array:
-    array = np.array(values, dtype=float)
-    if array.shape != shape or not np.isfinite(array).all():
-        raise ValueError(
-            f"expected {' × '.join(map(str, shape)) or 'one'} finite numbers, not shape {array.shape}"
-        )
-    return array
-
-
-def precise_record(values: DD) -> Any:
-    return [values.hi.tolist(), values.lo.tolist()]
-
-
-def precise_from(values: Any, *shape: int) -> DD:
-    return DD(*array_from(values, 2, *shape))
-
-
-def typed(value: Any, kind: Any) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r:.40} is of the wrong type")
-    return value
+def _checksum(content: dict[str, Any]) -> str:
+    """Of the content and not its spelling, so that a file can be laid out anew."""
+    alike = json.loads(json.dumps(content), parse_int=float)
+    return hashlib.sha256(json.dumps(alike, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -7,9 +7,10 @@ from typing import Any
 from .._design.bases import Basis
 from .._design.expression import Name
 from .._design.variable import Variable
+from .._model.task import Weighing
 from .._sources.column import Kind
 from .._sums.summary import Scope, Summary
-from .saving import array_from, precise_from, precise_record, typed
+from .values import array_from, listed, number_from, precise_from, precise_record, typed
 
 
 def summary_record(summary: Summary) -> dict[str, Any]:
@@ -21,7 +22,10 @@ def summary_record(summary: Summary) -> dict[str, Any]:
         },
         "ranges": {one.label: [one.low, one.high, one.noise] for one in scope.numbers.values()},
         "levels": {one.label: one.levels for one in scope.categories.values()},
-        **{name: getattr(summary, name) for name in ("rows", "rows_dropped", "weighting", "root_weight")},
+        **{name: getattr(summary, name) for name in ("rows", "rows_dropped", "weighting")},
+        "root_weight": summary.weighing.root,
+        "log_weight": summary.weighing.logs,
+        "limits": summary.extremes.tolist(),
         "shift": summary.shift.tolist(),
         "scale": summary.scale.tolist(),
         "sums": precise_record(summary.gram),
@@ -30,18 +34,16 @@ def summary_record(summary: Summary) -> dict[str, Any]:
 
 def summary_from(record: dict[str, Any], basis: Basis | None, intercept: bool) -> Summary:
     ranges = {Name(name): array_from(values, 3).tolist() for name, values in record["ranges"].items()}
-    levels = {
-        Name(name): tuple(typed(v, str | int | float) for v in own) for name, own in record["levels"].items()
-    }
+    levels = {Name(name): listed(own, str | int | float) for name, own in record["levels"].items()}
     scope = Scope(
         basis,
         intercept,
-        tuple(typed(name, str) for name in record["inputs"]),
+        listed(record["inputs"], str),
         tuple(map(Kind, record["kinds"])),
         typed(record["labelled"], bool),
-        tuple(typed(name, str) for name in record["targets"]),
+        listed(record["targets"], str),
         typed(record["single"], bool),
-        tuple(typed(one, bool) for one in record["exact"]),
+        listed(record["exact"], bool),
         {name: Variable(name, *values, partial=True) for name, values in ranges.items()},  # type: ignore[misc]
         {name: Variable(name, levels=own) for name, own in levels.items()},
     )
@@ -54,10 +56,17 @@ def summary_from(record: dict[str, Any], basis: Basis | None, intercept: bool) -
         typed(record["rows"], int),
         typed(record["rows_dropped"], int),
         {"none": "none", "weights": "weights"}[record["weighting"]],  # type: ignore[arg-type]
-        float(array_from(record["root_weight"])),
+        Weighing(number_from(record["root_weight"]), number_from(record["log_weight"])),
+        array_from(record["limits"], 2, len(scope.inputs) * scope.design.plain),
     )
     if (
-        min(summary.scale.min(), summary.gram.hi[0, 0], summary.root_weight, summary.rows, len(scope.targets))
+        min(
+            summary.scale.min(),
+            summary.gram.hi[0, 0],
+            summary.weighing.root,
+            summary.rows,
+            len(scope.targets),
+        )
         <= 0
     ):
         raise ValueError("a scale or a count is not positive")

@@ -1,0 +1,155 @@
+"""The commands that use a saved model."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from .._errors import InputError, counted, listing
+from .._export.formulas import cell
+from .._export.languages import LANGUAGES
+from .._files.cells import typed
+from .._files.opening import open_files
+from .._files.writing import write_whole
+from .._presentation import sheet
+from .._sources.column import Column, Kind, column_of
+from .._sources.table import Table
+from .._sources.threads import ordered_map
+from .._workflows.load import load
+from .._workflows.predictions import OUTSIDE, predictions
+from .._workflows.result import Fit
+from .controls import number
+from .data import files_named
+from .flags import flag, switch
+from .messages import say
+from .output import check_apart
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that --save wrote.")]
+Level = Annotated[float, flag("P", "The chance that an interval holds the truth.")]
+Destination = Annotated[Path | None, flag("FILE", "Write there, and only if all goes well.")]
+AsJson = Annotated[bool, switch("--json", "One JSON object with a list for each column, not CSV.")]
+
+
+def predict(
+    model: Model,
+    files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="New rows.")] = None,
+    at: Annotated[list[str] | None, flag("NAME=X[,X...]", "An input's values. Repeat it for others.")] = None,
+    interval: Annotated[str | None, flag("KIND", "Add a prediction or a confidence interval.")] = None,
+    level: Level = 0.95,
+    output: Destination = None,
+    as_json: AsJson = False,
+) -> None:
+    """Predict from a saved model, as CSV.
+
+    The last column marks the rows that lie outside the range of the fitted data.
+    """
+    if bool(files) == bool(at):
+        raise InputError("Pass a file of new rows, or their values as in --at x=3, and not both.")
+    check_apart([model, *files_named(files or [])], [output])
+    fit, outside = _fit_in(model), []
+
+    def counting(piece: Table) -> Table:
+        outside.append(int(piece[piece.names[-1]].values.sum()))
+        return piece
+
+    rows = open_files(files) if files else _values(fit, at or [])
+    _write(map(counting, predictions(fit, rows, interval and interval.lower(), level)), output, as_json)
+    if count := sum(outside):
+        say(f"warning: {counted(count, 'row lies', 'rows lie')} outside the fitted range: see {OUTSIDE}.")
+
+
+def invert(
+    model: Model,
+    y: Annotated[
+        list[float], typer.Argument(metavar="Y...", help="Measured values. Put -- before negative ones.")
+    ],
+    at: Annotated[list[str] | None, flag("NAME=X", "The value of another input.")] = None,
+    within: Annotated[str | None, flag("LOW,HIGH", "Where to search, if not over the fitted range.")] = None,
+    repeats: Annotated[float, flag("N", "How many readings each value is the mean of.")] = 1,
+    level: Level = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Find x from a measured y, with an interval, as CSV."""
+    fit = _fit_in(model)
+    given = _values(fit, at or [])
+    ends: Any = within and [
+        number("--within", end, _number_or_date, "two numbers") for end in within.split(",")
+    ]
+    found = fit.invert(y, level, repeats=repeats, within=ends, given=given)
+    x = next(name for name in fit.inputs if name not in given.names)
+    names = (fit.targets[0], x, f"{x}_lower", f"{x}_upper")
+    columns = {name: column_of(np.array(own), name) for name, own in zip(names, [y, *found], strict=True)}
+    _write([Table(names, len(y), columns.__getitem__)], None, as_json)
+
+
+def export(
+    model: Model, to: Annotated[str, flag("LANGUAGE", f"{', '.join(LANGUAGES)}.")], output: Destination = None
+) -> None:
+    """Write a saved model in another language."""
+    check_apart([model], [output])
+    fit = _fit_in(model)
+    _emit([fit.export(to).encode()], output)  # type: ignore[arg-type]
+    if to.lower() == "excel":
+        say("It reads " + ", ".join(f"{name} from {cell(k)}" for k, name in enumerate(fit.inputs)) + ".")
+
+
+def _fit_in(path: Path) -> Fit:
+    loaded = load(path)
+    return loaded if isinstance(loaded, Fit) else loaded.fit()
+
+
+def _number_or_date(text: str) -> Any:
+    return text.strip() if re.match(r"\s*\d{4}-", text) else float(text)
+
+
+def _values(fit: Fit, settings: list[str]) -> Table:
+    """One value stands for every row. A category that has a comma in it is not split."""
+    levels = {one.label: one.levels for one in getattr(fit.curve.design, "variables", ())}
+    known, texts = [*fit.inputs, *filter(None, [fit._weight_column])], {}
+    names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    for setting in (one for text in settings for one in re.split(f",\\s*(?=(?:{names})=)", text)):
+        if not (match := re.fullmatch(f"\\s*({names})\\s*=(.*)", setting, re.DOTALL)):
+            raise InputError(f"--at takes NAME=VALUE for one of {listing(fit.inputs)}, not {setting!r}.")
+        if match[1] in texts:
+            raise InputError(f"--at is given twice for {match[1]!r}. List its values with commas.")
+        texts[match[1]] = [match[2]] if match[2] in levels.get(match[1], ()) else match[2].split(",")
+    rows = max(map(len, texts.values()), default=1)
+    if any(len(own) not in (1, rows) for own in texts.values()):
+        raise InputError("Each --at needs one value, or as many as the others.")
+
+    def column(name: str) -> Column:
+        text = Column(Kind.CATEGORY, np.arange(rows) % len(texts[name]), tuple(texts[name]))
+        return text if set(text.levels) <= set(levels.get(name, ())) else typed(text, name, lambda _: "--at")
+
+    return Table(tuple(texts), rows, column, lambda _: "--at")
+
+
+def _write(pieces: Iterable[Table], path: Path | None, as_json: bool) -> None:
+    pieces = iter(pieces)
+    first = next(pieces)  # Most errors show here, before anything is written.
+    if as_json:
+        lists: dict[str, list[Any]] = {name: [] for name in first.names}
+        for piece in chain([first], pieces):
+            for name, own in lists.items():
+                own += [
+                    None if x in (np.inf, -np.inf) else x for x in sheet.cells(piece[name], False).to_pylist()
+                ]
+        return _emit([f"{json.dumps(lists)}\n".encode()], path)
+    body: Iterator[bytes] = ordered_map(
+        lambda piece: sheet.lines(map(piece.__getitem__, piece.names)), chain([first], pieces)
+    )
+    return _emit(chain([sheet.header(first.names)], body), path)
+
+
+def _emit(pieces: Iterable[bytes], path: Path | None) -> None:
+    if path:
+        write_whole(path, pieces)
+    else:
+        sys.stdout.buffer.writelines(pieces)
+        sys.stdout.flush()

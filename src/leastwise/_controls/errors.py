@@ -1,0 +1,46 @@
+"""Kinds of standard error, for noise that is not independent or not of one size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import check_count
+from .values import written
+
+
+class Errors:
+    """They change `cov` and all that follows from it, and never `coef`."""
+
+
+@dataclass(frozen=True)
+class HC3(Errors):
+    """For noise whose size varies from row to row. Each row counts by its leave-one-out residual."""
+
+
+@dataclass(frozen=True, repr=False)
+class NeweyWest(Errors):
+    """For noise that is also correlated with that of up to `lags` rows before. The rows must be in order.
+
+    The weights are Bartlett's. By default `lags` is ⌊4 · (rows / 100)^(2/9)⌋, too few for slow drifts.
+    """
+
+    lags: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.lags is not None:
+            check_count("The number of lags", self.lags, 0, 1_000_000)
+
+    def __repr__(self) -> str:
+        return written(self, None if self.lags is None else int(self.lags))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clustered(Errors):
+    """For noise that is correlated within groups of rows. `groups` labels each row, or names a column.
+
+    Tests and intervals have one degree of freedom fewer than there are groups.
+    """
+
+    groups: Any
+
+    def __repr__(self) -> str:
+        return f"Clustered({self.groups!r})" if isinstance(self.groups, str) else "Clustered(...)"

@@ -1,0 +1,1 @@
+"""A fitted model as source text in other languages. All are written from one expression tree."""

@@ -1,0 +1,101 @@
+"""A model as a function in C or Python."""
+
+import keyword
+import re
+from functools import cached_property
+
+from .._design.expression import COMPARISONS, FUNCTIONS, Notation
+from .language import Language, comment, identifiers
+
+_C_WORDS = """
+    alignas alignof asm auto bool break case char const constexpr continue default do double else enum errno
+    extern false float for goto if inline int linux long math_errhandling nullptr register restrict return
+    short signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
+    union unix unsigned void volatile while i386 fabs fmax fmin pow strcmp
+"""
+
+
+class _Program(Language):
+    @cached_property
+    def parameters(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def name(self, name: str) -> str:
+        return self.parameters[name]
+
+    def number(self, value: float) -> str:
+        return repr(value)
+
+    def remarks(self, targets: list[str]) -> list[str]:
+        renamed = [f"{own} is the column {name!r}." for name, own in self.parameters.items() if own != name]
+        return list(
+            map(comment, [f"Predicts {', '.join(targets)}. Fitted by leastwise.", *renamed, *self.notes])
+        )
+
+
+class C(_Program):
+    templates = {
+        **{sign: f"({{a}} {sign} {{b}} ? 1.0 : 0.0)" for sign in COMPARISONS},
+        "same text": "(strcmp({a}, {b}) == 0 ? 1.0 : 0.0)",
+        "^": "pow({a}, {b})",
+        "abs": "fabs({a})",
+        "max": "fmax({a}, {b})",
+        "min": "fmin({a}, {b})",
+    }
+
+    @cached_property
+    def parameters(self) -> dict[str, str]:
+        # In lower case, a name is none of the headers' macros.
+        words = identifiers([name.lower() for name in self.fit.inputs], {*_C_WORDS.split(), *FUNCTIONS})
+        return dict(zip(self.fit.inputs, words, strict=True))
+
+    def string(self, value: str) -> str:
+        escaped = re.sub(rb"[^\w .-]", lambda match: b"\\%03o" % match[0][0], value.encode())
+        return f'"{escaped.decode()}"'
+
+    def source(self) -> str:
+        targets, known = self.fit.targets, self.known
+        typed = [
+            ("const char *" if name in self.texts else "double ") + own
+            for name, own in self.parameters.items()
+        ]
+        functions = [f"predict_{word}" for word in identifiers(targets, ())] if targets[1:] else ["predict"]
+        lines = ["#include <math.h>", *["#include <string.h>"] * bool(self.texts)]
+        for target, function in enumerate(functions):
+            lines += ["", "/* " + "\n   ".join(self.remarks([targets[target]])) + " */"]
+            lines += [f"double {function}({', '.join(typed) or 'void'})", "{"]
+            lines += [f"    if ({known} == 0.0)", "        return NAN; /* An unknown category. */"] * bool(
+                known
+            )
+            lines += ["    return " + self.value(target, "\n       ") + ";", "}"]
+        return "\n".join(lines) + "\n"
+
+
+class Python(_Program):
+    signs = Notation.signs | {"^": "**"}
+    templates = {name: f"math.{name}({{a}})" for name in FUNCTIONS.keys() - {"abs", "max", "min"}}
+
+    @cached_property
+    def parameters(self) -> dict[str, str]:
+        words = identifiers(self.fit.inputs, {*keyword.kwlist, "math", "abs", "max", "min", "ValueError"})
+        return dict(zip(self.fit.inputs, words, strict=True))
+
+    def string(self, value: str) -> str:
+        return ascii(value)
+
+    def source(self) -> str:
+        known, count = self.known, len(self.sums)
+        values = [self.value(target, "\n       ") + "," * (count > 1) for target in range(count)]
+        body = [
+            f"if not ({known}):",
+            '    raise ValueError("A category is one that the fit never saw.")',
+        ] * bool(known)
+        body += ["return (", *(f"    {value}" for value in values), ")"]
+        lines = ["import math", "", ""] * any("math." in value for value in values)
+        lines += [f"def predict({', '.join(self.parameters.values())}):"]
+        # Python would take 'coding:' in one of the first two lines for the file's encoding.
+        remarks = [
+            f"# {remark}".replace("coding:", "coding :").replace("coding=", "coding =")
+            for remark in self.remarks(self.fit.targets)
+        ]
+        return "\n".join(lines + [f"    {line}" for line in remarks + body]) + "\n"

@@ -1,0 +1,30 @@
+"""Writing a file so that a failure leaves the old one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from .._errors import InputError
+
+
+def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    target = path.resolve()
+    draft = target.with_name(f".leastwise-{secrets.token_hex(6)}")
+    try:
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            with target.open("wb") as device:  # Such as /dev/null, which must not be replaced.
+                return device.writelines(pieces)
+        try:
+            with draft.open("wb") as stream:
+                if target.is_file():
+                    shutil.copymode(target, draft)
+                stream.writelines(pieces)
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,1 @@
+"""What follows from a fit: intervals, other standard errors, tests, inversion and diagnostics."""

@@ -1,0 +1,149 @@
+"""What each fitted row says about the fit, and what they say together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._design.variable import numbers_of
+from .._errors import InputError
+from .._model.estimates import Estimates
+from .._model.matching import conformed_rows
+from .._model.task import Task, Weighing
+from .._numerics.block import weights_of
+from .._numerics.double_double import concatenate, rounded
+from .._numerics.elementary import written_out
+from .._numerics.jit import Array
+from .._sources.rows import Rows
+from .._sources.source import Source
+from .projection import Projection, squared_lengths
+from .sandwich import FULL_LEVERAGE
+
+_MOST_SUSPECTS = 5
+
+
+class RowNumbers(NamedTuple):
+    """Each is (rows, targets)."""
+
+    fitted: Array
+    residuals: Array
+    standardised: Array  # By the residual sd and the row's weight alone.
+    studentised: Array
+    leverage: Array
+    cooks_distance: Array
+
+
+@dataclass(frozen=True)
+class Examiner:
+    fit: Estimates
+    task: Task
+    projection: Projection
+
+    @staticmethod
+    def of(fit: Estimates, source: Source) -> Examiner:
+        task = Task(source, fit.curve.design, fit.responses, fit.single, Weighing(fit._root_weight, 0))
+        return Examiner(fit, task, Projection.of(fit, residuals=True))
+
+    @property
+    def held(self) -> int:
+        return 3 * self.task.width + 16 * len(self.fit.responses)
+
+    @np.errstate(all="ignore")
+    def numbers(self, rows: Rows) -> RowNumbers:
+        fit, projection = self.fit, self.projection
+        rows = conformed_rows(fit.curve.design, fit.responses, rows)
+        block = self.task.block(rows, projection.precise)
+        left, weights = projection.residuals(block).T, weights_of(block)[:, None]
+        lengths = squared_lengths(projection.directions(written_out(block.columns)))[:, None]
+        leverage = np.minimum(lengths * weights, 1) if fit._axes is not None else lengths * np.nan
+        free = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
+        standardised = left * np.sqrt(weights) / (fit.row_noise if fit.row_noise.all() else np.nan)
+        inner = studentised = standardised / np.sqrt(free)
+        if not (fit.noise_is_known or fit.loss):  # The noise is estimated again without the row.
+            freedom = np.where(fit._residual_df > 1, fit._residual_df, np.nan)
+            studentised = inner * np.sqrt((freedom - 1) / np.maximum(freedom - inner**2, 0))
+        observed = rounded(concatenate([numbers_of(one, rows.y)[None] for one in fit.responses])).T
+        cook = inner**2 * leverage / free / fit._effect.effective_df
+        return RowNumbers(observed - left, left, standardised, studentised, leverage + 0 * left, cook)
+
+    def findings(self) -> Findings:
+        """From one pass, which also checks that these are the rows that were fitted."""
+        fit, source = self.fit, self.task.source
+        found: Findings = source.reduce(lambda rows: Findings.of(self.numbers(rows), rows), held=self.held)
+        squares = (fit._residual_norm / fit.row_noise) ** 2
+        if found.rows != fit.rows or (abs(found.squares - squares) > 1e-4 * squares).any():
+            raise InputError(
+                f"These are not the {fit.rows:,} rows that were fitted"
+                f"{', or not with the same ' + fit.weighting if fit.weighting != 'none' else ''}. "
+                f"For the residuals of other rows, take predict from y."
+            )
+        return found
+
+
+class Suspect(NamedTuple):
+    place: str
+    target: int
+    residual: float
+    studentised: float
+    leverage: float
+    cooks_distance: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Of the standardised residuals of rows that follow each other. Findings merge in order by `+`."""
+
+    rows: int
+    squares: Array
+    neighbours: Array  # The sum of each one's product with the next.
+    ends: Array
+    suspects: list[Suspect]  # Those with the largest Cook's distance.
+
+    @staticmethod
+    def of(numbers: RowNumbers, rows: Rows) -> Findings:
+        values = numbers.standardised
+        # A row that determines a coefficient alone has no distance, and the most influence.
+        distances = np.where(numbers.leverage > FULL_LEVERAGE, np.inf, np.nan_to_num(numbers.cooks_distance))
+        most = min(_MOST_SUSPECTS, distances.size)
+        suspects = [
+            Suspect(
+                rows.x.place(row),
+                target,
+                *(float(own[row, target]) for own in (numbers.residuals, *numbers[3:5], distances)),
+            )
+            for place in np.argpartition(distances.ravel(), -most)[-most:].tolist()
+            for row, target in [divmod(place, distances.shape[1])]
+            if distances[row, target]
+        ]
+        sums = np.einsum("it,it->t", values, values), np.einsum("it,it->t", values[1:], values[:-1])
+        return Findings(len(values), *sums, values[[0, -1]], _worst(suspects))
+
+    def __add__(self, later: Findings) -> Findings:
+        return Findings(
+            self.rows + later.rows,
+            self.squares + later.squares,
+            self.neighbours + later.neighbours + self.ends[1] * later.ends[0],
+            np.array([self.ends[0], later.ends[1]]),
+            _worst(self.suspects + later.suspects),
+        )
+
+    @property
+    @np.errstate(all="ignore")
+    def autocorrelation(self) -> Array:
+        return self.neighbours / self.squares
+
+    @property
+    @np.errstate(all="ignore")
+    def durbin_watson(self) -> Array:
+        return 2 - (2 * self.neighbours + (self.ends**2).sum(axis=0)) / self.squares
+
+    def autocorrelated(self, terms: Array) -> Array:
+        """Beyond chance, and enough to matter. Fitting alone takes it down by up to terms / rows."""
+        least = max(0.1, 2.5 / self.rows**0.5)
+        return (self.autocorrelation > least) | (self.autocorrelation < -least - terms / self.rows)
+
+
+def _worst(suspects: list[Suspect]) -> list[Suspect]:
+    return sorted(suspects, key=lambda one: -one.cooks_distance)[:_MOST_SUSPECTS]

@@ -1,0 +1,124 @@
+"""The x at which a curve has a measured y, and every x that the measurement does not rule out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from .._errors import InputError
+from .._model.curve import Curve
+from .._numerics.jit import Array
+from .._sources.column import Column, Kind
+from .._sources.table import Table
+from .intervals import Band
+
+_GRID = 4097
+_STEPS = np.append(1.25 ** np.arange(-2, 30), 800 * 4.0 ** np.arange(1, 22))  # In first guesses at an end.
+
+
+@dataclass(frozen=True)
+class Section:
+    """A curve of one target along one input, with the `others` held at one row."""
+
+    curve: Curve
+    along: str
+    others: Table | None
+
+    def table(self, x: Array) -> Table:
+        def column(name: str) -> Column:
+            if name == self.along or not self.others:
+                return Column(Kind.NUMBER, x.ravel())
+            return self.others[name].take(np.zeros(x.size, int))
+
+        return Table(self.curve.design.inputs, x.size, column)
+
+    def __call__(self, x: Array) -> Array:
+        """NaN where it is undefined, or the data leave it open."""
+        values, open_rows = self.curve.evaluate(self.table(x))
+        return np.where(open_rows, np.nan, values[:, 0]).reshape(x.shape)
+
+
+def solve(section: Section, y: Array, low: float, high: float, shown: Callable[[float], str]) -> Array:
+    """The one x in the range for each y."""
+    from scipy.optimize.elementwise import find_root
+
+    grid, values = _with_turns(section, np.linspace(low, high, _GRID))
+    span = f"{section.along} from {shown(low)} to {shown(high)}"
+    known = values[np.isfinite(values)]
+    if not len(known) or known.min() == known.max():
+        raise InputError(f"The curve does not vary for {span}, so y says nothing about it.")
+    which, cells = _crossings(values, y)
+    found = find_root(lambda x, own: section(x) - own, (grid[cells], grid[cells + 1]), args=(y[which],))
+    # A jump or a pole changes sign too.
+    real = abs(found.f_x) <= 1e-3 * abs(values[cells + 1] - values[cells])
+    which, x = np.unique(np.array([which, found.x])[:, real], axis=1)
+    if ((counts := np.bincount(which.astype(int), minlength=len(y))) == 1).all():
+        return x
+    own = int((counts != 1).argmax())
+    if counts[own]:
+        some = ", ".join(map(shown, x[which == own][:6])) + ", ..." * int(counts[own] > 6)
+        raise InputError(
+            f"The curve reaches {y[own]:.10g} at {counts[own]} values of {section.along}: {some}. "
+            f"Choose one by searching within a narrower range."
+        )
+    raise InputError(
+        f"The curve never reaches {y[own]:.10g} for {span}, where it stays between {known.min():.6g} and "
+        f"{known.max():.6g}. To extrapolate, search within a wider range."
+    )
+
+
+def _with_turns(section: Section, grid: Array) -> tuple[Array, Array]:
+    """And the curve's values. Between two points it then only rises or falls."""
+    from scipy.optimize.elementwise import find_minimum
+
+    slopes = np.sign(np.diff(section(grid)))
+    (turns,) = (slopes[:-1] * slopes[1:] < 0).nonzero()
+    if len(turns):
+        brackets = grid[turns], grid[turns + 1], grid[turns + 2]
+        close = {"xatol": 1e-9 * (grid[1] - grid[0]), "xrtol": 1e-15, "frtol": 0}
+        found = find_minimum(
+            lambda x, s: s * section(x), brackets, args=(slopes[turns + 1],), tolerances=close
+        )
+        grid = np.union1d(grid, found.x[np.isfinite(found.x)])
+    return grid, section(grid)
+
+
+def _crossings(values: Array, y: Array) -> tuple[Array, Array]:
+    """Pairs of a y and a cell of the grid whose ends lie on either side of it."""
+    slopes, pairs = np.nan_to_num(np.sign(np.diff(values))), [np.empty((2, 0), int)]
+    for start, end in pairwise([0, *np.flatnonzero(np.diff(slopes)) + 1, len(slopes)]):
+        if slopes[start]:
+            run, wanted = slopes[start] * values[start : end + 1], slopes[start] * y
+            (inside,) = ((wanted >= run[0]) & (wanted <= run[-1])).nonzero()
+            pairs.append(np.array([inside, start + run[1:].searchsorted(wanted[inside])]))
+    which, cells = np.hstack(pairs)
+    return which, cells
+
+
+def ends(section: Section, band: Band, variances: Array, x: Array, y: Array, width: float) -> Array:
+    """(2, measurements): how far from x the prediction band still holds y. It may do so for ever."""
+    from scipy.optimize.elementwise import find_root
+
+    def miss(at: Array, y: Array, variances: Array) -> Array:
+        reach = band.reach(section.table(at), variances)[:, 0]
+        return np.nan_to_num(abs(section(at) - y) / reach, nan=2, posinf=2).clip(max=2) - 1
+
+    nudge, reach = 1e-4 * width, band.reach(section.table(x), variances)[:, 0]
+    guess = np.fmin(reach * 2 * nudge / abs(section(x + nudge) - section(x - nudge)), width / 100)
+    start, step = np.tile(x, 2), np.concatenate([-guess, guess])
+    y, variances = np.tile(y, 2), np.tile(variances, 2)
+    inside, outside = start.copy(), np.where(step == 0, start, np.copysign(np.inf, step))
+    for multiple in _STEPS:
+        if not len(going := np.isinf(outside).nonzero()[0]):
+            break
+        trial = start[going] + multiple * step[going]
+        left = miss(trial, y[going], variances[going]) > 0
+        inside[going[~left]], outside[going[left]] = trial[~left], trial[left]
+    if len(own := (np.isfinite(outside) & (inside != outside)).nonzero()[0]):
+        brackets = np.minimum(inside, outside)[own], np.maximum(inside, outside)[own]
+        found = find_root(miss, brackets, args=(y[own], variances[own])).x
+        outside[own] = np.where(np.isnan(found), outside[own], found)
+    return outside.reshape(2, -1)

@@ -1,0 +1,56 @@
+"""What the residuals show, in plain words."""
+
+import math
+
+import numpy as np
+
+from .._controls.errors import NeweyWest
+from .._inference.diagnostics import Findings
+from .._model.estimates import Estimates
+from .blocks import Blocks, Grid, number
+
+_MOST_TARGETS = 6
+
+
+def notes(fit: Estimates, findings: Findings) -> list[str]:
+    found = []
+    (correlated,) = findings.autocorrelated(np.nan_to_num(fit._effect.effective_df)).nonzero()
+    for target in correlated[:_MOST_TARGETS]:
+        whose, size = f" of {fit.targets[target]}" * (len(fit.targets) > 1), findings.autocorrelation[target]
+        found.append(
+            f"The residuals{whose} are autocorrelated: each tends to {'follow' if size > 0 else 'oppose'} "
+            f"the one in the row before (correlation {size:.2f})."
+        )
+    if len(correlated):
+        allowed = isinstance(fit.errors, NeweyWest)
+        narrow = "narrow" if findings.autocorrelation[correlated].max() > 0 else "wide"
+        found[-1] += (
+            f" {'Prediction intervals' if allowed else 'Standard errors and intervals'} assume that they are "
+            f"independent, so they are likely too {narrow}. Shuffled and leave-one-out folds mislead too. "
+            f"If the rows are in time order, use {'Newey-West errors and ' * (not allowed)}forward folds. "
+            f"Otherwise the model may lack a term, or the rows may be sorted by y."
+        )
+    for one in findings.suspects:
+        if math.isinf(one.cooks_distance):
+            found.append(f"Some coefficient rests on {one.place} alone, so nothing checks it.")
+        elif one.cooks_distance > 1 and not fit.loss:
+            found.append(f"The fit leans heavily on {one.place} (Cook's distance {one.cooks_distance:.3g}).")
+    return list(dict.fromkeys(found))
+
+
+def findings_table(fit: Estimates, findings: Findings) -> Blocks:
+    several = len(fit.targets) > 1
+    rows = [
+        ["most influential", *["target"] * several, "residual", "studentised", "leverage", "Cook's distance"]
+    ]
+    for place, target, *numbers in findings.suspects:
+        rows.append([place, *[fit.targets[target]] * several, *(number(value, ".3g") for value in numbers)])
+    statistics = zip(
+        fit.targets[:_MOST_TARGETS], findings.autocorrelation, findings.durbin_watson, strict=False
+    )
+    lines = [
+        f"Correlation of neighbouring residuals{f' of {name}' * several} {number(size, '.2f')}, "
+        f"Durbin-Watson {number(ratio, '.2f')}."
+        for name, size, ratio in statistics
+    ]
+    return [Grid(rows, range(1 + several)), "", *lines] if findings.suspects else [*lines]

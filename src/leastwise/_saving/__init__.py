@@ -1,0 +1,1 @@
+"""Files of our own, for fits and accumulators."""

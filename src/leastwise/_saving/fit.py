@@ -1,0 +1,145 @@
+"""A fit as plain data, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._controls.errors import Errors
+from .._controls.losses import Criterion
+from .._controls.penalties import Penalty
+from .._controls.sgd import SGD
+from .._model.curve import Curve
+from .._model.estimates import Estimates, Sandwich
+from .._numerics.scaling import Scaling
+from .._solvers.solution import Control, NullSpace, Run
+from .design import design_from, design_record, expression_from, expression_record
+from .values import (
+    array_from,
+    array_record,
+    choice_from,
+    choice_record,
+    constraint_from,
+    constraint_record,
+    number_from,
+    precise_from,
+    precise_record,
+    typed,
+)
+
+Result = TypeVar("Result", bound=Estimates)
+
+_FACTS = {"rank": int, "rows": int, "rows_dropped": int, "method": str, "weighting": str, "single": bool}
+_CHOICES = {"penalty": Penalty, "loss": Criterion, "solver": SGD}
+_WEIGHTS = ("weight", "root_weight", "log_weight")
+_ARRAYS = ("coef", "root", "residual_norm", "total_norm", "limits")
+
+
+def fit_record(fit: Estimates) -> dict[str, Any]:
+    curve, sandwich = fit.curve, fit._sandwich
+    return {
+        "targets": list(map(expression_record, fit.responses)),
+        "design": design_record(curve.design),
+        **{name: np.asarray(getattr(fit, name)).item() for name in (*_FACTS, "digits")},
+        **{name: choice_record(getattr(fit, name)) for name in (*_CHOICES, "errors")},
+        "constraint": constraint_record(fit.constraint),
+        "weight_column": fit._weight_column,
+        **{name: float(getattr(fit, f"_{name}")) for name in _WEIGHTS},
+        **{name: array_record(getattr(fit, f"_{name}")) for name in _ARRAYS},
+        "shift": curve.scaling.shift.tolist(),
+        "scale": curve.scaling.scale.tolist(),
+        "working": precise_record(curve.working),
+        "axes": fit._axes and precise_record(fit._axes),
+        "sandwich": sandwich and {"roots": array_record(sandwich.roots), "df": int(sandwich.freedom)},
+        "null_space": curve.null_space and _fields(curve.null_space),
+        "control": fit._control and _fields(fit._control),
+        "runs": list(map(_fields, fit._runs)),
+    }
+
+
+def _fields(value: object) -> dict[str, Any]:
+    return {name: own if isinstance(own, str) else array_record(own) for name, own in vars(value).items()}
+
+
+def fit_from(kind: type[Result], record: dict[str, Any]) -> Result:
+    design, responses = (
+        design_from(record["design"]),
+        tuple(map(expression_from, typed(record["targets"], list))),
+    )
+    shape = terms, targets = len(design.names), len(responses)
+
+    def optional(name: str, read: Callable[[Any], Any]) -> Any:
+        return None if record[name] is None else read(record[name])
+
+    shift, scale = (array_from(record[name], terms + targets) for name in ("shift", "scale"))
+    null_space = optional("null_space", lambda own: _null_space_from(own, terms))
+    scaling, root = (
+        Scaling(design.intercept, terms, shift, scale),
+        array_from(record["root"], terms, -1, finite=False),
+    )
+
+    def sandwich(own: Any) -> Sandwich:
+        roots = array_from(own["roots"], targets, root.shape[1], root.shape[1], finite=False)
+        return Sandwich(typed(choice_from(record["errors"], Errors), Errors), roots, typed(own["df"], int))
+
+    fit = kind(
+        **{name: typed(record[name], own) for name, own in _FACTS.items()},
+        **{name: choice_from(record[name], own) for name, own in _CHOICES.items()},
+        **{f"_{name}": number_from(record[name]) for name in _WEIGHTS},  # type: ignore[arg-type]
+        digits=number_from(record["digits"]),
+        constraint=constraint_from(typed(record["constraint"], list)),
+        curve=Curve(design, scaling, precise_from(record["working"], *shape), null_space),
+        responses=responses,
+        _coef=array_from(record["coef"], *shape),
+        _root=root,
+        _residual_norm=array_from(record["residual_norm"], targets, finite=False),
+        _total_norm=array_from(record["total_norm"], targets, finite=False),
+        _weight_column=typed(record["weight_column"], str | None),
+        _axes=optional("axes", lambda own: precise_from(own, *root.shape)),
+        _limits=optional("limits", lambda own: array_from(own, 2, len(design.inputs))),
+        _sandwich=optional("sandwich", sandwich),
+        _control=optional("control", lambda own: _control_from(own, shape)),
+        _runs=tuple(map(_run_from, typed(record["runs"], list))),
+    )
+    _check(fit)
+    return fit
+
+
+def _check(fit: Estimates) -> None:
+    targets = len(fit.responses)
+    if not min(fit.curve.scaling.scale.min(), fit._weight, fit._root_weight, fit.rows, targets) > 0:
+        raise ValueError("a scale or a count is not positive")
+    if not (
+        fit.weighting in ("none", "weights", "sigma")
+        and (targets == 1 or not fit.single)
+        and len(fit._runs) == targets * bool(fit.loss or fit.solver)
+        and (fit._axes is not None or fit.why_no_errors)
+        and all(run.history is None or len(run.history) == run.passes + 1 for run in fit._runs)
+    ):
+        raise ValueError("its parts do not agree")
+
+
+def _null_space_from(record: dict[str, Any], terms: int) -> NullSpace:
+    undetermined, kept = (
+        array_from(record["undetermined"], terms) > 0,
+        array_from(record["kept"], -1).astype(int),
+    )
+    probes, noise = array_from(record["probes"], terms, -1), array_from(record["noise"], terms)
+    return NullSpace(undetermined, np.arange(terms)[kept], probes, noise)
+
+
+def _control_from(record: dict[str, Any], shape: tuple[int, int]) -> Control:
+    df, biased, strength = (
+        array_from(record[name], shape[1], finite=False)
+        for name in ("effective_df", "biased", "equivalent_strength")
+    )
+    return Control(df, biased > 0, strength, array_from(record["at_bound"], *shape) > 0)
+
+
+def _run_from(record: dict[str, Any]) -> Run:
+    loss, scale, noise = (number_from(record[name], finite=False) for name in ("loss", "scale", "noise"))
+    history = None if record["history"] is None else array_from(record["history"], -1, 2, finite=False)
+    shortfall, ambiguity = typed(record["shortfall"], str), typed(record["ambiguity"], str)
+    return Run(shortfall, typed(record["passes"], int), loss, scale, noise, history, ambiguity)

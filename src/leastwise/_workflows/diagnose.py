@@ -1,0 +1,100 @@
+"""What `Fit.diagnose` does and returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._errors import InputError, listing
+from .._inference.diagnostics import Examiner, Findings, RowNumbers
+from .._model.estimates import Estimates
+from .._numerics.jit import Array
+from .._presentation.blocks import Blocks, Shown
+from .._presentation.findings import findings_table, notes
+from .._presentation.frames import frame
+from .._sources.rows import Rows
+from .._sources.source import InMemory, Source
+from .._validation.schemes import kept_positions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PER_ROW = ("fitted", "residuals", "studentised", "leverage", "cooks_distance")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics(Shown):
+    """It prints the most influential rows and its `notes`. With a 2-D y, its numbers gain a last axis.
+
+    Attributes
+    ----------
+    fitted, residuals
+        f(x) and y − f(x) for each row, like the next three. A row that was not fitted has NaN.
+    studentised
+        The residual over its standard deviation, with the noise estimated from the other rows.
+    leverage
+        The share of a row's own y in its fitted value.
+    cooks_distance
+        How far leaving the row out would move the fit. Above 1 is much.
+    autocorrelation, durbin_watson
+        Of each residual with the next. Independent ones give about 0 and 2.
+    notes
+        Sentences on anything that should worry you.
+    """
+
+    fitted: Array
+    residuals: Array
+    studentised: Array
+    leverage: Array
+    cooks_distance: Array
+    autocorrelation: Any
+    durbin_watson: Any
+    notes: list[str]
+    _fit: Estimates
+    _numbers: RowNumbers
+    _findings: Findings
+
+    def plot(self, target: str | None = None, *, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Draw the four usual panels, for the first `target` by default. `path` is as for `Fit.plot`."""
+        from .._presentation.figures import panels
+        from .._presentation.plot_diagnostics import draw_diagnostics
+
+        names, findings = self._fit.targets, self._findings
+        if (name := names[0] if target is None else target) not in names:
+            raise InputError(f"There is no target {name!r}. The targets are {listing(names)}.")
+        with panels(4, None, path) as (figure, axes):
+            draw_diagnostics(axes, self._numbers, names.index(name), name, findings.suspects, findings.rows)
+        return figure
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each row, and for each target if there are several."""
+        columns = [(name, getattr(self, name)) for name in _PER_ROW]
+        return frame(range(len(self.fitted)), "row", self._fit.targets, columns)
+
+    def _blocks(self) -> Blocks:
+        return [*findings_table(self._fit, self._findings), *self.notes]
+
+
+def diagnose(fit: Estimates, source: Source) -> Diagnostics:
+    examiner, shape = Examiner.of(fit, source), (len(RowNumbers._fields), len(fit.responses))
+    findings, sigma = examiner.findings(), source.sigma
+
+    def of_rows(rows: Rows) -> Array:
+        usable, found = InMemory(rows, True, sigma).only_usable(), np.full((rows.x.rows, *shape), np.nan)
+        if usable.count:
+            pieces = usable.reduce(
+                lambda some: [np.stack(examiner.numbers(some), axis=1)], held=examiner.held
+            )
+            found[kept_positions(usable)] = np.concatenate(pieces)
+        return found
+
+    numbers = RowNumbers(*np.asarray(source.stacked(of_rows, shape)).swapaxes(0, 1))
+    arrays = [
+        *(getattr(numbers, name) for name in _PER_ROW),
+        findings.autocorrelation,
+        findings.durbin_watson,
+    ]
+    return Diagnostics(*map(fit.shaped, arrays), notes(fit, findings), fit, numbers, findings)  # type: ignore[call-arg]

@@ -1,0 +1,87 @@
+"""What `Fit.invert` does and returns."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._controls.values import numbers
+from .._errors import InputError, listing
+from .._inference.intervals import Band, new_variances
+from .._inference.inversion import Section, ends, solve
+from .._model.estimates import Estimates
+from .._model.matching import as_kind
+from .._numerics.double_double import rounded
+from .._numerics.jit import Array
+from .._sources.column import Kind, dates_of
+from .._sources.convert import as_table
+from .._sources.rows import Rows, check_finite
+from .._sources.table import Table
+from .arguments import weights_in, weights_or_sigma
+
+
+class Inversion(NamedTuple):
+    """The ends are infinite where the data set no limit, and NaN if the fit has no intervals."""
+
+    x: Any
+    lower: Any
+    upper: Any
+
+
+@np.errstate(all="ignore")
+def invert(
+    fit: Estimates, y: Any, level: float, repeats: float, within: Any, given: Any, weights: Any, sigma: Any
+) -> Inversion:
+    if len(fit.targets) > 1:
+        raise InputError("invert needs a fit of one target.")
+    if not (count := float(numbers("repeats", repeats, [0], np.inf))) >= 1:
+        raise InputError(f"repeats counts readings, so it must be 1 or more, not {repeats!r}.")
+    section, measured = _section(fit, given), numbers("y", y, (0, 1))
+    kind, values = fit.curve.design.kinds[fit.inputs.index(section.along)], measured.ravel()
+
+    def in_kind(x: Array) -> Array:
+        return dates_of(x) if kind in (Kind.DATE, Kind.ZONED_DATE) else x
+
+    def shown(x: float) -> str:
+        return (
+            f"{x:.10g}"
+            if (own := in_kind(np.array(x))).dtype == float
+            else str(np.datetime_as_string(own, "s"))
+        )
+
+    low, high = fit.ranges[section.along] if within is None else _range(within, section.along, kind)
+    x, limits = solve(section, values, low, high, shown), np.full((2, len(values)), np.nan)
+    if not (fit.why_no_errors or (fit.loss and count < np.inf)):
+        (role, own), table = weights_or_sigma(weights, sigma), as_table(values, "y")
+        variances = new_variances(fit, Rows(table, table, weights_in(own, role, table)), role == "sigma")
+        limits = ends(section, Band.of(fit, level), np.full(len(x), variances / count), x, values, high - low)
+    found = [in_kind(own) for own in (x, *limits)]
+    return Inversion(
+        *(own if measured.ndim else float(own[0]) if own.dtype == float else own[0] for own in found)
+    )
+
+
+def _section(fit: Estimates, given: Any) -> Section:
+    design, table = fit.curve.design, as_table({} if given is None else given, "given")
+    if unknown := [name for name in table.names if name not in design.inputs]:
+        raise InputError(f"given names {listing(unknown)}, but the inputs are {listing(design.inputs)}.")
+    free = [name for name in design.inputs if name not in table.names]
+    if len(free) != 1 or free[0] not in fit.ranges or free[0] in design.categories or table.rows > 1:
+        raise InputError(
+            f"invert finds one numeric input, and needs one value given for each of the others. "
+            f"The inputs without a value are {listing(free) or 'none'}."
+        )
+    kinds = dict(zip(design.inputs, design.kinds, strict=True))
+    others = Table(table.names, 1, lambda name: as_kind(table[name], name, kinds[name]))
+    check_finite(others, "")
+    return Section(fit.curve, free[0], others)
+
+
+def _range(within: Any, name: str, kind: Kind) -> tuple[float, float]:
+    table = as_table(within, "within")
+    if (table.rows, len(table.names)) == (2, 1):
+        low, high = rounded(as_kind(table[table.names[0]], name, kind).numbers()).tolist()
+        if -np.inf < low < high < np.inf:
+            return low, high
+    raise InputError(f"within must be a finite low end and a higher one, not {within!r:.80}.")
