@@ -12,6 +12,7 @@ from leastwise._numerics import dense, elementary
 from leastwise._numerics.block import Block
 from leastwise._numerics.double_double import DD
 from leastwise._numerics.elimination import EXACT_INPUT, eliminate
+from leastwise._numerics.lengths import image_lengths
 from leastwise._numerics.limits import limits_of
 from leastwise._numerics.precise import matmul
 from leastwise._numerics.prediction import predict_into
@@ -181,3 +182,15 @@ def test_limits_and_predictions(seed, rows, columns, row_major):
         values[-9:], (exact.with_ones(X.T[-9:]) @ exact.exactly(coef)).astype(float), rtol=1e-12, atol=1e-30
     )
     assert_allclose(values, coef[0] + coef[1:] @ X, atol=1e-14)
+
+
+@given(seeds, row_counts, st.integers(0, 9), st.integers(0, 10), st.booleans())
+def test_image_lengths(seed, rows, columns, directions, triangular):
+    random = np.random.default_rng(seed)
+    X, shift, matrix = (
+        random.normal(size=size) for size in [(rows, columns), columns, (columns + 1, directions)]
+    )
+    matrix = np.triu(matrix) if triangular else matrix
+    assert_allclose(
+        image_lengths(X.T, shift, matrix), ((matrix[0] + (X - shift) @ matrix[1:]) ** 2).sum(axis=1)
+    )

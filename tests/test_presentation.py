@@ -146,12 +146,11 @@ def test_names_stay_text_in_a_plot(tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    def fail(path, content):
-        path.write_text("half")
+    def fail(_):
         raise OSError(28, "No space left on device")
 
     (old := tmp_path / "fit.png").write_text("old")
-    monkeypatch.setattr("pathlib.Path.write_bytes", fail)
+    monkeypatch.setattr("os.fsync", fail)
     with pytest.raises(lw.InputError, match="No space left"):
         lw.fit(U, Y).plot(U, Y, path=old)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -97,3 +97,10 @@ def test_the_curve_has_its_band_and_the_residuals_four_panels(tmp_path):
         axes[3].collections[0].get_offsets(), np.c_[rows.leverage[:, 1], rows.studentised[:, 1]]
     )
     assert len(axes) == 4
+
+
+def test_a_report_names_no_folder(tmp_path):
+    DATA.to_csv(tmp_path / "data.csv")
+    lw.fit("y ~ u", tmp_path / "data.csv").report(tmp_path / "data.csv", path=tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert (" of data.csv" in page, tmp_path.name in page) == (True, False)

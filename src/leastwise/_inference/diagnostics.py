@@ -18,7 +18,7 @@ from .._numerics.elementary import written_out
 from .._numerics.jit import Array
 from .._sources.rows import Rows
 from .._sources.source import Source
-from .projection import Projection, squared_lengths
+from .projection import Projection
 from .sandwich import FULL_LEVERAGE
 
 _MOST_SUSPECTS = 5
@@ -48,7 +48,9 @@ class Examiner:
 
     @property
     def held(self) -> int:
-        return 3 * self.task.width + 16 * len(self.fit.responses)
+        return 3 * self.task.width * (self.projection.precise or not self.fit.curve.design.plain) + 32 * len(
+            self.fit.responses
+        )
 
     @np.errstate(all="ignore")
     def numbers(self, rows: Rows) -> RowNumbers:
@@ -56,7 +58,7 @@ class Examiner:
         rows = conformed_rows(fit.curve.design, fit.responses, rows)
         block = self.task.block(rows, projection.precise)
         left, weights = projection.residuals(block).T, weights_of(block)[:, None]
-        lengths = squared_lengths(projection.directions(written_out(block.columns)))[:, None]
+        lengths = projection.lengths(written_out(block.columns))[:, None]
         leverage = np.minimum(lengths * weights, 1) if fit._axes is not None else lengths * np.nan
         free = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
         standardised = left * np.sqrt(weights) / (fit.row_noise if fit.row_noise.all() else np.nan)

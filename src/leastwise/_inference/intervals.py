@@ -8,14 +8,13 @@ import numpy as np
 
 from .._errors import InputError, listing
 from .._model.estimates import Estimates
-from .._numerics.dense import product
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.rows import Rows
 from .._sources.source import blocks
 from .._sources.table import Table
 from .._sources.threads import ordered_map
-from .projection import Projection, squared_lengths
+from .projection import Projection
 
 KINDS = ("prediction", "confidence")
 
@@ -25,34 +24,40 @@ class Band:
     """Half the width of an interval, as a function of the inputs."""
 
     fit: Estimates
-    projection: Projection
+    projections: list[Projection]  # One for all the targets, or one for each.
+    noise: Array  # What their lengths are in units of. Like `scatter`, it is a variance of a scaled target.
+    scatter: Array
     multiple: float  # Of a standard error.
 
     @staticmethod
     def of(fit: Estimates, level: float) -> Band:
-        multiple = fit.multiple(level)
-        return Band(fit, Projection.of(fit), multiple)
+        multiple, projection, units = fit.multiple(level), Projection.of(fit), fit.curve.scaling.target_scale
+        projections, noise = [projection], (fit._noise * units) ** 2
+        if fit._sandwich:
+            projections = [projection.times(root) for root in fit._sandwich.roots * units[:, None, None]]
+            noise = np.ones(len(units))
+        return Band(fit, projections, noise, (fit.row_noise * units) ** 2, multiple)
 
     def reach(self, table: Table, variances: Array | float) -> Array:
         """(rows, targets), where new rows add these `variances`, in units of that of a row of weight 1."""
-        fit, projection, design = self.fit, self.projection, self.fit.curve.design
-        reach, variances = np.empty((table.rows, len(fit.responses))), np.broadcast_to(variances, table.rows)
-        units = fit.curve.scaling.target_scale  # The squares of the user's own could overflow.
-        noise, scatter = (fit._noise * units) ** 2, (fit.row_noise * units) ** 2
+        design, units = self.fit.curve.design, self.fit.curve.scaling.target_scale[:, None]
+        reach, precise = np.empty((len(units), table.rows)), self.projections[0].precise
 
         @np.errstate(all="ignore")
         def fill(index: slice) -> None:
-            directions = projection.directions(design.columns(table.take(index), projection.precise))
-            if fit._sandwich:
-                roots = fit._sandwich.roots * units[:, None, None]
-                squares = np.array([squared_lengths(product(root.T, directions)) for root in roots]).T
-            else:
-                squares = squared_lengths(directions)[:, None] * noise
-            reach[index] = np.sqrt(squares + variances[index, None] * scatter) * (self.multiple / units)
+            columns, own = design.columns(table.take(index), precise), reach[:, index]
+            lengths = [projection.lengths(columns) for projection in self.projections]
+            np.multiply(lengths if lengths[1:] else lengths[0], self.noise[:, None], out=own)
+            own += self.scatter[:, None] * (
+                variances[index] if isinstance(variances, np.ndarray) else variances
+            )
+            np.sqrt(own, out=own)
+            own *= self.multiple / units
 
-        for _ in ordered_map(fill, blocks(table.rows, len(design.names), 4 * design.width)):
+        held = design.quick_width(table) if design.plain and not precise else 4 * design.width
+        for _ in ordered_map(fill, blocks(table.rows, len(design.names), held + 8)):
             pass
-        return reach
+        return reach.T
 
 
 def check_kind(fit: Estimates, kind: str) -> None:
@@ -83,7 +88,7 @@ def interval(band: Band, kind: str, rows: Rows, sigma: bool) -> Array:
     """(rows, 3, targets): the prediction, the lower end and the upper, which are infinite if it is open."""
     values, open_rows = band.fit.curve.checked(rows.x)
     reach = band.reach(rows.x, new_variances(band.fit, rows, sigma) if kind == "prediction" else 0)
-    reach[open_rows] = np.inf
+    reach[np.flatnonzero(open_rows)] = np.inf
     found = np.empty((3, *values.shape))
     found[0] = values
     np.subtract(values, reach, out=found[1])

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._model.curve import Curve
 from .._model.estimates import Estimates
 from .._numerics.block import Block
+from .._numerics.dense import triangle
 from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import Array
+from .._numerics.lengths import image_lengths
 from .._numerics.linear import combinations
+from .._numerics.precise import matmul
 
 _MOST_GROWTH = 1e3  # Of rounding errors, before the sums are taken in double-double.
 
@@ -39,6 +42,19 @@ class Projection:
     def directions(self, columns: Numbers) -> Array:
         """(directions, rows). The squares of a row's, times its weight, sum to its leverage."""
         return self._combined(self.axes, columns)
+
+    def lengths(self, columns: Numbers) -> Array:
+        """The sum of those squares."""
+        scaling = self.curve.scaling
+        if self.precise or isinstance(columns, DD):
+            return squared_lengths(self.directions(columns))
+        matrix = np.zeros((scaling.terms + (not scaling.intercept), self.axes.shape[1]))
+        matrix[-scaling.terms :] = self.axes.hi * scaling.scale[: scaling.terms, None]
+        return image_lengths(columns, scaling.shift[scaling.intercept : scaling.terms], matrix)
+
+    def times(self, root: Array) -> Projection:
+        """With the lengths that the directions have after `root`. They are turned to make it a triangle."""
+        return replace(self, axes=matmul(self.axes, triangle(root.T[:, ::-1])[::-1, ::-1].T))
 
     def residuals(self, block: Block) -> Array:
         scaling, columns = self.curve.scaling, written_out(block.columns)

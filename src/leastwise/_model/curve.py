@@ -64,8 +64,8 @@ class Curve:
         # A basis or a zero coefficient can hide a bad value, which otherwise shows in the result.
         if not (self.design.plain and self.coef.hi[self.design.intercept :].all()):
             self._check(table)
-        values, open_rows = self.evaluate(table)
-        if not np.isfinite(values).all():
+        values, open_rows, finite = self._evaluated(table)
+        if not finite:
             self._check(table)
             row = int(np.isfinite(values).all(axis=1).argmin())
             raise InputError(f"The prediction for {table.place(row)} is beyond the range of float64.")
@@ -81,21 +81,24 @@ class Curve:
 
     def evaluate(self, table: Table) -> tuple[Array, Array]:
         """The predictions, NaN where a term is undefined, and which of them the data leave open."""
+        return self._evaluated(table)[:2]
+
+    def _evaluated(self, table: Table) -> tuple[Array, Array, bool]:
         values = np.empty((self.working.shape[1], table.rows))
         open_rows = np.zeros(table.rows, dtype=bool)
 
-        def fill(index: slice) -> None:
+        def fill(index: slice) -> bool:
             with np.errstate(all="ignore"):
                 self._sum(table.take(index), values[:, index])
                 if self.null_space:
                     open_rows[index] = self.left_open(
                         self.design.columns(table.take(index), True), self.null_space
                     )
+            return bool(np.isfinite(values[:, index]).all())
 
         # Many targets are BLAS's work, on its own threads.
-        for _ in (map if len(values) > _FEW_TARGETS else ordered_map)(fill, self._blocks(table)):
-            pass
-        return values.T, open_rows
+        finite = list((map if len(values) > _FEW_TARGETS else ordered_map)(fill, self._blocks(table)))
+        return values.T, open_rows, all(finite)
 
     def _blocks(self, table: Table) -> list[slice]:
         if table.sparse and self.design.plain and not self.null_space:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -46,6 +48,11 @@ def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | 
     """It reads all the rows once, and draws a sample of them."""
     examiner = Examiner.of(fit, source)
     findings, (rows, total) = examiner.findings(), thinned(fit, source)
+    # The page is for others, who need not see the folders that the file is in.
+    suspects = [
+        one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.suspects
+    ]
+    findings = replace(findings, suspects=suspects)
     curves = _drawn(
         min(len(fit.targets), MOST_PANELS), lambda axes: draw_fits(axes, [fit], ["fit"], rows, total)
     )

@@ -22,7 +22,7 @@ def summary(fit: Estimates, in_full: bool = False) -> Blocks:
     lines: Blocks = []
     for target in range(shown):
         written = equation(fit, target) if len(fit.names) <= _MOST_TERMS else ""
-        if not 0 < len(written) <= _LONGEST_EQUATION:
+        if not 0 < len(written) <= (math.inf if in_full else _LONGEST_EQUATION):
             written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
         lines += [Code(written), "", *_coefficients(fit, target, in_full), "", *_quality(fit, target)]
         aic, bic = (

@@ -16,8 +16,8 @@ from .._presentation.blocks import Blocks, Shown
 from .._presentation.findings import findings_table, notes
 from .._presentation.frames import frame
 from .._sources.rows import Rows
-from .._sources.source import InMemory, Source
-from .._validation.schemes import kept_positions
+from .._sources.source import InMemory, Source, blocks
+from .._sources.threads import ordered_map
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,13 +83,16 @@ def diagnose(fit: Estimates, source: Source) -> Diagnostics:
     findings, sigma = examiner.findings(), source.sigma
 
     def of_rows(rows: Rows) -> Array:
-        usable, found = InMemory(rows, True, sigma).only_usable(), np.full((rows.x.rows, *shape), np.nan)
-        if usable.count:
-            pieces = usable.reduce(
-                lambda some: [np.stack(examiner.numbers(some), axis=1)], held=examiner.held
-            )
-            found[kept_positions(usable)] = np.concatenate(pieces)
-        return found
+        usable, found = InMemory(rows, True, sigma).only_usable(), np.full((*shape, rows.x.rows), np.nan)
+
+        def fill(index: slice) -> None:
+            places = index if usable.positions is None else usable.positions[index]
+            for own, values in zip(found, examiner.numbers(usable.block(index)), strict=True):
+                own[:, places] = values.T
+
+        for _ in ordered_map(fill, blocks(usable.count, usable.width, examiner.held)):
+            pass
+        return found.transpose(2, 0, 1)
 
     numbers = RowNumbers(*np.asarray(source.stacked(of_rows, shape)).swapaxes(0, 1))
     arrays = [
