@@ -32,6 +32,7 @@ MODELS = {
     "no intercept": ("log(y) ~ u + I(-u^2) + I(1 - -n) + I(n/2) - 1", {"errors": lw.HC3()}),
     "bases": ("y ~ spline(year, 3) + fourier(day, 2, 30) + gaussian(u, 3, 0.5)", {"errors": lw.NeweyWest()}),
     "categories": ("y ~ site*u + C(n)", {}),
+    "dates as categories": ("y ~ C(day) - 1", {}),
     "functions": (f"y ~ {_FUNCTIONS} + log10(w) + atan(w) + sqrt(w)", {}),
     "awkward names": ("cbind(y, w) ~ . - site", {}),
     "redundant": ("y ~ u + I(2*u) + n", {}),

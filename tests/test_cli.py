@@ -70,7 +70,7 @@ def test_warnings_go_to_standard_error_and_undefined_numbers_are_null(run):
         (["."], "Cannot read ."),
         (["data.csv", "y ~ sit"], "Did you mean 'site'?"),
         (["data.csv", "y ~ x +"], "ends too soon"),
-        (["data.csv", "--weights", "W"], "Did you mean 'w'?"),
+        (["data.csv", "--weights", "ww"], "Did you mean 'w'?"),
         (["data.csv", "--plot", "fit.xyz"], "End its name in .png"),
         (["data.csv", "--plot", "absent/fit.png"], "Cannot write absent/fit.png"),
     ],
@@ -252,6 +252,16 @@ def test_save_then_predict_invert_and_export(run, tmp_path):
     found = json.loads(run("invert", "m.json", "7", "--at", "site=a", "--json")[1])
     assert [found[key][0] for key in ("x", "x_lower", "x_upper")] == list(fit.invert(7, given={"site": "a"}))
     assert run("export", "m.json", "--to", "C")[1] == fit.export("c")
+
+
+def test_predict_reads_as_text_what_the_model_holds_as_text(run, tmp_path):
+    lw.fit({"g": ["3.1", "NA", "01", "1"]}, [1, 2, 3, 4]).save("m.json")
+    (tmp_path / "new.csv").write_text("id,G\n007,NA\n008,01\n")
+    assert run("predict", "m.json", "new.csv", "--keep", "id")[1].split()[1:] == [
+        '"007","NA",2,false',
+        '"008","01",3,false',
+    ]
+    assert "never saw" in run("predict", "m.json", "--at", "g=3.10")[2]
 
 
 @pytest.mark.parametrize("large", [False, True])

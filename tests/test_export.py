@@ -63,7 +63,7 @@ def in_excel(fit, data, _):
         "POWER": math.pow,
     }
     functions |= {"IF": lambda c, a, b: a if c else b, "NA": lambda: np.nan, "EXACT": str.__eq__, "CHAR": chr}
-    functions |= {"INT": math.floor, "ABS": abs, "MIN": min, "MAX": max}
+    functions |= {"INT": math.floor, "ABS": abs, "MIN": min, "MAX": max, "COUNT": lambda x: x == x}
 
     def translated(match):
         return repr(match[1].replace('""', '"')) if match[0][0] == '"' else {"=": "==", "&": "+"}[match[0]]
@@ -109,6 +109,16 @@ def test_a_sum_of_very_many_terms(run, tmp_path):
     assert_allclose(np.ravel(run(fit, data[-3:], tmp_path)), fit.predict(data[-3:]), rtol=1e-12)
     with pytest.raises(lw.InputError, match="Excel takes 8,192"):
         fit.export("excel")
+
+
+@pytest.mark.parametrize("run", [in_python, in_c, in_sql])
+def test_a_missing_number_does_not_hide_in_a_comparison(run, tmp_path):
+    fit = lw.fit("y ~ spline(year, 2) + max(n, u)", DATA)
+    assert np.isnan(run(fit, NUMERIC[:1].assign(u=np.nan), tmp_path)).all()
+
+
+def test_sql_does_not_take_a_date_for_its_year():
+    assert np.isnan(in_sql(lw.fit("y ~ day", DATA), DATA.assign(day="2024-01-31"), None)).all()
 
 
 def test_latex():

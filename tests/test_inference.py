@@ -197,6 +197,7 @@ def test_f_test_agrees_with_statsmodels():
     assert lw.f_test(large, small) == (pytest.approx(statistic), pytest.approx(p), (extra, 56))
 
 
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
 @pytest.mark.parametrize(
     ("small", "large", "nested"),
     [
@@ -207,6 +208,8 @@ def test_f_test_agrees_with_statsmodels():
         ("y ~ 1", "y ~ log(w)", True),
         ("y ~ spline(a, 1)", "y ~ spline(a, 4)", False),
         ("y ~ c", "y ~ a + b", False),
+        ("y ~ log(w)", "y ~ w + a + I(2*a)", False),
+        ("y ~ a", "y ~ w + a + I(2*a)", True),
         ("y ~ log(w)", "y ~ poly(w, 2) + a + b", False),
     ],
 )
@@ -279,6 +282,22 @@ def test_an_accumulator_and_a_winner_have_the_same_statistics():
         assert_allclose(fit.interval(NEW), right.interval(NEW), rtol=1e-12)
 
 
+def test_degenerate_cases_report_no_rounding_as_a_finding():
+    assert np.isnan(lw.fit("y ~ C(g)", FRAME, errors=lw.Clustered("g")).stderr).all()
+    assert lw.fit(X, 0.3 * X[:, 0], sigma=1).diagnose(X, 0.3 * X[:, 0], sigma=1).notes == []
+    both = lw.fit(X, np.c_[Y, Y], penalty=lw.Ridge([0, 99]))
+    assert np.isnan(both.diagnose(X, np.c_[Y, Y]).leverage).all()
+    rows = lw.fit(X, Y, loss=lw.Quantile(0.9)).diagnose(X, Y)
+    assert_allclose(rows.autocorrelation, sm.tsa.acf(rows.residuals)[1])
+
+
+def test_a_row_of_a_frame_and_a_dropped_cluster():
+    data = FRAME.assign(g=FRAME.g.where(FRAME.index > 0))
+    fit = lw.fit("y ~ a", data, weights="w", errors=lw.Clustered("g"), missing="drop")
+    assert_array_equal(fit.interval(data.iloc[3]), fit.interval(data[3:4]))
+    assert np.isnan(fit.diagnose(data).leverage).sum() == 1
+
+
 FIT = lw.fit(X, Y)
 
 
@@ -288,6 +307,10 @@ FIT = lw.fit(X, Y)
         (lambda: FIT.interval(NEW, level=95), "between 0 and 1"),
         (lambda: FIT.interval(NEW, "mean"), "kind must be"),
         (lambda: FIT.interval(NEW, weights=2), "had no weights"),
+        (lambda: lw.fit(X, Y, weights=W).interval(NEW, sigma=2), "had no sigma"),
+        (lambda: lw.f_test(FIT, lw.fit(X[:, 0], 2 * Y, intercept=False)), "differ in their targets"),
+        (lambda: lw.f_test(*(lw.fit(own, 0.3 * X[:, 0]) for own in (X, X[:, 0]))), "only rounding"),
+        (lambda: lw.fit("y ~ a + b", FRAME).invert(9, given={"b": []}), "one value given"),
         (lambda: lw.fit(X, Y, sigma=1).interval(NEW, sigma=-1), "must be positive"),
         (lambda: lw.fit(X, Y, penalty=lw.Ridge(1)).interval(NEW), "biases"),
         (lambda: lw.fit(X, Y, solver=lw.SGD()).coef_interval(), "SGD"),

@@ -204,7 +204,7 @@ def test_a_damaged_parquet_file_is_named(damage, tmp_path):
         ("x,y\n" + "1,2\n" * 5000 + "1,2O\n3,4\n", r"Column 'y' has '2O' in line 5002 of .*b\.csv"),
         ("x,y\n" + "1,2\n" * 5000 + "1", r"1 field in line 5002 of .*b\.csv"),
         ("x,y\n" + "1,2\n" * 5000 + "1,\n", r"'y' has a missing value .* line 5002 of .*b\.csv"),
-        ("x,y\n" + "1,2\n" * 5000 + "1,2\0\0\0\0", r"b\.csv is not UTF-8 text, or is damaged, in line 5002"),
+        ("x,y\n" + "1,2\n" * 5000 + "1,2\0\0\0\0", r"b\.csv is no text file, or is damaged, in line 5002"),
         ("x,y\nnorth,1\n", r"'x' has numbers in line 2 of .*a\.csv, but 'north' in line 2 of .*b\.csv"),
     ],
     ids=range(6),
@@ -342,7 +342,9 @@ def test_workers_name_the_line_of_a_bad_cell(cluster, tmp_path, streamed):
     streamed()
     (tmp_path / "a.csv").write_text("# title\nx,y\n" + "1,2\n" * 5000 + "1,2O\n3,4\n")
     with distributed.Client(cluster), pytest.raises(lw.InputError, match="'2O' in line 5003"):
-        lw.fit("y ~ x", lw._files.opening.open_files([tmp_path / "a.csv"], lw._sources.engine.Dask()))
+        lw.fit(
+            "y ~ x", lw._files.opening.open_files(lw.DataFile(tmp_path / "a.csv"), lw._sources.engine.Dask())
+        )
 
 
 def test_an_unreachable_scheduler_is_one_message(tmp_path):

@@ -7,6 +7,7 @@ from ._controls.penalties import Penalty, Ridge, Smooth
 from ._controls.sgd import SGD
 from ._design.bases import Basis, Fourier, Functions, Gaussian, Polynomial, Spline
 from ._errors import ConvergenceWarning, InputError, RankWarning
+from ._files.options import DataFile
 from ._model.candidates import Candidate
 from ._validation.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut
 from ._workflows.accumulator import Accumulator
@@ -37,6 +38,7 @@ __all__ = [
     "Clustered",
     "Constraint",
     "ConvergenceWarning",
+    "DataFile",
     "Diagnostics",
     "Equal",
     "FTest",

@@ -30,6 +30,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
             validate_data(self, X, None, skip_check_array=True)  # It raises the usual error.
         y = check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
         weights = None if sample_weight is None else np.asarray(sample_weight)
+        weights = np.full(len(y), weights) if weights is not None and not weights.ndim else weights
         if weights is not None and not weights.any():
             raise ValueError("Every weight is zero, so there are no rows to fit.")
         options = {name: getattr(self, name) for name in ("basis", "penalty", "constraint", "loss", "solver")}

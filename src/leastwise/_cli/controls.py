@@ -15,6 +15,7 @@ from .._design.expression import Call, Constant, Expression, label
 from .._design.parser import parse, variants
 from .._errors import InputError
 from .._files.opening import open_files
+from .._files.options import DataFile
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.rows import check_finite
@@ -173,7 +174,7 @@ def _linear(node: Expression) -> Counter[Any]:
 
 
 def _matrix(path: Path) -> Array:
-    table = open_files([path]).open()
+    table = open_files(DataFile(path)).open()
     table = table.parts.whole(table.names) if table.parts else table
     check_numeric(table, str(path))
     check_finite(table, "")

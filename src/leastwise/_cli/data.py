@@ -18,6 +18,7 @@ from .._sources.store import Store, Uses
 from .._sources.table import Table
 from .cluster import cluster
 from .flags import flag, switch
+from .reading import Reading
 
 
 @dataclass
@@ -26,8 +27,8 @@ class Data:
         list[str],
         typer.Argument(
             metavar="FILE... [FORMULA]",
-            help="Text or Parquet files, globs, or - for standard input. With no formula, the last column is "
-            "fitted on the other numeric ones.",
+            help="Text, Excel or Parquet files, globs, or - for standard input. With no formula, the last "
+            "column is fitted on the other numeric ones.",
         ),
     ]
     weights: Annotated[str | None, flag("COLUMN", "Precision weights of the rows.")] = None
@@ -55,13 +56,13 @@ class Data:
         return files_named(self.patterns)
 
     @contextmanager
-    def opened(self) -> Iterator[Store]:
+    def opened(self, reading: Reading) -> Iterator[Store]:
         if self.scheduler and "-" in self.patterns:
             raise InputError(
                 "A cluster cannot read standard input. Save it to a file that the workers can read."
             )
         with cluster(self.scheduler, self.workers) as engine:
-            yield open_files(self.patterns, engine)
+            yield open_files(reading.of(self.patterns), engine)
 
     def arguments(self, store: Store, groups: str | None = None) -> dict[str, Any]:
         """For a library call. `groups` names a column that is no input."""
@@ -69,7 +70,7 @@ class Data:
         formula, table = (
             (self.formula, store)
             if self.formula is not None
-            else self._default(store.open(uses=Uses(labels=[groups])), reserved)
+            else self._default(store.open(uses=Uses(labels=[groups] if groups else [])), reserved)
         )
         options = {"weights": self.weights, "sigma": self.sigma, "intercept": not self.no_intercept}
         return {"x": formula, "data": table, "missing": "drop", **options}
@@ -77,6 +78,7 @@ class Data:
     def _default(self, table: Table, reserved: list[str]) -> tuple[str, Table]:
         """The formula, and the columns that its '.' stands for."""
         # A trailing separator makes a column with nothing in it.
+        reserved = list(map(table.require, reserved))
         names = [name for name in table.names if name not in reserved and not table.is_empty(name)]
         inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].doubt]
         if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].doubt):

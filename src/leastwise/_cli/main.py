@@ -26,6 +26,7 @@ from .flags import flag, with_groups
 from .messages import plain_messages
 from .method import ERRORS, Method, errors_named
 from .output import Output, Plot, check_apart
+from .reading import Reading
 from .validation import Choosing
 
 app = typer.Typer(
@@ -58,6 +59,7 @@ def _leastwise(
 @with_groups
 def fit_file(
     data: Data,
+    reading: Reading,
     controls: Controls,
     method: Method,
     output: Output,
@@ -86,7 +88,7 @@ def fit_file(
         )
     if by and len(by) > 1:
         raise InputError("--by takes one column. To group by several, join them into one.")
-    with data.opened() as store:
+    with data.opened(reading) as store:
         if not by:
             kind = errors_named(errors)
             output.show(
@@ -105,6 +107,7 @@ def fit_file(
 @with_groups
 def select_model(
     data: Data,
+    reading: Reading,
     choosing: Choosing,
     controls: Controls,
     method: Method,
@@ -124,7 +127,7 @@ def select_model(
     check_apart([*data.files, *controls.files], [*output.files, plot_path])
     how = choosing.arguments(method.seed)
     models = controls.candidates() | method.arguments(choosing.draws)
-    with data.opened() as store:
+    with data.opened(reading) as store:
         models |= data.arguments(store, getattr(how["cv"], "groups", None))
         choice = select(**models, **how)
         if plot_path:
@@ -133,7 +136,7 @@ def select_model(
 
 
 for command in (saved.predict, saved.invert, saved.export):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 @app.command()

@@ -19,10 +19,18 @@ def plain_messages() -> Iterator[None]:
     with warnings.catch_warnings(), event.install_listener("numba:compile", _CompileNotice()):
         warnings.showwarning = lambda message, *_: say(f"warning: {message}")
         try:
-            yield
+            try:
+                yield
+            finally:
+                sys.stdout.flush()
         except InputError as error:
             say(f"error: {error}")
             sys.exit(2)
+        except OSError as error:  # Such as a full disk behind standard output.
+            if not isinstance(error, BrokenPipeError):
+                say(f"error: {error}")
+            sys.stdout = None
+            sys.exit(1)
 
 
 def say(message: str) -> None:

@@ -16,7 +16,9 @@ from .._export.formulas import cell
 from .._export.languages import LANGUAGES
 from .._files.cells import typed
 from .._files.opening import open_files
+from .._files.style import Style
 from .._files.writing import write_whole
+from .._model.opening import uses_of
 from .._presentation import sheet
 from .._sources.column import Column, Kind, column_of
 from .._sources.table import Table
@@ -29,6 +31,7 @@ from .data import files_named
 from .flags import flag, switch
 from .messages import say
 from .output import check_apart
+from .reading import Reading
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that --save wrote.")]
 Level = Annotated[float, flag("P", "The chance that an interval holds the truth.")]
@@ -38,8 +41,12 @@ AsJson = Annotated[bool, switch("--json", "One JSON object with a list for each 
 
 def predict(
     model: Model,
+    reading: Reading,
     files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="New rows.")] = None,
     at: Annotated[list[str] | None, flag("NAME=X[,X...]", "An input's values. Repeat it for others.")] = None,
+    keep: Annotated[
+        list[str] | None, flag("COLUMN", "Copy a column, such as an id. It can be repeated.")
+    ] = None,
     interval: Annotated[str | None, flag("KIND", "Add a prediction or a confidence interval.")] = None,
     level: Level = 0.95,
     output: Destination = None,
@@ -52,14 +59,20 @@ def predict(
     if bool(files) == bool(at):
         raise InputError("Pass a file of new rows, or their values as in --at x=3, and not both.")
     check_apart([model, *files_named(files or [])], [output])
+    if output and output.suffix.lower() in (".parquet", ".xlsx"):
+        raise InputError(f"The output is CSV or JSON, so it cannot be called {output}.")
     fit, outside = _fit_in(model), []
 
     def counting(piece: Table) -> Table:
         outside.append(int(piece[piece.names[-1]].values.sum()))
         return piece
 
-    rows = open_files(files) if files else _values(fit, at or [])
-    _write(map(counting, predictions(fit, rows, interval and interval.lower(), level)), output, as_json)
+    rows = open_files(reading.of(files)) if files else _values(fit, at or [])
+    _write(
+        map(counting, predictions(fit, rows, keep or [], interval and interval.lower(), level)),
+        output,
+        as_json,
+    )
     if count := sum(outside):
         say(f"warning: {counted(count, 'row lies', 'rows lie')} outside the fitted range: see {OUTSIDE}.")
 
@@ -81,7 +94,10 @@ def invert(
     ends: Any = within and [
         number("--within", end, _number_or_date, "two numbers") for end in within.split(",")
     ]
-    found = fit.invert(y, level, repeats=repeats, within=ends, given=given)
+    own = str(fit._weight_column)
+    weights = {fit.weighting: given[own].values[0]} if own in set(given.names) - set(fit.inputs) else {}
+    given = given.only([name for name in given.names if name in fit.inputs])
+    found = fit.invert(y, level, repeats=repeats, within=ends, given=given, **weights)
     x = next(name for name in fit.inputs if name not in given.names)
     names = (fit.targets[0], x, f"{x}_lower", f"{x}_upper")
     columns = {name: column_of(np.array(own), name) for name, own in zip(names, [y, *found], strict=True)}
@@ -110,7 +126,7 @@ def _number_or_date(text: str) -> Any:
 
 def _values(fit: Fit, settings: list[str]) -> Table:
     """One value stands for every row. A category that has a comma in it is not split."""
-    levels = {one.label: one.levels for one in getattr(fit.curve.design, "variables", ())}
+    levels = fit.curve.design.categories
     known, texts = [*fit.inputs, *filter(None, [fit._weight_column])], {}
     names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
     for setting in (one for text in settings for one in re.split(f",\\s*(?=(?:{names})=)", text)):
@@ -125,7 +141,9 @@ def _values(fit: Fit, settings: list[str]) -> Table:
 
     def column(name: str) -> Column:
         text = Column(Kind.CATEGORY, np.arange(rows) % len(texts[name]), tuple(texts[name]))
-        return text if set(text.levels) <= set(levels.get(name, ())) else typed(text, name, lambda _: "--at")
+        return (
+            text if name in uses_of(fit.curve.design).text else typed(text, name, lambda _: "--at", Style())
+        )
 
     return Table(tuple(texts), rows, column, lambda _: "--at")
 
@@ -152,4 +170,3 @@ def _emit(pieces: Iterable[bytes], path: Path | None) -> None:
         write_whole(path, pieces)
     else:
         sys.stdout.buffer.writelines(pieces)
-        sys.stdout.flush()

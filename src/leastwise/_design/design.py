@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import groupby
 from operator import mul
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -84,9 +84,9 @@ class Design:
         return []
 
     @property
-    def categories(self) -> list[str]:
-        """The inputs that are taken as categories."""
-        return []
+    def categories(self) -> dict[str, tuple[Any, ...]]:
+        """The levels of each input that is taken as a category."""
+        return {}
 
     def to_user(self) -> list[Sparse]:
         """The maps, applied in order, from coefficients of the working columns to the user's."""
@@ -189,8 +189,8 @@ class ProductDesign(Design):
         return [o.variables[0] for o in self.owners if isinstance(o, Family) and o.follows_range]
 
     @property
-    def categories(self) -> list[str]:
-        return [variable.label for variable in self.variables if variable.levels]
+    def categories(self) -> dict[str, tuple[Any, ...]]:
+        return {variable.label: variable.levels for variable in self.variables if variable.levels}
 
     def to_user(self) -> list[Sparse]:
         return [self.substitution.to_user]

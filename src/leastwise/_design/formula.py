@@ -37,18 +37,25 @@ class Formula(NamedTuple):
 
 def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[str]) -> Formula:
     """Interpret a formula on a table. '.' leaves out the `reserved` columns, such as the weights."""
-    left, right = parse(text)
+    left, right = (_resolved(side, table) for side in parse(text))
     reader = _Reader(text, table)
     several = isinstance(left, Call) and left.name == "cbind"
     targets = [reader.arithmetic(side) for side in (left.arguments if several else [left])]  # type: ignore[union-attr]
     if not names_in(targets):
         reader.fail(left, "The left side must name a column.")
-    taken = {*names_in(targets), *reserved}
+    taken = {*names_in(targets), *map(table.find, reserved)}
     reader.others = [name for name in table.names if name not in taken]
     terms = reader.terms(right, [()])
     if any(term == (Factor(Power(1), (target,)),) for term in terms for target in targets):
         reader.fail(left, "The left side is also a term on the right, where it would explain itself.")
     return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms)
+
+
+def _resolved(node: Expression, table: Table) -> Expression:
+    """With the names as the table spells them."""
+    if isinstance(node, Call):
+        return replace(node, arguments=tuple(_resolved(argument, table) for argument in node.arguments))
+    return replace(node, name=table.find(node.name)) if isinstance(node, Name) and node.name != "pi" else node
 
 
 def columns_of(terms: Sequence[Term]) -> list[str]:

@@ -37,7 +37,8 @@ def learn_products(
             columns[factor] = factor.basis.products([numbers[e] for e in factor.expressions])
         else:
             variable = categories[factor.expressions[0]]
-            _refuse_identifier(variable, survey.source)
+            if not survey.partial:
+                _refuse_identifier(variable, survey.source, alone=len(terms) == 1)
             family = Indicators(variable)
             columns[factor] = [((family, level),) for level in range(len(variable.levels))]
 
@@ -77,11 +78,14 @@ def _multiplied(parts: tuple[Product, ...]) -> Product:
     return tuple(exponents.items())
 
 
-def _refuse_identifier(variable: Variable, source: Source) -> None:
-    if len(variable.levels) == source.count > 10:
+def _refuse_identifier(variable: Variable, source: Source, alone: bool) -> None:
+    """A few levels with nothing beside them may be meant as a table of means."""
+    count = len(variable.levels)
+    if count > (10 if alone else 3) and 2 * count > source.count and count == source.only_usable().count:
         raise InputError(
             f"{variable.label!r} differs in every row ({listing(variable.levels, 2)}), "
-            f"so as a category it would fit any data. Leave it out, or convert it to numbers or dates."
+            f"so as a category it would fit any data. "
+            f"Leave it out, as in '. - {text(variable.expression)}', or convert it to numbers or dates."
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,13 +11,11 @@ import numpy as np
 from .._errors import InputError, listing
 from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.jit import ROUNDOFF, Array
-from .._sources.column import Kind
+from .._sources.column import Kind, check_level_count
 from .._sources.rows import Rows, check_finite
 from .._sources.source import Source
 from .._sources.table import Table
 from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, walk
-
-MOST_LEVELS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +41,11 @@ class Variable:
         values = numbers_of(self.expression, table)
         return DD.of(values) if precise else values
 
-    @cached_property
-    def _positions(self) -> dict[Any, int]:
-        """A file gives the level '01' as 1, which stands for it unless another level reads the same."""
-        numbers: dict[Any, int] = {}
-        for position, level in enumerate(self.levels):
-            with suppress(ValueError, OverflowError):
-                numbers[float(level)] = -1 if float(level) in numbers else position
-        return numbers | {level: position for position, level in enumerate(self.levels)}
-
     def codes(self, table: Table) -> Array:
         """The position of each row's level."""
         codes, levels = table[self.label].categories()
-        positions = np.array([self._positions.get(level, -1) for level in levels])[codes]
+        known = {level: position for position, level in enumerate(self.levels)}
+        positions = np.array([known.get(level, -1) for level in levels])[codes]
         if positions.min() < 0:
             row = int(positions.argmin())
             raise InputError(
@@ -147,7 +136,7 @@ def _surveyed(
     numbers = {expression: Variable(expression, low, high, *own) for expression, low, high, own in facts}
     categories: dict[Expression, Variable] = {}
     for name, levels in zip(categorical, found.levels, strict=True):
-        _check_level_count(name.name, len(levels))
+        check_level_count(name.name, len(levels))
         categories[name] = Variable(
             name, levels=tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
         )
@@ -164,15 +153,8 @@ def _grain(expression: Expression, size: float, sample: Table) -> tuple[float, i
 def _levels_in(table: Table, name: str) -> set[Any]:
     codes, levels = table[name].categories()
     present = np.flatnonzero(np.bincount(codes % len(levels)))
-    _check_level_count(name, len(present))
+    check_level_count(name, len(present))
     return {levels[code] for code in present}
-
-
-def _check_level_count(name: str, count: int) -> None:
-    if count > MOST_LEVELS:
-        raise InputError(
-            f"{name!r} has over {MOST_LEVELS:,} categories. If it only labels the rows, leave it out."
-        )
 
 
 def _check_row_by_row(expression: Expression, sample: Table) -> None:

@@ -1,6 +1,7 @@
 """A model as one formula in Excel, SQL or LaTeX."""
 
 import re
+from collections.abc import Iterable
 from string import ascii_uppercase
 
 from .._design.expression import COMPARISONS, FUNCTIONS
@@ -16,8 +17,7 @@ _SHARED = {
     "^": "POWER({a},{b})",
     "log": "LN({a})",
     "log2": "(LN({a})/LN(2))",
-    # Neither has these two, and the obvious forms lose the digits of a small argument.
-    "log1p": "(2*ATANH({A}/(2+{A})))",
+    # Neither has this or log1p, and the obvious forms lose the digits of a small argument.
     "expm1": "(2*SINH({A}/2)*EXP({A}/2))",
 }
 _SIGNS = {sign: {"==": "=", "!=": "<>"}.get(sign, sign) for sign in COMPARISONS}
@@ -28,6 +28,7 @@ class Excel(Language):
         **_SHARED,
         **{name: f"IF({{a}}{sign}{{b}},1,0)" for name, sign in _SIGNS.items()},
         "same text": "IF(EXACT({a},{b}),1,0)",
+        "log1p": "IF({a}<1,2*ATANH({A}/(2+{A})),LN(1+{A}))",
         "ceil": "(-INT(-{A}))",
         "floor": "INT({a})",
         "max": "MAX({a},{b})",
@@ -45,6 +46,9 @@ class Excel(Language):
         design = self.fit.curve.design
         dated = design.kinds[place := design.inputs.index(name)] in (Kind.DATE, Kind.ZONED_DATE)
         return f"({cell(place)}-{_EXCEL_SERIAL_OF_1970})" if dated else cell(place)
+
+    def present(self, name: str) -> str:
+        return f"COUNT({cell(self.fit.inputs.index(name))})"
 
     def source(self) -> str:
         known, values = self.known, [self.value(target) for target in range(len(self.sums))]
@@ -68,7 +72,8 @@ class SQL(Language):
     templates = {
         **_SHARED,
         **{name: f"(1e0*CAST({{a}} {sign} {{b}} AS INTEGER))" for name, sign in _SIGNS.items()},
-        # Each database has another name for these. A NULL in the first argument is passed on.
+        "log1p": "CASE WHEN {a} < 1 THEN 2*ATANH({A}/(2+{A})) ELSE LN(1+{A}) END",
+        # Each database has another name for these.
         "max": "CASE WHEN {a} < {b} THEN {b} ELSE {a} END",
         "min": "CASE WHEN {a} > {b} THEN {b} ELSE {a} END",
     }
@@ -82,6 +87,14 @@ class SQL(Language):
     def name(self, name: str) -> str:
         quoted = _quoted(name, '"')
         return quoted if name in self.texts else f"CAST({quoted} AS DOUBLE PRECISION)"
+
+    @property
+    def checked(self) -> Iterable[str]:
+        """SQLite would cast the date '2024-01-31' to 2024."""
+        return self.fit.units
+
+    def present(self, name: str) -> str:
+        return f"CAST({_quoted(name, chr(34))} = {self.name(name)} AS INTEGER)"
 
     def source(self) -> str:
         known, values = self.known, [self.value(target, "\n ") for target in range(len(self.sums))]

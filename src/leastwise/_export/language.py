@@ -4,15 +4,32 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from .._design.design import ProductDesign
-from .._design.expression import BINDING, Call, Constant, Expression, Notation, call, product, signed, walk
+from .._design.expression import (
+    BINDING,
+    COMPARISONS,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    Notation,
+    call,
+    names_in,
+    signed,
+    walk,
+)
+from .._errors import InputError
 from .._model.estimates import Estimates
 from .._presentation.equation import expression
 from .._saving.values import refuse_function
+from .._sources.column import LARGEST_EXACT_INTEGER
 
+_COMPARING = {*COMPARISONS, "min", "max"}
 _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, and a long sum is deep.
 
 
@@ -22,6 +39,9 @@ class Language(Notation, ABC):
         self.fit, self.variables = fit, design.variables if isinstance(design, ProductDesign) else []
         if any(getattr(node, "function", None) for one in self.variables for node in walk(one.expression)):
             refuse_function("exported")
+        for name, levels in design.categories.items():
+            if any(isinstance(level, int) and abs(level) > LARGEST_EXACT_INTEGER for level in levels):
+                raise InputError(f"The levels of {name!r} are too long for float64. Fit them as text.")
         self.sums, errors = zip(*(expression(fit.curve, k) for k in range(len(fit.targets))), strict=True)
         self.notes = [f"{name} is in {unit}." for name, unit in fit.units.items()]
         self.notes += [f"Its terms cancel, so it can be off by {max(errors):.0e}."] * any(errors)
@@ -35,17 +55,39 @@ class Language(Notation, ABC):
     @cached_property
     def texts(self) -> set[str]:
         """The inputs that are text."""
-        return {one.label for one in self.variables if any(isinstance(level, str) for level in one.levels)}
+        categories = self.fit.curve.design.categories
+        return {name for name in categories.keys() - self.fit.units if isinstance(categories[name][-1], str)}
 
     @property
     def known(self) -> str:
-        """What is 0 for a category that the fit never saw, which must not pass for the base level."""
+        """What is 0 for a category never seen, or a missing number that a comparison would hide."""
+        categories = self.fit.curve.design.categories
         counts = [
-            _shallow(call("+", *(call("==", one.expression, Constant(level)) for level in one.levels)))
-            for one in self.variables
-            if one.levels
+            self.text(
+                _shallow(call("+", *(call("==", Name(name), Constant(one)) for one in own))), BINDING["^"]
+            )
+            for name, own in categories.items()
         ]
-        return self.text(product(counts)) if counts else ""
+        compared = (
+            node for one in self.sums for node in walk(one) if getattr(node, "name", "") in _COMPARING
+        )
+        hidden = {*names_in(list(compared)), *self.checked} - categories.keys()
+        return "*".join(counts + [self.present(name) for name in self.fit.inputs if name in hidden])
+
+    @property
+    def checked(self) -> Iterable[str]:
+        """More inputs that must be `present`."""
+        return ()
+
+    def present(self, name: str) -> str:
+        return self.text(call("==", Name(name), Name(name)))
+
+    def _written(self, node: Expression) -> tuple[str, int]:
+        match node:
+            case Call("==", (Name(name) as date, Constant(str() as level))) if name in self.fit.units:
+                days = (np.datetime64(level) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+                node = call("==", date, days)
+        return super()._written(node)
 
     def value(self, target: int, line_break: str = "") -> str:
         node = _shallow(self.sums[target])

@@ -64,9 +64,10 @@ class C(_Program):
         for target, function in enumerate(functions):
             lines += ["", "/* " + "\n   ".join(self.remarks([targets[target]])) + " */"]
             lines += [f"double {function}({', '.join(typed) or 'void'})", "{"]
-            lines += [f"    if ({known} == 0.0)", "        return NAN; /* An unknown category. */"] * bool(
-                known
-            )
+            lines += [
+                f"    if ({known} == 0.0)",
+                "        return NAN; /* An unknown category, or NaN. */",
+            ] * bool(known)
             lines += ["    return " + self.value(target, "\n       ") + ";", "}"]
         return "\n".join(lines) + "\n"
 
@@ -74,10 +75,14 @@ class C(_Program):
 class Python(_Program):
     signs = Notation.signs | {"^": "**"}
     templates = {name: f"math.{name}({{a}})" for name in FUNCTIONS.keys() - {"abs", "max", "min"}}
+    # NumPy's booleans would add as "or".
+    templates |= {sign: f"float({{a}} {sign} {{b}})" for sign in COMPARISONS}
 
     @cached_property
     def parameters(self) -> dict[str, str]:
-        words = identifiers(self.fit.inputs, {*keyword.kwlist, "math", "abs", "max", "min", "ValueError"})
+        words = identifiers(
+            self.fit.inputs, {*keyword.kwlist, "math", "abs", "max", "min", "float", "ValueError"}
+        )
         return dict(zip(self.fit.inputs, words, strict=True))
 
     def string(self, value: str) -> str:
@@ -88,7 +93,7 @@ class Python(_Program):
         values = [self.value(target, "\n       ") + "," * (count > 1) for target in range(count)]
         body = [
             f"if not ({known}):",
-            '    raise ValueError("A category is one that the fit never saw.")',
+            '    raise ValueError("An input is NaN, or a category that the fit never saw.")',
         ] * bool(known)
         body += ["return (", *(f"    {value}" for value in values), ")"]
         lines = ["import math", "", ""] * any("math." in value for value in values)

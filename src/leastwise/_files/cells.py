@@ -2,99 +2,102 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from .._numerics.double_double import rounded
 from .._numerics.jit import Array
-from .._sources.column import Column, Kind, column_of, iso_date
+from .._sources.column import Column, Kind, column_of
+from .options import override
+from .spellings import NUMERAL, TRUTHS, is_numeral, is_value
+from .style import Style, clues_in
 
-MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
-_TRUTHS = {"true": 1, "false": 0}
-_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_NUMERAL = re.compile(rf"\W*\d|.*\b({_MONTH})[a-z]*\W+\d", re.IGNORECASE)
-
-
-def is_missing(cell: str) -> bool:
-    return cell.casefold() in MISSING_MARKS
+_ANY_VALUE = re.compile(rf"^(?:{NUMERAL}|-?inf|true|false)", re.IGNORECASE | re.MULTILINE)
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def is_numeral(cell: str) -> bool:
-    """Whether a cell looks like a number or a date, in any spelling: '1,5', '$3', '2 kg', 'May 4'."""
-    return _NUMERAL.match(cell) is not None
-
-
-def typed(column: Column, name: str, place: Callable[[int], str]) -> Column:
+def typed(column: Column, name: str, place: Callable[[int], str], style: Style) -> Column:
     """Text that may be numbers or dates comes with a doubt, so that it never passes for categories."""
     if column.kind is not Kind.CATEGORY:
+        return without_sentinels(column, style)
+    column = stripped(column, style)
+    cells, codes = column.levels, column.values
+    if all(map(style.is_missing, cells)):
+        return Column(Kind.NUMBER, np.full(len(codes), np.nan))
+    if not _ANY_VALUE.search("\n".join(cells)):
         return column
-    cells = [level.strip() for level in column.levels]
-    missing = column.missing() | np.array([is_missing(cell) for cell in cells], dtype=bool)[column.values]
-    if missing.all():
-        return Column(Kind.NUMBER, np.full(len(missing), np.nan))
-
-    def with_levels(levels: Sequence[object], masked: Array) -> Column:
-        return column_of(
-            np.where(masked, np.array(None), np.array(levels, dtype=object)[column.values]), name
-        )
-
-    readings: list[list[object]] = [
-        [_number(cell) for cell in cells],
-        _dates(cells),
-        [_TRUTHS.get(cell.casefold()) for cell in cells],
-    ]
-    unread = [
-        np.array([value is None for value in reading])[column.values] & ~missing for reading in readings
-    ]
-    best = int(unread[1].sum() < unread[0].sum()) if unread[2].any() else 2
-    if not unread[best].any():
-        return with_levels(readings[best], missing)
-    categories = stripped(column)
-    numerals = np.array([is_numeral(cell) for cell in cells])[column.values][~missing]
-    if unread[best][~missing].all() and numerals.mean() <= 0.5:
-        return categories
-    row = int(unread[best].argmax())
-    if best and iso_date(cells[column.values[row]]):
-        return replace(
-            categories, doubt=f"Column {name!r} mixes dates with and without a time zone in {place(row)}."
-        )
+    present = ~(column.missing() | _each(style.is_missing, cells)[codes])
+    failures = []
+    for values in _readings(cells, style):
+        if not (unread := _each(lambda value: value is None, values)[codes] & present).any():
+            return column_of(np.where(present, np.array(values, dtype=object)[codes], np.array(None)), name)
+        failures.append(unread)
+    unread = min(failures[:2], key=np.count_nonzero)
+    if unread[present].all() and _each(is_numeral, cells)[codes][present].mean() <= 0.5:
+        return column
+    # Under a convention that is not known yet, a cell that no convention reads is the real fault.
+    wrong = unread & ~_each(style.ambiguity, cells)[codes]
+    row = int((wrong if wrong.any() else unread).argmax())
     doubt = (
-        f"Column {name!r} has {cells[column.values[row]]!r} in {place(row)}, which is neither a number "
-        f"such as 1234.5 nor a date such as 2024-01-31. If it holds categories, write C(...) around its name."
+        f"Column {name!r} has {cells[codes[row]]!r} in {place(row)}, which {_fault(cells[codes[row]], style)}"
     )
-    return replace(categories, doubt=doubt)
+    return replace(column, doubt=doubt, clues=None if wrong.any() else clues_in(cells))
 
 
-def stripped(column: Column) -> Column:
-    """Text without the spaces around it. An empty cell is missing."""
+def _each(test: Callable[[Any], object], values: Collection[Any]) -> Array:
+    return np.fromiter(map(bool, map(test, values)), bool, len(values))
+
+
+def _readings(cells: tuple[str, ...], style: Style) -> Any:
+    def dates() -> list[Any]:
+        """They count only if they agree with the first in having a time zone or not."""
+        found: list[Any] = list(map(style.date, cells))
+        zoned = next((date.tzinfo is not None for date in found if date), False)
+        return [date if date and (date.tzinfo is not None) == zoned else None for date in found]
+
+    def numbers() -> list[Any]:
+        return list(map(style.number, cells))
+
+    for reading in (dates, numbers) if "%" in style.dates else (numbers, dates):
+        yield reading()
+    yield [TRUTHS.get(cell.casefold()) for cell in cells]
+
+
+def _fault(cell: str, style: Style) -> str:
+    if ambiguity := style.ambiguity(cell):
+        return ambiguity
+    if style.number(cell) is not None or style.date(cell):
+        return "is unlike the others. They must all be numbers, or dates with or without a time zone."
+    if is_value(cell):
+        return "does not follow the others' decimal mark, or order of day and month."
+    return (
+        f"is neither a number nor a date. If it marks a missing value, pass {override('na', 'TEXT')}. "
+        f"If the column holds categories, write C(...) around its name."
+    )
+
+
+def without_sentinels(column: Column, style: Style) -> Column:
+    if not style.na or column.kind not in (Kind.NUMBER, Kind.CATEGORY):
+        return column
+    if column.kind is Kind.CATEGORY:
+        return stripped(column, style)
+    return replace(column, masked=column.missing() | np.isin(rounded(column.numbers()), style.sentinels))
+
+
+def stripped(column: Column, style: Style) -> Column:
+    """Text without the spaces around it. An empty cell is missing, as is one of the user's marks."""
     cells = [level.strip() for level in column.levels]
+    cells = ["" if style.is_sentinel(cell) else cell for cell in cells] if style.na else cells
     levels = {cell: code for code, cell in enumerate(dict.fromkeys(filter(None, cells)))}
-    codes = np.array([levels.get(cell, -1) for cell in cells], dtype=np.int32)[column.values]
+    codes = np.array([*(levels.get(cell, -1) for cell in cells), -1], dtype=np.int32)[column.values]
     return Column(Kind.CATEGORY, codes, tuple(levels), codes < 0 if (codes < 0).any() else None)
 
 
-def _number(cell: str) -> float | None:
-    if not is_number(cell):
-        return None
-    return int(cell) if cell.lstrip("+-").isdigit() and len(cell) < 40 else float(cell)
-
-
-def _dates(cells: list[str]) -> list[object]:
-    """Dates count only if they agree with the first in having a time zone or not."""
-    dates = list(map(iso_date, cells))
-    zoned = next((date.tzinfo is not None for date in dates if date), False)
-    return [date if date and (date.tzinfo is not None) == zoned else None for date in dates]
-
-
-def collide(spellings: Collection[str]) -> bool:
+def collide(spellings: Collection[str], style: Style) -> bool:
     """Whether two of them are the same number, as 01 and 1 are."""
-    numbers = [_number(cell) for cell in {cell.strip() for cell in spellings} if is_number(cell)]
+    numbers = [number for cell in {*map(str.strip, spellings)} if (number := style.number(cell)) is not None]
     return len(set(numbers)) < len(numbers)
 
 

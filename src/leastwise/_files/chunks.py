@@ -15,16 +15,21 @@ import numpy as np
 
 from .._errors import InputError
 from .._numerics.jit import Array
-from .._sources.column import Column
+from .._sources.column import Column, check_level_count
 from .._sources.frames import arrow_column
+from .._sources.store import Uses
 from .._sources.table import Table
-from .cells import MISSING_MARKS, stripped, typed
-from .layout import MOST_LINE_BYTES, Layout, decoded, records
+from .cells import stripped, typed
+from .layout import MOST_LINE_BYTES, Layout
+from .records import decoded, records
+from .spellings import MISSING_MARKS, is_numeral
+from .style import Style
 
 CHUNK_BYTES = 2**22
 
 Bytes = bytes | bytearray
 Parsed = tuple[Any, Array | int]  # Arrow's table, and the line of each row or of the first.
+_BLANKS = b' \t,;|"'
 _COMMENT = re.compile(rb"#(?<![^\r\n]#)(\s|$)")
 
 _NULLS = sorted(
@@ -38,24 +43,31 @@ class Chunk:
     data: Bytes  # Whole records.
     line: int  # The number of its first.
 
-    def table(self, names: tuple[str, ...], raw: Collection[str], labels: Collection[str]) -> Table:
-        """The `raw` columns are categories, whatever they look like. `labels` keep their spellings."""
-        text = [*raw, *labels]
-        parsed, lines = (
-            self._as_it_stands(names, text) or self._sifted(names, text) or self._tidied(names, text)
-        )
-        place = partial(_place, self.layout.file.label, lines)
+    def table(self, names: tuple[str, ...], raw: Collection[str], uses: Uses) -> Table:
+        """The `raw` columns are categories, whatever they look like. Labels keep their spellings."""
+        text, layout = [*raw, *(name for name in names if name in uses.labels)], self.layout
+        own = self._up_to(layout.last_line)
+        parsed, lines = own._as_it_stands(names, text) or own._sifted(names, text) or own._tidied(names, text)
+        place = partial(_place, layout.file.label, lines)
 
         def column(name: str) -> Column:
-            if name in raw:
-                return stripped(arrow_column(parsed[name], name))
-            if (dates := _iso_dates(parsed[name])) is not None:
+            style = layout.styles[name]
+            if name not in raw and not style.na and (dates := _iso_dates(parsed[name], style)) is not None:
                 return arrow_column(dates, name)
             cells = arrow_column(parsed[name], name)
-            found = typed(cells, name, place)
-            return replace(found, spellings=frozenset(cells.levels)) if name in labels else found
+            if name in uses.terms and not any(map(is_numeral, cells.levels[:99])):
+                check_level_count(name, len(cells.levels))
+            found = stripped(cells, style) if name in raw else typed(cells, name, place, style)
+            return replace(found, spellings=frozenset(cells.levels)) if name in uses.labels else found
 
         return Table(names, parsed.num_rows, {name: column(name) for name in names}.__getitem__, place)
+
+    def _up_to(self, last: int | None) -> Chunk:
+        if last is None or last > self.line + len(self.data):
+            return self
+        return replace(
+            self, data=b"".join(self.data.splitlines(keepends=True)[: max(last + 1 - self.line, 0)])
+        )
 
     def _as_it_stands(self, names: tuple[str, ...], text: Collection[str]) -> Parsed | None:
         """None unless each line is one plain record."""
@@ -79,12 +91,12 @@ class Chunk:
 
     @property
     def _has_empty_rows(self) -> bool:
-        return not all(line.strip(b" \t,;") for line in self.data.splitlines())
+        return not all(line.strip(_BLANKS) for line in self.data.splitlines())
 
     def _sifted(self, names: tuple[str, ...], text: Collection[str]) -> Parsed | None:
         """The same without empty rows and comments, unless a quote may run through one."""
         lines = bytes(self.data).splitlines()
-        kept = [k for k, line in enumerate(lines) if line.strip(b" \t,;") and line[:2].strip() != b"#"]
+        kept = [k for k, line in enumerate(lines) if line.strip(_BLANKS) and line[:2].strip() != b"#"]
         if len(kept) in (0, len(lines)) or (b'"' in self.data and any(one.count(b'"') % 2 for one in lines)):
             return None
         found = replace(self, data=b"\n".join([lines[k] for k in kept]))._as_it_stands(names, text)
@@ -92,10 +104,16 @@ class Chunk:
 
     def _tidied(self, names: tuple[str, ...], text: Collection[str]) -> Parsed:
         layout, tidy = self.layout, io.StringIO()
-        lines = enumerate(decoded(self.data.splitlines(), layout.file, self.line), self.line)
-        found = list(records(lines, layout.separator, layout.file, layout))
-        csv.writer(tidy).writerows(fields for _, fields in found or [(0, [""] * len(layout.names))])
-        parsed = _parse(tidy.getvalue().encode(), layout, ",", names, text)
+        lines = decoded(self.data.splitlines(), layout.file.label, self.line)
+        found = [
+            record
+            for record in records(lines, layout.separator, layout.file.label)
+            if not (record.cells[0].startswith("#") and len(record.cells) == 1 < len(layout.names))
+        ]
+        csv.writer(tidy, delimiter=";").writerows(
+            list(map(layout.fitted, found)) or [[""] * len(layout.names)]
+        )
+        parsed = _parse(tidy.getvalue().encode(), layout, ";", names, text)
         return parsed.slice(0, len(found)), np.array([number for number, _ in found])
 
 
@@ -107,7 +125,8 @@ def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], 
     import pyarrow as pa
     from pyarrow import csv as arrow
 
-    quoted = b'"' in data
+    quoted, marks = b'"' in data, {name: layout.styles[name].decimal or "." for name in names}
+    decimal = "," if 2 * list(marks.values()).count(",") > len(marks) else "."
 
     def read(types: dict[str, Any]) -> Any:
         return arrow.read_csv(
@@ -122,13 +141,16 @@ def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], 
             arrow.ConvertOptions(
                 column_types=types,
                 null_values=_NULLS,
+                decimal_point=decimal,
                 true_values=[],
                 false_values=[],
                 include_columns=names or layout.names[:1],
             ),
         )
 
-    text = dict.fromkeys({*raw, *layout.text}, pa.string())
+    text = dict.fromkeys(
+        {*raw, *layout.text, *(name for name in names if marks[name] != decimal)}, pa.string()
+    )
     try:
         parsed = read(dict.fromkeys(layout.fractional, pa.float64()) | text)
     except pa.ArrowInvalid:
@@ -138,14 +160,17 @@ def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], 
         f.name for f in parsed.schema if f.type not in (pa.float64(), pa.int64(), pa.string(), pa.null())
     ]
     others += [
-        name for name in parsed.column_names if name not in layout.fractional and _rounds(parsed[name])
+        name
+        for name in parsed.column_names
+        if name not in layout.fractional and _is_suspect(parsed[name], layout.styles[name])
     ]
     return read(text | dict.fromkeys(others, pa.string())) if others else parsed
 
 
-def _rounds(column: Any) -> bool:
-    """Whether it may hold whole numbers that are too long for float64, and for Arrow's integers."""
-    return column.type == "double" and bool((abs(arrow_column(column, "").values) >= 2**63).any())
+def _is_suspect(column: Any, style: Style) -> bool:
+    """For whole numbers that have turned out not to be: they may be too long for Arrow's, or in thousands."""
+    unsure = not (style.decimal or style.trusts_points)
+    return column.type == "double" and (unsure or bool((abs(arrow_column(column, "").values) >= 2**63).any()))
 
 
 def _may_have_empty_rows(parsed: Any) -> bool:
@@ -154,11 +179,15 @@ def _may_have_empty_rows(parsed: Any) -> bool:
     return all(column.null_count or column.type == pa.string() for column in parsed.columns)
 
 
-def _iso_dates(column: Any) -> Any:
+def _iso_dates(column: Any, style: Style) -> Any:
     """The quick way for what `typed` would find to be dates, or None."""
     import pyarrow as pa
 
-    if column.type != pa.string() or not any(re.match(r"\d{4}-", one) for one in column[:9].to_pylist()):
+    if (
+        column.type != pa.string()
+        or "%" in style.dates
+        or not any(re.match(r"\d{4}-", one) for one in column[:9].to_pylist())
+    ):
         return None
     from pyarrow import compute
 
@@ -190,7 +219,8 @@ def chunks_of(layout: Layout) -> Iterator[Chunk]:
             # A stray quote, as in 5", must not keep the rest of the file in one chunk.
             if cut and not (b'"' in data and data.count(b'"') % 2 and _ends_in_a_quote(data, layout)):
                 yield Chunk(layout, data, line)
-                line += line_ends(data, layout)
+                if (line := line + line_ends(data, layout)) > (layout.last_line or line):
+                    return
             elif len(rest := bytes(data) + rest) > MOST_LINE_BYTES:
                 raise InputError(f"From line {line} of {layout.file.label} on, a line or a quote has no end.")
     if rest:

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import dropwhile, islice, pairwise
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import filterfalse, pairwise, takewhile
 
 from .._errors import InputError, counted
-from .._sources.column import iso_date
-from .cells import is_missing, is_number, is_numeral
-from .paths import File
+from .heading import Heading, find_heading
+from .options import SEPARATORS, DataFile, override
+from .paths import SHEET, File
+from .preview import Preview
+from .records import Line, Record, decoded, filled_width, is_blank, lenient_records
+from .separator import find_separator, usual_width
+from .spellings import date_in
+from .style import CHOICES, EITHER, Style, clues_in
 
-_PREVIEW_LINES = 50
-_PREVIEW_BYTES = 2**20
-MOST_LINE_BYTES = 2**26
-
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
-_YEAR = re.compile(r"(19|20)\d\d(?!\d)")
+MOST_LINE_BYTES = 2**24
+MOST_COLUMNS = 200_000
+_PREVIEW_BYTES = 2**18
+_PREVIEW_CELLS = 50_000
+_STYLE_CELLS = 2000
 _BOM = "\ufeff".encode()
-
-Line = tuple[int, str]  # With its number.
-Record = tuple[int, list[str]]  # With the number of its first line.
+_PLAIN = re.compile(r"-?[0-9]*([.,][0-9]*)?([eE][+-]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -31,142 +32,157 @@ class Layout:
     separator: str
     newline: bytes
     names: tuple[str, ...]  # Of every field.
-    numbered: bool  # Whether the first field only numbers the rows.
-    first_line: int  # The header's, or else the first row's.
+    hidden: frozenset[str]  # Those that only number the rows, or have neither a name nor a value.
+    header: int | None  # Its line.
     body: tuple[int, int]  # The byte and the line at which the rows begin.
-    text: frozenset[str]  # Columns that began with something other than numbers,
+    last_line: int | None
+    styles: dict[str, Style]
+    text: frozenset[str]  # Columns that began with something other than plain numbers,
     fractional: frozenset[str]  # and with numbers that are not whole.
 
     @staticmethod
-    def of(file: File) -> Layout:
-        raw = _first_lines(file)
-        every = list(enumerate(decoded(raw, file), start=1))
-        lines = list(dropwhile(lambda line: _is_skipped(line[1], False), every))
-        if not lines:
-            raise InputError(f"{file.label} has no rows.")
-        separator = _separator([line for _, line in lines[: 20 * _PREVIEW_LINES]])
-        # The last record may be cut off inside a quoted field.
-        found = list(islice(records(lines, separator, file, None, whole=False), _PREVIEW_LINES + 1))
-        preview = [fields for _, fields in found]
-        header = _is_header(preview)
-        names = _names(
-            preview[0] if header else [""] * len(preview[0]), f"line {lines[0][0]} of {file.label}"
-        )
-        columns = {
-            name: [row[j] for row in preview[header:] if not is_missing(row[j])]
-            for j, name in enumerate(names)
-        }
-        # pandas and R write the row numbers as a first column without a name.
-        numbered = header and not preview[0][0] and _counts_up([row[0] for row in preview[1:]])
-        line = found[header][0] if len(found) > header else len(raw) + 1
+    def of(file: File, options: DataFile) -> Layout:
+        raw, whole = _first_lines(file, max(options.header or 0, options.first_line or 0))
+        lines = list(decoded(raw[: options.last_line], file.label))
+        separator, found, width = _records(file, lines, options)
+        base = Style(options.decimal or "", options.dates or "", options.na, separator != ";")
+        preview = Preview(found, width, base.is_missing, file.label)
+        heading = find_heading(preview, lines, separator, options)
+        whole = whole and not lenient_records(lines[found[-1].line :], separator, 1)
+        last = options.last_line or (preview.last_line(heading.start) if whole else None)
+        rows = [own for line, own in found[heading.start :] if preview.fits(own) and line <= (last or line)]
+        names = _names(heading.cells, f"line {heading.line} of {file.label}")
+        columns = {name: [row[j] for row in rows if j < len(row)] for j, name in enumerate(names)}
+        hidden, some = _hidden(columns, heading, 0 if whole else preview.used), _STYLE_CELLS // width + 2
+        columns = {name: list(filterfalse(base.is_missing, own[:some])) for name, own in columns.items()}
+        styles, line = _styles(columns, base), [*(one.line for one in found), len(raw) + 1][heading.start]
         return Layout(
             file,
             separator,
             b"\r" if raw[0].endswith(b"\r") else b"\n",
             names,
-            numbered,
-            lines[0][0],
+            hidden,
+            heading.line,
             (sum(map(len, raw[: line - 1])) or len(_BOM) * raw[0].startswith(_BOM), line),
-            frozenset(name for name, cells in columns.items() if not all(map(is_number, cells))),
-            frozenset(name for name, cells in columns.items() if any("." in cell for cell in cells)),
+            last,
+            styles,
+            frozenset(name for name, own in columns.items() if not _are_plain(own, styles[name])),
+            frozenset(
+                name for name, own in columns.items() if any("." in cell or "," in cell for cell in own)
+            ),
         )
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in self.names if name not in self.hidden)
 
-def _first_lines(file: File) -> list[bytes]:
-    """Enough whole ones for a preview, with their ends."""
+    def settled(self, clues: dict[str, Counter[str]]) -> Layout:
+        return replace(
+            self, styles=self.styles | {name: self.styles[name].settled(own) for name, own in clues.items()}
+        )
+
+    def fitted(self, record: Record) -> list[str]:
+        """Its cells, one for each field. Only empty ones at the end may be missing or spare."""
+        line, cells = record
+        width = len(self.names)
+        if len(cells) == width:
+            return cells
+        if filled_width(cells) <= width and self.hidden.issuperset(self.names[len(cells) :]):
+            return (cells + [""] * width)[:width]
+        hint = f" If the table ends above it, pass {override('last_line', str(line - 1))}." * (
+            line > self.body[1]
+        )
+        raise InputError(
+            f"There are {counted(len(cells), 'field')} in line {line} of {self.file.label}, "
+            f"but the table has {width}.{hint}"
+        )
+
+    def described(self, names: tuple[str, ...]) -> str:
+        """How it was read, as far as these columns go."""
+        sign = {sign: f"{name}s" for name, sign in SEPARATORS.items()}.get(
+            self.separator, repr(self.separator)
+        )
+        styles = [self.styles[name] for name in names]
+        facts = [self.file.form, *[sign] * (self.file.form != SHEET)]
+        facts += ["decimal commas"] * any(style.decimal == "," for style in styles)
+        facts += sorted(
+            {f"dates as {self.styles[n].dates}" for n in names if n in self.text and self.styles[n].dates}
+        )
+        facts += [f"header in line {self.header}" if self.header else "no header"]
+        if self.last_line or self.body[1] != (self.header or 0) + 1:
+            facts.append(f"rows from line {self.body[1]}" + f" to {self.last_line}" * bool(self.last_line))
+        return ", ".join(facts)
+
+
+def _first_lines(file: File, least: int) -> tuple[list[bytes], bool]:
+    """Enough whole ones for a preview, with their ends, and whether they are all."""
     with file.content() as stream:
         start = stream.read(_PREVIEW_BYTES)
-        while (more := stream.read(len(start))) and len(list(islice(_LINE.finditer(start), 4))) < 4:
-            if len(start) > MOST_LINE_BYTES:
-                raise InputError(f"{file.label} has a line of over {MOST_LINE_BYTES:,} bytes.")
+        while len(lines := start.splitlines(keepends=True)) < least + 5 and (more := stream.read(len(start))):
+            if len(lines[-1]) > MOST_LINE_BYTES or len(start) > 5 * MOST_LINE_BYTES:
+                raise InputError(f"{file.label} has a line of over {MOST_LINE_BYTES:,} bytes, or no table.")
             start += more
-    lines = [match[0] for match in islice(_LINE.finditer(start), 10_000) if match[0]]
-    return lines[:-1] if more else lines
+        return (lines[:-1], False) if stream.read(1) else (lines, True)
 
 
-def decoded(lines: Iterable[bytes | bytearray], file: File, first: int = 1) -> Iterator[str]:
-    for number, line in enumerate(lines, start=first):
-        try:
-            text = line.decode("utf-8-sig" if number == 1 else "utf-8")
-        except UnicodeDecodeError:
-            text = "\0"
-        if "\0" in text:
-            raise InputError(
-                f"{file.label} is not UTF-8 text, or is damaged, in line {number}. Save it as CSV in UTF-8."
-            )
-        yield text.rstrip("\r\n")
+def _below_comments(lines: list[Line]) -> int:
+    """Above the table, any line that begins with '#' is one, but a lone '#' can head a column."""
+    skipped = takewhile(lambda line: is_blank(line[1]) or re.match(r'#(?![,;\t|])|"?sep=', line[1]), lines)
+    return len(list(skipped)) + 1
 
 
-def _is_skipped(line: str, in_table: bool = True) -> bool:
-    """Comments and empty rows. Among the rows, '#N/A' and '#3' are values. A lone '#' can head a column."""
-    return not line.strip(" \t,;") or bool(re.match(r"#(\s|$)" if in_table else r"#(?![,;\t])", line))
+def _records(file: File, lines: list[Line], options: DataFile) -> tuple[str, list[Record], int]:
+    """The separator, the records from the first that may matter, and the width of a row."""
+    first = options.first_line or 0
+    top = options.header or (options.header is not None and first) or _below_comments(lines)
+    top = min(max(top, first - 3), first or top)
+    separator = "\t" if file.form == SHEET else options.separator or find_separator(lines[top - 1 :])
+    if not (found := lenient_records(lines[top - 1 :], separator, _PREVIEW_CELLS)):
+        raise InputError(f"{file.label} has no rows{f' from line {top} on' * (0 < len(lines) < top)}.")
+    if (width := usual_width([one for one in found if one.line >= first] or found)) > MOST_COLUMNS:
+        raise InputError(f"{file.label} has over {MOST_COLUMNS:,} columns.")
+    return separator, found, width
 
 
-def records(
-    lines: Iterable[Line], separator: str, file: File, layout: Layout | None, whole: bool = True
-) -> Iterator[Record]:
-    """All must be as wide as the `layout`, or the first. Unless `whole`, they may end inside a quote."""
-    own: list[Line] = []  # The lines of the record being read.
-    model = layout and (len(layout.names), layout.first_line)
+def _hidden(columns: dict[str, list[str]], heading: Heading, unsure: int) -> frozenset[str]:
+    """Without a header, an empty column among the first `unsure` ones may fill up later."""
+    unnamed = [(j, name) for j, name in enumerate(columns) if not heading.cells[j]]
+    hidden = {name for j, name in unnamed if not any(columns[name]) and (heading.line or j >= unsure)}
+    # pandas and R write the row numbers as a first column without a name.
+    return frozenset(
+        hidden | {name for j, name in unnamed[:1] if heading.line and not j and _counts_up(columns[name])}
+    )
 
-    def texts() -> Iterator[str]:
-        for number, line in lines:
-            if own or not model or not _is_skipped(line):
-                own.append((number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n"))
-                yield own[-1][1]
-        if own and (whole or not model):
-            raise InputError(f"A quote in line {own[0][0]} of {file.label} is never closed.")
-        own.clear()
 
-    try:
-        for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
-            if not own:
-                return
-            if len(own) > 1:  # Two stray quotes would pass for a field, and swallow the rows between them.
-                next(csv.reader((t for _, t in own), delimiter=separator, skipinitialspace=True, strict=True))
-            number, (width, first) = own[0][0], (model := model or (len(fields), own[0][0]))
-            if len(fields) != width:
-                hint = " Start a title or a comment with '# '." * (1 in (len(fields), width))
-                raise InputError(
-                    f"There are {counted(len(fields), 'field')} in line {number} of {file.label}, "
-                    f"but {width} in line {first}.{hint}"
-                )
-            own.clear()
-            yield number, [field.strip() for field in fields]
-    except csv.Error as error:
-        raise InputError(
-            f"Cannot read line {own[0][0]} of {file.label}: {error}. Is a quote left open?"
-        ) from None
+def _styles(columns: dict[str, list[str]], base: Style) -> dict[str, Style]:
+    """A column goes by its own clues, and without any by those of the others, if they agree."""
+    clues = {name: clues_in(cells) for name, cells in columns.items()}
+    shared = sum(clues.values(), Counter())
+    rivals = [*CHOICES.values(), *(pair[::-1] for pair in CHOICES.values())]
+    agreed = Counter(
+        {one: shared[one] for one, rival in rivals if not shared[rival]} | {EITHER: shared[EITHER]}
+    )
+    styles = {name: base.settled(own).settled(agreed) for name, own in clues.items()}
+    for name, cells in columns.items():
+        if "%" in base.dates and not (cells and all(date_in(cell, base.dates) for cell in cells)):
+            styles[name] = replace(styles[name], dates="")
+    return styles
+
+
+def _are_plain(cells: list[str], style: Style) -> bool:
+    """Whether Arrow would read them as the style does."""
+    return "%" not in style.dates and all(
+        _PLAIN.fullmatch(cell)
+        and style.number(cell) is not None
+        and ("," if style.decimal != "," else ".") not in cell
+        for cell in cells
+    )
 
 
 def _counts_up(cells: list[str]) -> bool:
-    return all(map(str.isdecimal, cells)) and all(int(a) < int(b) for a, b in pairwise(cells))
-
-
-def _separator(lines: Sequence[str]) -> str:
-    text = re.sub(r'(?<![^\s,;])"[^"]*"', "q", "\n".join(lines)).split("\n")
-    unquoted = [text[0], *(line for line in text[1:] if not _is_skipped(line))][:_PREVIEW_LINES]
-    counts = {mark: sum(mark in line for line in unquoted) for mark in "\t;,"}
-    # Commas lose a tie, since the others are chosen to leave them free for decimals.
-    mark = max(counts, key=counts.__getitem__)
-    return mark if 2 * counts[mark] > len(unquoted) else " "
-
-
-def _is_header(records: list[list[str]]) -> bool:
-    """Whether the first record names the columns: it has a word above numbers, or there are no numbers."""
-    first, *rest = records
-    numeric = [any(is_numeral(record[j]) for record in rest) for j in range(len(first))]
-    words = [not (is_missing(cell) or is_number(cell) or iso_date(cell)) for cell in first]
-    below = {record[j] for record in rest for j, cell in enumerate(first) if is_number(cell)}
-    years = [cell for cell in first if _YEAR.fullmatch(cell)]
-    if len(years) == sum(map(is_number, first)) > 1 and below and not any(map(_YEAR.match, below)):
-        return True
-    if len(first) > 2 and first == ["", *map(str, range(len(first) - 1))]:  # As pandas numbers columns.
-        return True
-    if any(map(is_number, first)):
-        # Beside a number, '12x' is a mistyped value and no name.
-        words = [word and not is_numeral(cell) for word, cell in zip(words, first, strict=True)]
-    return any(map(min, words, numeric)) if any(numeric) else any(words)
+    return all(cell.isdecimal() and len(cell) < 20 for cell in cells) and all(
+        int(a) < int(b) for a, b in pairwise(cells)
+    )
 
 
 def _names(cells: list[str], place: str) -> tuple[str, ...]:

@@ -16,7 +16,10 @@ from .._sources.frames import arrow_column
 from .._sources.store import Outline, Parts, Store, Uses
 from .._sources.table import Table
 from .._sources.threads import may_use_threads
-from .paths import File
+from .cells import without_sentinels
+from .options import DataFile
+from .paths import File, origin_of
+from .style import Style
 
 PIECE_CELLS = 2**20
 
@@ -42,7 +45,10 @@ def _opened(file: File, metadata: Any = None) -> Iterator[Any]:
 
 
 class ParquetStore(Store):
-    def __init__(self, files: Sequence[File], engine: Engine) -> None:
+    def __init__(self, files: Sequence[File], engine: Engine, options: DataFile) -> None:
+        if options != DataFile(options.path, na=options.na):
+            raise InputError(f"{files[0].label} is Parquet, which says itself how it is to be read.")
+        self._style, self.origin = Style(na=options.na), origin_of(files, "Parquet")
         self._files, self._engine, self._metadata, self._schemas = files, engine, [], []
         for file in files:
             with _opened(file) as opened:
@@ -63,7 +69,7 @@ class ParquetStore(Store):
             shared = None if self._engine.remote else metadata
             firsts = accumulate(sizes, initial=0)
             readers += [
-                _RowGroup(file, shared, group, first, size)
+                _RowGroup(file, shared, group, first, size, self._style)
                 for group, (first, size) in enumerate(zip(firsts, sizes, strict=False))
             ]
             counts += sizes
@@ -90,21 +96,25 @@ class _RowGroup:
     group: int
     first: int
     rows: int
+    style: Style
 
     def __call__(self, names: tuple[str, ...]) -> Iterator[Table]:
         first, size = self.first, PIECE_CELLS // max(len(names), 4) + 1
         with _opened(self.file, self.metadata) as opened:
             for batch in opened.iter_batches(size, [self.group], list(names), use_threads=may_use_threads()):
                 yield Table(
-                    names, batch.num_rows, partial(_column, batch), partial(_place, self.file.label, first)
+                    names,
+                    batch.num_rows,
+                    partial(_column, batch, self.style),
+                    partial(_place, self.file.label, first),
                 )
                 first += batch.num_rows
             if first != self.first + self.rows:
                 raise OSError(f"row group {self.group} has {first - self.first:,} of its {self.rows:,} rows")
 
 
-def _column(batch: Any, name: str) -> Column:
-    return arrow_column(batch[name], name)
+def _column(batch: Any, style: Style, name: str) -> Column:
+    return without_sentinels(arrow_column(batch[name], name), style)
 
 
 def _place(label: str, first: int, row: int) -> str:

@@ -23,6 +23,7 @@ from typing import IO, Any
 from .._errors import InputError
 
 Pattern = str | os.PathLike[str]
+SHEET = "a workbook"
 
 
 def _zstd(path: Path) -> Any:
@@ -52,6 +53,7 @@ _DECOMPRESSORS: dict[bytes, Any] = {
 class File:
     path: Path
     label: str  # As the user would name it.
+    form: str = "UTF-8"  # What it was before it became UTF-8 text.
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -78,6 +80,12 @@ class File:
         decompressor = self.decompressor
         with self.reading(), decompressor(self.path) if decompressor else self.path.open("rb") as stream:
             yield stream
+
+
+def origin_of(files: Sequence[File], how: str) -> str:
+    """Without folders, since it goes into reports and saved models."""
+    name = re.sub(r"(?s).*[/\\]", "", files[0].label)
+    return f"{name}{f' and {len(files) - 1:,} more' * (len(files) > 1)} as {how}"
 
 
 def files_of(patterns: Sequence[Pattern]) -> list[File]:
@@ -108,11 +116,17 @@ def _naturally(name: str) -> list[Any]:
     return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def _spooled(stream: IO[bytes], label: str) -> File:
-    """A copy on disk, which lasts as long as the answer does."""
+@contextmanager
+def temporary(label: str, form: str = "UTF-8") -> Iterator[tuple[File, IO[bytes]]]:
+    """A file to write, which lasts on disk as long as it does here."""
     handle, name = tempfile.mkstemp(prefix="leastwise-")
-    file = File(Path(name), label)
+    file = File(Path(name), label, form)
     weakref.finalize(file, os.unlink, name)
-    with file.reading(), open(handle, "wb") as copy:
+    with file.reading(), open(handle, "wb") as stream:
+        yield file, stream
+
+
+def _spooled(stream: IO[bytes], label: str) -> File:
+    with temporary(label) as (file, copy):
         shutil.copyfileobj(stream, copy, 2**20)
     return file

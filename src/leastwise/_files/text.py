@@ -18,8 +18,10 @@ from .._sources.table import Table
 from .._sources.threads import ordered_map
 from .cells import collide, lookalikes
 from .chunks import Chunk, Stretch, chunks_of
+from .decoding import as_utf8
 from .layout import Layout
-from .paths import File
+from .options import DataFile
+from .paths import File, origin_of
 from .spool import Held, Spool
 
 STRETCH_BYTES = 2**25
@@ -29,13 +31,22 @@ Part = tuple[Any, int, list[Outline]]  # Its reader, its rows, and what its colu
 
 
 class TextStore(Store):
-    def __init__(self, files: Sequence[File], engine: Engine) -> None:
-        self._layouts, self._engine = list(map(Layout.of, files)), engine
-        self.columns = [layout.names[layout.numbered :] for layout in self._layouts]
+    def __init__(self, files: Sequence[File], engine: Engine, options: DataFile) -> None:
+        self._layouts, self._engine = [Layout.of(as_utf8(file, options), options) for file in files], engine
+        self.columns = [layout.columns for layout in self._layouts]
         self.names = self.columns[0]
+        self._describe(self.names)
+
+    def _describe(self, names: tuple[str, ...]) -> None:
+        self.origin = origin_of([layout.file for layout in self._layouts], self._layouts[0].described(names))
 
     def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
-        parts, outlines = self._read(names, uses, ())
+        parts, outlines = self._read(names, uses, uses.text)
+        # Rows beyond the preview, or in another file, may settle what it left open.
+        if clues := {one.name: one.column.clues for one in outlines if one.column.clues}:
+            self._layouts = [layout.settled(clues) for layout in self._layouts]
+            parts, outlines = self._read(names, uses, uses.text)
+        self._describe(names)
         columns = {
             one.name: replace(one.column, doubt=one.column.doubt or lookalikes(one.name, one.levels))
             for one in outlines
@@ -44,15 +55,16 @@ class TextStore(Store):
         if raw := [
             one.name
             for one in outlines
-            if (one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps)) or collide(one.column.spellings)
+            if (one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps))
+            or collide(one.column.spellings, self._layouts[0].styles[one.name])
         ]:
-            parts, _ = self._read(names, Uses(), raw)
+            parts, _ = self._read(names, Uses(), [*raw, *uses.text])
             columns |= {name: replace(columns[name], kind=Kind.CATEGORY) for name in raw}
         return parts, columns
 
     def _read(self, names: tuple[str, ...], uses: Uses, raw: Collection[str]) -> tuple[Parts, list[Outline]]:
         def parse(chunk: Chunk) -> Table:
-            return chunk.table(names, raw, [name for name in names if name in uses.labels])
+            return chunk.table(names, raw, uses)
 
         readers: list[Any] = []
         counts: list[int] = []
@@ -62,7 +74,7 @@ class TextStore(Store):
             readers.append(reader)
             counts.append(rows)
             for outline in outlines:
-                if outline.name in uses.numbers and outline.column.doubt:
+                if outline.name in uses.numbers and outline.column.doubt and outline.column.clues is None:
                     raise InputError(outline.column.doubt)
         if not sum(counts):
             raise InputError(f"{self._layouts[0].file.label} has a header but no rows.")

@@ -13,8 +13,12 @@ def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
     target = path.resolve()
     draft = target.with_name(f".leastwise-{secrets.token_hex(6)}")
     try:
-        if target.exists() and not (target.is_file() or target.is_dir()):
-            with target.open("wb") as device:  # Such as /dev/null, which must not be replaced.
+        if (
+            path.is_fifo()
+            or path.is_char_device()
+            or path.absolute().parent in (Path("/dev"), Path("/dev/fd"))
+        ):
+            with path.open("ab") as device:  # Such as /dev/stdout, which must not be replaced.
                 return device.writelines(pieces)
         try:
             with draft.open("wb") as stream:

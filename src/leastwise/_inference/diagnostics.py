@@ -74,8 +74,8 @@ class Examiner:
         """From one pass, which also checks that these are the rows that were fitted."""
         fit, source = self.fit, self.task.source
         found: Findings = source.reduce(lambda rows: Findings.of(self.numbers(rows), rows), held=self.held)
-        squares = (fit._residual_norm / fit.row_noise) ** 2
-        if found.rows != fit.rows or (abs(found.squares - squares) > 1e-4 * squares).any():
+        gaps = abs(np.sqrt(found.squares) * fit.row_noise - fit._residual_norm)
+        if found.rows != fit.rows or (gaps > 1e-4 * fit._residual_norm + 1e-14 * fit._plain_norm).any():
             raise InputError(
                 f"These are not the {fit.rows:,} rows that were fitted"
                 f"{', or not with the same ' + fit.weighting if fit.weighting != 'none' else ''}. "
@@ -98,6 +98,7 @@ class Findings:
     """Of the standardised residuals of rows that follow each other. Findings merge in order by `+`."""
 
     rows: int
+    total: Array
     squares: Array
     neighbours: Array  # The sum of each one's product with the next.
     ends: Array
@@ -120,11 +121,12 @@ class Findings:
             if distances[row, target]
         ]
         sums = np.einsum("it,it->t", values, values), np.einsum("it,it->t", values[1:], values[:-1])
-        return Findings(len(values), *sums, values[[0, -1]], _worst(suspects))
+        return Findings(len(values), values.sum(axis=0), *sums, values[[0, -1]], _worst(suspects))
 
     def __add__(self, later: Findings) -> Findings:
         return Findings(
             self.rows + later.rows,
+            self.total + later.total,
             self.squares + later.squares,
             self.neighbours + later.neighbours + self.ends[1] * later.ends[0],
             np.array([self.ends[0], later.ends[1]]),
@@ -134,7 +136,10 @@ class Findings:
     @property
     @np.errstate(all="ignore")
     def autocorrelation(self) -> Array:
-        return self.neighbours / self.squares
+        """About their mean, which a quantile, say, leaves far from 0."""
+        mean = self.total / self.rows
+        products = self.neighbours + mean * (self.ends.sum(axis=0) - mean - self.total)
+        return products / (self.squares - mean * self.total)
 
     @property
     @np.errstate(all="ignore")

@@ -22,20 +22,24 @@ def is_nested(small: Estimates, large: Estimates) -> bool:
         return False
     table = _random_rows(small, large)
     (inner, own), (outer, other) = _curves(small, table), _curves(large, table)
+    if (
+        large.redundant
+    ):  # On other rows than the data's, the terms that were left out add to what it can draw.
+        outer = large.curve.scaling.apply(theirs.columns(table.only(large.inputs), True))
+        outer = np.vstack([outer, np.ones((int(theirs.intercept), table.rows))])
     wanted = np.vstack([inner, own - other]).T
     usable = np.isfinite(wanted).all(axis=1) & np.isfinite(outer).all(axis=0)
     wanted, outer = wanted[usable], outer.T[usable]
     left = wanted - outer @ np.linalg.lstsq(outer, wanted)[0]
-    rounding = 1e-13 * np.append(np.zeros(len(inner)), np.nanmax(abs(own), axis=1))
+    rounding = 1e-13 * np.append(np.zeros(len(inner)), abs(own[:, usable]).max(axis=1, initial=0))
     return bool((abs(left) <= 1e-6 * abs(wanted).max(axis=0, initial=0) + rounding).all())
 
 
 def _curves(fit: Estimates, table: Table) -> tuple[Array, Array]:
-    """The ways that the curve could move, and where it is. NaN where the data leave that open."""
+    """The ways that the curve could move, and where it is."""
     projection, table = Projection.of(fit), table.only(fit.inputs)
-    values, open_rows = fit.curve.evaluate(table)
-    directions = projection.directions(fit.curve.design.columns(table, projection.precise))
-    return directions, np.where(open_rows, np.nan, values.T)
+    columns = fit.curve.design.columns(table, projection.precise)
+    return projection.directions(columns), fit.curve.evaluate(table)[0].T
 
 
 def _random_rows(*fits: Estimates) -> Table:

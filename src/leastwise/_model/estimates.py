@@ -20,7 +20,7 @@ from .._design.expression import Expression, Name, label
 from .._errors import InputError
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
-from .._numerics.jit import Array
+from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import apply_maps
 from .._solvers.solution import Control, Run
 from .._sources.column import UNITS
@@ -42,6 +42,7 @@ class Estimates:
     rows_dropped: int
     digits: float
     method: str
+    origin: str
     weighting: Literal["none", "weights", "sigma"]
     penalty: Penalty | None
     constraint: Constraint | None
@@ -54,6 +55,7 @@ class Estimates:
     _root: Array  # root · rootᵀ is the covariance for unit noise.
     _residual_norm: Array  # √(Σ w r²) for each target, with the weights divided by root_weight².
     _total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
+    _plain_norm: Array  # The same for y itself.
     _weight: float  # Σ w, likewise.
     _root_weight: float
     _log_weight: float  # Σ log w, as the weights came.
@@ -104,6 +106,8 @@ class Estimates:
     def stderr(self) -> Array:
         if self._sandwich:
             errors = np.array([row_norms(self._root @ own) for own in self._sandwich.roots]).T
+            # Such as a cluster's own mean, whose residuals add up to 0 whatever the noise.
+            errors[errors < 1e-9 * np.outer(row_norms(self._root), self._scatter)] = np.nan
         else:
             errors = np.outer(row_norms(self._root), self._noise)
         return self._frozen(np.where(self._undetermined[:, None], np.nan, errors))
@@ -164,6 +168,11 @@ class Estimates:
         """(lower, upper) for each coefficient."""
         reach = self.multiple(level) * self.stderr
         return self.coef - reach, self.coef + reach
+
+    @property
+    def _is_exact(self) -> Array:
+        """Whether the residuals are no more than the rounding of y."""
+        return self._residual_norm <= 2 * ROUNDOFF * self._plain_norm
 
     @property
     def row_noise(self) -> Array:

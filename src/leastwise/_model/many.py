@@ -28,6 +28,7 @@ class GroupEstimates:
     r_squared: Array
     problems: dict[Any, str]
     rows_dropped: int = 0
+    origin: str = ""
 
     @staticmethod
     def blank(keys: list[Any], rows: Array, names: list[str], targets: list[str]) -> GroupEstimates:
@@ -35,7 +36,7 @@ class GroupEstimates:
         residual_sd, r_squared = np.full((2, len(keys), len(targets)), np.nan)
         return GroupEstimates(keys, rows, names, targets, coef, stderr, residual_sd, r_squared, {})
 
-    def finished(self, kind: type[Kind], single: bool, dropped: int) -> Kind:
+    def finished(self, kind: type[Kind], single: bool, dropped: int, origin: str) -> Kind:
         """In the order of the keys, and without the targets' axis if y had none."""
         order = sorted(range(len(self.keys)), key=lambda k: (isinstance(self.keys[k], str), self.keys[k]))
         keys = [self.keys[k] for k in order]
@@ -50,4 +51,5 @@ class GroupEstimates:
             **numbers,
             problems=problems,
             rows_dropped=dropped,
+            origin=origin,
         )

@@ -19,18 +19,28 @@ from .opening import open_table
 
 def matched_inputs(design: Design, x: Any) -> Table:
     """The columns of x that the design expects: by name where both have names, else by position."""
-    names = design.inputs
-    table = open_table([x] if is_one_text(design, x) else x, "x", names, design.categories)
+    names, x = design.inputs, as_row(design, x)
+    table = open_table([x] if is_one_text(design, x) else x, "x", names, design)
     if table.flat and len(names) > 1 and not table.parts:
         table = as_table(_one_row(design, x, table), "x")
     if not names or (
-        table.labelled and not table.flat and (design.labelled or set(names) & set(table.names))
+        table.labelled
+        and not table.flat
+        and (design.labelled or any(table.find(name) in table.positions for name in names))
     ):
         return table.only(names)
     if len(table.names) != len(names):
         takes = f"{counted(len(names), 'column')} ({listing(names)})"
         raise InputError(f"The model takes {takes}, but x has {len(table.names)}.")
     return table
+
+
+def as_row(design: Design, x: Any) -> Any:
+    """A pandas series that is labelled by the inputs' names is one row."""
+    labels = index_of(x)
+    if labels is None or x.ndim > 1 or not design.labelled or labels.inferred_type != "string":
+        return x
+    return x.to_dict() if len(design.inputs) > 1 or set(design.inputs) <= set(labels) else x
 
 
 def is_one_text(design: Design, x: Any) -> bool:
@@ -48,7 +58,7 @@ def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any
     check_same_index(x=x, y=y)
     names = tuple(names_in(list(responses)))
     if y is None:
-        x = targets = open_table(x, "x", design.inputs + names, design.categories)
+        x = targets = open_table(x, "x", design.inputs + names, design)
         if not targets.labelled:
             raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
     else:
@@ -78,9 +88,6 @@ def conformed_rows(design: Design, responses: Sequence[Expression], rows: Rows) 
 
 def _one_row(design: Design, x: Any, table: Table) -> Mapping[Any, Any] | Table | np.ndarray:
     """A 1-D x for a model of several inputs."""
-    labels = index_of(x)
-    if labels is not None and design.labelled and labels.inferred_type == "string":
-        return x.to_dict()
     if table.rows != len(design.inputs):
         return table
     return table.matrix if table.matrix is not None else np.ma.array(x, dtype=object)[None]

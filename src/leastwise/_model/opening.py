@@ -1,11 +1,14 @@
 """Whatever the user passes as a table, be it in memory, in files or in Dask."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from .._design.design import Design
 from .._files.opening import open_files
+from .._files.options import DataFile
+from .._sources.column import Kind
 from .._sources.convert import as_table
 from .._sources.dask_store import FrameStore, dask_table, is_dask
 from .._sources.store import Store, Uses
@@ -15,8 +18,10 @@ from .._sources.table import Table
 def as_store(data: Any) -> Store | None:
     """The store, if the data are in one whose columns have names."""
     if isinstance(data, str | os.PathLike):
-        return open_files([data])
+        return open_files(DataFile(data))
     if isinstance(data, list | tuple) and data and all(isinstance(path, os.PathLike) for path in data):
+        return open_files(DataFile(data))
+    if isinstance(data, DataFile):
         return open_files(data)
     if is_dask(data) and hasattr(data, "columns") and data.ndim == 2:
         return FrameStore(data, partial(as_table, stem="x"))
@@ -24,11 +29,17 @@ def as_store(data: Any) -> Store | None:
 
 
 def open_table(
-    data: Any, stem: str, names: Sequence[str] | None = None, labels: Collection[str] = ()
+    data: Any, stem: str, names: Sequence[str] | None = None, design: Design | None = None
 ) -> Table:
-    """Of a store, only these `names` can be read if it has them all."""
+    """Of a store, only these `names` can be read if it has them all. A `design` says which are categories."""
     if store := as_store(data):
-        return store.open(
-            names if names is not None and set(names) <= set(store.names) else None, Uses(labels=labels)
-        )
+        blank = Table(store.names, 0, None)
+        has_all = names is not None and all(blank.find(name) in blank.positions for name in names)
+        return store.open(names if has_all else None, uses_of(design) if design else Uses())
     return dask_table(data, partial(as_table, stem=stem)) if is_dask(data) else as_table(data, stem)
+
+
+def uses_of(design: Design) -> Uses:
+    kinds, levels = dict(zip(design.inputs, design.kinds, strict=True)), design.categories
+    text = [name for name in levels if kinds[name] is Kind.CATEGORY and isinstance(levels[name][-1], str)]
+    return Uses(labels=levels, text=text)

@@ -84,6 +84,10 @@ class Task:
         weights = self.source.rows.weights
         return weights.names[0] if weights and weights.labelled else None
 
+    @property
+    def origin(self) -> str:
+        return self.source.origin
+
     def limits(self) -> Array:
         """Of a plain design's columns."""
         return self.source.reduce(

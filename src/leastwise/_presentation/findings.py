@@ -14,7 +14,9 @@ _MOST_TARGETS = 6
 
 def notes(fit: Estimates, findings: Findings) -> list[str]:
     found = []
-    (correlated,) = findings.autocorrelated(np.nan_to_num(fit._effect.effective_df)).nonzero()
+    (correlated,) = (
+        findings.autocorrelated(np.nan_to_num(fit._effect.effective_df)) & ~fit._is_exact
+    ).nonzero()
     for target in correlated[:_MOST_TARGETS]:
         whose, size = f" of {fit.targets[target]}" * (len(fit.targets) > 1), findings.autocorrelation[target]
         found.append(
@@ -33,7 +35,7 @@ def notes(fit: Estimates, findings: Findings) -> list[str]:
     for one in findings.suspects:
         if math.isinf(one.cooks_distance):
             found.append(f"Some coefficient rests on {one.place} alone, so nothing checks it.")
-        elif one.cooks_distance > 1 and not fit.loss:
+        elif one.cooks_distance > 1 and not (fit.loss or fit._is_exact[one.target]):
             found.append(f"The fit leans heavily on {one.place} (Cook's distance {one.cooks_distance:.3g}).")
     return list(dict.fromkeys(found))
 

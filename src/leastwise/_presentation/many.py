@@ -5,6 +5,7 @@ import numpy as np
 from .._errors import counted
 from .._model.many import GroupEstimates
 from .blocks import Blocks, Grid, number
+from .summary import reading
 
 _MOST_PROBLEMS = 5
 
@@ -28,8 +29,11 @@ def group_table(fits: GroupEstimates, most: int | None = None) -> Blocks:
             labels = [str(key), *[name] * several, f"{fits.rows[place]:,}"]
             rows.append([*labels, *numbers, number(residual_sd, ".4g"), "*" * (key in fits.problems)])
     used = counted(int(fits.rows.sum()), "row")
-    dropped = f" ({counted(fits.rows_dropped, 'row')} dropped for missing values)" * bool(fits.rows_dropped)
+    dropped = f" ({counted(fits.rows_dropped, 'row')} dropped for missing values)" * bool(
+        fits.rows_dropped and not fits.origin
+    )
     notes = [f"{', '.join(fits.targets)} in {counted(count, 'group')}, {used}{dropped}"]
+    notes += reading(fits.origin, int(fits.rows.sum()), fits.rows_dropped)
     notes += [f"* {key}: {why}" for key, why in list(fits.problems.items())[:_MOST_PROBLEMS]]
     if len(fits.problems) > _MOST_PROBLEMS:
         notes.append(f"* and {len(fits.problems) - _MOST_PROBLEMS:,} more")

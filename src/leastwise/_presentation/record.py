@@ -18,6 +18,7 @@ _DESCRIPTIONS = (
     "r_squared_kind",
     "weighting",
     "method",
+    "origin",
 )
 _CHOICES = ("penalty", "constraint", "loss", "solver", "errors")
 _COUNTS = ("rank", "rows", "rows_dropped", "digits", "converged", "passes")

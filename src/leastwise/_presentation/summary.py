@@ -95,15 +95,22 @@ def _lacks_errors(fit: Estimates) -> bool:
     return bool(fit.solver or (fit.loss and not fit.loss.has_errors))
 
 
+def reading(origin: str, used: int, dropped: int) -> list[str]:
+    why = " for missing values" * bool(dropped)
+    counts = f"{counted(used, 'row')} used, {counted(dropped, 'row')} dropped{why}"
+    return [f"Read {origin}: {counts}."] * bool(origin)
+
+
 def _notes(fit: Estimates) -> list[str]:
     rows = counted(fit.rows, "row")
-    if fit.rows_dropped:
+    if fit.rows_dropped and not fit.origin:
         rows += f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)"
     rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
     passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
     facts = [] if fit.solver else [rank, f"{fit.digits:g} digits"]
     facts += [f"{'converged' if fit.converged else 'NOT converged'} after {passes}"] * bool(fit.passes)
     notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
+    notes += reading(fit.origin, fit.rows, fit.rows_dropped)
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
     if fit.biased.any():
         notes.append(f"No standard errors: {fit.why_no_errors}.")

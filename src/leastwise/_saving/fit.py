@@ -31,10 +31,11 @@ from .values import (
 
 Result = TypeVar("Result", bound=Estimates)
 
-_FACTS = {"rank": int, "rows": int, "rows_dropped": int, "method": str, "weighting": str, "single": bool}
+_FACTS: dict[str, type] = {"rank": int, "rows": int, "rows_dropped": int, "single": bool}
+_FACTS |= dict.fromkeys(["method", "origin", "weighting"], str)
 _CHOICES = {"penalty": Penalty, "loss": Criterion, "solver": SGD}
 _WEIGHTS = ("weight", "root_weight", "log_weight")
-_ARRAYS = ("coef", "root", "residual_norm", "total_norm", "limits")
+_ARRAYS = ("coef", "root", "residual_norm", "total_norm", "plain_norm", "limits")
 
 
 def fit_record(fit: Estimates) -> dict[str, Any]:
@@ -42,7 +43,8 @@ def fit_record(fit: Estimates) -> dict[str, Any]:
     return {
         "targets": list(map(expression_record, fit.responses)),
         "design": design_record(curve.design),
-        **{name: np.asarray(getattr(fit, name)).item() for name in (*_FACTS, "digits")},
+        **{name: kind(getattr(fit, name)) for name, kind in _FACTS.items()},
+        "digits": fit.digits,
         **{name: choice_record(getattr(fit, name)) for name in (*_CHOICES, "errors")},
         "constraint": constraint_record(fit.constraint),
         "weight_column": fit._weight_column,
@@ -96,6 +98,7 @@ def fit_from(kind: type[Result], record: dict[str, Any]) -> Result:
         _root=root,
         _residual_norm=array_from(record["residual_norm"], targets, finite=False),
         _total_norm=array_from(record["total_norm"], targets, finite=False),
+        _plain_norm=array_from(record["plain_norm"], targets, finite=False),
         _weight_column=typed(record["weight_column"], str | None),
         _axes=optional("axes", lambda own: precise_from(own, *root.shape)),
         _limits=optional("limits", lambda own: array_from(own, 2, len(design.inputs))),

@@ -24,7 +24,7 @@ def side_by_side(solutions: list[Solution]) -> Solution:
     working = [apply_maps([s.scaling.undo, scaling.redo], s.estimate.working).T for s in solutions]
     # Where standard errors are valid, nothing that depends on the target has acted, so they share one root.
     valid = [s for s, control in zip(solutions, controls, strict=True) if not control.biased[0]]
-    axes = valid[0].estimate.axes if valid else None
+    axes = valid[0].estimate.axes if len(valid) == len(solutions) else None
     estimate = replace(
         base.estimate,
         working=DD.of(concatenate(working)).T,

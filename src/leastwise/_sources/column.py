@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
+from collections import Counter
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -19,6 +20,7 @@ from .._numerics.jit import Array
 Index = slice | Array
 
 LARGEST_EXACT_INTEGER = 2**53
+MOST_LEVELS = 10_000
 
 
 class Kind(StrEnum):
@@ -44,6 +46,7 @@ class Column:
     masked: Array | None = None  # Missing values that `values` cannot mark with NaN or NaT.
     doubt: str = ""  # Why this text may be misread numbers or dates, if it may.
     spellings: frozenset[str] = frozenset()  # The text of numbers that label rows, in which 01 is not 1.
+    clues: Counter[str] | None = None  # To a convention, if knowing that is all it takes to end the doubt.
 
     @property
     def values(self) -> Array:
@@ -150,6 +153,14 @@ def column_of(values: Array, name: str) -> Column:
         case "c":
             raise InputError(f"{name!r} holds complex numbers. Fit the real and imaginary parts separately.")
     raise InputError(f"{name!r} has type {values.dtype}; expected numbers, dates or text.")
+
+
+def check_level_count(name: str, count: int) -> None:
+    if count > MOST_LEVELS:
+        raise InputError(
+            f"{name!r} has over {MOST_LEVELS:,} categories. "
+            f"If it only labels the rows, leave it out, as in '. - id'."
+        )
 
 
 def is_single_value(value: object) -> bool:

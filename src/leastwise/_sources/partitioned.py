@@ -24,13 +24,13 @@ from .threads import check_not_stopped, merge_pairwise, merged
 _USABLE = None  # As a step, it leaves out the rows that never reach a block.
 
 
-def source_of(rows: Rows, drop_missing: bool = False, sigma: bool = False) -> Source:
+def source_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origin: str = "") -> Source:
     stores = list(dict.fromkeys(table.parts for table in rows if table and table.parts))
     if not stores:
-        return InMemory(rows, drop_missing, sigma)
+        return InMemory(rows, drop_missing, sigma, origin)
     homes = tuple(stores.index(table.parts) if table and table.parts else None for table in rows)
     return Partitioned(
-        rows, drop_missing, sigma, tuple(_cut_like(stores[0], parts) for parts in stores), homes
+        rows, drop_missing, sigma, origin, tuple(_cut_like(stores[0], parts) for parts in stores), homes
     )
 
 

@@ -35,6 +35,7 @@ class Source(ABC):
     rows: Rows  # Unless `in_memory`, they only describe the columns.
     drop_missing: bool = False
     sigma: bool = False  # Whether the weights are given as standard deviations.
+    origin: str = ""  # How the rows were read, if they are from a file.
 
     in_memory: ClassVar[bool]
 

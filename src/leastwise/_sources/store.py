@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -38,7 +39,9 @@ class Uses(NamedTuple):
     """What some columns are wanted for."""
 
     numbers: Collection[str] = ()  # Doubtful text in these may be refused at once.
-    labels: Collection[str | None] = ()
+    labels: Collection[str] = ()  # Numbers, unless that would make two of them the same.
+    text: Collection[str] = ()  # Whatever they look like.
+    terms: Collection[str] = ()  # If these are categories, their levels are limited.
 
 
 _ANY_USE = Uses()
@@ -48,13 +51,18 @@ class Store:
     """A table whose columns are known by name alone until it is opened."""
 
     names: tuple[str, ...]
+    origin = ""  # How it was read, if it is a file.
     _opened: tuple[set[str], Table] | None = None
 
     def open(self, names: Collection[str] | None = None, uses: Uses = _ANY_USE) -> Table:
         """For reading these columns, or all. The table has all the store's names, for messages."""
-        wanted = tuple(filter(set(self.names if names is None else names).__contains__, self.names))
+        find = Table(self.names, 0, None).find
+        wanted = tuple(
+            filter(set(self.names if names is None else map(find, names)).__contains__, self.names)
+        )
+        uses = Uses(*({find(name) for name in own} for own in uses))
         if not (self._opened and self._opened[0] >= set(wanted)):
-            self._opened = set(wanted), self._table(wanted, uses)
+            self._opened = set(wanted), replace(self._table(wanted, uses), origin=self.origin)
         return self._opened[1]
 
     def _table(self, wanted: tuple[str, ...], uses: Uses) -> Table:
@@ -88,7 +96,15 @@ class Outline:
     @staticmethod
     def of(table: Table, name: str, most_levels: int = 0) -> Outline:
         column = table[name]
-        bare = Column(column.kind, np.empty(0, column.stored.dtype), (), None, column.doubt, column.spellings)
+        bare = Column(
+            column.kind,
+            np.empty(0, column.stored.dtype),
+            (),
+            None,
+            column.doubt,
+            column.spellings,
+            column.clues,
+        )
         present = ~column.take(slice(1)).missing()
         present = present if present.all() and len(present) else ~column.missing()
         if not present.any():
@@ -113,7 +129,10 @@ class Outline:
         kind = Kind.CATEGORY if mixed else ours.kind
         stored = np.empty(0, int) if mixed else np.concatenate([ours.stored, theirs.stored])
         levels = self.levels if len(self.levels) > 10**5 else self.levels | other.levels | self.levels
-        column = Column(kind, stored, doubt=doubt, spellings=ours.spellings | theirs.spellings)
+        doubters = [one for one in (ours, theirs) if one.doubt]
+        open_ones = [one.clues for one in doubters if one.clues is not None]
+        clues = sum(open_ones, Counter[str]()) if open_ones and len(open_ones) == len(doubters) else None
+        column = Column(kind, stored, doubt=doubt, spellings=ours.spellings | theirs.spellings, clues=clues)
         return Outline(self.name, column, self.start, gaps, mixed, levels)
 
     def unmixed(self) -> Column:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +32,7 @@ class Table:
     flat: bool = False  # Whether the user passed it with one dimension.
     sparse: SparseRows | None = None  # All the columns, if they are stored so.
     parts: Any = None  # Its `Parts`, if the rows are elsewhere. The columns here then have none.
+    origin: str = ""  # How it was read, if it is from a file.
     _columns: dict[str, Column] = field(default_factory=dict)
 
     @cached_property
@@ -38,7 +41,7 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
-            self.require(name)
+            name = self.require(name)
             if self.matrix is not None:
                 return Column(Kind.NUMBER, self.matrix[self.positions[name]])
             if self.sparse:
@@ -85,7 +88,11 @@ class Table:
         return found
 
     def is_empty(self, name: str) -> bool:
-        return name in self.parts.empty if self.parts else bool(self[name].missing().all())
+        return (
+            name in self.parts.empty
+            if self.parts
+            else len(gaps := self[name].missing()) > 0 and bool(gaps.all())
+        )
 
     @cached_property
     def categories(self) -> tuple[Array, tuple[Any, ...]]:
@@ -95,9 +102,8 @@ class Table:
     def only(self, names: Sequence[str]) -> Table:
         if tuple(names) == self.names:
             return self
-        for name in names:
-            self.require(name)
-        return Table(tuple(names), self.rows, self.__getitem__, self.place, parts=self.parts)
+        found = tuple(map(self.require, names))
+        return Table(found, self.rows, self.__getitem__, self.place, parts=self.parts, origin=self.origin)
 
     def renamed(self, names: tuple[str, ...]) -> Table:
         """The same columns, in order, under other names."""
@@ -124,15 +130,33 @@ class Table:
             return Table(self.names, len(positions), None, place, sparse=self.sparse.take(index))
         return Table(self.names, len(positions), lambda name: self[name].take(index), place)
 
-    def require(self, name: str) -> None:
-        if name in self.positions:
-            return
-        folded = {known.casefold().strip(): known for known in self.names}
-        nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
-        hint = (
-            f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"The columns are {listing(self.names)}."
-        )
+    @cached_property
+    def _folded(self) -> dict[str, list[str]]:
+        folded = defaultdict(list)
+        for name in self.names:
+            folded[_fold(name)].append(name)
+        return folded
+
+    def find(self, name: str) -> str:
+        """The column of that name, or the only one that differs just in case or spaces, or else the name."""
+        alike = [] if name in self.positions else self._folded.get(_fold(name), [])
+        return alike[0] if len(alike) == 1 else name
+
+    def require(self, name: str) -> str:
+        """The same, but there must be one."""
+        if (name := self.find(name)) in self.positions:
+            return name
+        nearest = difflib.get_close_matches(_fold(name), list(self._folded)[:5000], n=1)
+        hint = f"The columns are {listing(self.names)}."
+        if nearest:
+            hint = f"Did you mean {' or '.join(map(repr, self._folded[nearest[0]]))}?"
+        elif self.origin:
+            hint += f" They come from reading {self.origin}. --header and --separator can change that."
         raise InputError(f"There is no column {name!r}. {hint}")
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _taken(matrix: Array, index: Index) -> Array:

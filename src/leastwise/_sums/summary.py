@@ -102,6 +102,7 @@ class Summary:
     extremes: Array  # The limits of the columns, if the design is plain.
 
     loss = sgd = weight_column = None
+    origin = ""
 
     @staticmethod
     def of(scope: Scope, task: Task) -> Summary:

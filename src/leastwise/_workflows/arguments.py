@@ -20,6 +20,7 @@ from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
 from .._design.variable import Survey
 from .._errors import InputError, counted
+from .._files.options import DataFile
 from .._model.opening import as_store, open_table
 from .._model.task import Task, Weighing
 from .._sources.column import Column, Kind
@@ -128,6 +129,8 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
         table = _table_for(texts, y, intercept, given, groups)
         if not table.labelled or table.flat:
             raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
+        if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
+            reserved += [name for name in table.names if table.is_empty(name)]
         formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
         responses = formulas[texts[0]].targets
         if other := next((text for text in texts if formulas[text].targets != responses), None):
@@ -137,16 +140,20 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
         inputs = table.only(columns_of([term for formula in formulas.values() for term in formula.terms]))
         targets, single = table.only(names_in(responses)), len(responses) == 1
     else:
-        if isinstance(x, os.PathLike) or isinstance(y, str):
+        if isinstance(x, os.PathLike | DataFile) or isinstance(y, str):
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
         table, targets = open_table(x, "x"), open_table(y, "y")
         check_same_rows("x", table, "y", targets)
-        inputs = table.only([name for name in table.names if name not in reserved]) if reserved else table
+        inputs = (
+            table.only([name for name in table.names if name not in map(table.find, reserved)])
+            if reserved
+            else table
+        )
         responses, single = list(map(Name, targets.names)), targets.flat
     check_numeric(targets, "y")
 
     rows = Rows(inputs, targets, weights_in(given, role, table), _column(groups, "groups", table))
-    source = source_of(rows, missing == "drop", sigma is not None)
+    source = source_of(rows, missing == "drop", sigma is not None, table.origin)
     return Inputs(source, tuple(responses), single, intercept, formulas)
 
 
@@ -156,15 +163,17 @@ def _table_for(texts: list[str], data: object, intercept: bool, weights: object,
         data = list(map(Path, data))
     if not (store := as_store(data)):
         return open_table(data, "x")
-    blank = Table(store.names, 0, lambda _: Column(Kind.NUMBER, np.empty(0)))
+    blank = Table(store.names, 0, lambda _: Column(Kind.NUMBER, np.empty(0)), origin=store.origin)
     reserved = blank.only([name for name in (weights, groups) if isinstance(name, str)]).names
     formulas = [read_formula(text, blank, intercept, reserved) for text in texts]
     factors = [factor for formula in formulas for term in formula.terms for factor in term]
     plain = names_in(formulas[0].targets) + columns_of([(factor,) for factor in factors if factor.basis])
-    plain += [weights] if isinstance(weights, str) else []
+    plain += [blank.find(weights)] if isinstance(weights, str) else []
     used = {*plain, *columns_of([tuple(factors)]), *reserved}
     declared = columns_of([(factor,) for factor in factors if not factor.basis])
-    table = store.open(used, Uses(set(plain), {*declared, *reserved} - set(plain)))
+    table = store.open(
+        used, Uses(set(plain), {*declared, *reserved} - set(plain), terms=columns_of([tuple(factors)]))
+    )
     # A formula can mention a column that it does not use, as in '. - id'.
     return Table(
         store.names,
@@ -172,6 +181,7 @@ def _table_for(texts: list[str], data: object, intercept: bool, weights: object,
         lambda name: (table if name in used else blank)[name],
         table.place,
         parts=table.parts,
+        origin=table.origin,
     )
 
 

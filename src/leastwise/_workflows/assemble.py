@@ -43,6 +43,8 @@ class Subject(Protocol):
     def loss(self) -> Criterion | None: ...
     @property
     def sgd(self) -> SGD | None: ...
+    @property
+    def origin(self) -> str: ...
     def limits(self) -> Array: ...
     def dropped(self, used: int) -> int: ...
 
@@ -72,6 +74,7 @@ def described(
         raise InputError("The coefficients are beyond the range of float64. Change the units of x or y.")
 
     variation = totals.squares - totals.cross[0] ** 2 / totals.weight if scaling.intercept else totals.squares
+    mean = scaling.origin[0] + totals.cross[0] / totals.weight if scaling.intercept else 0
     worst = float((estimate.error / np.maximum(abs(estimate.coef), 1e-320)).max()) + ROUNDOFF
     result = Fit(
         rank=solution.rank,
@@ -79,6 +82,7 @@ def described(
         rows_dropped=task.dropped(totals.rows),
         digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
         method=_method(task, solution),
+        origin=task.origin,
         weighting=task.weighting,
         penalty=penalty,
         constraint=constraint,
@@ -91,6 +95,7 @@ def described(
         _root=estimate.root,
         _residual_norm=np.sqrt(estimate.squares) / scale,
         _total_norm=np.sqrt(variation) / scale,
+        _plain_norm=np.hypot(np.sqrt(abs(variation)), mean * totals.weight**0.5) / scale,
         _weight=totals.weight,
         _root_weight=task.weighing.root,
         _log_weight=task.weighing.logs,

@@ -18,8 +18,10 @@ class FTest(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def f_test(first: Fit, second: Fit) -> FTest:
+def f_test(first: Fit, second: Fit, *, nested: bool = False) -> FTest:
     """Compare two least-squares fits of the same rows, of which one is a special case of the other.
+
+    Pass `nested=True` if only the columns' values make it so, as with dummies and their category.
 
     Examples
     --------
@@ -40,9 +42,18 @@ def f_test(first: Fit, second: Fit) -> FTest:
             raise InputError(f"The F test does not hold here: {fit.why_no_errors}. Compare them with select.")
     small, large = sorted([first, second], key=lambda fit: fit.rank)
     _check_same_rows(small, large)
+    if small._is_exact.any() and not small.noise_is_known:
+        raise InputError("The smaller fit is already exact, so there is only rounding left to explain.")
     gain = (small._residual_norm / large._residual_norm) ** 2 - 1
-    if not (extra := large.rank - small.rank) or (gain < -1e-6).any() or not is_nested(small, large):
-        raise InputError("Neither fit is a special case of the other. Compare their aic, or use select.")
+    if (
+        not (extra := large.rank - small.rank)
+        or (gain < -1e-6).any()
+        or not (nested or is_nested(small, large))
+    ):
+        raise InputError(
+            "Neither fit is a special case of the other. Compare their aic, or "
+            "if the columns' values make it one, pass nested=True."
+        )
     if large.noise_is_known:
         fall = np.maximum(np.atleast_1d(small.chi_squared - large.chi_squared), 0)
         return FTest(large.shaped(fall / extra), large.shaped(chdtrc(extra, fall)), (extra, np.inf))
@@ -63,6 +74,7 @@ def _check_same_rows(small: Fit, large: Fit) -> None:
     if (
         (small.weighting, len(small.targets)) != (large.weighting, len(large.targets))
         or not np.allclose(weights[0], weights[1], rtol=1e-9, atol=0)
+        or not np.allclose(small._plain_norm, large._plain_norm, rtol=1e-9, atol=0)
         or (comparable and not np.allclose(small._total_norm, large._total_norm, rtol=1e-6, atol=0))
     ):
         raise InputError("The fits differ in their targets or their weights.")

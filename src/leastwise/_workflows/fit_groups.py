@@ -113,7 +113,7 @@ def fit_groups(
                     advance("")
     if np.isnan(table.coef).all() and (penalty or constraint or loss) and left:
         raise InputError(table.problems[next(iter(left))])
-    return table.finished(GroupFits, task.single, source.dropped(int(table.rows.sum())))
+    return table.finished(GroupFits, task.single, source.dropped(int(table.rows.sum())), source.origin)
 
 
 def _blank(task: Task, sizes: dict[Any, int]) -> tuple[GroupEstimates, dict[Any, int]]:

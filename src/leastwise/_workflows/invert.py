@@ -18,7 +18,8 @@ from .._sources.column import Kind, dates_of
 from .._sources.convert import as_table
 from .._sources.rows import Rows, check_finite
 from .._sources.table import Table
-from .arguments import weights_in, weights_or_sigma
+from .arguments import weights_in
+from .new_rows import own_weights
 
 
 class Inversion(NamedTuple):
@@ -53,8 +54,8 @@ def invert(
     low, high = fit.ranges[section.along] if within is None else _range(within, section.along, kind)
     x, limits = solve(section, values, low, high, shown), np.full((2, len(values)), np.nan)
     if not (fit.why_no_errors or (fit.loss and count < np.inf)):
-        (role, own), table = weights_or_sigma(weights, sigma), as_table(values, "y")
-        variances = new_variances(fit, Rows(table, table, weights_in(own, role, table)), role == "sigma")
+        own, table = own_weights(fit, weights, sigma), as_table(values, "y")
+        variances = new_variances(fit, Rows(table, table, weights_in(own, fit.weighting, table)))
         limits = ends(section, Band.of(fit, level), np.full(len(x), variances / count), x, values, high - low)
     found = [in_kind(own) for own in (x, *limits)]
     return Inversion(
@@ -67,7 +68,12 @@ def _section(fit: Estimates, given: Any) -> Section:
     if unknown := [name for name in table.names if name not in design.inputs]:
         raise InputError(f"given names {listing(unknown)}, but the inputs are {listing(design.inputs)}.")
     free = [name for name in design.inputs if name not in table.names]
-    if len(free) != 1 or free[0] not in fit.ranges or free[0] in design.categories or table.rows > 1:
+    if (
+        len(free) != 1
+        or free[0] not in fit.ranges
+        or free[0] in design.categories
+        or (table.names and table.rows != 1)
+    ):
         raise InputError(
             f"invert finds one numeric input, and needs one value given for each of the others. "
             f"The inputs without a value are {listing(free) or 'none'}."

@@ -5,46 +5,62 @@ from typing import Any
 from .._design.expression import names_in
 from .._errors import InputError
 from .._model.estimates import Estimates
-from .._model.matching import is_one_text, matched_inputs, matched_rows
+from .._model.matching import as_row, is_one_text, matched_inputs, matched_rows
 from .._model.opening import as_store, open_table
 from .._sources.frames import check_same_index
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
 from .._sources.source import Source
 from .._sources.store import Store
+from .._sources.table import Table
 from .arguments import weights_in, weights_or_sigma
 
 
-def new_rows(fit: Estimates, x: Any, weights: Any, sigma: Any) -> tuple[Rows, bool]:
-    """With no targets, and whether their weights are standard deviations."""
-    x, role, given = _with_weights(fit, x, [], weights, sigma)
+def new_rows(fit: Estimates, x: Any, weights: Any, sigma: Any) -> Rows:
+    """With no targets. Their weights are of the same kind as the fit's."""
+    x, given, _ = _with_columns(fit, as_row(fit.curve.design, x), [], own_weights(fit, weights, sigma))
     inputs = matched_inputs(fit.curve.design, x)
-    table = weights_in(given, role, x if isinstance(given, str) else inputs)
-    return Rows(inputs, inputs.only(()), table), role == "sigma"
+    return Rows(
+        inputs, inputs.only(()), weights_in(given, fit.weighting, x if isinstance(given, str) else inputs)
+    )
 
 
 def fitted_rows(fit: Estimates, x: Any, y: Any, weights: Any, sigma: Any) -> Source:
     """Those that lack a value are left out, as they were in fitting."""
     check_same_index(x=x, y=y, weights=weights, sigma=sigma)
-    x, role, given = _with_weights(fit, x, names_in(list(fit.responses)) * (y is None), weights, sigma)
-    if (given is None) != (fit.weighting == "none"):
-        needs = "had no weights or sigma" if fit.weighting == "none" else f"needs the same {fit.weighting}="
-        raise InputError(f"The fit {needs}.")
+    targets = names_in(list(fit.responses)) * (y is None)
+    x, given, groups = _with_columns(
+        fit, x, targets, own_weights(fit, weights, sigma), getattr(fit.errors, "groups", None)
+    )
+    if given is None and fit.weighting != "none":
+        raise InputError(f"The fit needs the same {fit.weighting}= as it was made with.")
     rows = matched_rows(fit.curve.design, fit.responses, x, y)
-    table = weights_in(given, role, x if isinstance(given, str) else rows.x)
-    return source_of(rows._replace(weights=table), drop_missing=True, sigma=role == "sigma")
+    table = weights_in(given, fit.weighting, x if isinstance(given, str) else rows.x)
+    rows = rows._replace(weights=table, groups=x.only([groups]) if groups else None)
+    return source_of(rows, drop_missing=True, sigma=fit.weighting == "sigma")
 
 
-def _with_weights(
-    fit: Estimates, x: Any, targets: list[str], weights: Any, sigma: Any
-) -> tuple[Any, str, Any]:
-    """If they name a column, or x has the one that was used in fitting, x becomes a table that has it."""
-    (role, given), design = weights_or_sigma(weights, sigma), fit.curve.design
-    check_same_index(x=x, weights=given)
-    if given is None and fit._weight_column and not is_one_text(design, x):
+def own_weights(fit: Estimates, weights: Any, sigma: Any) -> Any:
+    """Whichever is given. Weights have no unit, so one kind cannot stand for the other."""
+    role, given = weights_or_sigma(weights, sigma)
+    if given is not None and role != fit.weighting:
+        raise InputError(f"The fit had no {role}, so that of other rows has nothing to compare with.")
+    return given
+
+
+def _with_columns(
+    fit: Estimates, x: Any, targets: list[str], weights: Any, groups: str | None = None
+) -> tuple[Any, Any, str | None]:
+    """x, the weights and the groups. Those that were named in fitting count if x has such a column."""
+    design = fit.curve.design
+    check_same_index(x=x, weights=weights)
+    if (groups or (weights is None and fit._weight_column)) and not is_one_text(design, x):
         x = as_store(x) or x
-        if fit._weight_column in (x if isinstance(x, Store) else open_table(x, "x")).names:
-            role, given = fit.weighting, fit._weight_column
-    if isinstance(given, str):
-        x = open_table(x, "x", [*design.inputs, *targets, given], design.categories)
-    return x, role, given
+        known = Table(x.names, 0, None) if isinstance(x, Store) else open_table(x, "x")
+        column, groups = (
+            n if n and known.find(n) in known.positions else None for n in (fit._weight_column, groups)
+        )
+        weights = column if weights is None else weights
+    if named := [name for name in (weights, groups) if isinstance(name, str)]:
+        x = open_table(x, "x", [*design.inputs, *targets, *named], design)
+    return x, weights, groups

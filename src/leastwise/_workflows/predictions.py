@@ -1,57 +1,71 @@
 """New rows beside their predictions, a piece at a time, so that memory stays flat."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from .._design.products import distinct_names
+from .._errors import InputError
 from .._inference.intervals import Band, check_kind, interval
 from .._model.estimates import Estimates
 from .._model.matching import conformed
+from .._model.opening import uses_of
 from .._numerics.double_double import rounded
 from .._sources.column import Column, Kind
 from .._sources.rows import Rows
 from .._sources.source import blocks
+from .._sources.store import Store
 from .._sources.table import Table
 from .new_rows import new_rows
 
 OUTSIDE = "outside_range"
 
 
-def predictions(fit: Estimates, data: Any, kind: str | None, level: float) -> Iterator[Table]:
-    """The inputs, each target with the ends of any interval, and last whether some input is out of range.
+def predictions(
+    fit: Estimates, data: Store | Table, kept: list[str], kind: str | None, level: float
+) -> Iterator[Table]:
+    """The `kept` columns, the inputs, each target with any interval, and whether some input is out of range.
 
     A row that lacks an input gets no prediction.
     """
     if kind:
         check_kind(fit, kind)
-    band, (rows, sigma) = Band.of(fit, level) if kind else None, new_rows(fit, data, None, None)
+    band, design = Band.of(fit, level) if kind else None, fit.curve.design
+    if isinstance(data, Store):
+        uses = uses_of(design)
+        kept = [name for name in kept if name not in fit.inputs]
+        names = [*kept, *fit.inputs, *filter(None, [fit._weight_column])]
+        data = data.open(names if design.labelled else None, uses._replace(text=[*uses.text, *kept]))
+    rows = new_rows(fit, data, None, None)._replace(y=data.only(kept))
     ends = ("", "_lower", "_upper") if kind else ("",)
-    names = distinct_names([*fit.inputs, *(target + end for target in fit.targets for end in ends), OUTSIDE])
+    results = [target + end for target in fit.targets for end in ends]
+    names = list(distinct_names([*kept, *fit.inputs, *results, OUTSIDE]))
+    if not rows.x.rows:
+        raise InputError("There are no rows to predict.")
     for piece in _pieces(rows if kind == "prediction" else rows._replace(weights=None)):
-        piece = piece._replace(x=conformed(fit.curve.design, piece.x))
+        carried, piece = piece.y, piece._replace(x=conformed(design, piece.x), y=piece.x.only(()))
         x, (complete,) = piece.x, (~piece.incomplete()).nonzero()
         values = np.full((x.rows, len(ends), len(fit.targets)), np.nan)
         some = piece if len(complete) == x.rows else piece.take(complete)
         if len(complete):
             values[complete] = (
-                interval(band, kind, some, sigma) if band and kind else fit.curve.predict(some.x)[:, None]
+                interval(band, kind, some) if band and kind else fit.curve.predict(some.x)[:, None]
             )
         outside = np.zeros(x.rows, dtype=bool)
         for name, (low, high) in fit.ranges.items():
             own = rounded(x[name].numbers())
             outside |= (own < low) | (own > high)
-        results = (Column(Kind.NUMBER, own) for own in [*values.T.reshape(-1, x.rows), outside])
-        columns = dict(zip(names, [*map(x.__getitem__, x.names), *results], strict=True))
-        yield Table(names, x.rows, columns.__getitem__)
+        numbers = (Column(Kind.NUMBER, own) for own in [*values.T.reshape(values[0].size, -1), outside])
+        given = [table[name] for table in (carried, x) for name in table.names]
+        yield Table(tuple(names), x.rows, dict(zip(names, [*given, *numbers], strict=True)).__getitem__)
 
 
 def _pieces(rows: Rows) -> Iterator[Rows]:
-    x, _, weights, _ = rows
+    """None is empty."""
+    x, kept, weights, _ = rows
     if not x.parts:
-        yield from map(rows.take, blocks(x.rows, x.width, 8 * x.width) or [slice(0)])
+        yield from map(rows.take, blocks(x.rows, x.width, 8 * x.width))
         return
-    names = tuple(dict.fromkeys(x.names + (weights.names if weights else ())))
-    for table in (table for reader in x.parts.readers for table in reader(names)):
-        yield Rows(table.only(x.names), table.only(()), weights and table.only(weights.names))
+    names = tuple(dict.fromkeys(x.names + kept.names + (weights.names if weights else ())))
+    for table in (table for reader in x.parts.readers for table in reader(names) if table.rows):
+        yield Rows(table.only(x.names), table.only(kept.names), weights and table.only(weights.names))

@@ -72,8 +72,8 @@ class Fit(Estimates, Shown):
     digits
         A cautious estimate, at most 15, of the correct digits in the worst coefficient, beside exact
         arithmetic on the numbers passed in.
-    method
-        How the fit was computed.
+    method, origin
+        How the fit was computed and, for a file, how that was read.
     inputs, targets, units
         The names of the columns of x and of y, and the unit of each input that holds dates or durations.
     ranges
@@ -111,10 +111,10 @@ class Fit(Estimates, Shown):
         x that has the name used in fitting, and otherwise each has the mean weight of the fitted rows.
         """
         check_kind(self, kind)
-        band, (rows, as_sigma) = Band.of(self, level), new_rows(self, x, weights, sigma)
+        band, rows = Band.of(self, level), new_rows(self, x, weights, sigma)
 
         def of_rows(rows: Rows) -> Any:
-            return interval(band, kind, rows._replace(x=conformed(self.curve.design, rows.x)), as_sigma)
+            return interval(band, kind, rows._replace(x=conformed(self.curve.design, rows.x)))
 
         found = source_of(rows).stacked(of_rows, (3, *self._row_shape))
         found = found[0] if is_single_value(x) and rows.x.rows == 1 else found

@@ -1,0 +1,30 @@
+"""The flags that override what the reader works out."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from .._files.options import DataFile
+from .controls import number
+from .flags import flag
+
+
+@dataclass
+class Reading:
+    separator: Annotated[str | None, flag("SIGN", "tab, semicolon, bar, comma, space, or the sign.")] = None
+    decimal: Annotated[str | None, flag("point|comma", "The decimal mark.")] = None
+    dates: Annotated[str | None, flag("ORDER", "dmy, mdy, ymd, or a format such as %Y%m%d.")] = None
+    na: Annotated[list[str] | None, flag("TEXT", "Another mark of a missing value. It can be repeated.")] = (
+        None
+    )
+    header: Annotated[str | None, flag("LINE|none", "Where the columns' names are.")] = None
+    first_line: Annotated[int | None, flag("LINE", "Where the rows begin.")] = None
+    last_line: Annotated[int | None, flag("LINE", "Where they end.")] = None
+    encoding: Annotated[str | None, flag("NAME", "Such as cp1251, if not Unicode or Windows-1252.")] = None
+    sheet: Annotated[str | None, flag("NAME", "Of a workbook, or its position from 1.")] = None
+
+    def of(self, patterns: list[str]) -> DataFile:
+        options: dict[str, Any] = vars(self) | {"na": self.na or ()}
+        if self.header is not None:
+            none = self.header.strip().lower() == "none"
+            options["header"] = not none and number("--header", self.header, int, "a line's number, or none")
+        return DataFile(patterns, **options)

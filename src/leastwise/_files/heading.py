@@ -1,0 +1,71 @@
+"""What a table's columns are called, and where its rows begin, given the user's overrides."""
+
+import re
+from typing import NamedTuple
+
+from .._errors import InputError, counted
+from .options import DataFile, override
+from .preview import Preview
+from .records import Line, Record, lenient_records
+from .spellings import is_value
+
+
+class Heading(NamedTuple):
+    start: int  # The place of the first row among the records.
+    line: int | None  # The header's.
+    cells: list[str]  # A name, or nothing, for each field.
+
+
+def find_heading(preview: Preview, lines: list[Line], separator: str, options: DataFile) -> Heading:
+    start = _start(preview, options)
+    first, none = (
+        preview.found[min(start, len(preview.found) - 1)],
+        Heading(start, None, [""] * preview.width),
+    )
+    if options.header is not None and not options.header:
+        return none
+    line = options.header or getattr(preview.header(start), "line", 0)
+    # NumPy and gnuplot write the names in a comment.
+    commented = not line and first.line > 1 and lines[first.line - 2][1].startswith("#")
+    if not (line := first.line - 1 if commented else line):
+        return none
+    text = re.sub(r"^#+(?![,;\t|])\s*", "", lines[line - 1][1])
+    found = [one for one in preview.found if one.line == line and text == lines[line - 1][1]]
+    header = next(iter(found or lenient_records([(line, text)], separator, 1)), Record(line, [""]))
+    if commented and not (len(header.cells) == preview.used and preview.is_header(header.cells)):
+        return none
+    for cells in _splits(header.cells, text, separator, first.cells[0]):
+        if preview.fits(cells):
+            return Heading(
+                start, line, [" ".join(cell.split()) for cell in cells + none.cells][: preview.width]
+            )
+    if separator == " " and len(header.cells) > preview.width and not options.header:
+        return none  # It is a title.
+    raise InputError(
+        f"There are {counted(preview.width, 'field')} in line {first.line} of {preview.label}, but "
+        f"{len(header.cells)} in line {line}. If that is a title, pass {override('header', 'none')}."
+    )
+
+
+def _start(preview: Preview, options: DataFile) -> int:
+    if options.first_line:
+        return sum(line < options.first_line for line, _ in preview.found)
+    if options.header:
+        start = sum(line <= options.header for line, _ in preview.found)
+        return start + any(preview.is_spacer(cells) for _, cells in preview.found[start : start + 1])
+    start = preview.first_row()
+    # What looked like a header is a row, if there is said to be none and it can be one.
+    above = options.header is not None and start and preview.found[start - 1].cells
+    return start - bool(above and preview.fits(above) and (any(map(is_value, above)) or not preview.valued))
+
+
+def _splits(cells: list[str], text: str, separator: str, first_cell: str) -> list[list[str]]:
+    """The ways to take a header, the likeliest first."""
+    splits = [cells]
+    if separator == " ":  # As in 'flow rate  mass', 'Time (s) Mass (g)' and 'Data: y x'.
+        splits += [re.split(r"\s\s+|\t", text.strip()), re.split(r"\s+(?![(\[])", text.strip())]
+        splits += [cells[1:]] * cells[0].endswith(":")
+    # R has no name over the rows' own names. With bare commas, the spare field may be a decimal comma's.
+    if text.startswith('"') or (separator != "," and (first_cell == "1" or not is_value(first_cell))):
+        splits.append(["", *cells])
+    return splits

@@ -1,0 +1,84 @@
+"""From lines to records of fields by the `csv` module, for previews and what Arrow does not take."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from .._errors import InputError
+from .options import override
+
+Line = tuple[int, str]  # With its number.
+
+
+class Record(NamedTuple):
+    line: int  # Its first.
+    cells: list[str]
+
+
+def decoded(lines: Iterable[bytes | bytearray], label: str, first: int = 1) -> Iterator[Line]:
+    for number, line in enumerate(lines, start=first):
+        try:
+            text = line.decode("utf-8-sig" if number == 1 else "utf-8")
+        except UnicodeDecodeError:
+            raise InputError(
+                f"{label} begins as UTF-8 text, but is not in line {number}. "
+                f"Pass {override('encoding', 'NAME')}."
+            ) from None
+        if "\0" in text:
+            raise InputError(f"{label} is no text file, or is damaged, in line {number}.")
+        yield number, text.rstrip("\r\n")
+
+
+def is_blank(line: str) -> bool:
+    return not line.strip(' \t,;|\x1a\xa0"') and not line.count('"') % 2
+
+
+def is_comment(line: str) -> bool:
+    """Among the rows, '#N/A' and '#3' are values."""
+    return line.startswith("#") and not line[1:2].strip()
+
+
+def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Record]:
+    """Without empty rows and comments."""
+    own: list[Line] = []  # The lines of the record being read.
+
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            if own or not (is_blank(line) or is_comment(line)):
+                own.append((number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n"))
+                yield own[-1][1]
+        if own:
+            raise InputError(f"A quote in line {own[0][0]} of {label} is never closed.")
+
+    try:
+        for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
+            if len(own) > 1:  # Two stray quotes would pass for a field, and swallow the rows between them.
+                text = (re.sub(r'" +(?=[,;|\t\n])', '"', line) for _, line in own)
+                next(csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True))
+            line = own[0][0]
+            own.clear()
+            yield Record(line, [field.strip() for field in fields])
+    except csv.Error as error:
+        raise InputError(f"Cannot read line {own[0][0]} of {label}: {error}. Is a quote left open?") from None
+
+
+def lenient_records(lines: list[Line], separator: str, most: int) -> list[Record]:
+    """For a preview. A line that cannot be read is one cell, so that a quote in a title does no harm."""
+    found: list[Record] = []
+    start, first, cells = 0, lines[0][0] if lines else 0, 0
+    for _ in range(9):
+        try:
+            for record in records(lines[start:], separator, ""):
+                found.append(record)
+                if (cells := cells + len(record.cells)) > most and len(found) > 2:
+                    return found
+            break
+        except InputError as error:
+            start = int(re.findall(r"\d+", str(error))[0]) - first + 1
+            found.append(Record(lines[start - 1][0], [lines[start - 1][1]]))
+    return found
+
+
+def filled_width(cells: list[str]) -> int:
+    return next((len(cells) - k for k, cell in enumerate(reversed(cells)) if cell), 0)

@@ -1,0 +1,97 @@
+"""The conventions of a column's cells, and the clues in them that settle which it has."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from .options import override
+from .spellings import date_in, is_missing, number_in
+
+_DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+\W+)?\d\d?([-/.]) ?\d\d?[-/.]")
+CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy")}
+EITHER = "either mark"
+
+
+@dataclass(frozen=True)
+class Style:
+    decimal: str = ""  # Like `dates`, it is empty until it is known.
+    dates: str = ""
+    na: tuple[str, ...] = ()
+    trusts_points: bool = True  # Whether 1.234 is taken at its face until something says otherwise.
+
+    @cached_property
+    def sentinels(self) -> list[float]:
+        numbers = (number_in(mark.replace(",", "."), ".") for mark in self.na)
+        return [number for number in numbers if number is not None]
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        return {mark.casefold() for mark in self.na}
+
+    def is_sentinel(self, cell: str) -> bool:
+        return cell.casefold() in self._marks or any(
+            number_in(cell, mark) in self.sentinels for mark in (self.decimal or ".,") * bool(self.sentinels)
+        )
+
+    def is_missing(self, cell: str) -> bool:
+        return is_missing(cell) or (bool(self.na) and self.is_sentinel(cell))
+
+    def number(self, cell: str) -> float | None:
+        """None also if it depends on a convention that is not known."""
+        if self.decimal:
+            return number_in(cell, self.decimal)
+        if "," in cell or ("." in cell and not self.trusts_points and number_in(cell, ",") is not None):
+            return None
+        return number_in(cell, ".")
+
+    def date(self, cell: str) -> object:
+        if self.dates:
+            return date_in(cell, self.dates)
+        date = date_in(cell, "dmy")
+        return None if _DAY_AND_MONTH.match(cell) and date != date_in(cell, "mdy") else date
+
+    def settled(self, clues: Counter[str]) -> Style:
+        """By the majority. The other cells are then errors."""
+        # One mistyped comma must not turn a column of 1.234 into thousands.
+        style, slip = self, clues["."] < clues[","] < min(3, clues[EITHER])
+        for name, (one, other) in CHOICES.items():
+            if not getattr(self, name) and clues[one] != clues[other] and not (slip and name == "decimal"):
+                style = replace(style, **{name: one if clues[one] > clues[other] else other})  # type: ignore[arg-type]
+        return style
+
+    def ambiguity(self, cell: str) -> str:
+        """What a cell that it could not read may be, if a convention would settle that."""
+        numbers = (
+            []
+            if self.decimal or self.number(cell) is not None
+            else [number_in(cell, mark) for mark in CHOICES["decimal"]]
+        )
+        if known := [f"{number:.15g}" for number in numbers if number is not None]:
+            return f"could be {' or '.join(known)}. Pass --decimal point or {override('decimal', 'comma')}."
+        dates = (
+            []
+            if self.dates or not _DAY_AND_MONTH.match(cell)
+            else [date_in(cell, order) for order in CHOICES["dates"]]
+        )
+        if known := [f"{date:%d %B %Y}".lstrip("0") for date in dates if date]:
+            return f"could be {' or '.join(known)}. Pass --dates dmy or {override('dates', 'mdy')}."
+        return ""
+
+
+def clues_in(cells: Iterable[str]) -> Counter[str]:
+    """How many can be read by one convention and not by its rival."""
+    clues: Counter[str] = Counter()
+    for cell in cells:
+        if match := _DAY_AND_MONTH.match(cell):
+            fitting = [order for order in CHOICES["dates"] if date_in(cell, order)]
+            fitting = fitting[:1] if match[1] == "." else fitting  # With points, the day comes first.
+        else:
+            marks = CHOICES["decimal"] if "." in cell or "," in cell else ()
+            fitting = [mark for mark in marks if number_in(cell, mark) is not None]
+        if len(fitting) == 1 or fitting == [".", ","]:
+            clues[EITHER if fitting[1:] else fitting[0]] += 1
+    return clues
