@@ -94,11 +94,19 @@ def test_text_and_dates(fit_text):
         ("x,y\n,1\n,2\n", "every row lacks a value for 'x'"),
         ('x,note,y\n1,"two\nlines",2\n2x,,3\n', "'2x' in line 4"),
         ("x,y\n2024-01-01T00:00Z,1\n2024-01-02,2\n", "in line 3 .* time zone|time zone .* in line 3"),
-        ("x,x\n1,2\n", "Two columns are called 'x' in line 1"),
+        ("x,x,y\n1,2,3\n", "Two columns are called 'x'"),
+        ("x\ty\n1\t2\t0.1\n2\t4\t0.3\n", "3 fields in line 2"),
+        ("x,y\n1,2\n2,4\nx,y,z\n4,12,1\n5,15,2\n6,18,3\n", "rows from line 2, and others from line 5"),
+        ("s,x,y\na,1,2\nb,2,3\nc,3,5\nMean,2,3.3\nSD,1,1.5\n", "Line 5 .* 'Mean'"),
+        ("x,y\nA,ND\nA,4\nB,6\nB,7\n", "'ND' in line 2"),
+        ("x,y\n24-01-15,1\n24-01-16,2\n", "24 January 2015 or 15 January 2024"),
+        ("x\ty\n1\t950\n2\t1.050\n3\t1.150\n", "--decimal"),
+        ('x,y,z\n1,1.050,"1,2"\n2,2.125,"3,4"\n3,3.125,"2,5"\n', "--decimal"),
+        ("x|y\r7|\f\r2|9999999999999999999999999\r5|8\r6|1e999", "infinite in line 5"),
         (CLEAN.replace("4,3", "inf,3"), "'x' is infinite in line 4"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\1", "line"),
     ],
-    ids=range(19),
+    ids=lambda value: "",
 )
 def test_what_cannot_be_read_is_named(fit_text, text, message):
     with pytest.raises(lw.InputError, match=message):

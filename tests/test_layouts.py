@@ -66,6 +66,9 @@ FORMS = {
     "trailing separators in some rows": "x,y\n" + ROWS.replace("2\n", "2,\n"),
     "R's row names": '"x" "y"\n' + "".join(f'"{k}" {row}\n' for k, row in enumerate(SPACED.splitlines(), 1)),
     "notes below": "x,y\n" + ROWS + "\nSource: our lab\nChecked twice,\n",
+    "psql": " x | y\n---+---\n" + ROWS.replace(",", " | ") + "(4 rows)\n",
+    "a column headed #": "#\tx\ty\n" + "".join(f"1\t{row}\n" for row in ROWS.replace(",", "\t").splitlines()),
+    "a form feed": "x y\n" + SPACED.replace("4000", "\f\n4000"),
     "mixed line ends": "x,y\r\n" + ROWS.replace("2\n", "2\r") + "\x1a",
     "asterisks": "x,y\n" + ROWS + "*****,3\n5,—\n",
     **{code: f"Größe °C\nx,y\n{ROWS}".encode(code) for code in ("utf-16", "utf-16-be", "utf-32", "cp1252")},
@@ -75,7 +78,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_of_one_table(read, form):
     assert_array_equal(read(FORMS[form]).coef, RIGHT)
-    assert read(FORMS[form], "y ~ .").rows == 4
+    assert read(FORMS[form], "y ~ . - `#`" if "#" in form else "y ~ .").rows == 4
 
 
 @pytest.mark.parametrize("title", ["", "My results\n", "A title of many words\n\n", "# x\n", "Results,\n"])
@@ -150,7 +153,6 @@ def test_a_late_row_settles_the_convention(read):
         ("x,y\n1,1\n2,2\n3,lost\n", "'lost' in line 4.*--na", {"na": "LOST"}, 1),
         ("x,y\n1,1\n2,2\nEnd\n", "line 4.*--last-line 3", {"last_line": 3}, 1),
         ("n,x,y\na,1,1\nb,2,2\nc,3,3\nTotal,6,9\n", "Line 5.*--last-line 4", {"last_line": 4}, 1),
-        ("x,y\nfoo,bar\n1,1\n2,2\n", "no column 'y'.*header in line 2", {"header": 1, "first_line": 3}, 1),
         ("x:y\n1:1\n2:2\n", "no column 'y'.*--separator", {"separator": ":"}, 1),
         ("x,y\n1\n2,2\n3,3\n4,4\n", "1 field in line 2", {"first_line": 3, "header": 1}, 1),
         ("x\ty\n" + "1.234\t1\n" * 9 + "2,234\t2\n2,5\t\n", "'2,234' in line 11", {"last_line": 10}, 0),
@@ -163,7 +165,26 @@ def test_what_is_ambiguous_is_named_and_has_an_override(read, text, message, opt
     assert read(text, **options).coef[1] == slope
 
 
+@pytest.mark.parametrize(
+    "top",
+    [
+        "x,y\nCelsius,mmHg\n",
+        "TOA5,station\nx,y\nfoo,bar\n,Avg\n",
+        "#x,y\n#foo,bar\n",
+        "Operator,Bob\nx,y\n",
+        "x,y,e,e\n",
+    ],
+)
+def test_the_formula_tells_the_header_from_its_neighbours(read, top):
+    assert_array_equal(read(top + ROWS.replace("\n", ",1,1\n" if "e,e" in top else "\n")).coef, RIGHT)
+
+
 def test_other_overrides(read):
+    assert read("x,y\n20240131,101325\n20240202,101327\n", dates="ymd").coef[1] == 1
+    with pytest.raises(lw.InputError, match=r"'20240200' in line 4 .* no date of the form"):
+        read("x,y\n20240101,1\n20240102,2\n20240200,31\n", dates="%Y%m%d")
+    assert read("1 200,5\n2 400,5\n#N/A 1\n", "c2 ~ c1").coef[1] == 200
+    assert read("y\n1,5\n2,5\n9\n", "y ~ 1", decimal="comma", na=np.array([9, 8])).coef == 2
     assert read("x,y\n20240131,0\n20240202,2\n", dates="%Y%m%d").coef[1] == 1
     assert read("длина,y\n1,1\n2,2\n".encode("cp1251"), "y ~ длина", encoding="cp1251").rows == 2
     assert read("a,2020,2021\nb,1,2\nc,3,5\n", "c3 ~ c2", header=False).rows == 3
@@ -206,6 +227,10 @@ def test_workbooks(tmp_path):
         data.append([None, x, y, datetime.datetime(2024, 1, 1 + k**2, 6 * k)])
     for row in [["x", "y"], [0.1 + 0.2, 1], [2, "#N/A"], [1 / 3, "2.5"], ["oops", 9]]:
         other.append(row)
+    mixed = book.create_sheet("Mixed")
+    for row in [["g", "x", "y"], ["a", "2,5", 1.125], [None, "3,5", 2.125], [None, "4,5", 3.125]]:
+        mixed.append(row)
+    mixed.merge_cells("A2:A4")
     book.save(path := tmp_path / "book.xlsx")
     assert_array_equal(lw.fit("y ~ x", path).coef, RIGHT)
     assert_array_equal(lw.fit("y ~ day", path).coef[1], lw.fit([0, 1.25, 4.5, 9.75], Y).coef[1])
@@ -216,6 +241,7 @@ def test_workbooks(tmp_path):
     with pytest.raises(lw.InputError, match=r"'oops' in line 5 of .*sheet 'Other'"):
         lw.fit("y ~ x", lw.DataFile(path, sheet="other"))
     assert lw.fit("y ~ x", lw.DataFile(path, sheet=3, na="oops"), missing="drop").rows == 2
+    assert lw.fit_groups("y ~ x", lw.DataFile(path, sheet=4), "g").coef.tolist() == [[-1.375, 1]]
     with pytest.raises(lw.InputError, match="no sheet 'Nope'"):
         lw.fit("y ~ x", lw.DataFile(path, sheet="Nope"))
     path.write_bytes(path.read_bytes()[:999])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from .._files.options import DataFile
+from .._files.spellings import is_number
 from .controls import number
 from .flags import flag
 
@@ -23,7 +24,9 @@ class Reading:
     sheet: Annotated[str | None, flag("NAME", "Of a workbook, or its position from 1.")] = None
 
     def of(self, patterns: list[str]) -> DataFile:
-        options: dict[str, Any] = vars(self) | {"na": self.na or ()}
+        # -999,-99 is two marks, but -999,0 is one number.
+        marks = [one for text in self.na or () for one in ([text] if is_number(text) else text.split(","))]
+        options: dict[str, Any] = vars(self) | {"na": marks}
         if self.header is not None:
             none = self.header.strip().lower() == "none"
             options["header"] = not none and number("--header", self.header, int, "a line's number, or none")

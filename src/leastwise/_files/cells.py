@@ -60,14 +60,16 @@ def _readings(cells: tuple[str, ...], style: Style) -> Any:
     def numbers() -> list[Any]:
         return list(map(style.number, cells))
 
-    for reading in (dates, numbers) if "%" in style.dates else (numbers, dates):
-        yield reading()
+    yield (dates if "%" in style.dates else numbers)()
+    yield dates()
     yield [TRUTHS.get(cell.casefold()) for cell in cells]
 
 
 def _fault(cell: str, style: Style) -> str:
     if ambiguity := style.ambiguity(cell):
         return ambiguity
+    if "%" in style.dates:
+        return f"is no date of the form {style.dates}."
     if style.number(cell) is not None or style.date(cell):
         return "is unlike the others. They must all be numbers, or dates with or without a time zone."
     if is_value(cell):
@@ -102,10 +104,10 @@ def collide(spellings: Collection[str], style: Style) -> bool:
 
 
 def lookalikes(name: str, levels: dict[str, str]) -> str:
-    """A doubt about levels, given with their places, that differ only in case or in their encoding."""
+    """A doubt about levels, given with their places, that differ only in case, encoding or a full stop."""
     first: dict[str, str] = {}
     for level, place in levels.items():
-        earlier = first.setdefault(unicodedata.normalize("NFKC", level).casefold(), level)
+        earlier = first.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip(".,;"), level)
         if earlier != level:
             return (
                 f"Column {name!r} has {level!a} in {place}, and also {earlier!a}. "

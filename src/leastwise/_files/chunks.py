@@ -30,7 +30,7 @@ CHUNK_BYTES = 2**22
 Bytes = bytes | bytearray
 Parsed = tuple[Any, Array | int]  # Arrow's table, and the line of each row or of the first.
 _BLANKS = b' \t,;|"'
-_COMMENT = re.compile(rb"#(?<![^\r\n]#)(\s|$)")
+_COMMENT = re.compile(rb"#(?<![^\r\n]#)([ \r\n]|$)")
 
 _NULLS = sorted(
     {spelling for mark in MISSING_MARKS for spelling in (mark, mark.upper(), mark.title())} | {"NaN"}
@@ -96,7 +96,7 @@ class Chunk:
     def _sifted(self, names: tuple[str, ...], text: Collection[str]) -> Parsed | None:
         """The same without empty rows and comments, unless a quote may run through one."""
         lines = bytes(self.data).splitlines()
-        kept = [k for k, line in enumerate(lines) if line.strip(_BLANKS) and line[:2].strip() != b"#"]
+        kept = [k for k, line in enumerate(lines) if line.strip(_BLANKS) and line[:2] not in (b"#", b"# ")]
         if len(kept) in (0, len(lines)) or (b'"' in self.data and any(one.count(b'"') % 2 for one in lines)):
             return None
         found = replace(self, data=b"\n".join([lines[k] for k in kept]))._as_it_stands(names, text)

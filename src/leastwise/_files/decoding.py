@@ -23,7 +23,7 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 def as_utf8(file: File, options: DataFile) -> File:
     if _is_workbook(file):
-        return _sheet(file, options.sheet)
+        return _sheet(file, options)
     if options.sheet is not None:
         raise InputError(f"{file.label} is no workbook, so it has no sheets.")
     import chardet
@@ -47,14 +47,19 @@ def as_utf8(file: File, options: DataFile) -> File:
 
 
 def _is_workbook(file: File) -> bool:
+    named = any(name.startswith("xl/workbook.") or name == "content.xml" for name in _members(file))
+    return named or file.signature.startswith(_OLD_EXCEL)
+
+
+def _members(file: File) -> list[str]:
+    """Of a zip archive. A sheet among them that is too large is refused."""
     if not file.signature.startswith(b"PK\x03\x04"):
-        return file.signature.startswith(_OLD_EXCEL)
+        return []
     with file.reading(), zipfile.ZipFile(file.path) as archive:
-        names = archive.namelist()
-        for name in (name for name in names if name.startswith("xl/worksheets/") and name.endswith(".xml")):
+        for name in filter(re.compile(r"xl/worksheets/[^/]*\.xml").fullmatch, archive.namelist()):
             with archive.open(name) as sheet:
                 _check_size(file, sheet.read(4096))
-    return any(name.startswith("xl/workbook.") or name == "content.xml" for name in names)
+        return archive.namelist()
 
 
 def _check_size(file: File, start: bytes) -> None:
@@ -67,23 +72,26 @@ def _check_size(file: File, start: bytes) -> None:
             )
 
 
-def _sheet(file: File, wanted: str | int | None) -> File:
+def _sheet(file: File, options: DataFile) -> File:
     """Its rows keep their numbers as lines."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with file.reading(), file.path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            sheets = (
-                book.get_sheet_by_name(name, load_merged_cells=False)
-                for name in _chosen(book, wanted, file.label)
-            )
+            merged = "content.xml" not in _members(file)  # The library has none for OpenDocument.
+            names = _chosen(book, options.sheet, file.label)
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=merged) for name in names)
             if not (sheet := _first_with_data(sheets)):
                 raise InputError(f"{file.label} has no rows.")
     except CalamineError as error:
         raise InputError(f"Cannot read {file.label}: {str(error).rstrip('.')}.") from None
     with temporary(f"{file.label}, sheet {sheet.name!r}", SHEET) as (copy, binary):
         text = io.TextIOWrapper(binary, "utf-8", newline="")
-        csv.writer(text, delimiter="\t").writerows(map(_written, row) for row in sheet.iter_rows())
+        rows, mark = sheet.to_python(skip_empty_area=False), options.decimal or "."
+        for (top, left), (bottom, right) in (sheet.merged_cell_ranges or ()) if merged else ():
+            for row in rows[top + 1 : bottom + 1] if left == right < len(rows[0]) else ():
+                row[left] = rows[top][left]  # A label that is merged down belongs to each row.
+        csv.writer(text, delimiter="\t").writerows([_written(cell, mark) for cell in row] for row in rows)
         text.detach()
     return copy
 
@@ -107,15 +115,17 @@ def _first_with_data(sheets: Any) -> Any:
     fallback = None
     for sheet in (sheet for sheet in sheets if sheet.height):
         numeric = (row for row in sheet.iter_rows() if any(type(cell) in (int, float) for cell in row))
-        if sheet.width > 1 and next(numeric, None) and next(numeric, None):
+        if next(numeric, None) and next(numeric, None):
             return sheet
         fallback = fallback or sheet
     return fallback
 
 
-def _written(cell: object) -> object:
+def _written(cell: object, mark: str) -> object:
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+        # A fourth decimal keeps 1.125 from being taken for thousands.
+        text = repr(cell).removesuffix(".0")
+        return (text + "0" * (text[-4:-3] == ".")).replace(".", mark)
     if isinstance(cell, datetime.timedelta):
-        return cell / datetime.timedelta(days=1)
+        return _written(cell / datetime.timedelta(days=1), mark)
     return " ".join(cell.splitlines()) if isinstance(cell, str) else cell

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import filterfalse, pairwise, takewhile
+from itertools import count, filterfalse, pairwise, takewhile
 
 from .._errors import InputError, counted
-from .heading import Heading, find_heading
+from .._sources.table import folded
+from .heading import Heading, find_heading, line_with
 from .options import SEPARATORS, DataFile, override
 from .paths import SHEET, File
 from .preview import Preview
 from .records import Line, Record, decoded, filled_width, is_blank, lenient_records
 from .separator import find_separator, usual_width
-from .spellings import date_in
-from .style import CHOICES, EITHER, Style, clues_in
+from .style import Style, styles_of
 
 MOST_LINE_BYTES = 2**24
 MOST_COLUMNS = 200_000
@@ -23,6 +24,7 @@ _PREVIEW_BYTES = 2**18
 _PREVIEW_CELLS = 50_000
 _STYLE_CELLS = 2000
 _BOM = "\ufeff".encode()
+_COMMENT = re.compile(r'#(?![,;\t|]|N/A|[A-Z/0]+!)|"?sep=')
 _PLAIN = re.compile(r"-?[0-9]*([.,][0-9]*)?([eE][+-]?[0-9]+)?")
 
 
@@ -51,11 +53,14 @@ class Layout:
         whole = whole and not lenient_records(lines[found[-1].line :], separator, 1)
         last = options.last_line or (preview.last_line(heading.start) if whole else None)
         rows = [own for line, own in found[heading.start :] if preview.fits(own) and line <= (last or line)]
-        names = _names(heading.cells, f"line {heading.line} of {file.label}")
+        names = _names(heading.cells)
         columns = {name: [row[j] for row in rows if j < len(row)] for j, name in enumerate(names)}
         hidden, some = _hidden(columns, heading, 0 if whole else preview.used), _STYLE_CELLS // width + 2
         columns = {name: list(filterfalse(base.is_missing, own[:some])) for name, own in columns.items()}
-        styles, line = _styles(columns, base), [*(one.line for one in found), len(raw) + 1][heading.start]
+        styles, line = (
+            styles_of(columns, base, separator),
+            [*(one.line for one in found), len(raw) + 1][heading.start],
+        )
         return Layout(
             file,
             separator,
@@ -75,6 +80,16 @@ class Layout:
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(name for name in self.names if name not in self.hidden)
+
+    def seeking(self, names: Collection[str], options: DataFile) -> Layout:
+        """With the header that has these names, if this one does not and another line does."""
+        if options.header is not None or set(map(folded, names)) <= set(map(folded, self.names)):
+            return self
+        lines = list(decoded(_first_lines(self.file, 0)[0][:400], self.file.label))
+        line = line_with(names, lines[: options.last_line], self.separator)
+        if line in (None, self.header) or (line or 0) >= (options.first_line or 401):
+            return self
+        return Layout.of(self.file, replace(options, header=line))
 
     def settled(self, clues: dict[str, Counter[str]]) -> Layout:
         return replace(
@@ -126,8 +141,8 @@ def _first_lines(file: File, least: int) -> tuple[list[bytes], bool]:
 
 
 def _below_comments(lines: list[Line]) -> int:
-    """Above the table, any line that begins with '#' is one, but a lone '#' can head a column."""
-    skipped = takewhile(lambda line: is_blank(line[1]) or re.match(r'#(?![,;\t|])|"?sep=', line[1]), lines)
+    """Above the table, a line that begins with '#' is one, unless that is a column's name or '#N/A'."""
+    skipped = takewhile(lambda line: is_blank(line[1]) or _COMMENT.match(line[1]), lines)
     return len(list(skipped)) + 1
 
 
@@ -136,7 +151,9 @@ def _records(file: File, lines: list[Line], options: DataFile) -> tuple[str, lis
     first = options.first_line or 0
     top = options.header or (options.header is not None and first) or _below_comments(lines)
     top = min(max(top, first - 3), first or top)
-    separator = "\t" if file.form == SHEET else options.separator or find_separator(lines[top - 1 :])
+    separator = (
+        "\t" if file.form == SHEET else options.separator or find_separator(lines[top - 1 :], options.decimal)
+    )
     if not (found := lenient_records(lines[top - 1 :], separator, _PREVIEW_CELLS)):
         raise InputError(f"{file.label} has no rows{f' from line {top} on' * (0 < len(lines) < top)}.")
     if (width := usual_width([one for one in found if one.line >= first] or found)) > MOST_COLUMNS:
@@ -152,21 +169,6 @@ def _hidden(columns: dict[str, list[str]], heading: Heading, unsure: int) -> fro
     return frozenset(
         hidden | {name for j, name in unnamed[:1] if heading.line and not j and _counts_up(columns[name])}
     )
-
-
-def _styles(columns: dict[str, list[str]], base: Style) -> dict[str, Style]:
-    """A column goes by its own clues, and without any by those of the others, if they agree."""
-    clues = {name: clues_in(cells) for name, cells in columns.items()}
-    shared = sum(clues.values(), Counter())
-    rivals = [*CHOICES.values(), *(pair[::-1] for pair in CHOICES.values())]
-    agreed = Counter(
-        {one: shared[one] for one, rival in rivals if not shared[rival]} | {EITHER: shared[EITHER]}
-    )
-    styles = {name: base.settled(own).settled(agreed) for name, own in clues.items()}
-    for name, cells in columns.items():
-        if "%" in base.dates and not (cells and all(date_in(cell, base.dates) for cell in cells)):
-            styles[name] = replace(styles[name], dates="")
-    return styles
 
 
 def _are_plain(cells: list[str], style: Style) -> bool:
@@ -185,11 +187,10 @@ def _counts_up(cells: list[str]) -> bool:
     )
 
 
-def _names(cells: list[str], place: str) -> tuple[str, ...]:
-    names: dict[str, None] = {}
-    for position, cell in enumerate(cells, start=1):
-        name = cell or f"c{position}"
-        if name in names:
-            raise InputError(f"Two columns are called {name!r} in {place}.")
-        names[name] = None
+def _names(cells: list[str]) -> tuple[str, ...]:
+    """Repeats are numbered, so that using one is a choice."""
+    names = [cell or f"c{position}" for position, cell in enumerate(cells, start=1)]
+    while len(counts := Counter(names)) < len(names):
+        numbers = {name: count(1) for name in counts if counts[name] > 1}
+        names = [f"{name}#{next(numbers[name])}" if name in numbers else name for name in names]
     return tuple(names)

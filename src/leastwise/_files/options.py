@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -52,7 +53,7 @@ class DataFile:
         paths = self.path if isinstance(self.path, list | tuple) else [self.path]
         if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
             raise InputError(f"DataFile takes a path or a list of them, not {self.path!r:.80}.")
-        marks = self.na if isinstance(self.na, list | tuple | set) else [self.na]
+        marks = self.na if isinstance(self.na, Iterable) and not isinstance(self.na, str) else [self.na]
         vars(self).update(
             path=tuple(paths),
             na=tuple(str(mark).strip() for mark in marks if mark is not None),

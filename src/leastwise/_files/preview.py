@@ -9,14 +9,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 from .._errors import InputError
 from .options import override
 from .records import Record, filled_width
 from .spellings import TRUTHS, is_number, is_numeral, is_value, number_in
 
-_RULE = re.compile(r"[-=+|: ]*(---|===)[-=+|: ]*")
+_RULE = re.compile(r"[-=+|: ]*(---|===|--:|:--)[-=+|: ]*")
+_CLOSING = re.compile(rf"{_RULE.pattern}|\(\d+ rows?\)|```")
 _YEAR = re.compile(r"(19|20)\d\d(?!\d)")
 _TOTAL = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
 _UNIT = re.compile(
@@ -122,8 +123,25 @@ class Preview:
         return last if self.fits(last.cells) or (adjacent and len(last.cells) > 1) else None
 
     def is_spacer(self, cells: list[str]) -> bool:
-        """Whether it is a rule or the units, under a header."""
-        return bool(_RULE.fullmatch("".join(cells))) or (self._is_wordy(cells) and self._are_units(cells))
+        """Whether it is a rule or the units, under a header. A row shares its labels with others."""
+        if _RULE.fullmatch("".join(cells)):
+            return True
+        labels = [(j, cell) for j, cell in enumerate(cells[: self.width]) if cell and j not in self.valued]
+        shared = any(row is not cells and row[j] == cell for row in self.rows for j, cell in labels[:9])
+        return self._is_wordy(cells) and (self._are_units(cells) or not shared)
+
+    def check_no_rows_above(self, start: int) -> None:
+        def is_row(cells: list[str]) -> bool:
+            own = self._valued_cells(cells) if self.fits(cells) else list(filterfalse(self.is_missing, cells))
+            return len(own) > 1 and all(map(is_value, own[:20]))
+
+        for upper, lower in pairwise(self.found[:start]):
+            if is_row(upper.cells) and is_row(lower.cells):
+                raise InputError(
+                    f"{self.label} has rows from line {upper.line}, and others from line "
+                    f"{self.found[min(start, len(self.found) - 1)].line}. Pass {override('first_line', 'N')}, "
+                    f"and --last-line or --header if need be."
+                )
 
     def _may_name(self, upper: Record, lower: Record) -> bool:
         """Whether the upper one may be a header. If it is the wider, its names may have spaces in them."""
@@ -143,18 +161,23 @@ class Preview:
         while end > start + 1 and (self._is_note(self.found[end - 1].cells)):
             end -= 1
         apart = [k for k in range(end, len(self.found)) if self.found[k].line > self.found[k - 1].line + 1]
-        end, rows = apart[0] if apart else len(self.found), self.found[start:]
-        line, cells = self.found[end - 1]
-        name = next(filter(None, cells), "")
-        if end - start > 3 and _TOTAL.fullmatch(name) and sum(name in row for _, row in rows) == 1:
-            raise InputError(
-                f"Line {line} of {self.label} is called {name!r}, so it may sum up the others. Pass "
-                f"{override('last_line', str(line - 1))} to leave it out, or --last-line {line} to keep it."
-            )
+        apart += [k for k in range(end, len(self.found)) if _CLOSING.fullmatch("".join(self.found[k].cells))]
+        end = min(apart, default=len(self.found))
+        for line, cells in self.found[max(start + 3, end - 8) : end]:
+            name = next(filter(None, cells), "")
+            if _TOTAL.fullmatch(name) and sum(name in row for _, row in self.found[start:]) == 1:
+                raise InputError(
+                    f"Line {line} of {self.label} is called {name!r}, so it may sum up the others. Pass "
+                    f"{override('last_line', str(line - 1))} to stop above it, or more to keep it."
+                )
         return self.found[end].line - 1 if apart else None
 
     def _is_note(self, cells: list[str]) -> bool:
-        return bool(self.valued) and self._is_title(cells) and not is_value(cells[0])
+        return (
+            bool(self.valued)
+            and self._is_title(cells)
+            and not (is_value(cells[0]) or all(map(is_number, cells[-2:])))
+        )
 
 
 def _is_datum(cell: str) -> bool:

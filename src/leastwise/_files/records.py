@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._errors import InputError
 from .options import override
 
+_BLANK = re.compile(r'[\s,;|"\x1a]*')
 Line = tuple[int, str]  # With its number.
 
 
@@ -31,12 +32,12 @@ def decoded(lines: Iterable[bytes | bytearray], label: str, first: int = 1) -> I
 
 
 def is_blank(line: str) -> bool:
-    return not line.strip(' \t,;|\x1a\xa0"') and not line.count('"') % 2
+    return _BLANK.fullmatch(line) is not None and not line.count('"') % 2
 
 
 def is_comment(line: str) -> bool:
     """Among the rows, '#N/A' and '#3' are values."""
-    return line.startswith("#") and not line[1:2].strip()
+    return line[:2] in ("#", "# ")
 
 
 def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Record]:

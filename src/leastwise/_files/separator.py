@@ -1,26 +1,30 @@
 """Which sign separates a file's fields, and how many fields a row has."""
 
+import re
 from collections import defaultdict
 
 from .options import SEPARATORS
 from .records import Line, Record, lenient_records
 from .spellings import is_value
 
+_GROUPED = re.compile(r"-?\d{1,3} \d{3}")
 _CELLS = 4000
 _FIRST_COLUMNS = 12
 
 
-def find_separator(lines: list[Line]) -> str:
+def find_separator(lines: list[Line], decimal: str | None) -> str:
     """The one that makes the most rows alike, with a header to match, and then the most cells values."""
     signs = [
         sign for sign in SEPARATORS.values() if sign == " " or any(sign in line for _, line in lines[:999])
     ]
+    if decimal == "," and not any('"' in line for _, line in lines[:999]):
+        signs = [sign for sign in signs if sign != ","]
     tried = {sign: lenient_records(lines, sign, _CELLS) for sign in signs}
     end = min((found[-1].line for found in tried.values() if found), default=0)
     scores = {sign: _score([one for one in found if one.line <= end]) for sign, found in tried.items()}
     best = max(scores, key=scores.__getitem__)
     if not scores[best][0]:  # One column, whose cells may have spaces in them.
-        return "," if best == " " else best
+        return (";" if decimal == "," else ",") if best == " " else best
     return best
 
 
@@ -33,7 +37,8 @@ def usual_width(found: list[Record]) -> int:
 
 
 def _values_in(cells: list[str]) -> int:
-    return sum(map(is_value, cells[:_FIRST_COLUMNS]))
+    """In '1 200,5' the space is likelier to part two numbers than the digits of one."""
+    return sum(is_value(cell) and not _GROUPED.match(cell) for cell in cells[:_FIRST_COLUMNS])
 
 
 def _score(found: list[Record]) -> tuple[bool, bool, int, float]:

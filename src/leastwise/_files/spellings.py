@@ -57,7 +57,8 @@ def _number_pattern(decimal: str) -> re.Pattern[str]:
     mark, other = re.escape(decimal), "," if decimal == "." else "."
     grouped = rf"[1-9]\d{{0,2}}(?P<group>[{other} '’\xa0\u202f\u2009])(?:\d{{2}}(?P=group))*\d{{3}}"
     return re.compile(
-        rf"""(?P<sign>[+-]?) (?={mark}?\d) (?P<whole>\d*|{grouped}(?:(?P=group)\d{{3}})*) (?P<part>{mark}\d*(?<!,))?
+        rf"""(?P<sign>[+-]?) (?={mark}?\d) (?P<whole>\d*|{grouped}(?:(?P=group)\d{{3}})*)
+        (?P<part>{mark}\d*(?<!,))?
         (?:(?:[ed]|\s?[*×x]\s?10(?:\*\*|\^)) (?P<power>[+-]?\d+))? (?P<percent>[ \xa0\u202f]?%)?""",
         re.VERBOSE | re.IGNORECASE | re.ASCII,
     )
@@ -79,8 +80,7 @@ def date_in(cell: str, order: str) -> datetime.datetime | None:
     """The `order` of day, month and year decides only where the spelling does not. It may be a format."""
     with suppress(ValueError, KeyError):
         if "%" in order:
-            with suppress(ValueError, re.error):
-                return datetime.datetime.strptime(cell, order)
+            return date_by_format(cell, order)
         if not (match := len(cell) < _LONGEST and _DATE.fullmatch(cell.lower())):
             return None if cell.isdigit() else datetime.datetime.fromisoformat(cell)
         first, mark, middle, last, hour, minute, second, fraction, half, zone = match.groups()
@@ -91,6 +91,14 @@ def date_in(cell: str, order: str) -> datetime.datetime | None:
         offset = "Z" if zone in ("z", "utc", "gmt") else zone or ""
         time = f"{hours:02}:{minute or '00'}:{second or '00'}.{fraction or 0}"
         return datetime.datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{time}{offset}")
+    return None
+
+
+def date_by_format(cell: str, form: str) -> datetime.datetime | None:
+    """`strptime` alone would take 101325 for %Y%m%d."""
+    with suppress(ValueError, re.error):
+        date = datetime.datetime.strptime(cell, form)
+        return None if cell.isdigit() and date.strftime(form) != cell else date
     return None
 
 

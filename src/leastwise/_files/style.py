@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .options import override
-from .spellings import date_in, is_missing, number_in
+from .options import ORDERS, override
+from .spellings import date_by_format, date_in, is_missing, number_in
 
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+\W+)?\d\d?([-/.]) ?\d\d?[-/.]")
+_SHORT_DATE = re.compile(r"(\d\d)[-/]\d\d[-/](\d\d)(?!\d)")
 CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy")}
 EITHER = "either mark"
 
@@ -22,6 +23,7 @@ class Style:
     dates: str = ""
     na: tuple[str, ...] = ()
     trusts_points: bool = True  # Whether 1.234 is taken at its face until something says otherwise.
+    years_last: bool = True  # Whether 24-01-15 is taken to end in its year.
 
     @cached_property
     def sentinels(self) -> list[float]:
@@ -51,15 +53,20 @@ class Style:
     def date(self, cell: str) -> object:
         if self.dates:
             return date_in(cell, self.dates)
+        if not self.years_last and _SHORT_DATE.match(cell):
+            return None
         date = date_in(cell, "dmy")
         return None if _DAY_AND_MONTH.match(cell) and date != date_in(cell, "mdy") else date
 
     def settled(self, clues: Counter[str]) -> Style:
         """By the majority. The other cells are then errors."""
         # One mistyped comma must not turn a column of 1.234 into thousands.
-        style, slip = self, clues["."] < clues[","] < min(3, clues[EITHER])
+        style, held = (
+            self,
+            {"decimal": clues["."] < clues[","] < min(3, clues[EITHER]), "dates": not self.years_last},
+        )
         for name, (one, other) in CHOICES.items():
-            if not getattr(self, name) and clues[one] != clues[other] and not (slip and name == "decimal"):
+            if not getattr(self, name) and clues[one] != clues[other] and not held[name]:
                 style = replace(style, **{name: one if clues[one] > clues[other] else other})  # type: ignore[arg-type]
         return style
 
@@ -73,12 +80,10 @@ class Style:
         if known := [f"{number:.15g}" for number in numbers if number is not None]:
             return f"could be {' or '.join(known)}. Pass --decimal point or {override('decimal', 'comma')}."
         dates = (
-            []
-            if self.dates or not _DAY_AND_MONTH.match(cell)
-            else [date_in(cell, order) for order in CHOICES["dates"]]
+            [] if self.dates or not _DAY_AND_MONTH.match(cell) else [date_in(cell, order) for order in ORDERS]
         )
         if known := [f"{date:%d %B %Y}".lstrip("0") for date in dates if date]:
-            return f"could be {' or '.join(known)}. Pass --dates dmy or {override('dates', 'mdy')}."
+            return f"could be {' or '.join(known)}. Pass --dates dmy, mdy or {override('dates', 'ymd')}."
         return ""
 
 
@@ -95,3 +100,38 @@ def clues_in(cells: Iterable[str]) -> Counter[str]:
         if len(fitting) == 1 or fitting == [".", ","]:
             clues[EITHER if fitting[1:] else fitting[0]] += 1
     return clues
+
+
+def styles_of(columns: dict[str, list[str]], base: Style, separator: str) -> dict[str, Style]:
+    """A column goes by its own clues, and without any by those of the others, if they agree."""
+    clues = {name: clues_in(cells) for name, cells in columns.items()}
+    shared = sum(clues.values(), Counter[str]())
+    rivals = [*CHOICES.values(), *(pair[::-1] for pair in CHOICES.values())]
+    agreed = Counter(
+        {one: shared[one] for one, rival in rivals if not shared[rival]} | {EITHER: shared[EITHER]}
+    )
+    if separator == "," and agreed.pop(",", 0):  # There "1,2" may as well be a list.
+        base = replace(base, trusts_points=False)
+    return {
+        name: _before_clues(base, own, separator).settled(clues[name]).settled(agreed)
+        for name, own in columns.items()
+    }
+
+
+def _before_clues(base: Style, cells: list[str], separator: str) -> Style:
+    style, form = base, "%Y%m%d" if base.dates == "ymd" else base.dates
+    if "%" in form:
+        suits = 2 * sum(date_by_format(cell, form) is not None for cell in cells) > len(cells)
+        style = replace(style, dates=form if suits else base.dates * (base.dates == "ymd"))
+    # No format writes both 950 and 1.050, unless the point is for thousands.
+    if (
+        separator == "\t"
+        and any(map(str.isdigit, cells))
+        and any(re.search(r"\.\d\d0$", cell) for cell in cells)
+    ):
+        style = replace(style, trusts_points=False)
+    # In 24-01-15, 24-01-16, what changes least is likely the year.
+    if short := [match.groups() for match in map(_SHORT_DATE.match, cells) if match]:
+        firsts, lasts = (len(set(own)) for own in zip(*short, strict=True))
+        style = replace(style, years_last=firsts >= lasts)
+    return style

@@ -32,7 +32,16 @@ Part = tuple[Any, int, list[Outline]]  # Its reader, its rows, and what its colu
 
 class TextStore(Store):
     def __init__(self, files: Sequence[File], engine: Engine, options: DataFile) -> None:
-        self._layouts, self._engine = [Layout.of(as_utf8(file, options), options) for file in files], engine
+        self._engine, self._options = engine, options
+        self._lay_out([Layout.of(as_utf8(file, options), options) for file in files])
+
+    def seek(self, names: Collection[str]) -> None:
+        layouts = [layout.seeking(names, self._options) for layout in self._layouts]
+        if len({frozenset(layout.columns) for layout in layouts}) == 1:
+            self._lay_out(layouts)
+
+    def _lay_out(self, layouts: list[Layout]) -> None:
+        self._layouts = layouts
         self.columns = [layout.columns for layout in self._layouts]
         self.names = self.columns[0]
         self._describe(self.names)

@@ -33,6 +33,7 @@ def open_table(
 ) -> Table:
     """Of a store, only these `names` can be read if it has them all. A `design` says which are categories."""
     if store := as_store(data):
+        store.seek(names if names and design and design.labelled else ())
         blank = Table(store.names, 0, None)
         has_all = names is not None and all(blank.find(name) in blank.positions for name in names)
         return store.open(names if has_all else None, uses_of(design) if design else Uses())

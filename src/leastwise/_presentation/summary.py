@@ -72,7 +72,7 @@ def _quality(fit: Estimates, target: int) -> list[str]:
         np.broadcast_to(v, len(fit.targets))[target] for v in statistics
     )
     # Enough decimals that a near-perfect fit does not read as a perfect one.
-    decimals = min(16, max(4, 2 - math.floor(math.log10(1 - r_squared)))) if r_squared < 1 else 0
+    decimals = min(16, max(4, 2 - math.floor(math.log10(1 - r_squared)))) if -math.inf < r_squared < 1 else 0
     df = int(df) if df % 1 == 0 else round(float(df), 2)
     scatter = f", residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
     lines = [f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}){scatter * math.isfinite(df)}"]

@@ -70,4 +70,13 @@ def summary_from(record: dict[str, Any], basis: Basis | None, intercept: bool) -
         <= 0
     ):
         raise ValueError("a scale or a count is not positive")
+    gram, ranges_hold = summary.gram, all(low <= high for low, high, _ in ranges.values())
+    sizes = abs(summary.shift * summary.scale).max(), abs(gram.hi).max(), 1 / summary.scale.max()
+    if not (
+        ranges_hold
+        and max(sizes) < 1e100
+        and summary.shift[0] == 0
+        and (abs(gram.lo) <= 1e-15 * abs(gram.hi)).all()
+    ):
+        raise ValueError("its ranges or sums cannot be those of any rows")
     return summary

@@ -80,6 +80,8 @@ def _variable_from(record: dict[str, Any]) -> Variable:
     if "levels" in record:
         return Variable(Name(typed(record["is"], str)), levels=listed(record["levels"], str | int | float))
     low, high, noise = (number_from(record[name]) for name in ("low", "high", "noise"))
+    if not low <= high or noise < 0:
+        raise ValueError("a range is upside down")
     return Variable(expression_from(record["is"]), low, high, noise, typed(record["distinct"], int))
 
 

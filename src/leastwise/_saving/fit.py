@@ -116,6 +116,9 @@ def _check(fit: Estimates) -> None:
         raise ValueError("a scale or a count is not positive")
     if not (
         fit.weighting in ("none", "weights", "sigma")
+        and np.isfinite(fit.precise_coef().hi).all()
+        and np.isfinite(fit.curve.sizes[1]).all()
+        and min(fit._residual_norm.min(), fit._total_norm.min()) >= 0
         and (targets == 1 or not fit.single)
         and len(fit._runs) == targets * bool(fit.loss or fit.solver)
         and (fit._axes is not None or fit.why_no_errors)

@@ -103,9 +103,10 @@ def exact_numbers(values: Array) -> Numbers:
     """Real numbers as float64, or as double-double where float64 would round them."""
     if values.dtype == np.float64:
         return values
-    if values.dtype == object:
-        return DD.of_fractions(map(Fraction, values))
     hi = values.astype(np.float64)
+    if values.dtype == object:
+        finite = np.isfinite(hi)
+        return DD.of_fractions(map(Fraction, np.where(finite, values, 0))) + np.where(finite, 0, hi)
     if values.dtype.kind == "f" and values.dtype.itemsize > 8:
         return DD(hi, (values - hi).astype(np.float64))
     if values.dtype.kind in "iu" and hi.size and max(hi.max(), -hi.min()) >= LARGEST_EXACT_INTEGER:

@@ -72,7 +72,7 @@ def check_finite(table: Table, advice: str = DROP_ADVICE) -> None:
     for name in table.names:
         column = table[name]
         missing = column.missing()
-        bad = missing | np.isinf(rounded(column.numbers())) if column.kind is Kind.NUMBER else missing
+        bad = missing | ~np.isfinite(rounded(column.numbers())) if column.kind is Kind.NUMBER else missing
         if bad.any():
             row = int(bad.argmax())
             if missing[row]:

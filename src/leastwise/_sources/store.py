@@ -54,6 +54,9 @@ class Store:
     origin = ""  # How it was read, if it is a file.
     _opened: tuple[set[str], Table] | None = None
 
+    def seek(self, names: Collection[str]) -> None:
+        """These are about to be asked for, which may tell a file's header from its titles and units."""
+
     def open(self, names: Collection[str] | None = None, uses: Uses = _ANY_USE) -> Table:
         """For reading these columns, or all. The table has all the store's names, for messages."""
         find = Table(self.names, 0, None).find

@@ -132,21 +132,23 @@ class Table:
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
-        folded = defaultdict(list)
+        alike = defaultdict(list)
         for name in self.names:
-            folded[_fold(name)].append(name)
-        return folded
+            alike[folded(name)].append(name)
+        return alike
 
     def find(self, name: str) -> str:
         """The column of that name, or the only one that differs just in case or spaces, or else the name."""
-        alike = [] if name in self.positions else self._folded.get(_fold(name), [])
+        alike = [] if name in self.positions else self._folded.get(folded(name), [])
         return alike[0] if len(alike) == 1 else name
 
     def require(self, name: str) -> str:
         """The same, but there must be one."""
         if (name := self.find(name)) in self.positions:
             return name
-        nearest = difflib.get_close_matches(_fold(name), list(self._folded)[:5000], n=1)
+        if f"{name}#2" in self.positions:
+            raise InputError(f"Two columns are called {name!r}. Write `{name}#1` or `{name}#2`.")
+        nearest = difflib.get_close_matches(folded(name), list(self._folded)[:5000], n=1)
         hint = f"The columns are {listing(self.names)}."
         if nearest:
             hint = f"Did you mean {' or '.join(map(repr, self._folded[nearest[0]]))}?"
@@ -155,7 +157,7 @@ class Table:
         raise InputError(f"There is no column {name!r}. {hint}")
 
 
-def _fold(name: str) -> str:
+def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 

@@ -18,6 +18,7 @@ from .._design.bases import Basis
 from .._design.design import Recipe, learn_design
 from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
+from .._design.parser import parse
 from .._design.variable import Survey
 from .._errors import InputError, counted
 from .._files.options import DataFile
@@ -163,6 +164,7 @@ def _table_for(texts: list[str], data: object, intercept: bool, weights: object,
         data = list(map(Path, data))
     if not (store := as_store(data)):
         return open_table(data, "x")
+    store.seek(set(names_in(list(parse(texts[0])))) - {".", "pi"})
     blank = Table(store.names, 0, lambda _: Column(Kind.NUMBER, np.empty(0)), origin=store.origin)
     reserved = blank.only([name for name in (weights, groups) if isinstance(name, str)]).names
     formulas = [read_formula(text, blank, intercept, reserved) for text in texts]

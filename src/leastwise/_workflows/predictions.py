@@ -33,6 +33,7 @@ def predictions(
     band, design = Band.of(fit, level) if kind else None, fit.curve.design
     if isinstance(data, Store):
         uses = uses_of(design)
+        data.seek(design.inputs * design.labelled)
         kept = [name for name in kept if name not in fit.inputs]
         names = [*kept, *fit.inputs, *filter(None, [fit._weight_column])]
         data = data.open(names if design.labelled else None, uses._replace(text=[*uses.text, *kept]))
