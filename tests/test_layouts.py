@@ -133,6 +133,20 @@ def test_months_alone(read, months):
     assert read("x,y\n{},0\n{},60\n".format(*months)).coef[1] == 1
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "{0.month}/{0.day}/%Y {0.hour}:%M:%S.5", "%d.%m.%Y"])
+def test_many_dates_of_which_only_late_ones_show_the_order(tmp_path, spelling):
+    times = np.datetime64("2024-01-01T00:00") + np.arange(2000) * (9 if "%M" in spelling else 1440)
+    text = "x,y\n" + "".join(
+        f"{one:{spelling.format(one)}},{k % 7}\n" for k, one in enumerate(times.tolist())
+    )
+    (tmp_path / "data.csv").write_text(text)
+    right = lw.fit(times + np.timedelta64(500 * spelling.endswith(".5"), "ms"), np.arange(2000) % 7)
+    assert_array_equal(lw.fit("y ~ x", tmp_path / "data.csv").coef, right.coef)
+    (tmp_path / "data.csv").write_text(text + "30/02/2024,1\n")
+    with pytest.raises(lw.InputError, match="line 2002"):
+        lw.fit("y ~ x", tmp_path / "data.csv")
+
+
 def test_a_late_row_settles_the_convention(read):
     dates = read("x;y\n" + "01/02/2024;1\n" * 3000 + "13/02/2024;13\n")
     numbers = read("x;y\n" + "1;1\n" * 3000 + "1,5;2\n")

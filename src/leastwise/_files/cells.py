@@ -15,6 +15,7 @@ from .options import override
 from .spellings import NUMERAL, TRUTHS, is_numeral, is_value
 from .style import Style, clues_in
 
+_SAMPLE = 500
 _ANY_VALUE = re.compile(rf"^(?:{NUMERAL}|-?inf|true|false)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -29,6 +30,15 @@ def typed(column: Column, name: str, place: Callable[[int], str], style: Style) 
     if not _ANY_VALUE.search("\n".join(cells)):
         return column
     present = ~(column.missing() | _each(style.is_missing, cells)[codes])
+    some = cells[:: len(cells) // _SAMPLE + 1]
+    if (
+        some != cells
+        and clues_in(some)
+        and (unsure := next(filter(lambda cell: not style.date(cell) and style.ambiguity(cell), some), ""))
+    ):
+        # Reading them all can wait until their convention is known.
+        row = int((codes == cells.index(unsure)).argmax())
+        return replace(column, doubt=_doubt(name, unsure, place(row), style), clues=clues_in(some))
     failures = []
     for values in _readings(cells, style):
         if not (unread := _each(lambda value: value is None, values)[codes] & present).any():
@@ -40,10 +50,12 @@ def typed(column: Column, name: str, place: Callable[[int], str], style: Style) 
     # Under a convention that is not known yet, a cell that no convention reads is the real fault.
     wrong = unread & ~_each(style.ambiguity, cells)[codes]
     row = int((wrong if wrong.any() else unread).argmax())
-    doubt = (
-        f"Column {name!r} has {cells[codes[row]]!r} in {place(row)}, which {_fault(cells[codes[row]], style)}"
-    )
+    doubt = _doubt(name, cells[codes[row]], place(row), style)
     return replace(column, doubt=doubt, clues=None if wrong.any() else clues_in(cells))
+
+
+def _doubt(name: str, cell: str, place: str, style: Style) -> str:
+    return f"Column {name!r} has {cell!r} in {place}, which {_fault(cell, style)}"
 
 
 def _each(test: Callable[[Any], object], values: Collection[Any]) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import itertools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from .._sources.store import Uses
 from .._sources.table import Table
 from .cells import stripped, typed
 from .layout import MOST_LINE_BYTES, Layout
+from .quick_dates import quick_dates
 from .records import decoded, records
 from .spellings import MISSING_MARKS, is_numeral
 from .style import Style
@@ -52,10 +52,10 @@ class Chunk:
 
         def column(name: str) -> Column:
             style = layout.styles[name]
-            if name not in raw and not style.na and (dates := _iso_dates(parsed[name], style)) is not None:
+            if name not in raw and not style.na and (dates := quick_dates(parsed[name], style)) is not None:
                 return arrow_column(dates, name)
             cells = arrow_column(parsed[name], name)
-            if name in uses.terms and not any(map(is_numeral, cells.levels[:99])):
+            if name in uses.terms and (name in uses.labels or not any(map(is_numeral, cells.levels[:99]))):
                 check_level_count(name, len(cells.levels))
             found = stripped(cells, style) if name in raw else typed(cells, name, place, style)
             return replace(found, spellings=frozenset(cells.levels)) if name in uses.labels else found
@@ -179,35 +179,16 @@ def _may_have_empty_rows(parsed: Any) -> bool:
     return all(column.null_count or column.type == pa.string() for column in parsed.columns)
 
 
-def _iso_dates(column: Any, style: Style) -> Any:
-    """The quick way for what `typed` would find to be dates, or None."""
-    import pyarrow as pa
-
-    if (
-        column.type != pa.string()
-        or "%" in style.dates
-        or not any(re.match(r"\d{4}-", one) for one in column[:9].to_pylist())
-    ):
-        return None
-    from pyarrow import compute
-
-    column = compute.if_else(compute.is_in(column, pa.array(_NULLS)), None, column)
-    for unit, zone in itertools.product(("us", "ns"), (None, "UTC")):
-        try:
-            return column.cast(pa.timestamp(unit, zone))
-        except pa.ArrowInvalid:
-            continue
-    return None
-
-
 def chunks_of(layout: Layout) -> Iterator[Chunk]:
     """In order, each cut where no quote is open."""
     (start, line), rest = layout.body, b""
+    # Each column of each chunk costs some Python, so a wide file has larger ones.
+    chunk_bytes = CHUNK_BYTES * min(len(layout.names) // 1000 + 1, 8)
     with layout.file.content() as stream:
         stream.read(start)
         while True:
             # Read in place, since copying the chunk would cost a tenth as much as parsing it.
-            data = bytearray(len(rest) + CHUNK_BYTES)
+            data = bytearray(len(rest) + chunk_bytes)
             data[: len(rest)] = rest
             with memoryview(data) as view:
                 size = len(rest) + stream.readinto(view[len(rest) :])
@@ -221,7 +202,7 @@ def chunks_of(layout: Layout) -> Iterator[Chunk]:
                 yield Chunk(layout, data, line)
                 if (line := line + line_ends(data, layout)) > (layout.last_line or line):
                     return
-            elif len(rest := bytes(data) + rest) > MOST_LINE_BYTES:
+            elif len(rest := bytes(data) + rest) > MOST_LINE_BYTES + chunk_bytes:
                 raise InputError(f"From line {line} of {layout.file.label} on, a line or a quote has no end.")
     if rest:
         yield Chunk(layout, rest, line)

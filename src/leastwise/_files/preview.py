@@ -168,7 +168,8 @@ class Preview:
             if _TOTAL.fullmatch(name) and sum(name in row for _, row in self.found[start:]) == 1:
                 raise InputError(
                     f"Line {line} of {self.label} is called {name!r}, so it may sum up the others. Pass "
-                    f"{override('last_line', str(line - 1))} to stop above it, or more to keep it."
+                    f"{override('last_line', str(line - 1))} to stop above it, "
+                    f"or a later line to keep it."
                 )
         return self.found[end].line - 1 if apart else None
 
