@@ -8,10 +8,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
-from .._numerics.double_double import DD, Numbers, concatenate
+from .._numerics.device import looked_up
+from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.elementary import exp, sine_and_cosine
 from .._numerics.jit import ROUNDOFF, Array
 from .._sources.table import Table
@@ -231,26 +233,27 @@ class BSplines(_OfOneVariable):
 
     def at(self, *values: Numbers) -> Numbers:
         (x,) = values
-        exact = isinstance(x, DD)
-        lift = DD.of if exact else np.asarray
+        exact, zeros = isinstance(x, DD), np.zeros(len(x), like=rounded(x))
+        lift: Any = DD.of if exact else lambda values: values
         padded = np.pad(self.knots, 3, mode="edge")
         first, last = self.knots[[0, -1]]
         below, above = (DD.of(side).hi > 0 for side in (first - x, x - last))
         inside = x * ~(below | above) + (first * below + last * above)
         span = np.searchsorted(self.knots[1:-1], DD.of(inside).hi, side="right")
         # De Boor's recurrence, for the four splines that are not zero on each row's span.
-        active: list[Numbers] = [np.ones(len(span))]
+        active: list[Numbers] = [zeros + 1]
         for degree in (1, 2, 3):
-            carried: Numbers = np.zeros(len(span))
+            carried: Numbers = zeros
             for k in range(degree):
-                left, right = padded[span + k + 4 - degree], padded[span + k + 4]
+                left, right = looked_up(padded[k + 4 - degree :], span), looked_up(padded[k + 4 :], span)
                 share = active[k] / (lift(right) - left)
                 active[k], carried = carried + share * (right - inside), share * (inside - left)
             active.append(carried)
         # At an end only the outer two splines have a slope.
         before = (x - first) * below * 3 / (lift(self.knots[1]) - first)
         after = (x - last) * above * 3 / (lift(last) - self.knots[-2])
-        columns = lift(np.zeros((len(self.knots) + 2, len(span))))
+        both = np.zeros((2 if exact else 1, len(self.knots) + 2, len(span)), like=zeros)
+        columns = DD(both[0], both[1]) if exact else both[0]
         for k, overshoot in enumerate([-before, before, -after, after]):
             columns[span + k, np.arange(len(span))] = active[k] + overshoot
         return columns

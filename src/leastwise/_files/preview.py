@@ -139,8 +139,8 @@ class Preview:
             if is_row(upper.cells) and is_row(lower.cells):
                 raise InputError(
                     f"{self.label} has rows from line {upper.line}, and others from line "
-                    f"{self.found[min(start, len(self.found) - 1)].line}. Pass {override('first_line', 'N')}, "
-                    f"and --last-line or --header if need be."
+                    f"{self.found[min(start, len(self.found) - 1)].line}. "
+                    f"Pass {override('first_line', 'N')}, and --last-line or --header if need be."
                 )
 
     def _may_name(self, upper: Record, lower: Record) -> bool:
@@ -167,8 +167,8 @@ class Preview:
             name = next(filter(None, cells), "")
             if _TOTAL.fullmatch(name) and sum(name in row for _, row in self.found[start:]) == 1:
                 raise InputError(
-                    f"Line {line} of {self.label} is called {name!r}, so it may sum up the others. Pass "
-                    f"{override('last_line', str(line - 1))} to stop above it, "
+                    f"Line {line} of {self.label} is called {name!r}, so it may sum up the others. "
+                    f"Pass {override('last_line', str(line - 1))} to stop above it, "
                     f"or a later line to keep it."
                 )
         return self.found[end].line - 1 if apart else None

@@ -15,7 +15,7 @@ from .._controls.errors import Clustered, Errors, NeweyWest
 from .._errors import InputError, counted
 from .._model.estimates import Estimates, Sandwich
 from .._model.task import Task
-from .._numerics.block import ones, weights_of
+from .._numerics.block import weights_of
 from .._numerics.dense import eigen
 from .._numerics.double_double import DD
 from .._numerics.elementary import written_out
@@ -123,9 +123,9 @@ def _bartlett(scores: Array, lags: int) -> Array:
 
 
 def _products(scores: Array) -> Array:
-    return np.array([_gram(own, ones(own.shape[1])) for own in scores])
+    return np.array([_gram(own, None) for own in scores])
 
 
-def _gram(values: Array, factors: Array) -> Array:
+def _gram(values: Array, factors: Array | None) -> Array:
     count, nothing = len(values), np.empty((0, values.shape[1]))
     return cross_products(values, nothing, factors, np.zeros(count), np.ones(count), False, None)[0]

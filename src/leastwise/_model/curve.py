@@ -10,11 +10,13 @@ import numpy as np
 
 from .._design.design import Design
 from .._errors import InputError, RankWarning, counted
+from .._numerics.device import device_of
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.jit import Array
 from .._numerics.prediction import predict_into
 from .._numerics.scaling import Scaling
 from .._solvers.solution import NullSpace
+from .._sources.device import arrays_of, device_blocks
 from .._sources.source import blocks
 from .._sources.table import Table
 from .._sources.threads import ordered_map
@@ -84,7 +86,8 @@ class Curve:
         return self._evaluated(table)[:2]
 
     def _evaluated(self, table: Table) -> tuple[Array, Array, bool]:
-        values = np.empty((self.working.shape[1], table.rows))
+        shape, device = (self.working.shape[1], table.rows), device_of(*arrays_of(table))
+        values = np.empty(shape, like=device)
         open_rows = np.zeros(table.rows, dtype=bool)
 
         def fill(index: slice) -> bool:
@@ -97,10 +100,14 @@ class Curve:
             return bool(np.isfinite(values[:, index]).all())
 
         # Many targets are BLAS's work, on its own threads.
-        finite = list((map if len(values) > _FEW_TARGETS else ordered_map)(fill, self._blocks(table)))
+        finite = list(
+            (map if device or len(values) > _FEW_TARGETS else ordered_map)(fill, self._blocks(table))
+        )
         return values.T, open_rows, all(finite)
 
     def _blocks(self, table: Table) -> list[slice]:
+        if table.devices:
+            return device_blocks(table, table.rows, len(self.design.names), 2 * self.design.width)
         if table.sparse and self.design.plain and not self.null_space:
             return blocks(table.rows, table.width, table.width)
         return blocks(
@@ -121,7 +128,7 @@ class Curve:
             sums[:] = (scaling.combine(self.working.T, table.sparse) / scaling.target_scale[:, None]).hi
             return
         columns = self.design.columns(table, False)
-        if self._quick and not isinstance(columns, DD):
+        if self._quick and isinstance(columns, np.ndarray):
             for target, own in enumerate(sums):
                 predict_into(own, columns, self._with_constant[:, target], self._least[target])
             return

@@ -11,6 +11,7 @@ from .._design.expression import Expression, names_in
 from .._errors import InputError, counted, listing
 from .._sources.column import Column, Kind, parsed_dates
 from .._sources.convert import as_table, check_same_rows
+from .._sources.device import on_cpu
 from .._sources.frames import check_same_index, index_of
 from .._sources.rows import Rows
 from .._sources.table import Table
@@ -69,7 +70,7 @@ def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any
         raise InputError(f"y has {len(targets.names)} columns, but the model needs {len(names)}.")
     inputs = matched_inputs(design, x)
     check_same_rows("x", inputs, "y", targets)
-    return Rows(inputs, targets)
+    return Rows(on_cpu(inputs), on_cpu(targets))
 
 
 def conformed(design: Design, table: Table) -> Table:

@@ -22,6 +22,7 @@ from .._design.expression import Expression, Name
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
 from .._numerics.block import Block, joined
+from .._numerics.device import device_of
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.elementary import Columns
 from .._numerics.jit import Array
@@ -31,6 +32,7 @@ from .._robust.solver import solve_robust
 from .._solvers.problem import Among, NotFinite, Problem, Reduce, reduce_held
 from .._solvers.solution import Solution
 from .._solvers.solver import MOST_RANK, Solver
+from .._sources.device import OnOneDevice
 from .._sources.rows import DROP_ADVICE, Rows, check_finite
 from .._sources.source import Source
 from .._sources.table import Table
@@ -71,6 +73,10 @@ class Task:
     loss: Criterion | None = None
     sgd: SGD | None = None
 
+    def __post_init__(self) -> None:
+        if (other := self.loss or self.sgd) and isinstance(self.source, OnOneDevice):
+            raise InputError(f"{other!r} does not run on a GPU. Move the arrays to the CPU.")
+
     @property
     def weighting(self) -> Literal["none", "weights", "sigma"]:
         return "none" if self.source.rows.weights is None else "sigma" if self.source.sigma else "weights"
@@ -107,6 +113,8 @@ class Task:
             columns = rows.x.sparse
         else:
             columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
+        if (device := device_of(targets)) and isinstance(columns, np.ndarray):  # The model is a constant.
+            columns = device.like(device.brought(columns))
         return Block(columns, targets, None if rows.weights is None else self._weights(rows.weights, precise))
 
     def _weights(self, table: Table, precise: bool) -> Numbers:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .device import device_of
 from .double_double import Numbers, concatenate, rounded
 from .elementary import Columns, written_out
 from .jit import Array
@@ -33,7 +34,13 @@ class Block(NamedTuple):
         return Block(columns, self.targets[:, rows], weights)
 
     def weights_or_ones(self) -> Numbers:
-        return ones(self.rows) if self.weights is None else self.weights
+        if self.weights is not None:
+            return self.weights
+        return (
+            device.like(device.brought(ones(self.rows)))
+            if (device := device_of(self.targets))
+            else ones(self.rows)
+        )
 
 
 def weights_of(block: Block) -> Array:

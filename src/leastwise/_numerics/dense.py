@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .device import device_of
 from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, helper, kernel
 from .simd import LANES, gather_padded, load, splat, store, times_plus, total
 
@@ -24,7 +25,7 @@ def times_transposed(a: Array, b: Array) -> Array:
 def product(a: Array, b: Array) -> Array:
     """`a @ b`, at BLAS's speed on one thread. `b` may have any number of columns."""
     (height, inner), width = a.shape, b.shape[1]
-    if min(height, inner) > _WORTH_THREADS:
+    if min(height, inner) > _WORTH_THREADS or device_of(b):
         return a @ b
     left = np.zeros((-(-height // 4) * 4, inner))
     left[:height] = a

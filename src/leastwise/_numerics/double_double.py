@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .error_free import normalised, over, plus, times
+from .device import OnDevice
+from .error_free import Pair, normalised, over, plus, times, two_sum
 from .jit import INTEGER, OUT, Array, kernel
 
 FLOOR = 2.0**-100  # The error of a long double-double sum, relative to the norms of what is summed.
@@ -32,7 +33,9 @@ class DD:
     def of(values: Operand) -> DD:
         if isinstance(values, DD):
             return values
-        hi = np.asarray(values, dtype=np.float64)
+        hi: Any = values if isinstance(values, OnDevice) else np.asarray(values, dtype=np.float64)
+        if isinstance(hi, OnDevice):
+            return DD(*(hi.like(own) for own in (hi.native, hi.brought(np.broadcast_to(0.0, hi.shape)))))
         return DD(hi, np.zeros(hi.shape))
 
     @staticmethod
@@ -118,12 +121,35 @@ def _parts(values: Operand) -> tuple[Array | float, Array | float]:
 
 def _elementwise(operation: int, a: Operand, b: Operand) -> DD:
     a_parts, b_parts = _parts(a), _parts(b)
+    if isinstance(a_parts[0], OnDevice) or isinstance(b_parts[0], OnDevice):
+        return DD(*_whole_arrays(operation, a_parts, b_parts))
     shape = (2, *np.broadcast(a_parts[0], b_parts[0]).shape)
     result, other = np.empty(shape), np.empty(shape)
     result[0], result[1] = a_parts
     other[0], other[1] = b_parts
     _apply(operation, result.reshape(2, -1), other.reshape(2, -1))
     return DD(result[0], result[1])
+
+
+def _whole_arrays(operation: int, a: Pair, b: Pair) -> Pair:
+    """For a device. With no fused multiply-add, factors are split in halves (Dekker, 1971)."""
+    exact_sum = two_sum.py_func  # type: ignore[attr-defined]
+    if operation == _ADD:
+        hi, lo = exact_sum(a[0], b[0])
+        return exact_sum(hi, a[1] + (lo + b[1]))
+    if operation == _DIVIDE:
+        quotient = a[0] / b[0]
+        left = _whole_arrays(_ADD, a, _whole_arrays(_MULTIPLY, b, (-quotient, 0.0)))
+        return exact_sum(quotient, left[0] / b[0])
+    (a_top, a_rest), (b_top, b_rest), hi = _halves(a[0]), _halves(b[0]), a[0] * b[0]
+    error = ((a_top * b_top - hi) + a_top * b_rest + a_rest * b_top) + a_rest * b_rest
+    return exact_sum(hi, error + (a[0] * b[1] + a[1] * b[0]))
+
+
+def _halves(value: Any) -> Pair:
+    spread = value * (2.0**27 + 1)
+    top = spread - (spread - value)
+    return top, value - top
 
 
 @kernel(INTEGER, OUT, OUT)

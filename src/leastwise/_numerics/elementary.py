@@ -2,10 +2,13 @@
 
 import math
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from . import device_kernels
+from .device import device_of, looked_up
 from .double_double import DD, Numbers
 from .error_free import normalised, plus, times
 from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, kernel
@@ -19,6 +22,7 @@ _SINE = DD.of_fractions(Fraction((-1) ** k, math.factorial(2 * k + 1)) for k in 
 _COSINE = DD.of_fractions(Fraction((-1) ** k, math.factorial(2 * k)) for k in range(15))
 _EXP = DD.of_fractions(Fraction(1, math.factorial(k)) for k in range(24))
 
+_HALVINGS = np.ldexp(1.0, -np.arange(1200))  # A device's own powers of two need not be exact.
 _STRETCH = 512  # Values that stay in the first-level cache through a recurrence.
 
 
@@ -42,6 +46,8 @@ def written_out(columns: Columns) -> Numbers:
 
 def chebyshev(x: Numbers, centre: float, radius: float, degree: int) -> Numbers:
     """T₁ to T_degree of (x − centre) / radius, as rows."""
+    if device_of(x):
+        return device_kernels.chebyshev(x, centre, radius, degree)
     if isinstance(x, DD):
         hi, lo = np.empty((2, degree, len(x) + LANES))
         _chebyshev_precise(x.hi[None], x.lo[None], centre, radius, hi, lo)
@@ -61,8 +67,9 @@ def sine_and_cosine(x: Numbers, period: float) -> tuple[Numbers, Numbers]:
     small = (turns - quarters / 4) * _TWO_PI
     square = small * small
     sine, cosine = small * _series(_SINE, square), _series(_COSINE, square)
-    rotation = np.array([1, 1j, -1, -1j])[np.nan_to_num(quarters).astype(np.int64) % 4]
-    return sine * rotation.real + cosine * rotation.imag, cosine * rotation.real - sine * rotation.imag
+    quadrant = np.nan_to_num(quarters).astype(np.int64) % 4
+    along, across = (looked_up(np.array(own), quadrant) for own in ([1.0, 0, -1, 0], [0.0, 1, 0, -1]))
+    return sine * along + cosine * across, cosine * along - sine * across
 
 
 def exp(x: Numbers) -> Numbers:
@@ -72,10 +79,14 @@ def exp(x: Numbers) -> Numbers:
     vanishes = ~(x.hi > -800)
     x = DD(np.where(vanishes, -800, x.hi), np.where(vanishes, 0, x.lo))
     twos = np.rint(x.hi / math.log(2))
-    return _series(_EXP, x - _LOG_TWO * twos) * np.exp2(twos)
+    return _series(_EXP, x - _LOG_TWO * twos) * looked_up(_HALVINGS, (-twos).astype(np.int64))
 
 
 def _series(coefficients: DD, x: DD) -> DD:
+    if device_of(x):
+        return reduce(
+            lambda total, k: total * x + coefficients[k], range(len(coefficients))[::-1], DD.of(0.0)
+        )
     result = np.zeros((2, x.hi.size))
     _horner(coefficients.hi, coefficients.lo, x.hi.ravel(), x.lo.ravel(), result)
     return DD(*result.reshape(2, *x.shape))

@@ -6,7 +6,10 @@ columns in groups of three, and each pair of groups gives a 3 × 3 tile of sums 
 
 import numpy as np
 
-from .elementary import Chebyshev
+from . import device_kernels
+from .block import ones
+from .device import device_of
+from .elementary import Chebyshev, written_out
 from .jit import FLOAT, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
 from .limits import limits_in, no_limits, widen
 from .simd import (
@@ -33,7 +36,7 @@ _PANELS_PER_SUM = 16  # Summing in two levels keeps rounding from growing with t
 def cross_products(
     columns: Array | Chebyshev,
     targets: Array,
-    roots: Array,
+    roots: Array | None,
     shift: Array,
     scale: Array,
     intercept: bool,
@@ -45,6 +48,11 @@ def cross_products(
     The column of ones is there only if `intercept`. With a `guess`, Y − A · guess stands for Y.
     Last come the limits of the columns, which cost little while they are being packed.
     """
+    if device_of(targets):
+        return device_kernels.cross_products(
+            written_out(columns), targets, roots, shift, scale, intercept, guess
+        )
+    roots = ones(targets.shape[1]) if roots is None else roots
     values, frame = (
         (columns.x[None], columns[1:]) if isinstance(columns, Chebyshev) else (columns, (0.0, 0.0, 0))
     )

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from . import device_kernels
+from .device import device_of
 from .jit import OUT, STRIDED, Array, helper, kernel
 from .simd import LANES, gather, greater, lesser, load, store
 
@@ -9,6 +11,8 @@ _STRIP_ROWS = 64
 
 
 def limits_of(columns: Array) -> Array:
+    if device_of(columns):
+        return device_kernels.limits_of(columns)
     lanes = no_limits(len(columns))
     _limits(columns, lanes)
     return limits_in(lanes)

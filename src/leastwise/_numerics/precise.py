@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from . import device_kernels
+from .device import device_of
 from .double_double import DD, Numbers, rounded
 from .error_free import Pair, normalised, plus, times, two_sum
 from .jit import INDICES, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
@@ -19,6 +21,8 @@ _NOTHING = np.empty((0, 0))  # Stands for a `lo` of zeros, since reading past it
 
 def combine(matrix: Numbers, columns: Numbers, shift: Array, scale: Array, intercept: bool) -> DD:
     """`matrix @ A`."""
+    if device_of(columns):
+        return device_kernels.combine(matrix, columns, shift, scale, intercept)
     rows = columns.shape[1]
     hi, lo = np.empty((2, len(matrix), rows + LANES))
     matrix = DD.of(matrix)
@@ -42,6 +46,8 @@ def residual_products(
     intercept: bool,
 ) -> DD:
     """For the residuals r = Y − coefᵀA: the gradient A W r, with Σ w r² as one more row."""
+    if device_of(columns):
+        return device_kernels.residual_products(coef, columns, targets, weights, shift, scale, intercept)
     terms, count = coef.shape
     hi, lo = np.empty((2, terms + 1, count))
     scratch = np.empty((terms + 1, 2 * LANES))

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from . import device_kernels
 from .block import Block
+from .device import device_of
 from .double_double import DD, Numbers, rounded
 from .elementary import Columns, written_out
 from .jit import INTEGER, OUT, ROUNDOFF, STRIDED, Array, kernel
@@ -26,6 +28,9 @@ class Extent:
     def of(block: Block, step: int = 1) -> Extent:
         """From every `step`-th row."""
         columns, targets = rounded(written_out(block.columns)), rounded(block.targets)
+        if device_of(targets):
+            values, weights = np.concatenate([columns, targets]), rounded(block.weights_or_ones())
+            return Extent(*device_kernels.extent(values[:, ::step], weights[:, ::step]))
         summary = np.empty((3, len(columns) + len(targets)))
         return Extent(_summarise(columns, targets, rounded(block.weights_or_ones()), step, summary), summary)
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .block import Block, ones
+from .block import Block
 from .dense import product, row_norms
 from .double_double import DD, rounded
-from .elementary import written_out
+from .elementary import Chebyshev, written_out
 from .gram import cross_products
 from .jit import Array
 from .limits import widest
@@ -48,12 +48,12 @@ class State:
         elif isinstance(columns, DD):
             columns, shift[:terms], scale[:terms] = scaling.apply(columns), 0, 1
         needs_ones = scaling.intercept and basis is None
-        roots = ones(block.rows) if weights is None else np.sqrt(rounded(weights))
+        roots = None if weights is None else np.sqrt(rounded(weights))
         weight = block.rows if weights is None else float(rounded(weights).sum())
         gram, cross, squares, limits = cross_products(
             columns, targets, roots, shift, scale, needs_ones, guess
         )
-        as_they_came = columns is block.columns and isinstance(columns, np.ndarray)
+        as_they_came = columns is block.columns and not isinstance(columns, Chebyshev)
         return State(block.rows, weight, gram, cross, squares, guess, limits if as_they_came else None)
 
     def __add__(self, other: State) -> State:

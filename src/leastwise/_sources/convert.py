@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError, counted
+from .._numerics.device import device_of
 from .._numerics.jit import Array
 from .._numerics.sparse_rows import SparseRows
 from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
 from .frames import as_narwhals, check_same_index, series_column
 from .table import Table
+from .tensors import CPU, array_of, is_tensor, place_of
 
 
 def as_table(data: object, stem: str) -> Table:
@@ -20,6 +22,8 @@ def as_table(data: object, stem: str) -> Table:
         return data
     if isinstance(data, np.ndarray | list | tuple | range | float | int):
         return _array_table(_as_array(data, stem), stem)
+    if is_tensor(data):
+        return _array_table(array_of(data, stem), stem)
     if isinstance(data, Mapping):
         return _mapping_table(data)
     if hasattr(data, "tocsr"):
@@ -65,6 +69,7 @@ def _array_table(array: Array, stem: str) -> Table:
     table = Table(names, matrix.shape[1], None, labelled=False, flat=array.ndim < 2)
     if matrix.dtype.kind in "biuf" and not isinstance(matrix, np.ma.MaskedArray):
         table.matrix = matrix
+        table.devices = (place_of(device),) if (device := device_of(matrix)) else ()
     else:
         columns = dict(zip(names, matrix, strict=True))
         table.load = lambda name: column_of(columns[name], name)
@@ -112,7 +117,13 @@ def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
     def load(name: str) -> Column:
         return tables[name][tables[name].names[0]]
 
-    return Table(tuple(tables), tables[first].rows if tables else 0, load)
+    devices = {place for table in tables.values() for place in table.devices or [CPU]}
+    return Table(
+        tuple(tables),
+        tables[first].rows if tables else 0,
+        load,
+        devices=tuple(sorted(devices)) * (devices > {CPU} or CPU not in devices),
+    )
 
 
 def check_same_rows(name: str, table: Table, other_name: str, other: Table) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._numerics.jit import Array
+from .device import OnOneDevice, check_one_device
 from .engine import Engine
 from .rows import Rows
 from .selection import Selection, touches
@@ -26,6 +27,8 @@ _USABLE = None  # As a step, it leaves out the rows that never reach a block.
 
 def source_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origin: str = "") -> Source:
     stores = list(dict.fromkeys(table.parts for table in rows if table and table.parts))
+    if check_one_device(x=rows.x, y=rows.y, weights=rows.weights):
+        return OnOneDevice(rows, drop_missing, sigma)
     if not stores:
         return InMemory(rows, drop_missing, sigma, origin)
     homes = tuple(stores.index(table.parts) if table and table.parts else None for table in rows)

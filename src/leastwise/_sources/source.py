@@ -152,14 +152,19 @@ class InMemory(Source):
     def only_usable(self) -> Self:
         if not self.drop_missing and self.rows.weights is None:
             return self
-        masks = [self._usable_mask(self._stored(index)) for index in blocks(self.count, self.width)]
+        masks = [self._usable_mask(self._stored(index)) for index in self.cuts(self.width)]
         (usable,) = np.concatenate([np.empty(0, dtype=bool), *masks]).nonzero()
         return replace(self if len(usable) == self.count else self.take(usable), drop_missing=False)
+
+    def cuts(self, read: int, held: int = 0, copied: int = 0) -> list[slice]:
+        return blocks(self.count, read, held + copied)
 
     def _usable_mask(self, rows: Rows) -> Array:
         mask = ~rows.incomplete() if self.drop_missing else np.ones(rows.x.rows, dtype=bool)
         return (
-            mask if rows.weights is None or self.sigma else mask & (rounded(rows.weights.numbers())[0] != 0)
+            mask
+            if rows.weights is None or self.sigma
+            else mask & np.asarray(rounded(rows.weights.numbers())[0] != 0)
         )
 
     def block(self, index: slice = slice(None)) -> Rows:
@@ -193,7 +198,7 @@ class InMemory(Source):
             with np.errstate(all="ignore"):
                 return function(block) if block.x.rows else None
 
-        cuts = blocks(self.count, max(size[0], self.width), size[1] + copies * self.width)
+        cuts = self.cuts(max(size[0], self.width), size[1], copies * self.width)
         return merge_pairwise(ordered_map(of_block, cuts), merge)
 
     def probe(self, function: Callable[[Rows], Result]) -> Result:
@@ -222,6 +227,10 @@ def blocks(rows: int, width: int, held: int = 0) -> list[slice]:
     """Cut rows into blocks of nearly equal size, given the values read and held for each."""
     size = min(_CELLS_READ // max(width, 1), _CELLS_HELD // max(held, 1), _MOST_ROWS)
     # A block has a width × width state to merge, so it must not be much smaller than that.
-    count = -(-rows // max(size, min(2 * width, 4096)))
+    return even_cuts(rows, max(size, min(2 * width, 4096)))
+
+
+def even_cuts(rows: int, most: int) -> list[slice]:
+    count = -(-rows // most)
     count += count % 2 if count > 1 else 0
     return [slice(k * rows // count, (k + 1) * rows // count) for k in range(count)]

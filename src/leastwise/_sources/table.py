@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError, listing
+from .._numerics.device import device_of
 from .._numerics.double_double import Numbers, concatenate
 from .._numerics.jit import Array
 from .._numerics.sparse_rows import SparseRows
@@ -33,6 +34,7 @@ class Table:
     sparse: SparseRows | None = None  # All the columns, if they are stored so.
     parts: Any = None  # Its `Parts`, if the rows are elsewhere. The columns here then have none.
     origin: str = ""  # How it was read, if it is from a file.
+    devices: tuple[str, ...] = ()  # Where its columns are, if some are on a GPU.
     _columns: dict[str, Column] = field(default_factory=dict)
 
     @cached_property
@@ -82,7 +84,7 @@ class Table:
         if self.matrix is not None:
             # Reducing along short rows is slow, so first see whether there is anything to find.
             gaps = np.isnan(self.matrix)
-            return gaps.any(axis=0, out=found) if gaps.any() else found
+            return np.asarray(gaps.any(axis=0)) if gaps.any() else found
         for name in self.names:
             found |= self[name].missing()
         return found
@@ -103,13 +105,27 @@ class Table:
         if tuple(names) == self.names:
             return self
         found = tuple(map(self.require, names))
-        return Table(found, self.rows, self.__getitem__, self.place, parts=self.parts, origin=self.origin)
+        return Table(
+            found,
+            self.rows,
+            self.__getitem__,
+            self.place,
+            parts=self.parts,
+            origin=self.origin,
+            devices=self.devices,
+        )
 
     def renamed(self, names: tuple[str, ...]) -> Table:
         """The same columns, in order, under other names."""
         old = dict(zip(names, self.names, strict=True))
         return Table(
-            names, self.rows, lambda name: self[old[name]], self.place, self.matrix, sparse=self.sparse
+            names,
+            self.rows,
+            lambda name: self[old[name]],
+            self.place,
+            self.matrix,
+            sparse=self.sparse,
+            devices=self.devices,
         )
 
     def take(self, index: Index) -> Table:
@@ -125,10 +141,14 @@ class Table:
             return whole(int(positions[row]))
 
         if self.matrix is not None:
-            return Table(self.names, len(positions), None, place, _taken(self.matrix, index))
+            return Table(
+                self.names, len(positions), None, place, _taken(self.matrix, index), devices=self.devices
+            )
         if self.sparse:
             return Table(self.names, len(positions), None, place, sparse=self.sparse.take(index))
-        return Table(self.names, len(positions), lambda name: self[name].take(index), place)
+        return Table(
+            self.names, len(positions), lambda name: self[name].take(index), place, devices=self.devices
+        )
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
@@ -163,6 +183,8 @@ def folded(name: str) -> str:
 
 def _taken(matrix: Array, index: Index) -> Array:
     """`take` is three times as fast as indexing, but first copies an array that is not contiguous."""
+    if device_of(matrix):
+        return matrix.T[index].T  # Such arrays are nearly always stored row by row.
     if not isinstance(index, slice) and matrix.flags.forc:
         return matrix.take(index, axis=1) if matrix.flags.c_contiguous else matrix.T.take(index, axis=0).T
     return matrix[:, index]

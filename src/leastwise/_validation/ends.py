@@ -34,7 +34,7 @@ def apart(plan: Plan, source: Source, variables: Iterable[Variable]) -> tuple[Pl
 
     def ends(rows: Rows) -> _Ends:
         marks = np.vstack(
-            [np.equal.outer([v.low, v.high], rounded(v.values(rows.x, False))) for v in variables]
+            [np.array([[v.low], [v.high]]) == rounded(v.values(rows.x, False)) for v in variables]
         )
         return _Ends(rows.x.rows, marks.sum(axis=1), marks.argmax(axis=1))
 

@@ -119,7 +119,18 @@ class Tally:
         else:
             self.add_squares(fold, models, held.sums[:, : self.targets, 0], held.sums[0, 0, 3])
         if held.residuals and fold is not WHOLE:
-            self.residuals.append((positions_of(fold.test, rows), np.hstack(held.residuals) * self.unit))
+            self.residuals.append(
+                (positions_of(fold.test, rows), np.concatenate(held.residuals, axis=1) * self.unit)
+            )
+
+    def take_residuals(self) -> tuple[Array, Array]:
+        """The held-out rows in order, and their residuals as (targets, rows)."""
+        rows, found = (np.concatenate(parts, axis=-1) for parts in zip(*self.residuals, strict=True))
+        self.residuals.clear()
+        if (rows[:-1] <= rows[1:]).all():
+            return rows, found
+        order = rows.argsort(kind="stable")
+        return rows[order], found[:, order]
 
     def scores(self) -> list[Score]:
         total, second, mixed, weight, squared_weight, units = np.moveaxis(self._held, 2, 0)

@@ -23,6 +23,7 @@ from .._saving.accumulator import summary_from, summary_record
 from .._saving.values import basis_from, basis_record, typed
 from .._solvers.solver import MOST_RANK
 from .._sources.column import is_single_value
+from .._sources.device import on_cpu
 from .._sources.frames import check_same_index, index_of
 from .._sums.stand_ins import solve_summary
 from .._sums.summary import Scope, Summary
@@ -76,6 +77,7 @@ class Accumulator:
         with np.errstate(all="ignore"):
             inputs, earlier = self._read(x, y, weights), self._summary
             source = inputs.source
+            on_cpu(source.rows.x)
             if not (usable := source.only_usable().count):
                 self._dropped += source.dropped(usable)
                 return

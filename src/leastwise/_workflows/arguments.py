@@ -26,6 +26,7 @@ from .._model.opening import as_store, open_table
 from .._model.task import Task, Weighing
 from .._sources.column import Column, Kind
 from .._sources.convert import check_same_rows
+from .._sources.device import fetched
 from .._sources.frames import check_same_index
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
@@ -205,6 +206,7 @@ def _column(given: object, role: str, data: Table) -> Table | None:
     if given is None:
         return None
     table = data.only([given]) if isinstance(given, str) else open_table(given, role)
+    table = fetched(table) if role == "groups" and table.devices else table  # Labels only choose the rows.
     if len(table.names) != 1:
         raise InputError(f"{role} must have one value per row, not {counted(len(table.names), 'column')}.")
     check_same_rows("x", data, role, table)

@@ -14,6 +14,8 @@ from .._controls.sgd import SGD
 from .._design.bases import Basis
 from .._errors import InputError, counted
 from .._numerics.jit import Array
+from .._sources.source import InMemory
+from .._sources.tensors import like_input
 from .._validation.schemes import kept_positions
 from .arguments import Reading, check_kinds
 from .contest import Contest
@@ -34,7 +36,7 @@ class Validation:
         Of the model fitted to all the rows.
     residuals, held_out
         y minus the held-out prediction, in row order, and the position of each such row in the data.
-        Both are None for a large file, or under Dask.
+        Both are None for a large file, or under Dask. Residuals stay on the GPU if the rows are there.
     rows
         How many were held out.
     cv, measure
@@ -98,17 +100,16 @@ def cross_validate(
             raise InputError("A range or a list of formulas is several models. To compare them, use select.")
         source = contest.validator.task.source
         with contest.validator.task.naming_bad_values():
-            tally = contest.validator.tally(contest.candidates, keep_residuals=source.in_memory)
+            tally = contest.validator.tally(contest.candidates, keep_residuals=isinstance(source, InMemory))
         (score,) = tally.scores()
     if score.failure:
         raise InputError(score.failure)
     contest.warn_about([score], [score])
     residuals = held_out = None
     if tally.keep:
-        rows, found = (np.concatenate(parts, axis=-1) for parts in zip(*tally.residuals, strict=True))
-        order = rows.argsort(kind="stable")
-        residuals = found[0, order] if contest.inputs.single else found.T[order]
-        held_out = kept_positions(source)[rows[order]]
+        rows, found = tally.take_residuals()
+        residuals = like_input(found[0] if contest.inputs.single else found.T, x)
+        held_out = kept_positions(source)[rows]
     return Validation(
         loss=float(score.loss[-1]),
         loss_se=float(score.loss_se[-1]),

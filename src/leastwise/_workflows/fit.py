@@ -12,6 +12,7 @@ from .._controls.sgd import SGD
 from .._design.bases import Basis
 from .._errors import InputError
 from .._inference.sandwich import with_errors
+from .._sources.device import on_cpu
 from .arguments import Reading, check_kinds, model_in, read_inputs
 from .assemble import assembled
 from .result import Fit
@@ -94,6 +95,8 @@ def fit(
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
         inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
+        if errors:
+            on_cpu(inputs.source.rows.x)
         task = inputs.task(model, loss, solver)
         with task.naming_bad_values():
             result = assembled(task, task.solve(penalty, constraint), penalty, constraint)

@@ -21,6 +21,7 @@ from .._numerics.batched import SOLVED
 from .._presentation import frames
 from .._presentation.blocks import Blocks, Shown
 from .._presentation.many import group_table
+from .._sources.device import on_cpu
 from .._sources.groups import group_sizes, split_by_groups
 from .._sources.progress import progress
 from .._sums.batch import on_own_rows
@@ -86,6 +87,7 @@ def fit_groups(
     formulas, model = model_in(x, basis)
     with np.errstate(all="ignore"):
         inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
+        on_cpu(inputs.source.rows.x)
         source, survey, recipe = inputs.source, Survey(inputs.source), inputs.recipe(model)
         task = Task(
             source, learn_design(survey, recipe), inputs.responses, inputs.single, Weighing.of(source), loss

@@ -18,6 +18,7 @@ from .._model.task import Task, Weighing
 from .._numerics.batched import HAS_CONSTANT, SOLVED, UNSURE
 from .._numerics.jit import Array
 from .._presentation import frames
+from .._sources.device import on_cpu
 from .._sources.progress import progress
 from .._sources.rows import Rows
 from .._sources.source import InMemory, Source
@@ -86,6 +87,7 @@ def fit_rolling(
     formulas, model = model_in(x, basis)
     with np.errstate(all="ignore"), kept_threads():
         inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing))
+        on_cpu(inputs.source.rows.x)
         source = _in_memory(inputs.source).only_usable()
         survey, recipe = Survey(source), inputs.recipe(model)
         task = Task(

@@ -19,8 +19,10 @@ from .._presentation.summary import summary
 from .._saving import file as saving
 from .._saving.fit import fit_record
 from .._sources.column import is_single_value
+from .._sources.device import check_one_device, naming_a_full_device
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
+from .._sources.tensors import like_input
 from .diagnose import Diagnostics, diagnose
 from .invert import Inversion, invert
 from .new_rows import fitted_rows, new_rows
@@ -85,7 +87,7 @@ class Fit(Estimates, Shown):
 
         A frame or dict is matched to `inputs` by name, and an array by position. A 1-D array is one
         row if the model has several inputs. Warns with `RankWarning` if the data do not determine a
-        prediction. Dask in gives a Dask array out.
+        prediction. Dask, CuPy or PyTorch in gives the same out, on the same device.
         """
         curve, table = self.curve, matched_inputs(self.curve.design, x)
         if table.parts:
@@ -93,8 +95,12 @@ class Fit(Estimates, Shown):
             return self.shaped(
                 source.stacked(lambda rows: curve.predict(conformed(curve.design, rows.x)), self._row_shape)
             )
-        values = curve.predict(conformed(curve.design, table))
-        return self.shaped(values[0] if is_single_value(x) and len(values) == 1 else values)
+        check_one_device(x=table)
+        with naming_a_full_device():
+            values = curve.predict(conformed(curve.design, table))
+        if is_single_value(x) and len(values) == 1:
+            return self.shaped(values[0])
+        return like_input(values.T[0] if self.single else values, x)
 
     def interval(
         self,

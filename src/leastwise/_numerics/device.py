@@ -1,0 +1,205 @@
+"""An array on a GPU, behind the part of NumPy's interface that the passes over rows use.
+
+So the same passes run on the device, through the array API. As everywhere, the last axis is the rows. An
+answer that has lost that axis is small, and comes to the host. Of the others, only masks may.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from .._errors import InputError
+from .jit import Array
+
+# NumPy's names for what the standard calls something else.
+_STANDARD = {"absolute": "abs", "power": "pow", "rint": "round", "invert": "bitwise_invert"}
+_STANDARD |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan")}
+_KEEPING_TYPES = ("bitwise", "add", "subtract", "negative", "remainder")
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # NumPy's, as `device_functions.py` gives them.
+
+
+class OnDevice(NDArrayOperatorsMixin):
+    """Arithmetic is in float64, and `+=` makes a new array, so the user's own is never written to."""
+
+    def __init__(self, native: Any, xp: Any) -> None:
+        self.native, self.xp = native, xp
+
+    def like(self, native: Any) -> Any:
+        return OnDevice(native, self.xp)
+
+    def brought(self, value: Any) -> Any:
+        """As a native array on this device."""
+        if isinstance(value, OnDevice):
+            return value.native
+        array = np.asarray(value)
+        # What is broadcast is sent once.
+        stored = np.array(array[tuple(slice(None if stride else 1) for stride in array.strides)])
+        return self.xp.broadcast_to(self.xp.asarray(stored, device=self.native.device), array.shape)
+
+    def floats(self, value: Any) -> Any:
+        return self.xp.astype(self.brought(value), self.xp.float64, copy=False)
+
+    def fetched(self) -> Array:
+        import array_api_compat as compat
+
+        known = compat.is_torch_array(self.native) or compat.is_cupy_array(self.native)
+        host = "cpu" if known else self.xp.__array_namespace_info__().default_device()
+        return np.asarray(compat.to_device(self.native, host)).copy()
+
+    def refuse(self) -> NoReturn:
+        raise InputError(
+            f"This needs the rows on the CPU, and they are on {self.native.device}. There fit, "
+            f"cross_validate, select and predict take numbers and the built-in bases. Move the arrays."
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self.fetched() if self.dtype == bool else self.refuse()
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        return FUNCTIONS[function](self, *arguments, **options) if function in FUNCTIONS else self.refuse()
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
+        if not all(isinstance(one, OnDevice | np.ndarray | np.generic | int | float) for one in operands):
+            return NotImplemented
+        name, kinds = _STANDARD.get(ufunc.__name__, ufunc.__name__), set(map(_kind, operands))
+        if method != "__call__" or ufunc in FUNCTIONS:
+            result = self.__array_function__(ufunc, (), operands, {})
+        else:
+            keeps = name.startswith(_KEEPING_TYPES) and len(kinds) == 1
+            result = self.like(getattr(self.xp, name)(*map(self.brought if keeps else self.floats, operands)))
+        if out and isinstance(out[0], np.ndarray) and result.dtype == bool:
+            out[0][...] = result
+            return out[0]
+        return result
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.native.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        name = str(self.native.dtype).rpartition(".")[2]
+        return np.dtype(name.removeprefix("b") if "float" in name else name)
+
+    @property
+    def T(self) -> Any:
+        return self.like(self.xp.permute_dims(self.native, tuple(reversed(range(self.ndim)))))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def astype(self, dtype: Any) -> Any:
+        return self.like(self.xp.astype(self.native, getattr(self.xp, np.dtype(dtype).name)))
+
+    def reshape(self, *shape: Any) -> Any:
+        return self.like(self.xp.reshape(self.native, shape[0] if isinstance(shape[0], tuple) else shape))
+
+    def _spelled_out(self, index: Any) -> list[Any]:
+        """With an entry for every axis, and slices that stay within them, as the standard asks."""
+        entries = list(index) if isinstance(index, tuple) else [index]
+        given = sum(entry is not None and entry is not ... for entry in entries)
+        at = next((k for k, entry in enumerate(entries) if entry is ...), len(entries))
+        entries[at : at + 1] = [slice(None)] * (self.ndim - given)
+        lengths = iter(self.shape)
+
+        def bounded(entry: Any, length: int) -> Any:
+            if isinstance(entry, slice):
+                return slice(*entry.indices(length))
+            return int(entry) if isinstance(entry, np.integer) else entry
+
+        return [entry if entry is None else bounded(entry, next(lengths)) for entry in entries]
+
+    def __getitem__(self, index: Any) -> Any:
+        entries, native = self._spelled_out(index), self.native
+        for axis, entry in enumerate(entries):
+            if isinstance(entry, np.ndarray | OnDevice):
+                places = self.xp.reshape(self.brought(entry), (-1,))
+                shape = (*native.shape[:axis], *entry.shape, *native.shape[axis + 1 :])
+                native = self.xp.reshape(self.xp.take(native, places, axis=axis), shape)
+                entries[axis : axis + 1] = [slice(None)] * entry.ndim
+                break
+        part = self.like(native[tuple(entries)])
+        return part.fetched()[()] if isinstance(entries[-1], int) else part
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        xp, (*others, rows) = self.xp, self._spelled_out(index)
+        if isinstance(rows, slice):
+            self.native[(*others, rows)] = self.floats(values)
+            return
+        # The standard cannot write to chosen places, so everything is written, with a choice at each.
+        if others and isinstance(others[0], OnDevice):  # One entry of each row.
+            chosen = (np.arange(len(self))[:, None] == others[0]).native
+        elif rows.dtype == bool:
+            chosen = self.brought(rows)
+        else:
+            places = np.full(self.shape[-1], -1)
+            places[rows] = np.arange(len(rows))
+            chosen, values = self.brought(places >= 0), values[..., np.maximum(places, 0)]
+        self.native[...] = xp.where(chosen, self.floats(values), self.native)
+
+    def _reduced(self, name: str, axis: int | None, keepdims: bool, counts: bool = True) -> Any:
+        native = self.xp.astype(self.native, self.xp.int64) if counts and self.dtype == bool else self.native
+        result = self.like(getattr(self.xp, name)(native, axis=axis, keepdims=keepdims))
+        return result.fetched()[()] if axis in (None, -1, self.ndim - 1) else result
+
+    def sum(self, axis: int | None = None) -> Any:
+        return self._reduced("sum", axis, False)
+
+    def mean(self, axis: int | None = None, keepdims: bool = False) -> Any:
+        return self._reduced("mean", axis, keepdims)
+
+    def std(self, axis: int | None = None) -> Any:
+        return self._reduced("std", axis, False)
+
+    def min(self, axis: int | None = None) -> Any:
+        return self._reduced("min", axis, False)
+
+    def max(self, axis: int | None = None, initial: float | None = None) -> Any:
+        if initial is None:
+            return self._reduced("max", axis, False)
+        return np.maximum(self.max(axis), initial) if self.size else initial
+
+    def any(self, axis: int | None = None) -> Any:
+        return self._reduced("any", axis, False, counts=False)
+
+    def all(self, axis: int | None = None) -> Any:
+        return self._reduced("all", axis, False, counts=False)
+
+    def argmax(self, axis: int | None = None) -> Any:
+        return self._reduced("argmax", axis, False)
+
+    def argmin(self, axis: int | None = None) -> Any:
+        return self._reduced("argmin", axis, False)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        return tuple(self.like(places).fetched() for places in self.xp.nonzero(self.native))
+
+
+def _kind(value: Any) -> str:
+    return str((value if isinstance(value, OnDevice) else np.asarray(value)).dtype.kind)
+
+
+def device_of(*values: Any) -> OnDevice | None:
+    """The first that is on one, be it alone or the high part of a double-double."""
+    for value in values:
+        if type(own := getattr(value, "hi", value)) is OnDevice:
+            return own if own.shape[:1] > (0,) else own.like(own.native[None, ...])  # Empty would be false.
+    return None
+
+
+def looked_up(table: Array, places: Array) -> Array:
+    """`table[places]`, on the device of the places."""
+    return (device.like(device.brought(table)) if (device := device_of(places)) else table)[places]
