@@ -309,14 +309,19 @@ def test_a_random_table_in_a_random_layout(tmp_path_factory, random):
     path = tmp_path_factory.getbasetemp() / "random.txt"
     content = text.getvalue().replace("\n", pick(["\n", "\r\n", "\r"]))
     path.write_bytes(content.encode(pick(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))
-    # Between commas, a column with nothing but the likes of "12,695" is ambiguous, and is refused as such.
-    if separator == mark == "," and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written(a)) for a in data["a"]):
-        with pytest.raises(lw.InputError, match=r"could be .* --decimal comma"):
-            lw.fit("y ~ a + g", path, missing="drop")
-        path = lw.DataFile(path, decimal="comma")
-    assert_array_equal(
-        *(lw.fit("y ~ a + g", own, missing="drop").coef for own in (path, data)), err_msg=content
-    )
+
+    def coef(own):
+        return lw.fit("y ~ a + g", own, missing="drop").coef
+
+    try:
+        found = coef(path)
+    except lw.InputError as error:
+        # Between commas, the likes of "12,695" are ambiguous unless several other cells settle them.
+        doubtful = separator == mark == "," and re.search(r'"-?[1-9]\d{0,2},\d{3}"', content)
+        if not (doubtful and "--decimal comma" in str(error)):
+            raise
+        found = coef(lw.DataFile(path, decimal="comma"))
+    assert_array_equal(found, coef(data), err_msg=content)
 
 
 _UNDER_CAPS = """
