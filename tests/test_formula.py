@@ -191,3 +191,9 @@ def test_any_text_fits_or_is_refused(right_side):
         except lw.InputError:
             return
     assert np.isfinite(fit.coef).all()
+
+
+@pytest.mark.parametrize("term", ["(a - 1)^2", "(a + 1)^2", "(a - b)^2", "(a:b)^2"])
+def test_the_power_of_a_sum_is_not_taken_for_its_terms(term):
+    with pytest.raises(lw.InputError, match=r"write I\("):
+        lw.fit(f"y ~ {term}", {"a": [1, 2, 4, 7], "b": [3, 1, 2, 2], "y": [1, 0, 2, 5]})

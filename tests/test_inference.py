@@ -332,3 +332,13 @@ FIT = lw.fit(X, Y)
 def test_what_is_undefined_is_refused(call, message):
     with pytest.raises(lw.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("role", ["weights", "sigma"])
+def test_weights_computed_from_a_column_are_not_that_column(role):
+    data = pd.DataFrame(lw.olympics())
+    computed = (data.year - 1800) ** -2.0
+    as_series, as_array = (
+        lw.fit("time ~ year", data, **{role: own}) for own in (computed, computed.to_numpy())
+    )
+    assert_allclose(as_series.interval(data), as_array.interval(data), rtol=1e-14)

@@ -329,3 +329,14 @@ def test_not_settling_is_reported():
     X, y = spoiled()
     with pytest.warns(lw.ConvergenceWarning, match="had not settled"):
         assert not lw.fit(X, np.append(1e200, y[1:]), loss=lw.Quantile(0.3)).converged
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+def test_the_order_of_the_targets_does_not_change_their_standard_errors():
+    y = np.sin(np.arange(40.0) ** 2)
+    data = {"g": [*"a" * 38, *"bb"], "y": y, "u": y + np.r_[np.zeros(38), 1000, -1000]}
+    first, second = (
+        lw.fit(f"cbind({pair}) ~ g", data, loss=lw.Bisquare()).stderr for pair in ("u, y", "y, u")
+    )
+    assert np.isnan(first[1, 0])
+    assert_allclose(first, second[:, ::-1], rtol=1e-9)

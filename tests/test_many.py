@@ -153,3 +153,15 @@ def test_durations_and_long_integers_as_groups():
     assert lw.fit_groups(X[:6, 0], Y[:6], days).keys.tolist() == [1, 2, 10]
     numbers = pd.array([2**62, 2**62 + 1, None] * 2)
     assert lw.fit_groups(X[:6, 0], Y[:6], numbers, missing="drop").keys.tolist() == [2**62, 2**62 + 1]
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+def test_a_level_that_a_window_lacks_gets_no_coefficient():
+    data = pd.DataFrame({"x": X[:40, 0] + 5, "y": Y[:40], "g": [*"ab" * 15, *"c" * 10]})
+    right = [*lw.fit("y ~ x + g - 1", data[15:21]).coef, 0]
+    assert_allclose(lw.fit_rolling("y ~ x + g - 1", data, 6).coef[20], right, rtol=1e-12)
+
+
+def test_a_group_with_as_many_rows_as_there_are_levels():
+    data = {"x": X[:40, 0], "y": Y[:40], "g": [*"aabb", *"abcd" * 9], "k": [0] * 4 + [1] * 36}
+    assert np.isfinite(lw.fit_groups("y ~ x + g", data, "k", penalty=lw.Ridge(1)).coef).all()

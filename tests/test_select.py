@@ -263,3 +263,26 @@ def test_the_search_does_not_refit_strengths_that_interpolate(monkeypatch):
 def test_choices_that_vary_different_things_do_not_share_axes():
     with pytest.raises(lw.InputError, match="cannot share axes"):
         degrees(1, 3).plot(lw.select(YEAR, TIME, penalty=lw.Ridge()))
+
+
+@pytest.mark.parametrize("terms", ["year", "year + I(sin(year))", "spline(year, 1)", "fourier(year, 1, 200)"])
+@pytest.mark.parametrize("cv", [None, 4])
+def test_candidates_with_and_without_an_intercept(terms, cv, any_size):
+    formulas, data = [f"time ~ {terms}", f"time ~ {terms} - 1"], lw.olympics()
+    alone = [lw.cross_validate(formula, data, cv=cv).loss for formula in formulas]
+    assert_allclose(lw.select(formulas, data, cv=cv).loss, alone, rtol=1e-9)
+    assert_allclose(lw.fit_each(formulas, data)[1].coef, lw.fit(formulas[1], data).coef, rtol=1e-11)
+
+
+def test_a_loss_below_zero_chooses_as_its_shifted_self():
+    losses = [lw.Loss(lambda r, less=less: r**2 - less, lambda r: 2 * r) for less in (0, 100)]
+    assert [
+        lw.select(YEAR, TIME, basis=[lw.Polynomial(0), None], loss=own, cv=3).best_index for own in losses
+    ] == [1, 1]
+
+
+@pytest.mark.parametrize("columns", [2, 12])
+def test_a_fold_can_train_on_a_row_several_times(columns):
+    (X, y), train, ridge = noisy(6, columns), [0, 0, 0, 1, 2, 3], lw.Ridge(1)
+    left = y[4:] - lw.fit(X[train], y[train], penalty=ridge).predict(X[4:])
+    assert_allclose(lw.cross_validate(X, y, penalty=ridge, cv=[(train, [4, 5])]).residuals, left, rtol=1e-10)

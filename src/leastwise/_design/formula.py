@@ -133,6 +133,8 @@ class _Reader:
                 if not isinstance(order, int) or order < 1:
                     self.fail(exponent, "The order of interactions must be a positive whole number.")
                 terms = members = self.terms(base)
+                if base != Name(".") and (len(members) < 2 or () in members):
+                    self.fail(node, "On a sum, ^ makes interactions. For its power, write I((...)^2).")
                 for _ in range(min(order, len(members)) - 1):
                     terms = _distinct(terms + self._crossed(node, terms, members))
                 return terms

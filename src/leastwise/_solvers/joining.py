@@ -25,10 +25,12 @@ def side_by_side(solutions: list[Solution]) -> Solution:
     # Where standard errors are valid, nothing that depends on the target has acted, so they share one root.
     valid = [s for s, control in zip(solutions, controls, strict=True) if not control.biased[0]]
     axes = valid[0].estimate.axes if len(valid) == len(solutions) else None
+    # A loss can reject all the rows behind a term. It then has no standard error for any target.
+    abandoned = np.any([np.isnan(s.estimate.root).any(axis=1) for s in valid or [base]], axis=0)
     estimate = replace(
         base.estimate,
         working=DD.of(concatenate(working)).T,
-        root=(valid or [base])[0].estimate.root,
+        root=np.where(abandoned[:, None], np.nan, (valid or [base])[0].estimate.root),
         axes=axes and apply_maps([valid[0].scaling.undo, scaling.redo], axes),
         coef=np.hstack([s.estimate.coef for s in solutions]),
         error=np.hstack([s.estimate.error for s in solutions]),

@@ -58,5 +58,7 @@ def on_own_rows(task: Task, recipe: Recipe, survey: Survey, source: Source) -> T
     if task.design.plain or task.design.ranged:
         return replace(task, source=source)
     return replace(
-        task, source=source, design=learn_design(Survey(source, categories=survey.categories), recipe)
+        task,
+        source=source,
+        design=learn_design(Survey(source, categories=survey.categories, partial=True), recipe),
     )

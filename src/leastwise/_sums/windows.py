@@ -55,7 +55,9 @@ def solve_moving(task: Task, window: int, on_rows: Callable[[slice], Task]) -> W
 
     for _ in ordered_map(fill, range(0, rows, step)):
         pass
-    if isinstance(design, ProductDesign) and (has_powers or max(map(len, design.products)) > 1):
+    if isinstance(design, ProductDesign) and (
+        has_powers or not design.intercept or max(map(len, design.products)) > 1
+    ):
         # A constant stand-in is then no constant term of the user's.
         found.status[found.status == HAS_CONSTANT] = UNSURE
     return found

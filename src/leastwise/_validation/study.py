@@ -28,6 +28,8 @@ class Study:
         places = {key: place for place, key in enumerate(ours)}
         if self.solver.wide or len(places) < len(ours) or not places.keys() >= set(theirs):
             return None
+        if self.solver.design.intercept != solver.design.intercept:  # Only with one are the columns shifted.
+            return None
         return np.array([places[key] for key in theirs])
 
     def read(self, folds: Sequence[Fold]) -> None:

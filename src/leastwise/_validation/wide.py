@@ -78,18 +78,12 @@ class _Inverse:
         """Tally the `wanted` models that come out accurate, and say which. No fold is each row alone."""
         weights, scaling = self.space.weights.hi[:, 0], self.space.primal.scaling
         count = len(weights)
-        out = (
-            np.arange(count)
-            if fold is None or fold is WHOLE
-            else np.delete(np.arange(count), positions_of(fold.training(count), count))
-        )
-        kept = (
-            count - 1
-            if fold is None
-            else weights.sum()
-            if fold is WHOLE
-            else weights[positions_of(fold.training(count), count)].sum()
-        )
+        out, kept = np.arange(count), count - 1 if fold is None else weights.sum()
+        if fold is not None and fold is not WHOLE:
+            training = positions_of(fold.training(count), count)
+            out, kept = np.delete(out, training), weights[training].sum()
+            if len(out) + len(training) > count:  # It repeats rows, as a bootstrap does.
+                return np.zeros_like(wanted)
         multiples = self.multiples * (kept / weights.sum())
         gains, shrinkage = pencil(self.seen, self.charged, multiples)
         relative = gains.max(axis=0) * (self.errors[0] + multiples * self.errors[1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -205,7 +205,8 @@ def weights_in(given: object, role: str, data: Table) -> Table | None:
 def _column(given: object, role: str, data: Table) -> Table | None:
     if given is None:
         return None
-    table = data.only([given]) if isinstance(given, str) else open_table(given, role)
+    # A series keeps the name of the column that it was computed from, so that name says nothing.
+    table = data.only([given]) if isinstance(given, str) else replace(open_table(given, role), labelled=False)
     table = fetched(table) if role == "groups" and table.devices else table  # Labels only choose the rows.
     if len(table.names) != 1:
         raise InputError(f"{role} must have one value per row, not {counted(len(table.names), 'column')}.")

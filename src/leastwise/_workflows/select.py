@@ -204,7 +204,10 @@ def _unsupported(candidates: list[Candidate], scores: list[Score], rows: int) ->
 
 
 def _rough_size(contest: Contest, candidate: Candidate) -> float:
-    """SGD does not find the degrees of freedom under a penalty or a ball. This puts them in order."""
+    """SGD does not find the degrees of freedom under a penalty or a ball. This puts them in order.
+
+    The terms count first, and then the strength, whose logarithm is too small to outweigh a term.
+    """
     radius = min((ball.radius for ball in parts_of(candidate.constraint, Ball)), default=np.inf)
     strength = max(np.max(getattr(candidate.penalty, "strength", 0)), 1 / np.float64(radius))
     return len(contest.validator.design(candidate.recipe).names) - 0.5 - np.log(strength) / 2000
@@ -212,7 +215,8 @@ def _rough_size(contest: Contest, candidate: Candidate) -> float:
 
 def _simplest(losses: Array, df: Array, margins: Array) -> Array:
     """For each criterion, the fewest degrees of freedom among the losses within its margin of the lowest."""
-    near = losses <= np.nanmin(losses, axis=0) * (1 + 1e-13) + margins
+    lowest = np.nanmin(losses, axis=0)
+    near = losses <= lowest + 1e-13 * abs(lowest) + margins
     return np.where(near, df[:, None], np.inf).argmin(axis=0)
 
 
