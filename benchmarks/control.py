@@ -12,12 +12,11 @@ from cvmatrix.cvmatrix import CVMatrix
 from scipy.optimize import nnls
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
-from timing import describe_machine, speed
+from timing import LONG, describe_machine, long_products, long_solve, speed
 
 import leastwise as lw
 from leastwise._numerics.shuffle import shuffled
 
-LONG = np.longdouble
 ALPHAS = np.logspace(-3, 5, 50)
 CHECKED = [0, 25, 49]  # The strengths whose losses are compared with the reference.
 
@@ -27,19 +26,6 @@ def linear_data(rows, columns, correlation=0.0):
     X = random.normal(size=(rows, columns)) * (1 - correlation) ** 0.5
     X += correlation**0.5 * random.normal(size=(rows, 1))
     return X, 3 + X @ random.normal(size=columns) + random.normal(size=rows) * columns**0.5 / 3
-
-
-def long_solve(matrix, right):
-    """Refined with residuals in extended precision."""
-    answer = np.zeros(right.shape, dtype=LONG)
-    for _ in range(4):
-        answer += np.linalg.solve(matrix.astype(float), (right - matrix @ answer).astype(float))
-    return answer
-
-
-def long_products(*columns):
-    A = np.column_stack([np.ones(len(columns[0])), *columns]).astype(LONG)
-    return sum(A[k : k + 999].T @ A[k : k + 999] for k in range(0, len(A), 999))
 
 
 def fold_losses(products, penalties, sizes=None):

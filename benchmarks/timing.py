@@ -1,9 +1,10 @@
-"""What the benchmarks share: timing, and the table of times and digits."""
+"""What the benchmarks share: answers in long double, timing, and the table of times and digits."""
 
 import compileall
 import importlib.metadata
 import os
 import platform
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,15 +16,35 @@ import leastwise
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import exact
 
+LONG = np.longdouble
 
-def timed(function):
-    """The fastest of the calls after the first, over about two seconds, and the last answer.
+
+def long_solve(matrix, right):
+    """Refined with residuals in extended precision."""
+    answer = np.zeros(right.shape, dtype=LONG)
+    for _ in range(4):
+        answer += np.linalg.solve(matrix.astype(float), (right - matrix @ answer).astype(float))
+    return answer
+
+
+def long_products(*columns):
+    A = np.column_stack([np.ones(len(columns[0])), *columns]).astype(LONG)
+    return sum(A[k : k + 999].T @ A[k : k + 999] for k in range(0, len(A), 999))
+
+
+def command(*arguments):
+    """What another Python prints."""
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def timed(function, seconds=1.5):
+    """The fastest of the calls after the first, over about so many seconds, and the last answer.
 
     The first is left out so that what one call costs the next, such as spinning threads, is counted.
     """
     time.sleep(0.3)  # Idle BLAS threads spin for a while, and would slow the next contender.
     times, start = [], time.perf_counter()
-    while len(times) < (4 if sum(times) < 6 else 2) or time.perf_counter() - start < 2:
+    while len(times) < (4 if sum(times) < 6 else 2) or time.perf_counter() - start < seconds:
         before = time.perf_counter()
         answer = function()
         times.append(time.perf_counter() - before)

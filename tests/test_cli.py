@@ -301,3 +301,33 @@ def test_bad_uses_of_a_saved_model(run, arguments, message):
     lw.fit([1, 2, 3], [1, 2, 4]).save("m.json")
     code, out, err = run(*arguments.split())
     assert (code, out, message in err) == (2, "", True)
+
+
+def test_dates_in_eight_digits_are_dates_from_fitting_to_forecasting(run, tmp_path):
+    (tmp_path / "days.csv").write_text("day,y\n20231230,1\n20231231,2.5\n20240101,3\n20240102,4.5\n")
+    _, out, _ = run(
+        "select",
+        "days.csv",
+        "y ~ poly(day, 0..1)",
+        "--save",
+        "m.json",
+        "--plot",
+        "p.png",
+        "--until",
+        "2024-02-01",
+    )
+    assert "may forecast badly" in out
+    assert "dates as %Y%m%d" in out
+    for day in ("20240103", "2024-01-03"):
+        assert json.loads(run("predict", "m.json", "--at", f"day={day}", "--json")[1])["y"] == [
+            pytest.approx(5.5)
+        ]
+    assert json.loads(run("fit", "days.csv", "--dates", "none", "--json")[1])["units"] == {}
+
+
+def test_keeping_the_predicted_column_scores_the_model(run, tmp_path):
+    lw.fit("y ~ x", {"x": [0, 1], "y": [1, 3]}).save("m.json")
+    _, out, err = run("predict", "m.json", "data.csv", "--keep", "y", "--json")
+    columns = json.loads(out)
+    assert (columns["y_observed"], columns["y"]) == ([3, 5, None, 9, 12, 13], [3, 5, 7, 9, 11, 13])
+    assert f"Root mean squared error of y: {0.2**0.5:.4g}, on 5 rows." in err

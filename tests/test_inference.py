@@ -264,7 +264,7 @@ def test_weekly_co2_is_autocorrelated(shared):
 @pytest.mark.parametrize(
     "options",
     [{}, {"solver": lw.SGD()}, {"loss": lw.Huber()}, {"basis": lw.Functions(lambda x: x[:, 0] ** 2)}],
-    ids=str,
+    ids=" ".join,
 )
 def test_ranges_are_those_of_the_rows_used(options, any_size):
     y, w = np.where(X[:, 0].argmax() == np.arange(60), np.nan, Y), np.arange(60) != X[:, 1].argmin()

@@ -71,3 +71,11 @@ def test_dates_other_inputs_and_fits_without_intervals():
     with pytest.raises(lw.InputError, match="without a value are 'day', 'site'"):
         lw.fit("y ~ .", data).invert(12.5)
     assert_allclose(lw.fit(X, 2 * X, penalty=lw.Ridge(1e-12)).invert(4), [2, np.nan, np.nan])
+
+
+def test_the_readings_at_the_ends_of_a_calibration_can_be_inverted():
+    x, y = [0, 1, 2, 3], [-0.04, 1.04, 1.96, 3.04]
+    fit = lw.fit(x, y)
+    assert_allclose(fit.invert(y).x, (np.array(y) - fit.coef[0]) / fit.coef[1], rtol=1e-12)
+    with pytest.raises(lw.InputError, match="never reaches"):
+        fit.invert(y, within=(0, 3))

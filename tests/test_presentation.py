@@ -5,6 +5,7 @@ import warnings
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import leastwise as lw
@@ -154,3 +155,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(lw.InputError, match="No space left"):
         lw.fit(U, Y).plot(U, Y, path=old)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_curve_goes_on_until_a_value_beyond_the_data():
+    data = lw.olympics()
+    fit = lw.fit("time ~ year", data)
+    x, y = fit.plot(data, until=2100, path=None, ax=Figure().add_subplot()).axes[0].lines[1].get_data()
+    assert (x[-1], y[-1]) == (2100, pytest.approx(fit.predict(2100)))
+    assert np.isnan(y[x <= 2008]).all()

@@ -1,6 +1,7 @@
 """The flags for penalties and constraints."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,20 +27,25 @@ from .flags import flag, switch
 @dataclass
 class Controls:
     ridge: Annotated[
-        list[str] | None, flag("L", "Add L times the sum of the squared coefficients to the loss.")
+        list[str] | None,
+        flag(
+            "L", "Add L times the sum of the squared coefficients to the loss. select takes a list, or auto."
+        ),
     ] = None
     standardize: Annotated[bool, switch("--standardize", "Make --ridge blind to units.")] = False
     shrink_intercept: Annotated[
         bool, switch("--shrink-intercept", "Count the intercept in --ridge and --ball.")
     ] = False
     ridge_matrix: Annotated[Path | None, flag("FILE", "A matrix for --ridge, with a column per term.")] = None
-    smooth: Annotated[list[str] | None, flag("L", "Add L times the curve's squared second derivative.")] = (
-        None
-    )
+    smooth: Annotated[
+        list[str] | None, flag("L", "Add L times the curve's squared second derivative. Likewise.")
+    ] = None
     smooth_on: Annotated[
         str | None, flag("BASIS", "Smooth only poly, spline, fourier or gaussian terms.")
     ] = None
-    principal: Annotated[list[str] | None, flag("K", "Keep the first K principal components.")] = None
+    principal: Annotated[list[str] | None, flag("K", "Keep the first K principal components. Likewise.")] = (
+        None
+    )
     ball: Annotated[list[str] | None, flag("R", "Keep the length of the coefficients within R.")] = None
     lower: Annotated[list[str] | None, flag("[TERM=]X", "Bound one term, or all but the intercept.")] = None
     upper: Annotated[list[str] | None, flag("[TERM=]X", "Likewise from above. Both can be repeated.")] = None
@@ -104,6 +110,10 @@ class Controls:
         yield from map(_equality, self.equal or [])
         if self.subspace:
             yield Subspace(_matrix(self.subspace))
+
+
+def number_or_date(name: str, text: str) -> Any:
+    return text.strip() if re.match(r"\s*\d{4}-", text) else number(name, text, float, "a number or a date")
 
 
 def number(name: str, text: str, kind: Callable[[str], Any], example: str) -> Any:

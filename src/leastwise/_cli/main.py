@@ -1,7 +1,5 @@
 """The `leastwise` command."""
 
-import atexit
-import gc
 import json
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -9,16 +7,13 @@ from typing import Annotated
 
 import typer
 
+import leastwise as lw
+
 from .._errors import InputError
 from .._presentation.blocks import as_text
 from .._presentation.many import group_table
 from .._presentation.record import groups_record
 from .._sources.convert import as_table
-from .._workflows.examples import olympics
-from .._workflows.fit import fit
-from .._workflows.fit_each import fit_each
-from .._workflows.fit_groups import fit_groups
-from .._workflows.select import select
 from . import saved
 from .controls import Controls
 from .data import Data
@@ -35,7 +30,6 @@ app = typer.Typer(
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # Collecting numba's objects one by one would delay the exit by 0.2 s.
     with plain_messages():
         app(prog_name="leastwise")
 
@@ -76,7 +70,7 @@ def fit_file(
       'time ~ poly(year, 3)'             a polynomial
       'y ~ a + b + a:b - 1'              an interaction, no intercept
       'log(y) ~ . - id'                  all the other columns but one
-      'y ~ t + fourier(t, 2, period=12)' a trend and seasons
+      'y ~ t + fourier(t, 2, period=12)' a trend and seasons (on dates, period=365.25 days)
       'y ~ spline(x, 8)'                 a cubic spline with 8 knots
       'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """
@@ -92,10 +86,10 @@ def fit_file(
         if not by:
             kind = errors_named(errors)
             output.show(
-                fit(**model, errors=kind, **data.arguments(store, getattr(kind, "groups", None))), store
+                lw.fit(**model, errors=kind, **data.arguments(store, getattr(kind, "groups", None))), store
             )
         else:
-            fits = fit_groups(groups=by[0], **model, **data.arguments(store, by[0]))
+            fits = lw.fit_groups(groups=by[0], **model, **data.arguments(store, by[0]))
             print(
                 json.dumps(groups_record(fits), allow_nan=False)
                 if output.as_json
@@ -129,9 +123,9 @@ def select_model(
     models = controls.candidates() | method.arguments(choosing.draws)
     with data.opened(reading) as store:
         models |= data.arguments(store, getattr(how["cv"], "groups", None))
-        choice = select(**models, **how)
+        choice = lw.select(**models, **how)
         if plot_path:
-            fit_each(**models).plot_path(path=plot_path)
+            lw.fit_each(**models).plot_path(path=plot_path)
         output.show(choice.best, store, choice)
 
 
@@ -141,9 +135,9 @@ for command in (saved.predict, saved.invert, saved.export):
 
 @app.command()
 def demo(plot: Plot = None) -> None:
-    """Choose a curve through the winning times of the Olympic 100 m, and predict 2012."""
-    data, formula = as_table(olympics(), "x"), "time ~ poly(year, 0..8)"
-    choice = select(formula, data)
+    """Choose a curve for the Olympic 100 m, and predict 2012."""
+    data, formula = as_table(lw.olympics(), "x"), "time ~ poly(year, 0..8)"
+    choice = lw.select(formula, data)
     print(f"The men's Olympic 100 m, 1896 to 2008: leastwise select FILE '{formula}'\n")
     Output(plot).show(choice.best, data, choice)
     print(f"\nPredicted for 2012: {choice.best.predict(2012):.3f} s. The race was won in 9.63 s.")

@@ -10,6 +10,7 @@ from .._presentation.outliers import discounts, downweighted, outliers
 from .._presentation.record import choice_record, record
 from .._workflows.choice import Choice
 from .._workflows.result import Fit
+from .controls import number_or_date
 from .flags import flag, switch
 
 Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).")]
@@ -18,6 +19,7 @@ Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).
 @dataclass
 class Output:
     plot: Plot = None
+    until: Annotated[str | None, flag("X", "Extend the curve of --plot to a number or a date.")] = None
     plot_history: Annotated[
         Path | None, flag("FILE", "Save a picture of SGD's loss against its updates.")
     ] = None
@@ -32,6 +34,9 @@ class Output:
         return [self.plot, self.plot_history, self.plot_diagnostics, self.report, self.save]
 
     def show(self, fit: Fit, data: object, choice: Choice | None = None) -> None:
+        if self.until and not self.plot:
+            raise InputError("--until extends the curve of a picture, so it needs --plot.")
+        until = self.until and number_or_date("--until", self.until)
         if self.save:
             fit.save(self.save)
         if self.report:
@@ -44,9 +49,9 @@ class Output:
         if self.plot and choice:
             from .._presentation.plot_choice import plot_overview
 
-            plot_overview(choice, fit, data, self.plot)
+            plot_overview(choice, fit, data, self.plot, until)
         elif self.plot:
-            fit.plot(data, path=self.plot)
+            fit.plot(data, until=until, path=self.plot)
         if self.as_json:
             facts = record(fit) | ({"downweighted": downweighted(fit, data)} if discounts(fit) else {})
             facts |= {"notes": diagnostics.notes} if diagnostics else {}

@@ -11,6 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+import leastwise as lw
+
 from .._errors import InputError, counted, listing
 from .._export.formulas import cell
 from .._export.languages import LANGUAGES
@@ -19,19 +21,22 @@ from .._files.opening import open_files
 from .._files.style import Style
 from .._files.writing import write_whole
 from .._model.opening import uses_of
+from .._numerics.double_double import rounded
 from .._presentation import sheet
 from .._sources.column import Column, Kind, column_of
 from .._sources.table import Table
 from .._sources.threads import ordered_map
-from .._workflows.load import load
-from .._workflows.predictions import OUTSIDE, predictions
+from .._workflows.arguments import check_numeric
+from .._workflows.predictions import OBSERVED, OUTSIDE, predictions
 from .._workflows.result import Fit
-from .controls import number
+from .controls import number_or_date
 from .data import files_named
 from .flags import flag, switch
 from .messages import say
 from .output import check_apart
 from .reading import Reading
+
+_STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that --save wrote.")]
 Level = Annotated[float, flag("P", "The chance that an interval holds the truth.")]
@@ -54,7 +59,8 @@ def predict(
 ) -> None:
     """Predict from a saved model, as CSV.
 
-    The last column marks the rows that lie outside the range of the fitted data.
+    The last column marks the rows that lie outside the range of the fitted data. To score the model on
+    new rows, --keep the column that it predicts.
     """
     if bool(files) == bool(at):
         raise InputError("Pass a file of new rows, or their values as in --at x=3, and not both.")
@@ -62,9 +68,14 @@ def predict(
     if output and output.suffix.lower() in (".parquet", ".xlsx"):
         raise InputError(f"The output is CSV or JSON, so it cannot be called {output}.")
     fit, outside = _fit_in(model), []
+    squares = {name: np.zeros(2) for name in keep or () if name in fit.targets}
 
     def counting(piece: Table) -> Table:
         outside.append(int(piece[piece.names[-1]].values.sum()))
+        for name, sums in squares.items():
+            check_numeric(observed := piece.only([name + OBSERVED]), "A scored column")
+            errors = rounded(observed.numbers())[0] - piece[name].values
+            sums += np.nansum(errors**2), np.isfinite(errors).sum()
         return piece
 
     rows = open_files(reading.of(files)) if files else _values(fit, at or [])
@@ -74,7 +85,12 @@ def predict(
         as_json,
     )
     if count := sum(outside):
-        say(f"warning: {counted(count, 'row lies', 'rows lie')} outside the fitted range: see {OUTSIDE}.")
+        rows_lie = counted(count, "row lies", "rows lie")
+        say(f"warning: {rows_lie} outside the fitted range: see {OUTSIDE}.{_STILL_HOLDS * bool(interval)}")
+    for name, (total, scored) in squares.items():
+        if scored:
+            size, rows_scored = (total / scored) ** 0.5, counted(int(scored), "row")
+            say(f"Root mean squared error of {name}: {size:.4g}, on {rows_scored}.")
 
 
 def invert(
@@ -91,9 +107,7 @@ def invert(
     """Find x from a measured y, with an interval, as CSV."""
     fit = _fit_in(model)
     given = _values(fit, at or [])
-    ends: Any = within and [
-        number("--within", end, _number_or_date, "two numbers") for end in within.split(",")
-    ]
+    ends: Any = within and [number_or_date("--within", end) for end in within.split(",")]
     own = str(fit._weight_column)
     weights = {fit.weighting: given[own].values[0]} if own in set(given.names) - set(fit.inputs) else {}
     given = given.only([name for name in given.names if name in fit.inputs])
@@ -102,6 +116,9 @@ def invert(
     names = (fit.targets[0], x, f"{x}_lower", f"{x}_upper")
     columns = {name: column_of(np.array(own), name) for name, own in zip(names, [y, *found], strict=True)}
     _write([Table(names, len(y), columns.__getitem__)], None, as_json)
+    (low, high), own_x = fit.ranges[x], rounded(columns[x].numbers())
+    if count := int(((own_x < low) | (own_x > high)).sum()):
+        say(f"warning: {counted(count, 'answer lies', 'answers lie')} outside the fitted range of {x}.")
 
 
 def export(
@@ -116,12 +133,8 @@ def export(
 
 
 def _fit_in(path: Path) -> Fit:
-    loaded = load(path)
+    loaded = lw.load(path)
     return loaded if isinstance(loaded, Fit) else loaded.fit()
-
-
-def _number_or_date(text: str) -> Any:
-    return text.strip() if re.match(r"\s*\d{4}-", text) else float(text)
 
 
 def _values(fit: Fit, settings: list[str]) -> Table:

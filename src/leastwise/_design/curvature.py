@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import mul
 from typing import NoReturn
 
@@ -41,6 +41,7 @@ def curved_variables(design: Design, on: str | None) -> list[Variable]:
     return [variable for variable, _ in _curves(design, on)]
 
 
+@lru_cache(maxsize=4)  # A search asks for each strength.
 def _curves(design: Design, on: str | None) -> Curves:
     """The columns that bend, by place, grouped by their variable and the categories that they multiply."""
     if not isinstance(design, ProductDesign):

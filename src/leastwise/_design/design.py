@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from itertools import groupby
 from operator import mul
 from typing import Any, ClassVar, NamedTuple
@@ -17,6 +17,7 @@ from .._numerics.double_double import DD, Numbers, concatenate
 from .._numerics.elementary import Chebyshev
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.precise import Sparse
+from .._numerics.sparse_rows import Band, SparseRows
 from .._sources.column import Kind
 from .._sources.rows import check_finite
 from .._sources.table import Table
@@ -27,6 +28,10 @@ from .formula import Term, column_factor, columns_of
 from .powers import Ladder, StandIn, Substitution
 from .products import distinct_names, learn_products, product_names
 from .variable import Survey, Variable, check_defined
+
+_SPARSITY = 5  # With so many terms for each entry of a row, sparse sums are the faster.
+
+Run = list[tuple[Ladder | Family, slice | Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,18 @@ class Design:
     def quick_columns(self, table: Table) -> Numbers | Chebyshev:
         """The columns in float64, perhaps not written out."""
         return self.columns(table, False)
+
+    def entries(self, table: Table) -> int:
+        """How many values `sparse_columns` holds for each row, or 0 if that would gain nothing."""
+        entries = self._entries(table)
+        return entries if _SPARSITY * entries <= len(self.names) and not table.devices else 0
+
+    def _entries(self, table: Table) -> int:
+        return table.sparse.density if table.sparse else 0
+
+    def sparse_columns(self, table: Table, precise: bool) -> SparseRows:
+        assert table.sparse
+        return table.sparse
 
     @property
     def independent(self) -> bool:
@@ -129,7 +146,7 @@ class ProductDesign(Design):
         return list(dict(atom for stand_in in self._working for atom in stand_in))
 
     @cached_property
-    def _runs(self) -> list[list[tuple[Ladder | Family, slice | Array]]]:
+    def _runs(self) -> list[Run]:
         """Neighbouring columns with the same owners, as the rows to take from each owner."""
         runs = []
         for owners, members in groupby(self._working, lambda stand_in: [owner for owner, _ in stand_in]):
@@ -141,6 +158,24 @@ class ProductDesign(Design):
         values = {owner: owner.values(table, precise) for owner in self.owners}
         pieces = [reduce(mul, (values[owner][rows] for owner, rows in run)) for run in self._runs]
         return concatenate(pieces or [np.empty((0, table.rows))])
+
+    def _entries(self, table: Table) -> int:
+        return sum(_active(run) or len(_indices(run[0][1])) for run in self._runs)
+
+    def sparse_columns(self, table: Table, precise: bool) -> SparseRows:
+        values, bands, width = cache(lambda owner: owner.values(table, precise)), [], 0
+        for run in self._runs:
+            owner, indices = run[0][0], _indices(run[0][1])
+            places = width + np.arange(len(indices))
+            if isinstance(owner, Family) and _active(run):
+                among = np.full(len(owner.names), -1)
+                among[indices] = places
+                bands.append(Band(*owner.band(table, precise), among))
+            else:
+                columns = reduce(mul, (values(owner)[rows] for owner, rows in run))
+                bands.append(Band(np.zeros(table.rows, np.int64), columns, places))
+            width += len(indices)
+        return SparseRows.of_bands(bands, width)
 
     @cached_property
     def _polynomial(self) -> Ladder | None:
@@ -248,6 +283,15 @@ def learn_design(survey: Survey, recipe: Recipe) -> Design:
     if not design.names:
         raise InputError("The model has no terms, not even an intercept.")
     return design
+
+
+def _active(run: Run) -> int:
+    """Of a family on its own."""
+    return run[0][0].active if len(run) == 1 and isinstance(run[0][0], Family) else 0
+
+
+def _indices(rows: slice | Array) -> Array:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
 def _as_slice(rows: Array) -> slice | Array:

@@ -8,14 +8,15 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from .._numerics.device import looked_up
+from .._numerics.block import ones
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.elementary import exp, sine_and_cosine
 from .._numerics.jit import ROUNDOFF, Array
+from .._numerics.splines import b_splines
 from .._sources.table import Table
 from .expression import Constant, Expression, call, minus, power, product, weighted_sum
 from .variable import Variable
@@ -25,6 +26,7 @@ class Family(ABC):
     """Columns of size at most 1, whose coefficients are the user's as they stand."""
 
     first = 0  # The index of the first row of `values`.
+    active: ClassVar = 0  # If only so many neighbouring columns are not zero in any row.
 
     @property
     @abstractmethod
@@ -50,6 +52,10 @@ class Family(ABC):
 
     def at(self, *x: Numbers) -> Numbers:
         """The same, given the values of the variables."""
+        raise NotImplementedError
+
+    def band(self, table: Table, precise: bool) -> tuple[Array, Numbers]:
+        """The first of the `active` columns of each row, and their values."""
         raise NotImplementedError
 
     def panels(self, most: int) -> tuple[Array, int]:
@@ -82,6 +88,8 @@ class _OfOneVariable(Family):
 class Indicators(_OfOneVariable):
     """One column per level of a category."""
 
+    active: ClassVar = 1
+
     @property
     def identity(self) -> Hashable:
         return self.variable
@@ -94,6 +102,9 @@ class Indicators(_OfOneVariable):
         columns = np.zeros((len(self.variable.levels), table.rows))
         columns[self.variable.codes(table), np.arange(table.rows)] = 1
         return columns
+
+    def band(self, table: Table, precise: bool) -> tuple[Array, Numbers]:
+        return self.variable.codes(table), ones(table.rows)
 
     def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
         levels = [level if isinstance(level, str) else float(level) for level in self.variable.levels]
@@ -216,6 +227,8 @@ class BSplines(_OfOneVariable):
 
     knots: Array  # Ascending, the two ends included.
 
+    active: ClassVar = 4
+
     @property
     def identity(self) -> Hashable:
         return self.variable, self.knots.tobytes()
@@ -233,30 +246,15 @@ class BSplines(_OfOneVariable):
 
     def at(self, *values: Numbers) -> Numbers:
         (x,) = values
-        exact, zeros = isinstance(x, DD), np.zeros(len(x), like=rounded(x))
-        lift: Any = DD.of if exact else lambda values: values
-        padded = np.pad(self.knots, 3, mode="edge")
-        first, last = self.knots[[0, -1]]
-        below, above = (DD.of(side).hi > 0 for side in (first - x, x - last))
-        inside = x * ~(below | above) + (first * below + last * above)
-        span = np.searchsorted(self.knots[1:-1], DD.of(inside).hi, side="right")
-        # De Boor's recurrence, for the four splines that are not zero on each row's span.
-        active: list[Numbers] = [zeros + 1]
-        for degree in (1, 2, 3):
-            carried: Numbers = zeros
-            for k in range(degree):
-                left, right = looked_up(padded[k + 4 - degree :], span), looked_up(padded[k + 4 :], span)
-                share = active[k] / (lift(right) - left)
-                active[k], carried = carried + share * (right - inside), share * (inside - left)
-            active.append(carried)
-        # At an end only the outer two splines have a slope.
-        before = (x - first) * below * 3 / (lift(self.knots[1]) - first)
-        after = (x - last) * above * 3 / (lift(last) - self.knots[-2])
-        both = np.zeros((2 if exact else 1, len(self.knots) + 2, len(span)), like=zeros)
-        columns = DD(both[0], both[1]) if exact else both[0]
-        for k, overshoot in enumerate([-before, before, -after, after]):
-            columns[span + k, np.arange(len(span))] = active[k] + overshoot
+        spans, active = b_splines(x, self.knots)
+        both = np.zeros((1 + isinstance(x, DD), len(self.knots) + 2, len(spans)), like=rounded(x))
+        columns = DD(both[0], both[1]) if isinstance(x, DD) else both[0]
+        for k in range(4):
+            columns[spans + k, np.arange(len(spans))] = active[k]
         return columns
+
+    def band(self, table: Table, precise: bool) -> tuple[Array, Numbers]:
+        return b_splines(self.variable.values(table, precise), self.knots)
 
     def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
         """One cubic per span, each in x clamped to that span, so that no large terms cancel."""

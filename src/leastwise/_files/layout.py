@@ -47,7 +47,8 @@ class Layout:
         raw, whole = _first_lines(file, max(options.header or 0, options.first_line or 0))
         lines = list(decoded(raw[: options.last_line], file.label))
         separator, found, width = _records(file, lines, options)
-        base = Style(options.decimal or "", options.dates or "", options.na, separator != ";")
+        dates = "" if options.dates == "none" else options.dates or ""
+        base = Style(options.decimal or "", dates, options.na, separator != ";")
         preview = Preview(found, width, base.is_missing, file.label)
         heading = find_heading(preview, lines, separator, options)
         whole = whole and not lenient_records(lines[found[-1].line :], separator, 1)
@@ -58,7 +59,7 @@ class Layout:
         hidden, some = _hidden(columns, heading, 0 if whole else preview.used), _STYLE_CELLS // width + 2
         columns = {name: list(filterfalse(base.is_missing, own[:some])) for name, own in columns.items()}
         styles, line = (
-            styles_of(columns, base, separator),
+            styles_of(columns, base, separator, options.dates != "none"),
             [*(one.line for one in found), len(raw) + 1][heading.start],
         )
         return Layout(

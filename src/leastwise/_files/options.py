@@ -28,6 +28,7 @@ class DataFile:
     decimal : "point" or "comma"
         The other one then separates thousands.
     dates : "dmy", "mdy", "ymd", or a format for `strptime` such as "%Y%m%d"
+        With "none", the likes of 19580329 are numbers.
     na : a value or a list of them
         More marks of a missing value. Numbers match by value, so -999 matches -999.0.
     header : a line, or False if there is none
@@ -61,7 +62,8 @@ class DataFile:
             decimal=_one_of("decimal mark", self.decimal, DECIMALS, False),
         )
         if self.dates is not None and "%" not in str(self.dates):
-            vars(self)["dates"] = _one_of("order of dates", self.dates, {one: one for one in ORDERS}, False)
+            known = {one: one for one in (*ORDERS, "none")}
+            vars(self)["dates"] = _one_of("order of dates", self.dates, known, False)
         lines = {"header": self.header or None, "first_line": self.first_line, "last_line": self.last_line}
         least = 1
         for name, line in lines.items():

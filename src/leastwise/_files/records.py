@@ -40,6 +40,14 @@ def is_comment(line: str) -> bool:
     return line[:2] in ("#", "# ")
 
 
+class _Unreadable(InputError):
+    line = 0
+
+    def at(self, line: int) -> "_Unreadable":
+        self.line = line
+        return self
+
+
 def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Record]:
     """Without empty rows and comments."""
     own: list[Line] = []  # The lines of the record being read.
@@ -50,7 +58,7 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
                 own.append((number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n"))
                 yield own[-1][1]
         if own:
-            raise InputError(f"A quote in line {own[0][0]} of {label} is never closed.")
+            raise _Unreadable(f"A quote in line {own[0][0]} of {label} is never closed.").at(own[0][0])
 
     try:
         for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
@@ -61,7 +69,10 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
             own.clear()
             yield Record(line, [field.strip() for field in fields])
     except csv.Error as error:
-        raise InputError(f"Cannot read line {own[0][0]} of {label}: {error}. Is a quote left open?") from None
+        line = own[0][0]
+        raise _Unreadable(f"Cannot read line {line} of {label}: {error}. Is a quote left open?").at(
+            line
+        ) from None
 
 
 def lenient_records(lines: list[Line], separator: str, most: int) -> list[Record]:
@@ -75,8 +86,8 @@ def lenient_records(lines: list[Line], separator: str, most: int) -> list[Record
                 if (cells := cells + len(record.cells)) > most and len(found) > 2:
                     return found
             break
-        except InputError as error:
-            start = int(re.findall(r"\d+", str(error))[0]) - first + 1
+        except _Unreadable as error:
+            start = error.line - first + 1
             found.append(Record(lines[start - 1][0], [lines[start - 1][1]]))
     return found
 

@@ -14,10 +14,9 @@ _FIRST_COLUMNS = 12
 
 def find_separator(lines: list[Line], decimal: str | None) -> str:
     """The one that makes the most rows alike, with a header to match, and then the most cells values."""
-    signs = [
-        sign for sign in SEPARATORS.values() if sign == " " or any(sign in line for _, line in lines[:999])
-    ]
-    if decimal == "," and not any('"' in line for _, line in lines[:999]):
+    text = "".join(line for _, line in lines[:999])
+    signs = [sign for sign in SEPARATORS.values() if sign == " " or sign in text]
+    if decimal == "," and '"' not in text:
         signs = [sign for sign in signs if sign != ","]
     tried = {sign: lenient_records(lines, sign, _CELLS) for sign in signs}
     end = min((found[-1].line for found in tried.values() if found), default=0)

@@ -3,7 +3,7 @@
 import datetime
 import re
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 MISSING_MARKS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", "-", "--", "–", "—"}
@@ -18,6 +18,7 @@ _MONTH_NUMBERS = {name[:length]: k for k, name in enumerate(_MONTHS, start=1) fo
 _MONTH = "|".join(name[:3] for name in _MONTHS)
 NUMERAL = rf"[^\w\n]*\d|[^\n]{{0,20}}\b({_MONTH})[a-z]*[^\w\n]+\d"
 _NUMERAL = re.compile(NUMERAL, re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")  # Most are, and need no closer look.
 _MINUS = str.maketrans("−–", "--")
 _LONGEST = 400  # Characters of a number or a date.
 _LAST_SHORT_YEAR = 49  # As in Excel, 49 is 2049 and 50 is 1950.
@@ -44,9 +45,12 @@ def is_numeral(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
+    if len(cell) <= _LONGEST and _PLAIN_NUMBER.fullmatch(cell):
+        return True
     return number_in(cell, ".") is not None or number_in(cell, ",") is not None
 
 
+@lru_cache(maxsize=2**13)  # Each step of finding the layout asks about the same cells.
 def is_value(cell: str) -> bool:
     """Whether it is a number or a date, by any convention."""
     return is_number(cell) or any(date_in(cell, order) for order in ("dmy", "mdy"))
@@ -66,6 +70,8 @@ def _number_pattern(decimal: str) -> re.Pattern[str]:
 
 def number_in(cell: str, decimal: str) -> float | None:
     """It is rewritten as plain text and rounded once, so 12% is the float nearest to 0.12."""
+    if decimal == "." and "." in cell and len(cell) <= _LONGEST and _PLAIN_NUMBER.fullmatch(cell):
+        return float(cell)
     cell = cell if cell.isascii() else cell.translate(_MINUS)
     if len(cell) > _LONGEST or not (match := _number_pattern(decimal).fullmatch(cell)):
         return float(cell) if cell.casefold().removeprefix("-") in ("inf", "infinity") else None
@@ -87,7 +93,7 @@ def date_in(cell: str, order: str) -> datetime.datetime | None:
         year, month, day = _parts(first, mark, middle, last, order)
         if half and not 1 <= int(hour) <= 12:
             return None
-        hours = int(hour or 0) % (12 if half else 99) + 12 * (half == "pm")
+        hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
         offset = "Z" if zone in ("z", "utc", "gmt") else zone or ""
         time = f"{hours:02}:{minute or '00'}:{second or '00'}.{fraction or 0}"
         return datetime.datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{time}{offset}")

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from .._sources.column import PACKED_DATE, packed_date
 from .options import ORDERS, override
 from .spellings import date_by_format, date_in, is_missing, number_in
 
@@ -102,7 +103,9 @@ def clues_in(cells: Iterable[str]) -> Counter[str]:
     return clues
 
 
-def styles_of(columns: dict[str, list[str]], base: Style, separator: str) -> dict[str, Style]:
+def styles_of(
+    columns: dict[str, list[str]], base: Style, separator: str, packed_dates: bool
+) -> dict[str, Style]:
     """A column goes by its own clues, and without any by those of the others, if they agree."""
     clues = {name: clues_in(cells) for name, cells in columns.items()}
     shared = sum(clues.values(), Counter[str]())
@@ -112,14 +115,17 @@ def styles_of(columns: dict[str, list[str]], base: Style, separator: str) -> dic
     )
     if separator == "," and agreed.pop(",", 0):  # There "1,2" may as well be a list.
         base = replace(base, trusts_points=False)
+    packed = replace(base, dates=PACKED_DATE)
     return {
-        name: _before_clues(base, own, separator).settled(clues[name]).settled(agreed)
+        name: packed
+        if packed_dates and own and all(map(packed_date, own)) and "%" not in base.dates
+        else _before_clues(base, own, separator).settled(clues[name]).settled(agreed)
         for name, own in columns.items()
     }
 
 
 def _before_clues(base: Style, cells: list[str], separator: str) -> Style:
-    style, form = base, "%Y%m%d" if base.dates == "ymd" else base.dates
+    style, form = base, PACKED_DATE if base.dates == "ymd" else base.dates
     if "%" in form:
         suits = 2 * sum(date_by_format(cell, form) is not None for cell in cells) > len(cells)
         style = replace(style, dates=form if suits else base.dates * (base.dates == "ymd"))

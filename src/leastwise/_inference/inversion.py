@@ -25,11 +25,11 @@ class Section:
 
     curve: Curve
     along: str
-    others: Table | None
+    others: Table
 
     def table(self, x: Array) -> Table:
         def column(name: str) -> Column:
-            if name == self.along or not self.others:
+            if name == self.along:
                 return Column(Kind.NUMBER, x.ravel())
             return self.others[name].take(np.zeros(x.size, int))
 
@@ -41,20 +41,22 @@ class Section:
         return np.where(open_rows, np.nan, values[:, 0]).reshape(x.shape)
 
 
-def solve(section: Section, y: Array, low: float, high: float, shown: Callable[[float], str]) -> Array:
-    """The one x in the range for each y."""
-    from scipy.optimize.elementwise import find_root
-
+def solve(
+    section: Section, y: Array, low: float, high: float, margin: float, shown: Callable[[float], str]
+) -> Array:
+    """The one x in the range for each y or, if it has none, within the `margin` of the range."""
     grid, values = _with_turns(section, np.linspace(low, high, _GRID))
     span = f"{section.along} from {shown(low)} to {shown(high)}"
     known = values[np.isfinite(values)]
     if not len(known) or known.min() == known.max():
         raise InputError(f"The curve does not vary for {span}, so y says nothing about it.")
-    which, cells = _crossings(values, y)
-    found = find_root(lambda x, own: section(x) - own, (grid[cells], grid[cells + 1]), args=(y[which],))
-    # A jump or a pole changes sign too.
-    real = abs(found.f_x) <= 1e-3 * abs(values[cells + 1] - values[cells])
-    which, x = np.unique(np.array([which, found.x])[:, real], axis=1)
+    found = _roots(section, grid, values, y)
+    if margin and len(lacking := np.setdiff1d(np.arange(len(y)), found[0])):
+        beyond = _roots(
+            section, *_with_turns(section, np.linspace(low - margin, high + margin, _GRID)), y[lacking]
+        )
+        found = np.hstack([found, [lacking[beyond[0].astype(int)], beyond[1]]])
+    which, x = np.unique(found, axis=1)
     if ((counts := np.bincount(which.astype(int), minlength=len(y))) == 1).all():
         return x
     own = int((counts != 1).argmax())
@@ -62,12 +64,22 @@ def solve(section: Section, y: Array, low: float, high: float, shown: Callable[[
         some = ", ".join(map(shown, x[which == own][:6])) + ", ..." * int(counts[own] > 6)
         raise InputError(
             f"The curve reaches {y[own]:.10g} at {counts[own]} values of {section.along}: {some}. "
-            f"Choose one by searching within a narrower range."
+            f"Choose one by searching within a narrower range (within=, or --within)."
         )
     raise InputError(
         f"The curve never reaches {y[own]:.10g} for {span}, where it stays between {known.min():.6g} and "
-        f"{known.max():.6g}. To extrapolate, search within a wider range."
+        f"{known.max():.6g}. To extrapolate, search within a wider range (within=, or --within)."
     )
+
+
+def _roots(section: Section, grid: Array, values: Array, y: Array) -> Array:
+    """As two rows: the place of a y, and an x where the curve has it."""
+    from scipy.optimize.elementwise import find_root
+
+    which, cells = _crossings(values, y)
+    found = find_root(lambda x, own: section(x) - own, (grid[cells], grid[cells + 1]), args=(y[which],))
+    # A jump or a pole changes sign too.
+    return np.array([which, found.x])[:, abs(found.f_x) <= 1e-3 * abs(values[cells + 1] - values[cells])]
 
 
 def _with_turns(section: Section, grid: Array) -> tuple[Array, Array]:

@@ -27,6 +27,7 @@ class Comparison:
     lowest_index: Any
     rule: str
     edge: str
+    caution: str
     cv: object
     measure: str
     rows: int

@@ -108,8 +108,8 @@ class Curve:
     def _blocks(self, table: Table) -> list[slice]:
         if table.devices:
             return device_blocks(table, table.rows, len(self.design.names), 2 * self.design.width)
-        if table.sparse and self.design.plain and not self.null_space:
-            return blocks(table.rows, table.width, table.width)
+        if (entries := self.design.entries(table)) and not self.null_space:
+            return blocks(table.rows, entries, 4 * entries)
         return blocks(
             table.rows,
             len(self.design.names),
@@ -124,8 +124,9 @@ class Curve:
     def _sum(self, table: Table, sums: Array) -> None:
         """In float64, and again in double-double for the rows where the terms cancel."""
         scaling, coef = self.scaling, self.coef.hi
-        if table.sparse and self.design.plain:
-            sums[:] = (scaling.combine(self.working.T, table.sparse) / scaling.target_scale[:, None]).hi
+        if self.design.entries(table):
+            sparse = self.design.sparse_columns(table, True)
+            sums[:] = scaling.combine(self.working.T, sparse).hi / scaling.target_scale[:, None]
             return
         columns = self.design.columns(table, False)
         if self._quick and isinstance(columns, np.ndarray):

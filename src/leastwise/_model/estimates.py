@@ -95,6 +95,10 @@ class Estimates:
         }
 
     @property
+    def dated(self) -> bool:
+        return any(kind.is_date for kind in self.curve.design.kinds)
+
+    @property
     def redundant(self) -> list[str]:
         return [name for name, is_open in zip(self.names, self._undetermined, strict=True) if is_open]
 

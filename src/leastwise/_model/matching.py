@@ -9,6 +9,7 @@ import numpy as np
 from .._design.design import Design
 from .._design.expression import Expression, names_in
 from .._errors import InputError, counted, listing
+from .._files.options import override
 from .._sources.column import Column, Kind, parsed_dates
 from .._sources.convert import as_table, check_same_rows
 from .._sources.device import on_cpu
@@ -16,6 +17,8 @@ from .._sources.frames import check_same_index, index_of
 from .._sources.rows import Rows
 from .._sources.table import Table
 from .opening import open_table
+
+_AS_NUMBERS = f"To read a file's 19580329 as a number, pass {override('dates', 'none')}."
 
 
 def matched_inputs(design: Design, x: Any) -> Table:
@@ -105,5 +108,11 @@ def as_kind(column: Column, name: str, kind: Kind) -> Column:
     column = parsed_dates(column, name)
     if column.kind is not kind:
         found = "dates without one" if (kind, column.kind) == (Kind.ZONED_DATE, Kind.DATE) else column.kind
-        raise InputError(f"The model was fitted with {kind} in {name!r}, but x has {found} there.")
+        advice = {
+            Kind.DATE: " Write them as 2024-01-31.",
+            Kind.NUMBER: f" {_AS_NUMBERS}" * (found is Kind.DATE),
+        }
+        raise InputError(
+            f"The model was fitted with {kind} in {name!r}, but x has {found} there.{advice.get(kind, '')}"
+        )
     return column

@@ -96,21 +96,23 @@ class Task:
 
     def limits(self) -> Array:
         """Of a plain design's columns."""
-        return self.source.reduce(
-            lambda rows: limits_of(rounded(rows.x.numbers())), merge=widest, held=self.width
-        )
+
+        def of_rows(rows: Rows) -> Array:
+            return rows.x.sparse.limits() if rows.x.sparse else limits_of(rounded(rows.x.numbers()))
+
+        return self.source.reduce(of_rows, merge=widest, held=self.source.width)
 
     def dropped(self, used: int) -> int:
         return self.source.dropped(used)
 
-    def block(self, rows: Rows, precise: bool) -> Block:
+    def block(self, rows: Rows, precise: bool, sparse: bool = False) -> Block:
         if self.responses == tuple(map(Name, rows.y.names)):
             targets = rows.y.numbers()
         else:
             targets = concatenate([numbers_of(response, rows.y)[None] for response in self.responses])
         columns: Columns
-        if rows.x.sparse and self._stays_sparse:
-            columns = rows.x.sparse
+        if sparse or (rows.x.sparse and self._stays_sparse):
+            columns = self.design.sparse_columns(rows.x, precise)
         else:
             columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
         if (device := device_of(targets)) and isinstance(columns, np.ndarray):  # The model is a constant.
@@ -178,9 +180,24 @@ class Task:
             block = self.block(source.block(), True)
             return Problem.of_block(block, design.intercept, small, not design.plain)
         scaling = Scaling.of(self.probe(Extent.of), design.intercept, len(self.responses))
+        weighted, sparse = self.weighting != "none", self._sparse_reduce()
         return Problem(
-            self._reduce(terms), scaling, small, self.weighting != "none", design.roundings, self.probe
+            self._reduce(terms), scaling, small, weighted, design.roundings, self.probe, sparse=sparse
         )
+
+    def _sparse_reduce(self) -> Reduce | None:
+        if not (entries := self.source.probe(lambda rows: self.design.entries(rows.x))):
+            return None
+
+        def reduce(
+            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
+        ) -> Any:
+            held = 4 * (entries + len(self.responses)) + holds
+            return self.source.reduce(
+                lambda some: function(self.block(some, precise, True)), 1, held, among=rows
+            )
+
+        return reduce
 
     def _reduce(self, read: int) -> Reduce:
         """Over blocks whose size suits a function that reads so many values of each row."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import device_functions  # noqa: F401  Importing it registers them.
-from .device import OnDevice
+from .device import OnDevice, looked_up
 from .double_double import DD, Numbers, concatenate, rounded
 from .jit import Array
 
@@ -58,6 +58,26 @@ def chebyshev(x: Numbers, centre: float, radius: float, degree: int) -> Numbers:
     while len(values) <= degree:
         values.append((t + t) * values[-1] - values[-2])
     return concatenate([value[None] for value in values[1:]])
+
+
+def b_splines(x: Numbers, padded: Array) -> tuple[Array, Numbers]:
+    lift: Any = DD.of if isinstance(x, DD) else lambda values: values
+    zeros, (first, last) = np.zeros(len(x), like=rounded(x)), padded[[0, -1]]
+    below, above = (DD.of(side).hi > 0 for side in (first - x, x - last))
+    inside = x * ~(below | above) + (first * below + last * above)
+    span = np.searchsorted(padded[4:-4], DD.of(inside).hi, side="right")
+    active: list[Numbers] = [zeros + 1]
+    for degree in (1, 2, 3):
+        carried: Numbers = zeros
+        for k in range(degree):
+            left, right = looked_up(padded[k + 4 - degree :], span), looked_up(padded[k + 4 :], span)
+            share = active[k] / (lift(right) - left)
+            active[k], carried = carried + share * (right - inside), share * (inside - left)
+        active.append(carried)
+    before = (x - first) * below * 3 / (lift(padded[4]) - first)
+    after = (x - last) * above * 3 / (lift(last) - padded[-5])
+    rises = zip(active, [-before, before, -after, after], strict=True)
+    return span, concatenate([(values + rise)[None] for values, rise in rises])
 
 
 def combine(matrix: Numbers, columns: Numbers, shift: Array, scale: Array, intercept: bool) -> DD:

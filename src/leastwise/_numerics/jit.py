@@ -18,6 +18,8 @@ VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 INDICES = types.Array(types.int64, 1, "C", readonly=True)
 COLUMNS = types.Array(types.int32, 1, "C", readonly=True)
 OUT = types.Array(types.float64, 2, "C")
+OUT_INDICES = types.Array(types.int64, 1, "C")
+OUT_COLUMNS = types.Array(types.int32, 2, "C")
 INTEGER = types.int64
 FLOAT = types.float64
 

@@ -78,8 +78,19 @@ class Scaling:
         """`matrix` times the working terms, in double-double."""
         if not isinstance(columns, SparseRows):
             return combine(matrix, written_out(columns), self.shift, self.scale, self.intercept)
+        return self.add_combined(matrix, columns, DD.zeros(len(matrix), len(columns.starts)))
+
+    def add_combined(self, matrix: Numbers, columns: SparseRows, sums: DD) -> DD:
+        """The same for sparse rows, added to `sums` in place."""
         coef = self.undo.times(matrix.T)
-        return (columns.times(coef[self.intercept :]) + coef[0] * float(self.intercept)).T
+        columns.add_times(coef[self.intercept :], coef[0] * float(self.intercept), sums)
+        return sums
+
+    @property
+    def suits_sparse_sums(self) -> bool:
+        """Whether sums of the terms as they came neither overflow nor lose their digits to the shift."""
+        shift, scale = self.shift[: self.terms], self.scale[: self.terms]
+        return bool(((abs(shift * scale) < 2**10) & (scale > 1e-60) & (scale < 1e60)).all())
 
     @property
     def target_scale(self) -> Array:

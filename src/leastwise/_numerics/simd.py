@@ -88,6 +88,11 @@ def splat(typer: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lanes(typer: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    return _lanes(*[types.float64] * LANES), lambda context, builder, _, args: _join(builder, args)
+
+
+@intrinsic
 def load(typer: Any, array: Any, row: Any, at: Any) -> Any:
     """`array[row, at : at + LANES]` of a contiguous matrix."""
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from .block import Block
 from .dense import product, row_norms
-from .double_double import DD, rounded
+from .double_double import DD, Numbers, concatenate, rounded
 from .elementary import Chebyshev, written_out
 from .gram import cross_products
 from .jit import Array
 from .limits import widest
-from .precise import residual_products
+from .precise import residual_products, transposed
 from .scaling import Scaling
 from .sparse_rows import SparseRows
+from .sparse_sums import gram_of, pulls_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ class State:
     def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> State:
         """Summarise a block. With a `basis`, A is replaced by A · basis, formed in double-double."""
         columns, targets, weights = block
-        columns = columns.dense() if isinstance(columns, SparseRows) else columns
+        if isinstance(columns, SparseRows):
+            if basis is None and scaling.suits_sparse_sums:
+                return _sparse_state(block, columns, scaling, guess)
+            columns = columns.dense()
         terms, shift, scale = scaling.terms, scaling.shift.copy(), scaling.scale.copy()
         # The kernel takes float64. What fits that only after its shift is made working values here.
         if isinstance(targets, DD):
@@ -125,5 +129,38 @@ class State:
 
 def residual_state(block: Block, scaling: Scaling, coef: DD) -> DD:
     """The last two parts of a `State`, stacked, with the residuals of `coef` as Y and in double-double."""
+    if isinstance(block.columns, SparseRows) and scaling.suits_sparse_sums:
+        return _sparse_pulls(
+            block, block.columns, scaling, _sparse_residuals(block, block.columns, scaling, coef)
+        )
     data = written_out(block.columns), block.targets, block.weights_or_ones()
     return residual_products(coef, *data, scaling.shift, scaling.scale, scaling.intercept)
+
+
+def _sparse_state(block: Block, columns: SparseRows, scaling: Scaling, guess: Array | None) -> State:
+    targets = (
+        scaling.apply(block.targets, are_targets=True)
+        if guess is None
+        else _sparse_residuals(block, columns, scaling, DD.of(guess))
+    )
+    pulls, gram = (
+        _sparse_pulls(block, columns, scaling, targets).hi,
+        gram_of(columns, rounded(block.weights_or_ones())),
+    )
+    own, (working,) = slice(1 - scaling.intercept, None), transposed([scaling.undo])
+    shifted = working.times(working.times(gram[own, own]).T).hi
+    np.fill_diagonal(shifted, abs(shifted.diagonal()))  # A column that equals its shift can round below 0.
+    return State(block.rows, gram.hi[0, 0], shifted, pulls[:-1], pulls[-1], guess)
+
+
+def _sparse_residuals(block: Block, columns: SparseRows, scaling: Scaling, coef: DD) -> DD:
+    shifted, scale = (
+        DD.of(block.targets) - scaling.shift[scaling.terms :, None],
+        scaling.target_scale[:, None],
+    )
+    return scaling.add_combined(-coef.T, columns, DD(shifted.hi * scale, shifted.lo * scale))
+
+
+def _sparse_pulls(block: Block, columns: SparseRows, scaling: Scaling, residuals: Numbers) -> DD:
+    pulls, (working,) = pulls_of(columns, residuals, block.weights_or_ones()), transposed([scaling.undo])
+    return DD.of(concatenate([working.times(pulls[1 - scaling.intercept : -1]), pulls[-1:]]))

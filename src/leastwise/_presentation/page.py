@@ -56,10 +56,11 @@ def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | 
     curves = _drawn(
         min(len(fit.targets), MOST_PANELS), lambda axes: draw_fits(axes, [fit], ["fit"], rows, total)
     )
-    sections = [_Section("The fit and the data", [], curves), _Section("Model", summary(fit, in_full=True))]
+    sections = [_Section("The fit and the data", [], curves)]
     if choice:
         losses = _drawn(1, lambda axes: draw_losses(axes[0], choice))
         sections.append(_Section("How it was chosen", table(choice), losses))
+    sections.append(_Section("Model", summary(fit, in_full=True)))
     sections.append(_Section("Diagnostics", findings_table(fit, findings)))
     numbers = examiner.numbers(rows)
     for target, name in enumerate(fit.targets[:_MOST_TARGETS]):
@@ -89,7 +90,7 @@ def _warnings(fit: Estimates, choice: Comparison | None) -> list[str]:
     )
     if np.any((fit.chi_squared_p < 0.005) | (fit.chi_squared_p > 0.995)) and not fit.errors:
         found.append("The scatter does not match sigma, as χ² shows, so the standard errors are in doubt.")
-    return list(dict.fromkeys(filter(None, [*found, choice.edge if choice else ""])))
+    return list(dict.fromkeys(filter(None, [*found, *([choice.edge, choice.caution] if choice else [])])))
 
 
 def _drawn(count: int, draw: Callable[[list[Axes]], None]) -> _Picture:

@@ -19,13 +19,14 @@ from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
 from .._inference.intervals import Band
 from .._model.estimates import Estimates
-from .._model.matching import conformed_rows, matched_rows
+from .._model.matching import as_kind, conformed_rows, matched_rows
 from .._model.residuals import DISCOUNTED, robust_weights
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.column import Column, Kind, dates_of
+from .._sources.convert import as_table
 from .._sources.partitioned import source_of
-from .._sources.rows import Rows
+from .._sources.rows import Rows, check_finite
 from .._sources.source import Source
 from .._sources.table import Table
 from .blocks import printable
@@ -36,28 +37,55 @@ MOST_POINTS = 20_000
 _MOST_CURVES = 10
 _LEVEL = 0.95
 _CURVE_POINTS = 2000
+_CROWD = 500  # Points
 
 
 def plot_fits(
-    fits: Sequence[Estimates], names: Sequence[str], x: Any, y: Any, ax: Axes | None, path: Destination
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    x: Any,
+    y: Any,
+    ax: Axes | None,
+    path: Destination,
+    until: Any = None,
 ) -> Figure:
     """A panel for each target."""
     points = points_of(fits[0], x, y)
     with panels(len(fits[0].targets), ax, path) as (figure, axes):
-        draw_fits(axes, fits, names, *points)
+        draw_fits(axes, fits, names, *points, until)
     return figure
 
 
 def draw_fits(
-    axes: list[Axes], fits: Sequence[Estimates], names: Sequence[str], rows: Rows, total: int
+    axes: list[Axes],
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    rows: Rows,
+    total: int,
+    until: Any = None,
 ) -> None:
+    end = None if until is None else _end(fits[0], until)
     for target, panel in enumerate(axes):
-        _draw(panel, fits, names, target, rows)
+        _draw(panel, fits, names, target, rows, end)
         if total > rows.x.rows:
             panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
 
 
-def _draw(ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, rows: Rows) -> None:
+def _end(fit: Estimates, until: Any) -> float:
+    if (along := _layout(fit)[0]) is None:
+        raise InputError("until extends a curve, so the model must have one input, beside any category.")
+    table = as_table([until], "until")
+    if len(table.names) != 1:
+        raise InputError(f"until must be one number or date, not {until!r:.80}.")
+    check_finite(table, "")
+    return float(
+        rounded(as_kind(table["until"], along, fit.curve.design.kinds[fit.inputs.index(along)]).numbers())[0]
+    )
+
+
+def _draw(
+    ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, rows: Rows, end: float | None
+) -> None:
     observed = rounded(numbers_of(fits[0].responses[target], rows.y))
     along, by = _layout(fits[0])
     discounted = np.zeros(len(observed), dtype=bool)
@@ -66,7 +94,7 @@ def _draw(ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int
     if along is None or (by and len(fits) > 1):
         _draw_agreement(ax, fits, names, target, rows.x, observed, discounted)
     else:
-        _draw_curves(ax, fits, names, target, rows.x, observed, discounted, along, by)
+        _draw_curves(ax, fits, names, target, rows.x, observed, discounted, along, by, end)
 
 
 def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
@@ -110,21 +138,25 @@ def _draw_curves(
     discounted: Array,
     along: str,
     by: str | None,
+    end: float | None,
 ) -> None:
     """A curve for each fit, or for each level of one fit."""
     x = rounded(numbers_of(Name(along), table))
-    dated = table[along].kind in (Kind.DATE, Kind.ZONED_DATE)
+    dated = table[along].kind.is_date
 
     def shown(values: Array) -> Array:
         return dates_of(values) if dated else values
 
     codes, levels = table[by].categories() if by else (np.zeros(table.rows, dtype=int), ("",))
     lines: list[tuple[Artist, str]] = []
-    dotted_lines, bands = [], []
+    dotted_lines, forecasts, bands = [], [], []
+    width = 1.0 if len(y) > _CROWD else 1.8 if len(fits) == 1 else 1.4
     band = Band.of(fits[0], _LEVEL) if len(fits) == 1 and not fits[0].why_no_errors else None
     for place, code in enumerate(sorted(np.unique(codes), key=levels.__getitem__)):
         own = codes == code
-        grid = np.linspace(x[own].min(), x[own].max(), _CURVE_POINTS)
+        low, high = x[own].min(), x[own].max()
+        grid = np.linspace(*((low, high) if end is None else (min(low, end), max(high, end))), _CURVE_POINTS)
+        beyond = (grid < low) | (grid > high)
         columns = {along: Column(Kind.NUMBER, grid)}
         if by:
             columns[by] = table[by].take(np.full(len(grid), own.argmax()))
@@ -132,8 +164,12 @@ def _draw_curves(
         scatter(ax, shown(x[own]), y[own], f"C{place}" if len(fits) == 1 else "0.45", len(y))
         for fit, name, colour in zip(fits, names, [f"C{place}"] if by else _colours(len(fits)), strict=True):
             values, left_open = fit.curve.evaluate(inputs)
-            style: dict[str, Any] = {"color": colour, "linewidth": 1.8 if len(fits) == 1 else 1.4}
-            (line,) = ax.plot(shown(grid), np.where(left_open, np.nan, values[:, target]), **style)
+            style: dict[str, Any] = {"color": colour, "linewidth": width}
+            (line,) = ax.plot(shown(grid), np.where(left_open | beyond, np.nan, values[:, target]), **style)
+            if beyond.any():
+                extended = np.where(beyond & ~left_open, values[:, target], np.nan)
+                style["color"] = colour if by or len(fits) > 1 else "C3"
+                forecasts += ax.plot(shown(grid), extended, **style)
             lines.append((line, str(levels[code]) if by else name))
             if band:
                 reach = np.where(left_open, np.nan, band.reach(inputs, 0)[:, target])
@@ -145,6 +181,7 @@ def _draw_curves(
                 dotted = np.where(left_open, values[:, target], np.nan)
                 dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
     lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
+    lines += [(line, "beyond the data") for line in forecasts[:1] if not by]
     lines += [(shade, f"{_LEVEL:.0%} confidence") for shade in bands[:1]]
     if len(lines := lines + _rings(ax, shown(x[discounted]), y[discounted])) > 1:
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 5 else {}
@@ -153,7 +190,7 @@ def _draw_curves(
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     # A pole between the points must not flatten them.
     (bottom, top), reach = ax.get_ylim(), np.ptp(y)
-    if reach:
+    if reach and end is None and (bottom < y.min() - reach or top > y.max() + reach):
         ax.set_ylim(max(bottom, y.min() - reach), min(top, y.max() + reach))
     unit = {Kind.DURATION: " (days)", Kind.ZONED_DATE: " (UTC)"}.get(table[along].kind, "")
     label(ax, along + unit, fits[0].targets[target])
@@ -213,7 +250,7 @@ def _legend(ax: Axes, entries: list[Any], **options: Any) -> None:
 
 
 def scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
-    crowded = total > 500
+    crowded = total > _CROWD
     return ax.scatter(
         x,
         y,

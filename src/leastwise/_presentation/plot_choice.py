@@ -21,17 +21,17 @@ from .figures import Destination, label, loss_scale, panels, plain_numbers
 from .plot import draw_fits, points_of
 
 _MOST_LINES = 8
-_MOST_NAMED = 10
+_MOST_NAMED = 7  # The next colour is grey, like the others.
 _MOST_PATHS = 500
 _MOST_ERROR_BARS = 30
 
 
-def plot_overview(choice: Comparison, best: Estimates, data: object, path: Destination) -> None:
+def plot_overview(choice: Comparison, best: Estimates, data: object, path: Destination, until: Any) -> None:
     """The losses, and beside them the winner with its data."""
     points = points_of(best, data, None)
     with panels(1 + len(best.targets), None, path) as (_, (first, *others)):
         draw_losses(first, choice)
-        draw_fits(others, [best], ["fit"], *points)
+        draw_fits(others, [best], ["fit"], *points, until)
         chosen = "; ".join(map(choice.described, choice.winners))
         others[0].set_title(printable(f"Chosen: {chosen:.50}"), loc="left", fontsize="medium")
 
@@ -68,6 +68,10 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
     if sum(map(len, lines.values())) < len(choice.candidates):
         ax.set_title(f"the best {len(lines)} lines", loc="right", fontsize="small")
     loss_scale(ax)
+    if ax.get_yscale() == "log" and (floor := np.nanmin(choice.loss) / 30) > ax.get_ylim()[0]:
+        ax.set_ylim(
+            floor, 3 * max(np.nanmax(np.asarray(line.get_ydata(), float)) for line in ax.lines)
+        )  # Training can fall to 0.
     label(ax, along.name, choice.measure)
     beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 3 else {}
     ax.legend(frameon=False, fontsize="small", **beside)
@@ -128,7 +132,7 @@ def draw_path(ax: Axes, fits: Sequence[Estimates], settings: list[Setting], targ
     x = _positions(ax, along)
     order, names = x.argsort(), fits[0].names[first:]
     coef = np.array([fit.coef.reshape(len(fit.names), -1)[first:, target] for fit in fits])[order]
-    largest = np.argsort(-abs(coef).max(axis=0), kind="stable")
+    largest = np.argsort(-np.median(abs(coef), axis=0), kind="stable")  # Not those of the overfitted end.
     ax.plot(x[order], coef[:, largest[_MOST_NAMED:_MOST_PATHS]], color="0.8", linewidth=0.7)
     named = np.sort(largest[:_MOST_NAMED])
     lines = ax.plot(x[order], coef[:, named], linewidth=1.6)

@@ -48,7 +48,7 @@ def choice_record(choice: Comparison) -> dict[str, Any]:
         **{name: finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
         **{
             name: getattr(choice, name)
-            for name in ("unsupported", "rule", "measure", "edge", "rows", "targets")
+            for name in ("unsupported", "rule", "measure", "edge", "caution", "rows", "targets")
         },
         "cv": repr(choice.cv),
     }

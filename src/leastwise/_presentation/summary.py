@@ -107,11 +107,15 @@ def _notes(fit: Estimates) -> list[str]:
         rows += f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)"
     rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
     passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
-    facts = [] if fit.solver else [rank, f"{fit.digits:g} digits"]
+    facts = (
+        [] if fit.solver else [*[rank] * (not fit.penalty or bool(fit.redundant)), f"{fit.digits:g} digits"]
+    )
     facts += [f"{'converged' if fit.converged else 'NOT converged'} after {passes}"] * bool(fit.passes)
     notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
     notes += reading(fit.origin, fit.rows, fit.rows_dropped)
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
+    if fit.dated and not (fit.why_no_errors or fit.errors):
+        notes.append("Standard errors assume independent noise, which a time series rarely has. Diagnose it.")
     if fit.biased.any():
         notes.append(f"No standard errors: {fit.why_no_errors}.")
     if fit.errors:

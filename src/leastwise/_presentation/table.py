@@ -67,4 +67,4 @@ def _notes(choice: Comparison, shown: int) -> list[str]:
     reasons = [f"Unsupported: {choice.described(index)}. {why}" for index, why in choice.unsupported.items()]
     if len(reasons) > _MOST_REASONS:
         reasons[_MOST_REASONS - 1 :] = [f"{len(reasons) - _MOST_REASONS + 1:,} more are unsupported."]
-    return notes + [choice.edge] * bool(choice.edge) + reasons
+    return notes + list(filter(None, [choice.edge, choice.caution])) + reasons

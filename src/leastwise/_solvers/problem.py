@@ -68,6 +68,7 @@ class Problem:
     roundings: Array | None = None
     probe: Probe | None = None
     held: bool = False  # Whether the rows are one block in memory.
+    sparse: Reduce | None = None  # Over the same rows as sparse blocks, for `state` and `residuals`.
 
     @staticmethod
     def of_block(block: Block, intercept: bool, small: bool, computed: bool) -> Problem:
@@ -105,15 +106,20 @@ class Problem:
             return FLOOR
         return float((self.blur(state, precise) / np.where(state.norms, state.norms, np.inf)).max())
 
+    @property
+    def _summing(self) -> Reduce:
+        return self.sparse if self.sparse and self.scaling.suits_sparse_sums else self.reduce
+
     def state(self, basis: DD | None = None, guess: Array | None = None) -> State:
-        return self.reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
+        reduce = self._summing if basis is None else self.reduce
+        return reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
 
     def states(self, selections: list[Selection], guess: Array | None) -> list[State]:
-        return self.reduce(lambda block: State.of(block, self.scaling, None, guess), False, 0, selections)
+        return self._summing(lambda block: State.of(block, self.scaling, None, guess), False, 0, selections)
 
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         """The gradient AᵀWr, and Σ w r²."""
-        sums = self.reduce(lambda block: residual_state(block, self.scaling, coef), True)
+        sums = self._summing(lambda block: residual_state(block, self.scaling, coef), True)
         return sums[:-1], sums.hi[-1]
 
     def rescaled(self) -> Problem:
@@ -184,7 +190,7 @@ class Problem:
         def reduce(function: Callable[[Block], Any], precise: bool, holds: int = 0, _: None = None) -> Any:
             return self.reduce(function, precise, holds, rows)
 
-        return replace(self, reduce=cast(Reduce, reduce), probe=None)
+        return replace(self, reduce=cast(Reduce, reduce), probe=None, sparse=None)
 
     def with_intercept(self) -> Problem:
         roundings = None if self.roundings is None else np.append(0, self.roundings)
@@ -222,4 +228,4 @@ class Problem:
                 lambda block: function(change(block)), precise or always_precise, holds + copied, rows
             )
 
-        return replace(self, reduce=reduce, probe=None)
+        return replace(self, reduce=reduce, probe=None, sparse=None)

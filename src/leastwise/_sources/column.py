@@ -21,6 +21,7 @@ Index = slice | Array
 
 LARGEST_EXACT_INTEGER = 2**53
 MOST_LEVELS = 10_000
+PACKED_DATE = "%Y%m%d"
 
 
 class Kind(StrEnum):
@@ -29,6 +30,10 @@ class Kind(StrEnum):
     ZONED_DATE = "dates with a time zone"
     DURATION = "durations"
     CATEGORY = "categories"
+
+    @property
+    def is_date(self) -> bool:
+        return self in (Kind.DATE, Kind.ZONED_DATE)
 
 
 UNITS = {
@@ -74,14 +79,18 @@ class Column:
     def numbers(self) -> Numbers:
         """The values with none of their digits lost, and NaN where missing. Dates count days."""
         values = _days(self.values) if self.kind in UNITS else exact_numbers(self.values)
-        return values if self.masked is None else values + np.where(self.masked, np.nan, 0)
+        return (
+            values + np.where(self.masked, np.nan, 0)
+            if self.masked is not None and self.masked.any()
+            else values
+        )
 
     def categories(self) -> tuple[Array, tuple[Any, ...]]:
         """A code for each row, and the level of each code."""
         if self.kind is Kind.CATEGORY:
             return self.values, self.levels
         levels, codes = _distinct(self.values)
-        if self.kind in (Kind.DATE, Kind.ZONED_DATE):
+        if self.kind.is_date:
             return codes, tuple(np.datetime_as_string(levels, "auto").tolist())
         return codes, tuple((rounded(_days(levels)) if self.kind in UNITS else levels).tolist())
 
@@ -236,9 +245,17 @@ def iso_date(text: str) -> datetime.datetime | None:
         return None
 
 
+def packed_date(text: str) -> datetime.datetime | None:
+    """Such as 19580329. Few other numbers look like one."""
+    return iso_date(text) if len(text) == 8 and text.isdecimal() and "1800" <= text < "2200" else None
+
+
 def parsed_dates(column: Column, name: str) -> Column:
-    """A text column as dates, if every level is a date in ISO 8601 form. Any other column as it is."""
-    dates = np.array([iso_date(str(level)) for level in column.levels], dtype=object)
-    if not (len(dates) and all(dates)):
+    """As dates, if its text or whole numbers are all dates in ISO 8601 form. Otherwise as it is."""
+    if column.kind is not Kind.CATEGORY and not (column.kind is Kind.NUMBER and column.exact):
         return column
-    return column_of(np.where(column.missing(), np.array(None), dates[column.values]), name)
+    (codes, levels), read = column.categories(), iso_date if column.kind is Kind.CATEGORY else packed_date
+    dates, missing = np.array([read(str(level)) for level in levels], dtype=object), column.missing()
+    if not (len(dates) and all(dates[codes[~missing]])):
+        return column
+    return column_of(np.where(missing, np.array(None), dates[codes]), name)

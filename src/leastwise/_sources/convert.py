@@ -11,7 +11,7 @@ from .._numerics.device import device_of
 from .._numerics.jit import Array
 from .._numerics.sparse_rows import SparseRows
 from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
-from .frames import as_narwhals, check_same_index, series_column
+from .frames import as_narwhals, check_same_index, matrix_of, series_column
 from .table import Table
 from .tensors import CPU, array_of, is_tensor, place_of
 
@@ -36,6 +36,8 @@ def as_table(data: object, stem: str) -> Table:
         name = frame.name if named else stem
         return Table((name,), len(frame), lambda _: series_column(frame, name), labelled=named, flat=True)
     keys = {str(key): key for key in frame.columns}
+    if len(keys) == len(frame.columns) and (matrix := matrix_of(frame)) is not None:
+        return Table(tuple(keys), len(frame), None, matrix=matrix)
     return Table(tuple(keys), len(frame), lambda name: series_column(frame.get_column(keys[name]), name))
 
 

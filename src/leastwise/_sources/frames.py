@@ -42,10 +42,16 @@ def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
 
 def series_column(series: nw.Series[Any], name: str) -> Column:
     dtype = series.dtype
-    if dtype in (nw.Categorical, nw.Enum):
-        # Arrow's own conversion turns a null into a level.
-        values = np.where(series.is_null().to_numpy(), np.array(None), series.to_numpy().astype(object))
-        codes, levels, masked = factorised(values, name)
+    native = series.to_native()
+    # pandas can keep text, or anything else, as objects.
+    if dtype in (nw.Categorical, nw.Enum, nw.String) and getattr(native, "dtype", None) != np.dtype(object):
+        if not series.implementation.is_pandas():
+            array = series.to_arrow()
+            column = arrow_column(array.dictionary_decode() if dtype != nw.String else array, name)
+            return Column(
+                Kind.CATEGORY, *column.categories(), column.missing() if series.null_count() else None
+            )
+        codes, levels, masked = factorised(native, name)
         # Other levels, such as the intervals of pandas.cut, go by their text.
         named = tuple(
             level if isinstance(level, str | int | float) else str(level) for level in levels.tolist()
@@ -59,6 +65,13 @@ def series_column(series: nw.Series[Any], name: str) -> Column:
     if dtype.is_integer() and series.null_count():
         # NaN would turn the integers into floats, and round the large ones.
         return Column(Kind.NUMBER, series.fill_null(0).to_numpy(), masked=series.is_null().to_numpy())
+    if (
+        dtype.is_float()
+        and series.implementation.is_polars()
+        and series.null_count()
+        and not _lacks_view(series)
+    ):
+        return arrow_column(series.to_arrow(), name)  # Polars would copy it, to write NaN.
     if dtype.is_float() and _lacks_view(series):
         return Column(Kind.NUMBER, cast(Array, _ChunkedFloats(series)))
     values = series.to_numpy()
@@ -94,6 +107,13 @@ def arrow_column(array: Any, name: str) -> Column:
         masked = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own] == 0
         return Column(Kind.NUMBER, values, masked=masked)
     return series_column(nw.from_native(pa.chunked_array([array]), series_only=True), name)
+
+
+def matrix_of(frame: nw.DataFrame[Any]) -> Array | None:
+    """All the columns, if pandas holds them as one array of floats. It marks such a view as read-only."""
+    native = frame.to_native()
+    head = native.iloc[:2].to_numpy() if frame.implementation.is_pandas() else None
+    return None if head is None or head.flags.writeable or head.dtype != float else native.to_numpy().T
 
 
 def _lacks_view(series: nw.Series[Any]) -> bool:

@@ -17,7 +17,6 @@ from .._errors import InputError, check_count, counted
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._numerics.shuffle import shuffled
-from .._sources.column import Kind
 from .._sources.groups import group_numbers, group_sizes
 from .._sources.rows import Rows
 from .._sources.selection import Drawn, Members, positions_of
@@ -191,7 +190,7 @@ class Splits(Scheme):
                 y = rounded(source.rows.y.numbers()).T.squeeze() if source.in_memory else None
                 pairs = pairs.split(np.broadcast_to(0.0, (total, 1)), y)
             sides = [
-                [np.sort(renumbered[np.asarray(side)]) for side in (train, test)] for train, test in pairs
+                [_in_order(renumbered[np.asarray(side)]) for side in (train, test)] for train, test in pairs
             ]
         except (TypeError, ValueError, IndexError) as error:
             raise InputError(
@@ -201,7 +200,7 @@ class Splits(Scheme):
         sides = [[train[train >= 0], test[test >= 0]] for train, test in sides if (test >= 0).any()]
         if not sides or not all(len(train) for train, _ in sides):
             raise InputError("cv must give at least one fold, and rows to train on in each.")
-        if any(len(np.intersect1d(train, test)) for train, test in sides):
+        if any(np.isin(test, train, kind="table").any() for train, test in sides):
             raise InputError("cv has a fold that trains on rows that it holds out. Keep the two apart.")
         apart = np.bincount(np.concatenate([test for _, test in sides])).max() == 1
         return [
@@ -237,11 +236,15 @@ def _listed(source: Source) -> bool:
 
 def _going_back(sample: Rows) -> str:
     for name, kind in zip(sample.x.names, sample.x.kinds(), strict=True):
-        if kind in (Kind.DATE, Kind.ZONED_DATE):
+        if kind.is_date:
             steps = np.diff(rounded(sample.x[name].numbers()))
             if (steps <= 0).all() and steps.any():
                 return name
     return ""
+
+
+def _in_order(rows: Array) -> Array:
+    return rows if (rows[:-1] <= rows[1:]).all() else np.sort(rows)
 
 
 def _by_label(labels: Array) -> list[Fold]:

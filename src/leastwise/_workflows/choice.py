@@ -41,6 +41,8 @@ class Choice(Comparison, Shown):
         the indices are arrays.
     edge
         A sentence if the winner is at an end of a grid that you gave, and otherwise empty.
+    caution
+        A sentence if x holds dates and the scheme says nothing of forecasts, and otherwise empty.
     cv, rule, measure, rows
         How the choice was made, what the losses are, and on how many rows.
     """

@@ -21,6 +21,8 @@ from .._sources.table import Table
 from .arguments import weights_in
 from .new_rows import own_weights
 
+_MARGIN = 0.05  # Of the range. Noise puts half the readings at an end of it just outside.
+
 
 class Inversion(NamedTuple):
     """The ends are infinite where the data set no limit, and NaN if the fit has no intervals."""
@@ -42,7 +44,7 @@ def invert(
     kind, values = fit.curve.design.kinds[fit.inputs.index(section.along)], measured.ravel()
 
     def in_kind(x: Array) -> Array:
-        return dates_of(x) if kind in (Kind.DATE, Kind.ZONED_DATE) else x
+        return dates_of(x) if kind.is_date else x
 
     def shown(x: float) -> str:
         return (
@@ -52,7 +54,8 @@ def invert(
         )
 
     low, high = fit.ranges[section.along] if within is None else _range(within, section.along, kind)
-    x, limits = solve(section, values, low, high, shown), np.full((2, len(values)), np.nan)
+    margin = _MARGIN * (high - low) * (within is None)
+    x, limits = solve(section, values, low, high, margin, shown), np.full((2, len(values)), np.nan)
     if not (fit.why_no_errors or (fit.loss and count < np.inf)):
         own, table = own_weights(fit, weights, sigma), as_table(values, "y")
         variances = new_variances(fit, Rows(table, table, weights_in(own, fit.weighting, table)))

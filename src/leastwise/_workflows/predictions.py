@@ -19,6 +19,7 @@ from .._sources.table import Table
 from .new_rows import new_rows
 
 OUTSIDE = "outside_range"
+OBSERVED = "_observed"  # Ends the name of a kept column that is also predicted.
 
 
 def predictions(
@@ -36,11 +37,13 @@ def predictions(
         data.seek(design.inputs * design.labelled)
         kept = [name for name in kept if name not in fit.inputs]
         names = [*kept, *fit.inputs, *filter(None, [fit._weight_column])]
-        data = data.open(names if design.labelled else None, uses._replace(text=[*uses.text, *kept]))
+        text = [*uses.text, *(name for name in kept if name not in fit.targets)]
+        data = data.open(names if design.labelled else None, uses._replace(text=text))
     rows = new_rows(fit, data, None, None)._replace(y=data.only(kept))
     ends = ("", "_lower", "_upper") if kind else ("",)
     results = [target + end for target in fit.targets for end in ends]
-    names = list(distinct_names([*kept, *fit.inputs, *results, OUTSIDE]))
+    copied = [name + OBSERVED * (name in fit.targets) for name in kept]
+    names = list(distinct_names([*copied, *fit.inputs, *results, OUTSIDE]))
     if not rows.x.rows:
         raise InputError("There are no rows to predict.")
     for piece in _pieces(rows if kind == "prediction" else rows._replace(weights=None)):

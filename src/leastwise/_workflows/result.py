@@ -146,7 +146,7 @@ class Fit(Estimates, Shown):
         repeats
             How many readings each y is the mean of. With infinity, y is exact.
         within : (low, high), optional
-            Where to search. By default it is the range of the data.
+            Where to search. By default it is the range of the data, and 5% more for a y not reached there.
         given : dict, optional
             The values of all the other inputs.
         weights, sigma
@@ -206,16 +206,23 @@ class Fit(Estimates, Shown):
         return "\n".join(equation(self, target) for target in range(len(self.responses)))
 
     def plot(
-        self, x: Any, y: Any = None, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        until: Any = None,
+        ax: Axes | None = None,
+        path: str | os.PathLike[str] | None = None,
     ) -> Figure:
         """Draw the points, the curve and its band, or predicted against observed for several inputs.
 
         Pass `x` and `y`, or one table that holds both. The figure is drawn on `ax` if given, and saved
-        to `path` if given. With neither, it is a new pyplot figure.
+        to `path` if given. With neither, it is a new pyplot figure. The curve goes on `until`
+        a number or a date beyond the data.
         """
         from .._presentation.plot import plot_fits
 
-        return plot_fits([self], ["fit"], x, y, ax, path)
+        return plot_fits([self], ["fit"], x, y, ax, path, until)
 
     def plot_history(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the training loss of SGD against its updates. `ax` and `path` are as for `plot`."""

@@ -17,6 +17,7 @@ from .._design.expression import label
 from .._errors import InputError, counted
 from .._model.candidates import Candidate, settings_of
 from .._numerics.jit import Array
+from .._validation.schemes import HoldOut, KFold, LeaveOneOut
 from .._validation.search import Search, search
 from .._validation.tally import Score
 from .arguments import Reading
@@ -25,6 +26,10 @@ from .contest import Contest, at_strength
 
 _FEW_ROWS = 0.05  # A candidate is scored if it leaves open no more than this share of the held-out rows.
 _SETTLED_DF = 0.003  # Strengths whose degrees of freedom are this near the last one's are not shown.
+_FOR_FORECASTS = (
+    "These folds show how well gaps between dates are filled. The winner may forecast badly: "
+    "for that, choose by Forward folds (--cv forward:5)."
+)
 
 
 def select(
@@ -120,6 +125,7 @@ def select(
         lowest_index=lowest if per_target else int(lowest[0]),
         rule=rule,
         edge=_edge(contest, candidates, best, len(fit.names) - winner.recipe.intercept),
+        caution=_FOR_FORECASTS if fit.dated and _looks_ahead(contest.cv) else "",
         cv=contest.cv,
         measure=contest.measure,
         rows=fit.rows,
@@ -218,6 +224,11 @@ def _simplest(losses: Array, df: Array, margins: Array) -> Array:
     lowest = np.nanmin(losses, axis=0)
     near = losses <= lowest + 1e-13 * abs(lowest) + margins
     return np.where(near, df[:, None], np.inf).argmin(axis=0)
+
+
+def _looks_ahead(cv: object) -> bool:
+    """Whether it trains on rows that come after those it holds out."""
+    return isinstance(cv, LeaveOneOut | KFold) or (isinstance(cv, HoldOut) and cv.seed is not None)
 
 
 def _edge(contest: Contest, candidates: list[Candidate], winners: Array, terms: int) -> str:
