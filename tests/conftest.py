@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import matplotlib as mpl
@@ -28,20 +29,20 @@ def any_size(request, monkeypatch):
     return request.param
 
 
+def stream(monkeypatch, chunk_bytes=900, cells=150):
+    """Have small files treated as large ones are, in pieces of about so many bytes or cells."""
+    sizes = {
+        "_sources.store.HELD_CELLS": 0,
+        "_files.spool.HELD_BYTES": 0,
+        "_files.chunks.CHUNK_BYTES": chunk_bytes,
+        "_files.text.STRETCH_BYTES": 3 * chunk_bytes,
+        "_files.parquet.PIECE_CELLS": cells,
+        "_validation.schemes._FEW_ROWS": 0,
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"leastwise.{name}", size)
+
+
 @pytest.fixture
 def streamed(monkeypatch):
-    """Call it to have small files treated as large ones are, in pieces of about so many bytes or cells."""
-
-    def stream(chunk_bytes=900, cells=150):
-        sizes = {
-            "_sources.store.HELD_CELLS": 0,
-            "_files.spool.HELD_BYTES": 0,
-            "_files.chunks.CHUNK_BYTES": chunk_bytes,
-            "_files.text.STRETCH_BYTES": 3 * chunk_bytes,
-            "_files.parquet.PIECE_CELLS": cells,
-            "_validation.schemes._FEW_ROWS": 0,
-        }
-        for name, size in sizes.items():
-            monkeypatch.setattr(f"leastwise.{name}", size)
-
-    return stream
+    return partial(stream, monkeypatch)

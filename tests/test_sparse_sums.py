@@ -1,4 +1,4 @@
-"""Splines, categories and sparse matrices, summed over their entries, against the same columns written out."""
+"""Splines, categories and sparse matrices, summed over their entries, against their columns in full."""
 
 import exact
 import numpy as np

@@ -15,7 +15,7 @@ import numpy as np
 from .._controls.sgd import SGD
 from .._numerics.block import weights_of
 from .._numerics.jit import Array
-from .landscape import Landscape, Pass, Survey
+from .landscape import Landscape, Pass, Position
 from .mixing import best_mixture, orthonormal
 from .updates import Updates
 
@@ -23,7 +23,8 @@ _SMALL_ENTRIES = 2**18
 _SAMPLE_ENTRIES = 2**20
 _MOST_ENTRIES = 2**23  # Updated in one pass.
 _UPDATES_PER_TERM = 1000
-_MOST_DIRECTIONS = {True: 64, False: 4}
+_THOROUGH_DIRECTIONS = 64
+_QUICK_DIRECTIONS = 4
 
 
 @dataclass
@@ -33,26 +34,28 @@ class Automatic:
     random: np.random.Generator
     multiplier: float = 0  # The ball's.
     flat_somewhere: bool = False  # Whether it met a direction whose curvature is lost in rounding.
+    _last_change: float = 0  # That the robust scale called for,
+    _damping: float = 1  # and the share of such a change that is made.
 
     @property
     def most_passes(self) -> int:
         return 1000
 
-    def passes(self, here: Survey) -> Iterator[Pass]:
+    def passes(self, here: Position) -> Iterator[Pass]:
         land, rows, freedom = self.land, self.land.rows, self.land.flat.freedom
         coupled = any(length.couples for length in (land.penalty, land.reach) if length)
         thorough = coupled or rows.rows * rows.entries <= _SMALL_ENTRIES
         sample = _Sample(land, self.options.batch or 1, self.random)
         # Where updates reach every direction, what they would gain is what is left. Elsewhere some may hide.
         trusted = not thorough and sample.lengthen_until_it_forgets(here)
-        thorough = thorough or (not trusted and freedom <= _MOST_DIRECTIONS[True])
+        thorough = thorough or (not trusted and freedom <= _THOROUGH_DIRECTIONS)
         tol, patience = (1e-6, 1) if trusted else (1e-14, 8) if thorough else (1e-9, 3)
         tol = tol if self.options.tol is None else self.options.tol
         earlier: list[Array] = []
         quiet, (led, steepest, _) = 0, self._proposals(sample, here)
         while True:
             outwards = [here.coef - land.flat.point] if land.ball else []
-            most = min(_MOST_DIRECTIONS[thorough] + len(outwards), freedom)
+            most = min((_THOROUGH_DIRECTIONS if thorough else _QUICK_DIRECTIONS) + len(outwards), freedom)
             directions = orthonormal([led, *earlier[:1], steepest, *outwards, *earlier[1:]], most, land.flat)
             mixture = best_mixture(land, here, directions)
             self.multiplier, earlier = mixture.multiplier, [mixture.move, *directions.T]
@@ -63,7 +66,7 @@ class Automatic:
             done = quiet >= patience or (quiet and directions.shape[1] == freedom)
             yield Pass(here, sample.updates, "" if done else None)
 
-    def _proposals(self, sample: _Sample, here: Survey) -> tuple[Array, Array, float]:
+    def _proposals(self, sample: _Sample, here: Position) -> tuple[Array, Array, float]:
         """Where the updates lead, where the gradient does, and what the first should gain."""
         downhill, stiffness = self.land.downhill(here, self.multiplier), self.land.stiffness(self.multiplier)
         led = sample.lead(here, downhill, stiffness)
@@ -74,18 +77,23 @@ class Automatic:
             steepest = downhill / (curvature + stiffness)
         return led, steepest, abs(np.einsum("j,j", downhill, led))
 
-    def _moved(self, here: Survey, move: Array) -> Survey:
+    def _moved(self, here: Position, move: Array) -> Position:
         """A loss of the user's may steepen faster than the squares that stood in for it."""
         land = self.land
 
-        def slope(at: Survey) -> float:
+        def slope(at: Position) -> float:
             return float(np.einsum("j,j", land.downhill(at, self.multiplier), move))
 
         for _ in range(30 if land.loss and not land.loss.bounded_by_squares else 0):
             if slope(land.survey(here.coef + move, here.scale)) >= -0.5 * abs(slope(here)):
                 break
             move = move / 2
-        return land.survey(here.coef + move, land.scale_at(here.coef + move))
+        scale = land.scale_at(here.coef + move)
+        change = scale - here.scale
+        if abs(change + self._last_change) < 0.2 * abs(change):  # It swings to and fro.
+            self._damping = max(self._damping / 2, 1 / 16)
+        self._last_change = change
+        return land.survey(here.coef + move, scale - (1 - self._damping) * change)
 
 
 class _Sample:
@@ -106,10 +114,10 @@ class _Sample:
     def updates(self) -> int:
         return -(-self._count // self._batch)
 
-    def lead(self, here: Survey, downhill: Array, stiffness: Array) -> Array:
+    def lead(self, here: Position, downhill: Array, stiffness: Array) -> Array:
         return self._run(here, 0 * downhill, downhill, stiffness)[1]
 
-    def lengthen_until_it_forgets(self, here: Survey) -> bool:
+    def lengthen_until_it_forgets(self, here: Position) -> bool:
         """Whether a run can be long enough to forget a random start, in every direction."""
         start, stiffness, shortest = (
             self._random.normal(size=len(here.coef)),
@@ -125,7 +133,7 @@ class _Sample:
             self._count *= 3
         return True
 
-    def _run(self, here: Survey, start: Array, drift: Array | float, decay: Array) -> tuple[Array, Array]:
+    def _run(self, here: Position, start: Array, drift: Array | float, decay: Array) -> tuple[Array, Array]:
         land, weights = self._land, weights_of(self._block)
         if land.loss:
             weights = weights * land.linearised(land.residuals(self._block, here.coef), here.scale)[1]

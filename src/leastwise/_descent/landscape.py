@@ -21,7 +21,7 @@ from .standard import Standard
 _FINEST = 1e-11  # Beside the fit, residuals this small are 0 to descent.
 
 
-class Survey(NamedTuple):
+class Position(NamedTuple):
     """What a pass finds at some coefficients. Each is a weighted mean over the rows."""
 
     coef: Array
@@ -33,7 +33,7 @@ class Survey(NamedTuple):
 
 
 class Pass(NamedTuple):
-    here: Survey
+    here: Position
     updates: int
     ending: str | None  # None to go on. Otherwise why it stops short of the answer, or nothing.
 
@@ -81,7 +81,7 @@ class Landscape:
         )
         return max(size / MAD_OF_NORMAL, _FINEST * float(abs(coef).max()), 1e-60)
 
-    def survey(self, coef: Array, scale: float) -> Survey:
+    def survey(self, coef: Array, scale: float) -> Position:
         def sums(block: Block) -> Array:
             residuals, weights = self.residuals(block, coef), weights_of(block)
             pulls, curvatures = self.linearised(residuals, scale)
@@ -94,9 +94,9 @@ class Landscape:
             )
 
         means = self.rows.reduce(sums, False, 5) / self.rows.weight
-        return Survey(coef, scale, means[:-3], *means[-3:])
+        return Position(coef, scale, means[:-3], *means[-3:])
 
-    def downhill(self, here: Survey, multiplier: float) -> Array:
+    def downhill(self, here: Position, multiplier: float) -> Array:
         """With the penalty's part, and that of the ball's `multiplier`."""
         downhill = here.downhill
         for length, strength in ((self.penalty, self.strength), (self.reach, multiplier)):
@@ -111,14 +111,14 @@ class Landscape:
     def charge(self, coef: Array) -> float:
         return self.strength * float((self.penalty.values(coef) ** 2).sum()) if self.penalty else 0
 
-    def at_stake(self, here: Survey) -> float:
+    def at_stake(self, here: Position) -> float:
         """What a gain is judged against: the objective, less any outliers."""
         typical = here.squares if self.loss is None else min(here.squares, here.scale**2)
         return (typical + (_FINEST * abs(here.coef).max()) ** 2 * 1e6) * here.curvature + self.charge(
             here.coef
         )
 
-    def quadratic(self, here: Survey, directions: Array) -> Array:
+    def quadratic(self, here: Position, directions: Array) -> Array:
         """The curvature of the loss between each two directions."""
 
         def sums(block: Block) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._numerics.dense import triangle
 from .._numerics.jit import Array
-from .landscape import Landscape, Survey
+from .landscape import Landscape, Position
 from .limits import Flat
 
 _FLATTEST = 1e-14  # Curvature below this share of the largest is rounding.
@@ -37,7 +37,7 @@ def orthonormal(directions: list[Array], most: int, flat: Flat) -> Array:
     return basis[:count].T
 
 
-def best_mixture(land: Landscape, here: Survey, directions: Array) -> Mixture:
+def best_mixture(land: Landscape, here: Position, directions: Array) -> Mixture:
     if not directions.size:
         return Mixture(0 * here.coef, 0, 0, False)
     values, vectors = np.linalg.eigh(land.quadratic(here, directions))

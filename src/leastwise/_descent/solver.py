@@ -22,7 +22,7 @@ from .._solvers.refine import Estimate
 from .._solvers.solution import Control, Run, Solution, to_user
 from .._sources.progress import progress
 from .automatic import Automatic
-from .landscape import Landscape, Survey
+from .landscape import Landscape, Position
 from .limits import Flat, Length, check_supported
 from .standard import Standard
 from .textbook import Textbook
@@ -123,7 +123,7 @@ class Descender:
             return "Some terms are too nearly combinations of others for SGD. Solve directly, or add a Ridge."
         return ""
 
-    def _solution(self, land: Landscape, here: Survey, multiplier: float, run: Run) -> Solution:
+    def _solution(self, land: Landscape, here: Position, multiplier: float, run: Run) -> Solution:
         rows, target = self.rows, land.target
         terms = np.arange(rows.scaling.terms)
         scaling = rows.scaling.select(terms, np.array([len(terms) + target]))

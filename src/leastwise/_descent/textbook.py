@@ -11,7 +11,7 @@ from .._controls.sgd import SGD
 from .._errors import InputError
 from .._numerics.block import Block, weights_of
 from .._numerics.jit import Array
-from .landscape import Landscape, Pass, Survey
+from .landscape import Landscape, Pass, Position
 from .mixing import best_mixture, orthonormal
 from .updates import Updates
 
@@ -32,7 +32,7 @@ class Textbook:
     def most_passes(self) -> int:
         return int(np.clip(10**6 / self.land.rows.rows, 100, 10_000))
 
-    def passes(self, here: Survey) -> Iterator[Pass]:
+    def passes(self, here: Position) -> Iterator[Pass]:
         land, tol, count = self.land, self.options.tol, self.land.rows.rows
         if land.ball:
             raise InputError("SGD keeps within a Ball only when it chooses its own step. Leave out step.")
@@ -52,7 +52,7 @@ class Textbook:
             updates = -(-count // (self.options.batch or 1))
             yield Pass(here, updates, self._shortfall(here, variance) if done else None)
 
-    def _pass(self, here: Survey) -> Array:
+    def _pass(self, here: Position) -> Array:
         rows, coef = self.land.rows, here.coef
         size = max(int(_ENTRIES_AT_ONCE / rows.entries) // (batch := self.options.batch or 1), 1) * batch
         for done in range(0, rows.rows, size):
@@ -79,14 +79,14 @@ class Textbook:
             some = block.take(chosen := order[first : first + batch])
             pulls = land.linearised(land.residuals(some, coef), scale)[0] * weights[chosen]
             downhill = land.downhill(
-                Survey(coef, scale, land.rows.back(some, pulls / len(chosen)), 0, 0, 0), 0
+                Position(coef, scale, land.rows.back(some, pulls / len(chosen)), 0, 0, 0), 0
             )
             coef = coef + step * downhill
             if not abs(coef).max() < 1e100:
                 break
         return coef
 
-    def _divergence(self, here: Survey) -> InputError:
+    def _divergence(self, here: Position) -> InputError:
         land = self.land
         block = land.rows.draw(int(_ENTRIES_AT_ONCE / land.rows.entries) + 1, self.random)
         weights = weights_of(block) * (land.rows.rows / land.rows.weight)
@@ -97,7 +97,7 @@ class Textbook:
             f"or leave it out to have it chosen."
         )
 
-    def _shortfall(self, here: Survey, variance: float) -> str:
+    def _shortfall(self, here: Position, variance: float) -> str:
         """A small change can also mean a small step, far from the answer."""
         land = self.land
         gain = best_mixture(land, here, orthonormal([land.downhill(here, 0)], 1, land.flat)).gain

@@ -63,7 +63,8 @@ def _curves(design: Design, on: str | None) -> Curves:
         _refuse(f"this model has no {on} terms")
     bent = {variable for variable, _ in curves}
     for variable, name in straight.items():
-        shared = set(names_in([variable.expression])) & set(names_in([other.expression for other in bent]))
+        others = [other.expression for other in bent or straight.keys() - {variable}]
+        shared = set(names_in([variable.expression])) & set(names_in(others))
         own = isinstance(variable.expression, Call) and variable.expression.function
         bends = isinstance(variable.expression, Call) and variable.expression.name not in COMPARISONS
         if own or (bends and shared and variable not in bent):

@@ -20,7 +20,7 @@ from .._numerics.shuffle import shuffled
 from .._sources.groups import group_numbers, group_sizes
 from .._sources.rows import Rows
 from .._sources.selection import Drawn, Members, positions_of
-from .._sources.source import Source
+from .._sources.source import InMemory, Source
 from .folds import Fold
 
 _ANY_COUNT = 2**62
@@ -46,9 +46,6 @@ class Scheme:
 @dataclass(frozen=True)
 class LeaveOneOut(Scheme):
     """Each row is held out alone. For most models this is exact from two passes, with no refitting."""
-
-    def folds(self, source: Source) -> list[Fold]:
-        return [Fold(slice(row, row + 1)) for row in range(self.rows(source))]
 
     def rows(self, source: Source) -> int:
         return self._require(source, 2, "")
@@ -231,7 +228,7 @@ def kept_positions(source: Source) -> Array:
 
 
 def _listed(source: Source) -> bool:
-    return source.in_memory or source.count <= _FEW_ROWS
+    return isinstance(source, InMemory) or source.count <= _FEW_ROWS
 
 
 def _going_back(sample: Rows) -> str:
