@@ -34,7 +34,7 @@ def stream(monkeypatch, chunk_bytes=900, cells=150):
     sizes = {
         "_sources.store.HELD_CELLS": 0,
         "_files.spool.HELD_BYTES": 0,
-        "_files.chunks.CHUNK_BYTES": chunk_bytes,
+        "_files.cutting.CHUNK_BYTES": chunk_bytes,
         "_files.text.STRETCH_BYTES": 3 * chunk_bytes,
         "_files.parquet.PIECE_CELLS": cells,
         "_validation.schemes._FEW_ROWS": 0,

@@ -1,8 +1,13 @@
-"""The examples in the README and the manual run, and print what they show."""
+"""The examples in the README and the manual run, and print what they show.
+
+With REDRAW=1 in the environment, the pictures that they save replace those in the manual.
+"""
 
 import doctest
+import os
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -31,6 +36,9 @@ def test_python_examples(session, tmp_path, monkeypatch):
     test = doctest.DocTestParser().get_doctest(session, {}, "page", None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
     assert (failed, attempted > 0) == (0, True)
+    for picture in tmp_path.glob("*.png") if os.environ.get("REDRAW") else ():
+        if any(f"{picture.name})" in page.read_text("utf-8") for page in PAGES):
+            shutil.copy(picture, ROOT / "docs")
 
 
 @pytest.mark.parametrize("session", pages_with("console"))

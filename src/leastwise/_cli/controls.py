@@ -12,7 +12,8 @@ from typing import Annotated, Any
 
 from .._controls.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
 from .._controls.penalties import Penalty, Ridge, Smooth
-from .._design.expression import Call, Constant, Expression, label
+from .._design.expression import Call, Constant, Expression
+from .._design.notation import label
 from .._design.parser import parse, variants
 from .._errors import InputError
 from .._files.opening import open_files

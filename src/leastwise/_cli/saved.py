@@ -115,7 +115,7 @@ def invert(
     x = next(name for name in fit.inputs if name not in given.names)
     names = (fit.targets[0], x, f"{x}_lower", f"{x}_upper")
     columns = {name: column_of(np.array(own), name) for name, own in zip(names, [y, *found], strict=True)}
-    _write([Table(names, len(y), columns.__getitem__)], None, as_json)
+    _write([Table.of(columns, len(y))], None, as_json)
     (low, high), own_x = fit.ranges[x], rounded(columns[x].numbers())
     if count := int(((own_x < low) | (own_x > high)).sum()):
         say(f"warning: {counted(count, 'answer lies', 'answers lie')} outside the fitted range of {x}.")

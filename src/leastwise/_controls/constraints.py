@@ -13,8 +13,7 @@ from .._errors import InputError, check_count, counted
 from .._numerics.double_double import DD
 from .._numerics.elimination import ROUNDED_INPUT, eliminate
 from .._numerics.jit import Array
-from .penalties import switch
-from .values import PerTerm, matched, not_negative, numbers, per_term, written
+from .values import PerTerm, matched, not_negative, numbers, per_term, switch, written
 
 Kind = TypeVar("Kind", bound="Constraint")
 

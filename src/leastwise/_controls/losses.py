@@ -10,8 +10,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._numerics.jit import ROUNDOFF, Array
-from .penalties import switch
-from .values import numbers, positive, written
+from .values import numbers, positive, switch, written
 
 MAD_OF_NORMAL = 0.6745  # The median of |r| for a standard normal r, as R rounds it.
 

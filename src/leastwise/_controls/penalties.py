@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._design.curvature import KINDS
 from .._errors import InputError, counted, listing
-from .values import PerTerm, not_negative, per_term, written
+from .values import PerTerm, not_negative, per_term, switch, written
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -127,9 +127,3 @@ class Smooth(Penalty):
 
     def __repr__(self) -> str:
         return written(self, self.strength, on=self.on)
-
-
-def switch(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be True or False, not {value!r:.80}.")
-    return bool(value)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._errors import InputError, counted, listing
 from .._numerics.jit import Array
-from .._sources.frames import index_of
+from .._sources.row_labels import index_of
 
 # A value for each term: in order, or by name, with `...` for the others but the intercept.
 PerTerm: TypeAlias = Array | dict[Any, float]
@@ -87,3 +87,9 @@ def written(value: object, *arguments: Any, **options: Any) -> str:
     """The call that makes a value, without the options that are off."""
     named = [f"{key}={shown(on)}" for key, on in options.items() if on is not None and on is not False]
     return f"{type(value).__name__}({', '.join([shown(a) for a in arguments if a is not None] + named)})"
+
+
+def switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r:.80}.")
+    return bool(value)

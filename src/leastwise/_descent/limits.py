@@ -15,7 +15,7 @@ from .._design.curvature import curvature
 from .._errors import InputError
 from .._numerics.dense import row_norms, triangle
 from .._numerics.jit import Array
-from .._numerics.precise import Sparse, apply_maps, transposed
+from .._numerics.maps import Sparse, apply_maps, transposed
 from .._solvers.affine import Contradiction
 from .._solvers.objective import ridge_matrix
 from .standard import Standard

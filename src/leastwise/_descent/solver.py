@@ -15,7 +15,7 @@ from .._errors import counted, listing
 from .._numerics.block import Block
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .._numerics.state import State
 from .._solvers.joining import side_by_side
 from .._solvers.refine import Estimate

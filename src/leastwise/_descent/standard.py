@@ -15,8 +15,8 @@ from .._numerics.double_double import DD, rounded
 from .._numerics.elementary import Chebyshev, written_out
 from .._numerics.jit import Array
 from .._numerics.linear import combinations, correlations, moments
-from .._numerics.precise import Sparse
-from .._numerics.scaling import Extent, Scaling
+from .._numerics.maps import Sparse
+from .._numerics.scaling import Extent, Scaling, scale_for
 from .._numerics.sparse_rows import SparseRows
 from .._solvers.problem import NotFinite, Probe, Reduce
 from .._solvers.row_space import in_users_terms
@@ -65,7 +65,7 @@ class Standard:
         sizes = np.where(sizes > 0, sizes, np.maximum(abs(means), 1))
 
         ones = [1.0] * design.intercept
-        scales = np.ldexp(1.0, -np.frexp(np.concatenate([sizes, reaches]))[1])
+        scales = scale_for(np.concatenate([sizes, reaches]))
         shifts = np.concatenate([[0.0] * design.intercept, centres, middles])
         scaling = Scaling(design.intercept, len(design.names), shifts, np.append(ones, scales))
         spreads, presence = np.append(ones, sizes * scales[: len(sizes)]), np.append(ones, counts / rows)

@@ -16,7 +16,7 @@ from .._errors import InputError
 from .._numerics.double_double import DD, Numbers, concatenate
 from .._numerics.elementary import Chebyshev
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import Sparse
+from .._numerics.maps import Sparse
 from .._numerics.sparse_rows import Band, SparseRows
 from .._sources.column import Kind
 from .._sources.rows import check_finite
@@ -27,7 +27,8 @@ from .families import Family
 from .formula import Term, column_factor, columns_of
 from .powers import Ladder, StandIn, Substitution
 from .products import distinct_names, learn_products, product_names
-from .variable import Survey, Variable, check_defined
+from .survey import Survey
+from .variable import Variable, check_defined
 
 _SPARSITY = 5  # With so many terms for each entry of a row, sparse sums are the faster.
 
@@ -199,7 +200,7 @@ class ProductDesign(Design):
 
     def noise(self, means: Array) -> Array:
         def of(stand_in: StandIn) -> float:
-            sizes = [owner.size() or 1 if isinstance(owner, Ladder) else 1 for owner, _ in stand_in]
+            sizes = [(owner.size() or 1) if isinstance(owner, Ladder) else 1 for owner, _ in stand_in]
             relative = [
                 owner.noise(index) / size for (owner, index), size in zip(stand_in, sizes, strict=True)
             ]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from .._errors import InputError
-from .expression import BINDING, Call, Constant, Expression, Name
+from .expression import Call, Constant, Expression, Name
+from .notation import BINDING
 
 MOST_CHARACTERS = 200_000
 MOST_NESTING = 60

@@ -22,7 +22,7 @@ from .._errors import InputError
 from .._numerics.double_double import DD, Numbers, concatenate
 from .._numerics.elementary import chebyshev
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import Sparse
+from .._numerics.maps import Sparse
 from .._sources.table import Table
 from .bases import Product
 from .families import Family, Indicators

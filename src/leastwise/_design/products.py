@@ -8,10 +8,12 @@ from math import prod
 from .._errors import InputError, listing
 from .._sources.source import Source
 from .bases import Factor, Product, check_term_count
-from .expression import BINDING, Call, Expression, Name, names_in, power, text
+from .expression import Call, Expression, Name, names_in, power
 from .families import Family, Indicators
 from .formula import Term
-from .variable import Survey, Variable
+from .notation import BINDING, text
+from .survey import Survey
+from .variable import Variable
 
 
 def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:

@@ -10,19 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from .._design.design import ProductDesign
-from .._design.expression import (
-    BINDING,
-    COMPARISONS,
-    Call,
-    Constant,
-    Expression,
-    Name,
-    Notation,
-    call,
-    names_in,
-    signed,
-    walk,
-)
+from .._design.expression import COMPARISONS, Call, Constant, Expression, Name, call, names_in, walk
+from .._design.notation import BINDING, Notation, signed
 from .._errors import InputError
 from .._model.estimates import Estimates
 from .._presentation.equation import expression

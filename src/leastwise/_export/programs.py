@@ -4,7 +4,8 @@ import keyword
 import re
 from functools import cached_property
 
-from .._design.expression import COMPARISONS, FUNCTIONS, Notation
+from .._design.expression import COMPARISONS, FUNCTIONS
+from .._design.notation import Notation
 from .language import Language, comment, identifiers
 
 _C_WORDS = """

@@ -13,7 +13,8 @@ from .._errors import InputError
 from .._sources.column import Column
 from .._sources.engine import Engine
 from .._sources.frames import arrow_column
-from .._sources.store import Outline, Parts, Store, Uses
+from .._sources.outline import Outline
+from .._sources.store import Parts, Store, Uses
 from .._sources.table import Table
 from .._sources.threads import may_use_threads
 from .cells import without_sentinels

@@ -12,12 +12,14 @@ from typing import Any
 from .._errors import InputError
 from .._sources.column import Column, Kind
 from .._sources.engine import Dask, Engine
+from .._sources.outline import Outline
 from .._sources.progress import progress
-from .._sources.store import Outline, Parts, Store, Uses
+from .._sources.store import Parts, Store, Uses
 from .._sources.table import Table
 from .._sources.threads import ordered_map
 from .cells import collide, lookalikes
-from .chunks import Chunk, Stretch, chunks_of
+from .chunks import Chunk
+from .cutting import Stretch, chunks_of
 from .decoding import as_utf8
 from .layout import Layout
 from .options import DataFile

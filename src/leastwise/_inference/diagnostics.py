@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.variable import numbers_of
+from .._design.variable import rows_of
 from .._errors import InputError
 from .._model.estimates import Estimates
 from .._model.matching import conformed_rows
 from .._model.task import Task, Weighing
 from .._numerics.block import weights_of
-from .._numerics.double_double import concatenate, rounded
+from .._numerics.double_double import rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import Array
 from .._sources.rows import Rows
@@ -66,7 +66,7 @@ class Examiner:
         if not (fit.noise_is_known or fit.loss):  # The noise is estimated again without the row.
             freedom = np.where(fit._residual_df > 1, fit._residual_df, np.nan)
             studentised = inner * np.sqrt((freedom - 1) / np.maximum(freedom - inner**2, 0))
-        observed = rounded(concatenate([numbers_of(one, rows.y)[None] for one in fit.responses])).T
+        observed = rounded(rows_of(fit.responses, rows.y)).T
         cook = inner**2 * leverage / free / fit._effect.effective_df
         return RowNumbers(observed - left, left, standardised, studentised, leverage + 0 * left, cook)
 

@@ -18,7 +18,7 @@ def is_nested(small: Estimates, large: Estimates) -> bool:
     ours, theirs = small.curve.design, large.curve.design
     if not (ours.labelled and theirs.labelled) and ours.inputs and ours.inputs != theirs.inputs:
         return True
-    if not set(ours.inputs) <= set(theirs.inputs) or not set(ours.categories) <= set(theirs.inputs):
+    if not set(ours.inputs) <= set(theirs.inputs):
         return False
     table = _random_rows(small, large)
     (inner, own), (outer, other) = _curves(small, table), _curves(large, table)
@@ -58,4 +58,4 @@ def _random_rows(*fits: Estimates) -> Table:
                     if numeric
                     else Column(Kind.CATEGORY, codes, levels)
                 )
-    return Table(tuple(columns), count, columns.__getitem__)
+    return Table.of(columns, count)

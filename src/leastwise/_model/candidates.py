@@ -12,7 +12,7 @@ from .._controls.constraints import Ball, Constraint, Principal
 from .._controls.penalties import Penalty
 from .._design.bases import Basis
 from .._design.design import Recipe
-from .._design.expression import label
+from .._design.notation import label
 
 
 @dataclass(frozen=True, repr=False)

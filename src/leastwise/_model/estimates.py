@@ -16,12 +16,13 @@ from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._controls.values import numbers
 from .._design.design import ProductDesign
-from .._design.expression import Expression, Name, label
+from .._design.expression import Expression, Name
+from .._design.notation import label
 from .._errors import InputError
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .._solvers.solution import Control, Run
 from .._sources.column import UNITS
 from .curve import Curve

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._numerics.jit import Array
+from .._sources.column import level_order
 
 Kind = TypeVar("Kind", bound="GroupEstimates")
 
@@ -38,7 +39,7 @@ class GroupEstimates:
 
     def finished(self, kind: type[Kind], single: bool, dropped: int, origin: str) -> Kind:
         """In the order of the keys, and without the targets' axis if y had none."""
-        order = sorted(range(len(self.keys)), key=lambda k: (isinstance(self.keys[k], str), self.keys[k]))
+        order = sorted(range(len(self.keys)), key=lambda k: level_order(self.keys[k]))
         keys = [self.keys[k] for k in order]
         numbers = {name: getattr(self, name)[order][..., 0 if single else slice(None)] for name in NUMBERS}
         problems = {key: self.problems[key] for key in keys if key in self.problems}

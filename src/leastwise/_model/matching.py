@@ -13,7 +13,7 @@ from .._files.options import override
 from .._sources.column import Column, Kind, parsed_dates
 from .._sources.convert import as_table, check_same_rows
 from .._sources.device import on_cpu
-from .._sources.frames import check_same_index, index_of
+from .._sources.row_labels import check_same_index, index_of
 from .._sources.rows import Rows
 from .._sources.table import Table
 from .opening import open_table
@@ -83,7 +83,7 @@ def conformed(design: Design, table: Table) -> Table:
         return table
     kinds = zip(design.inputs, design.kinds, strict=True)
     columns = {name: as_kind(table[name], name, kind) for name, kind in kinds}
-    return Table(design.inputs, table.rows, columns.__getitem__, table.place)
+    return Table.of(columns, table.rows, place=table.place)
 
 
 def conformed_rows(design: Design, responses: Sequence[Expression], rows: Rows) -> Rows:

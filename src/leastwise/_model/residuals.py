@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._design.variable import numbers_of
-from .._numerics.double_double import concatenate, rounded
+from .._design.variable import rows_of
+from .._numerics.double_double import rounded
 from .._numerics.jit import ROUNDOFF, Array
 from .._sources.rows import Rows
 from .estimates import Estimates
@@ -19,7 +19,7 @@ def residuals(fit: Estimates, rows: Rows) -> tuple[Array, Array]:
     predicted[complete] = fit.curve.evaluate(
         rows.x if len(complete) == rows.x.rows else rows.x.take(complete)
     )[0]
-    observed = concatenate([numbers_of(response, rows.y)[None] for response in fit.responses])
+    observed = rows_of(fit.responses, rows.y)
     return rounded(observed.T - predicted), predicted
 
 

@@ -19,15 +19,15 @@ from .._descent.solver import Descender
 from .._descent.standard import Standard
 from .._design.design import Design
 from .._design.expression import Expression, Name
-from .._design.variable import check_defined, numbers_of
+from .._design.variable import check_defined, rows_of
 from .._errors import InputError
 from .._numerics.block import Block, joined
 from .._numerics.device import device_of
-from .._numerics.double_double import DD, Numbers, concatenate, rounded
+from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.elementary import Columns
 from .._numerics.jit import Array
 from .._numerics.limits import limits_of, widest
-from .._numerics.scaling import Extent, Scaling
+from .._numerics.scaling import Extent, Scaling, scale_for
 from .._robust.solver import solve_robust
 from .._solvers.problem import Among, NotFinite, Problem, Reduce, reduce_held
 from .._solvers.solution import Solution
@@ -57,7 +57,7 @@ class Weighing(NamedTuple):
             return Weighing(root, float(np.log(values).sum()) * (-2 if source.sigma else 1))
 
         root, logs = source.reduce(of_rows, merge=Weighing.joined)
-        return Weighing(math.ldexp(1, math.frexp(root)[1]), logs)
+        return Weighing(float(1 / scale_for(root)), logs)
 
     def joined(self, other: Weighing) -> Weighing:
         return Weighing(max(self.root, other.root), self.logs + other.logs)
@@ -109,7 +109,7 @@ class Task:
         if self.responses == tuple(map(Name, rows.y.names)):
             targets = rows.y.numbers()
         else:
-            targets = concatenate([numbers_of(response, rows.y)[None] for response in self.responses])
+            targets = rows_of(self.responses, rows.y)
         columns: Columns
         if sparse or (rows.x.sparse and self._stays_sparse):
             columns = self.design.sparse_columns(rows.x, precise)

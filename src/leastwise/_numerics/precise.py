@@ -3,15 +3,13 @@
 As in `gram`, A is ([1 columns] − shift) · scale, and matrices of data are (count, rows).
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from . import device_kernels
 from .device import device_of
 from .double_double import DD, Numbers, rounded
 from .error_free import Pair, normalised, plus, times, two_sum
-from .jit import INDICES, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .jit import INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
 from .simd import LANES, gather_padded, load, prefetch, splat, store
 
 _TARGETS_AT_ONCE = 8  # Their running sums stay in cache.
@@ -55,41 +53,6 @@ def residual_products(
     data = *parts(columns), *parts(targets), *parts(weights)
     _residual_products(coef.hi, coef.lo, *data, shift, scale, intercept, scratch, sums, hi, lo)
     return DD(hi, lo)
-
-
-class Sparse(NamedTuple):
-    """A matrix in double-double, as its entries."""
-
-    rows: Array
-    columns: Array
-    values: DD
-    shape: tuple[int, int] | None = None  # None for a square one.
-
-    @staticmethod
-    def of(dense: Numbers) -> "Sparse":
-        rows, columns = np.array(rounded(dense).nonzero()).copy()
-        return Sparse(rows, columns, DD.of(dense[rows, columns]), (dense.shape[0], dense.shape[1]))
-
-    @staticmethod
-    def diagonal(values: Array) -> "Sparse":
-        places = np.arange(len(values))
-        return Sparse(places, places, DD.of(values))
-
-    def times(self, dense: Numbers) -> DD:
-        hi, lo = np.zeros((2, (self.shape or dense.shape)[0], dense.shape[1]))
-        dense = DD.of(dense)
-        _scatter(self.rows, self.columns, self.values.hi, self.values.lo, dense.hi, dense.lo, hi, lo)
-        return DD(hi, lo)
-
-
-def apply_maps(maps: list[Sparse], coef: Numbers) -> DD:
-    for matrix in maps:
-        coef = matrix.times(coef)
-    return DD.of(coef)
-
-
-def transposed(maps: list[Sparse]) -> list[Sparse]:
-    return [Sparse(m.columns, m.rows, m.values, m.shape and m.shape[::-1]) for m in reversed(maps)]
 
 
 def parts(values: Numbers) -> tuple[Array, Array]:
@@ -201,21 +164,3 @@ def _residual_products(
                 value = plus(value, (sums[slot, lane], sums[slot, LANES + lane]))
             place = slot % (terms + 1), first + slot // (terms + 1)
             hi[place], lo[place] = normalised(value)
-
-
-@kernel(INDICES, INDICES, VECTOR, VECTOR, STRIDED, STRIDED, OUT, OUT)
-def _scatter(
-    rows: Array,
-    columns: Array,
-    values_hi: Array,
-    values_lo: Array,
-    dense_hi: Array,
-    dense_lo: Array,
-    hi: Array,
-    lo: Array,
-) -> None:
-    for entry in range(len(rows)):
-        row, column, value = rows[entry], columns[entry], (values_hi[entry], values_lo[entry])
-        for i in range(hi.shape[1]):
-            term = times(value, (dense_hi[column, i], dense_lo[column, i]))
-            hi[row, i], lo[row, i] = normalised(plus((hi[row, i], lo[row, i]), term))

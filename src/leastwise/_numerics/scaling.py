@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,14 @@ from .device import device_of
 from .double_double import DD, Numbers, rounded
 from .elementary import Columns, written_out
 from .jit import INTEGER, OUT, ROUNDOFF, STRIDED, Array, kernel
-from .precise import Sparse, combine
+from .maps import Sparse
+from .precise import combine
 from .sparse_rows import SparseRows
+
+
+def scale_for(sizes: Any) -> Any:
+    """The powers of two that bring each size to between 1/2 and 1, and so round nothing."""
+    return np.ldexp(1.0, -np.frexp(sizes)[1])
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from .elementary import Chebyshev, written_out
 from .gram import cross_products
 from .jit import Array
 from .limits import widest
-from .precise import residual_products, transposed
+from .maps import transposed
+from .precise import residual_products
 from .scaling import Scaling
 from .sparse_rows import SparseRows
 from .sparse_sums import gram_of, pulls_of

@@ -16,18 +16,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from .._design.design import ProductDesign
-from .._design.expression import (
-    Constant,
-    Expression,
-    Name,
-    Notation,
-    call,
-    minus,
-    power,
-    product,
-    weighted_sum,
-)
+from .._design.expression import Constant, Expression, Name, call, minus, power, product, weighted_sum
 from .._design.families import Family
+from .._design.notation import Notation
 from .._design.powers import Ladder
 from .._model.curve import Curve
 from .._model.estimates import Estimates

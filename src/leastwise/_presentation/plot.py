@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from .._design.design import ProductDesign
 from .._design.expression import Name
 from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
@@ -120,8 +119,7 @@ def thinned(fit: Estimates, source: Source) -> tuple[Rows, int]:
 def _layout(fit: Estimates) -> tuple[str | None, str | None]:
     """The input to draw curves along, if the model is one curve or one per category, and that category."""
     design = fit.curve.design
-    variables = design.variables if isinstance(design, ProductDesign) else []
-    counts = {variable.label: len(variable.levels) for variable in variables if variable.levels}
+    counts = {name: len(levels) for name, levels in design.categories.items()}
     numeric = [name for name in design.inputs if name not in counts]
     if len(numeric) != 1 or len(counts) > 1 or sum(counts.values()) > _MOST_CURVES:
         return None, None
@@ -160,7 +158,7 @@ def _draw_curves(
         columns = {along: Column(Kind.NUMBER, grid)}
         if by:
             columns[by] = table[by].take(np.full(len(grid), own.argmax()))
-        inputs = Table(tuple(columns), len(grid), columns.__getitem__).only(fits[0].inputs)
+        inputs = Table.of(columns, len(grid)).only(fits[0].inputs)
         scatter(ax, shown(x[own]), y[own], f"C{place}" if len(fits) == 1 else "0.45", len(y))
         for fit, name, colour in zip(fits, names, [f"C{place}"] if by else _colours(len(fits)), strict=True):
             values, left_open = fit.curve.evaluate(inputs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,8 +16,8 @@ from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.linear import combinations
-from .._numerics.precise import apply_maps
-from .._numerics.scaling import Scaling
+from .._numerics.maps import apply_maps
+from .._numerics.scaling import Scaling, scale_for
 from .._solvers.problem import Problem
 from .._solvers.solution import Solution
 from .._solvers.solver import Solver
@@ -64,7 +63,7 @@ class Point:
         return replace(
             scaling,
             shift=np.append(scaling.shift[: scaling.terms], coef[0] * scaling.intercept),
-            scale=np.append(scaling.scale[: scaling.terms], math.ldexp(1, -math.frexp(spread)[1])),
+            scale=np.append(scaling.scale[: scaling.terms], scale_for(spread)),
         )
 
 

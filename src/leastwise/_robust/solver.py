@@ -14,7 +14,7 @@ from .._numerics.block import Block, weights_of
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD, concatenate
 from .._numerics.jit import Array
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .._solvers.joining import side_by_side
 from .._solvers.solution import Run, Solution, to_user
 from .._solvers.solver import Solver

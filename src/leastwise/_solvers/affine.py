@@ -11,7 +11,8 @@ from .._errors import InputError
 from .._numerics.double_double import DD, Numbers, concatenate
 from .._numerics.elimination import EXACT_INPUT, ROUNDED_INPUT, eliminate
 from .._numerics.jit import Array
-from .._numerics.precise import Sparse, apply_maps, matmul, transposed
+from .._numerics.maps import Sparse, apply_maps, transposed
+from .._numerics.precise import matmul
 from .._numerics.scaling import Scaling
 
 

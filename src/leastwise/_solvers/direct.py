@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .._numerics.state import State
 from .factor import factorise
 from .problem import Problem

@@ -10,7 +10,8 @@ from .._numerics.block import Block
 from .._numerics.dense import product, row_norms
 from .._numerics.double_double import DD, FLOOR, concatenate, rounded
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import apply_maps, matmul
+from .._numerics.maps import apply_maps
+from .._numerics.precise import matmul
 from .._numerics.state import State
 from .factor import Factorisation
 from .objective import Objective

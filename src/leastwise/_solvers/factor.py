@@ -20,7 +20,7 @@ from .problem import Problem
 
 _MOST_PASSES = 10
 # Standard errors lose the logarithm of this many digits, so it is what calls for another pass.
-_MOST_INFLATION = {True: 16, False: 1e7}
+_MOST_INFLATION_IF_SMALL, _MOST_INFLATION = 16, 1e7
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,10 @@ def factorise_span(
             state, error = problem.state(basis), problem.product_error
         step, inflation = orthonormalise(state.gram, noises, 64 * error)
         factor = Factorisation(first, basis, state, step, error, precise)
-        if inflation * error <= _MOST_INFLATION[problem.small] * problem.product_error:
+        if (
+            inflation * error
+            <= (_MOST_INFLATION_IF_SMALL if problem.small else _MOST_INFLATION) * problem.product_error
+        ):
             return factor
         basis, state = factor.orthonormal, None
         steps = basis if span is None else DD.of(step) if steps is None else matmul(steps, step)

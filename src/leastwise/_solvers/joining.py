@@ -5,7 +5,7 @@ from dataclasses import astuple, replace
 import numpy as np
 
 from .._numerics.double_double import DD, concatenate
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .solution import Control, Solution
 
 

@@ -18,7 +18,8 @@ from .._errors import InputError
 from .._numerics.block import Block
 from .._numerics.double_double import DD, Numbers
 from .._numerics.jit import Array
-from .._numerics.precise import Sparse, apply_maps, matmul, transposed
+from .._numerics.maps import Sparse, apply_maps, transposed
+from .._numerics.precise import matmul
 from .._numerics.scaling import Scaling
 from .._numerics.state import State
 from .factor import Factorisation, factorise_span, noise_floor

@@ -15,7 +15,7 @@ from .._numerics.dense import orthonormalise
 from .._numerics.double_double import DD, FLOOR
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.scaling import Extent, Scaling
+from .._numerics.scaling import Extent, Scaling, scale_for
 from .._numerics.state import State, residual_state
 from .._sources.selection import Selection, within
 from .._sources.source import blocks
@@ -106,6 +106,10 @@ class Problem:
             return FLOOR
         return float((self.blur(state, precise) / np.where(state.norms, state.norms, np.inf)).max())
 
+    def only_block(self) -> Block:
+        """Of a problem that is held whole."""
+        return self.reduce(lambda block: block, True)
+
     @property
     def _summing(self) -> Reduce:
         return self.sparse if self.sparse and self.scaling.suits_sparse_sums else self.reduce
@@ -160,7 +164,7 @@ class Problem:
         squares = np.concatenate([state.gram.diagonal(), state.without_guess().squares])
         if squares.max() < 4 * state.weight:
             return self, state
-        factors = np.ldexp(1.0, -np.frexp(np.maximum(np.sqrt(squares / state.weight) / 2, 0.5))[1])
+        factors = scale_for(np.maximum(np.sqrt(squares / state.weight) / 2, 0.5))
         scaling = replace(self.scaling, scale=self.scaling.scale * factors)
         return replace(self, scaling=scaling), state.scaled(factors)
 

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from .._errors import InputError
-from .._numerics.block import Block
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .factor import Factorisation, factorise
 from .problem import Problem
 from .refine import TO_THE_LIMIT, refine, with_zeros
@@ -23,7 +22,7 @@ def solve_wide(problem: Problem, terms: Terms) -> Solution:
     from scipy.linalg import lapack
 
     scaling, offset = problem.scaling, problem.scaling.intercept
-    block: Block = problem.reduce(lambda block: block, True)
+    block = problem.only_block()
     columns = scaling.apply(written_out(block.columns))
     norms = np.concatenate([[block.rows**0.5] * offset, row_norms(columns)])
     noise = rounding_noise(terms, scaling, norms, block.rows)

@@ -12,7 +12,8 @@ from .._errors import InputError
 from .._numerics.dense import product, row_norms
 from .._numerics.double_double import DD, FLOOR
 from .._numerics.jit import Array
-from .._numerics.precise import Sparse, apply_maps, matmul, transposed
+from .._numerics.maps import Sparse, apply_maps, transposed
+from .._numerics.precise import matmul
 from .._numerics.state import State
 from .affine import Affine
 from .factor import Factorisation

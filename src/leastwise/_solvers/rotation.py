@@ -14,7 +14,8 @@ from .._numerics.dense import row_norms
 from .._numerics.double_double import DD, rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import apply_maps, matmul
+from .._numerics.maps import apply_maps
+from .._numerics.precise import matmul
 from .problem import NotFinite, Problem
 from .row_space import users_block
 from .solution import Solution, from_user

@@ -21,8 +21,9 @@ from .._numerics.dense import eigen, row_norms
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import apply_maps, matmul, transposed
-from .._numerics.scaling import Scaling
+from .._numerics.maps import apply_maps, transposed
+from .._numerics.precise import matmul
+from .._numerics.scaling import Scaling, scale_for
 from .._numerics.state import State
 from .._sources.column import Index
 from .._sources.source import blocks
@@ -42,7 +43,7 @@ def in_users_terms(block: Block, terms: Terms, intercept: bool) -> Block:
 
 def users_block(problem: Problem, terms: Terms) -> Block:
     """The one block of a wide problem."""
-    return in_users_terms(problem.reduce(lambda block: block, True), terms, problem.scaling.intercept)
+    return in_users_terms(problem.only_block(), terms, problem.scaling.intercept)
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class RowSpace:
     def reach(self) -> Array:
         """Each term counts in K times this, as a column or for all. It keeps K near 1 too."""
         sample = rounded(self.columns)[:, :: self.block.rows // 3 + 1] / self._deviations
-        return math.ldexp(1, -math.frexp(row_norms(sample.T).max())[1]) / self._deviations
+        return scale_for(row_norms(sample.T).max()) / self._deviations
 
     @cached_property
     def _deviations(self) -> Array:

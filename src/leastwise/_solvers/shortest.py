@@ -14,7 +14,8 @@ import numpy as np
 from .._numerics.block import Block
 from .._numerics.double_double import DD, FLOOR
 from .._numerics.jit import Array
-from .._numerics.precise import Sparse, apply_maps, matmul, transposed
+from .._numerics.maps import Sparse, apply_maps, transposed
+from .._numerics.precise import matmul
 from .._numerics.scaling import Scaling
 from .factor import factorise
 from .problem import Problem

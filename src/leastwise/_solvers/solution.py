@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import Sparse
+from .._numerics.maps import Sparse
 from .._numerics.scaling import Scaling
 from .._numerics.state import State
 from .refine import Estimate

@@ -24,7 +24,8 @@ from .._errors import InputError, counted
 from .._numerics.dense import product
 from .._numerics.double_double import DD
 from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.precise import Sparse, matmul
+from .._numerics.maps import Sparse
+from .._numerics.precise import matmul
 from .._numerics.state import State
 from .affine import Affine, Equalities
 from .ball import solve_in_ball
@@ -70,10 +71,10 @@ class Solver:
         return len(self.problem.scaling.target_scale)
 
     def solve(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Solution:
-        if penalty is None and constraint is None:
-            return self._plain(None)
-        strengths = (0.0,) * self.targets if penalty is None else penalty.strengths(self.targets)
         targets = np.arange(self.targets)
+        if penalty is None and constraint is None:
+            return self._plain(targets)
+        strengths = (0.0,) * self.targets if penalty is None else penalty.strengths(self.targets)
         apart = len(set(strengths)) > 1 or has_any(constraint, Ball, Bounds)
         groups = targets[:, None] if apart else targets[None]
         return side_by_side(
@@ -87,11 +88,11 @@ class Solver:
         known = None if self.wide else self._of_targets(chosen)
         return Solver(self.problem.of_targets(chosen), self.design, self.wide, known, self)
 
-    def _plain(self, targets: Array | None) -> Solution:
+    def _plain(self, targets: Array) -> Solution:
         if self.wide:
-            problem = self.problem if targets is None else self.problem.of_targets(targets)
+            problem = self.problem if len(targets) == self.targets else self.problem.of_targets(targets)
             return solve_wide(problem.rescaled(), self.design)
-        return solve_tall(*(self.first if targets is None else self._of_targets(targets)), self.design)
+        return solve_tall(*self._of_targets(targets), self.design)
 
     def _of_targets(self, targets: Array) -> tuple[Problem, State]:
         problem, state = self.first
@@ -138,9 +139,10 @@ class Solver:
         equalities, (lower, upper) = self.equalities(constraint), self._limits(constraint)
         equalities = equalities._replace(values=equalities.values[:, targets])
         ball = next(iter(parts_of(constraint, Ball)), None)
-        counts = slice(self.design.intercept and not (ball and ball.shrink_intercept), None)
+        free_intercept = self.design.intercept and not (ball and ball.shrink_intercept)
+        counted = slice(int(free_intercept), None)
         if ball and not ball.radius:
-            lower[counts], upper[counts] = np.maximum(lower[counts], 0), np.minimum(upper[counts], 0)
+            lower[counted], upper[counted] = np.maximum(lower[counted], 0), np.minimum(upper[counted], 0)
             check_order(lower, upper, [repr(name) for name in self.design.names])
         (pinned,) = (lower == upper).nonzero()
         equalities = equalities.fixing(pinned, lower[pinned])
@@ -160,7 +162,7 @@ class Solver:
                 upper,
             )
 
-        return solve_in_ball(solve, ball.radius, counts) if ball else solve(0)
+        return solve_in_ball(solve, ball.radius, counted) if ball else solve(0)
 
     def _penalised(self, targets: Array, penalties: list[Penalty]) -> Solution:
         strength = sum(penalty.strengths(1)[0] for penalty in penalties)

@@ -11,7 +11,8 @@ from .._errors import InputError, counted
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
-from .._numerics.precise import apply_maps, matmul
+from .._numerics.maps import apply_maps
+from .._numerics.precise import matmul
 from .._numerics.spectrum import Spectrum
 from .._numerics.state import State
 from .factor import noise_floor
@@ -20,7 +21,7 @@ from .restricted import data_noise
 from .solution import Terms
 
 _MOST_PASSES = 6
-_MOST_GROWTH = {True: 16, False: 1000}
+_MOST_GROWTH = {True: 16, False: 1000}  # By whether the problem is small.
 _FINE_ANGLE = 1e-12
 
 
@@ -31,7 +32,6 @@ class Axes:
     frame: DD  # Working coefficients, in whose span they are found: the intercept, then orthonormal axes.
     spectrum: Spectrum
     rank: int
-    precise: bool  # Whether the rows were read again.
 
     @property
     def working(self) -> DD:
@@ -91,7 +91,7 @@ class Spread:
         frame = self.columns / abs(self.columns.hi[1:]).max()
         frame[0, 0] = 1.0
         matrix, norms = centred(*self.first.without_guess().combined(frame.hi))
-        return self._axes(frame, Spectrum.of(matrix, self.problem.product_error**0.5 * norms), False)
+        return self._axes(frame, Spectrum.of(matrix, self.problem.product_error**0.5 * norms))
 
     @cached_property
     def precise_axes(self) -> Axes:
@@ -103,16 +103,16 @@ class Spread:
             # Without this, the shift of a large term would swamp a small component.
             frame[0, 1:] = -matmul(self.first.gram[:1] / self.first.weight, frame[:, 1:])[0] + frame[0, 1:]
             matrix, norms = centred(*self._read(frame))
-            axes = self._axes(frame, Spectrum.of_graded(matrix, error**0.5 * norms), True)
+            axes = self._axes(frame, Spectrum.of_graded(matrix, error**0.5 * norms))
             spectrum, noise = axes.spectrum, row_norms(axes.working.hi.T * self._noise)
             if (spectrum.blur**2 <= np.maximum(16 * error * spectrum.values, noise**2 / 16)).all():
                 break
         return axes
 
-    def _axes(self, frame: DD, spectrum: Spectrum, precise: bool) -> Axes:
+    def _axes(self, frame: DD, spectrum: Spectrum) -> Axes:
         noise = row_norms((frame.hi[:, 1:] @ spectrum.vectors).T * self._noise)
         clear = spectrum.values > noise**2 + spectrum.blur**2
-        return Axes(frame, spectrum, int(np.append(clear, False).argmin()), precise)
+        return Axes(frame, spectrum, int(np.append(clear, False).argmin()))
 
     def axes(self, count: int) -> Axes:
         """Axes that determine the span of the first `count` components."""

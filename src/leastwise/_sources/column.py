@@ -165,6 +165,11 @@ def column_of(values: Array, name: str) -> Column:
     raise InputError(f"{name!r} has type {values.dtype}; expected numbers, dates or text.")
 
 
+def level_order(level: Any) -> tuple[bool, Any]:
+    """The key that sorts levels, numbers first. Saved models depend on it."""
+    return isinstance(level, str), level
+
+
 def check_level_count(name: str, count: int) -> None:
     if count > MOST_LEVELS:
         raise InputError(

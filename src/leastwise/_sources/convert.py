@@ -11,7 +11,8 @@ from .._numerics.device import device_of
 from .._numerics.jit import Array
 from .._numerics.sparse_rows import SparseRows
 from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
-from .frames import as_narwhals, check_same_index, matrix_of, series_column
+from .frames import as_narwhals, matrix_of, series_column
+from .row_labels import check_same_index
 from .table import Table
 from .tensors import CPU, array_of, is_tensor, place_of
 
@@ -124,7 +125,7 @@ def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
         tuple(tables),
         tables[first].rows if tables else 0,
         load,
-        devices=tuple(sorted(devices)) * (devices > {CPU} or CPU not in devices),
+        devices=() if devices == {CPU} else tuple(sorted(devices)),
     )
 
 

@@ -16,7 +16,8 @@ import numpy as np
 from .column import Column
 from .engine import Dask
 from .joining import joined_tables
-from .store import Outline, Parts, Reader, Store, Uses
+from .outline import Outline
+from .store import Parts, Reader, Store, Uses
 from .table import Table
 
 Convert = Callable[[Any], Table]  # From what a partition is.

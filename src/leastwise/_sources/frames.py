@@ -121,25 +121,3 @@ def _lacks_view(series: nw.Series[Any]) -> bool:
     if series.implementation.is_polars():
         return native.n_chunks() > 1
     return series.implementation.is_pyarrow() and native.num_chunks > 1
-
-
-def check_same_index(**arguments: object) -> None:
-    """Refuse pandas objects whose rows pair up one way by label and another by position."""
-    labelled = [(name, index) for name, data in arguments.items() if (index := index_of(data)) is not None]
-    for name, index in labelled[1:]:
-        first, expected = labelled[0]
-        if len(index) == len(expected) and not index.equals(expected):
-            raise InputError(
-                f"{first} and {name} have different row labels, so it is unclear which rows belong together. "
-                f"Use .reindex to pair them by label, or .to_numpy() to pair them by position."
-            )
-
-
-def index_of(data: Any) -> Any:
-    """The row labels of a pandas object, else None."""
-    is_pandas = (
-        hasattr(data, "iloc")
-        and not hasattr(data, "dask")
-        and (nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data))
-    )
-    return data.index if is_pandas else None

@@ -90,7 +90,7 @@ class Source(ABC):
         """
         answers = self.answers(among if isinstance(among, list) else [among], function, (terms, held), merge)
         if any(answer is None for answer in answers):
-            raise InputError(f"There are no rows to fit{self._why_empty()}.")
+            raise self.why_empty()
         return answers if isinstance(among, list) else answers[0]
 
     @property
@@ -108,7 +108,10 @@ class Source(ABC):
             return self.rows.x.rows - used
         return self.incomplete() if self.drop_missing else 0
 
-    def _why_empty(self) -> str:
+    def why_empty(self) -> InputError:
+        return InputError(f"There are no rows to fit{self._cause_of_no_rows()}.")
+
+    def _cause_of_no_rows(self) -> str:
         if self.rows.x.rows == 0:
             return ""
         for table in filter(None, self.rows):

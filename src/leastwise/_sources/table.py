@@ -37,6 +37,10 @@ class Table:
     devices: tuple[str, ...] = ()  # Where its columns are, if some are on a GPU.
     _columns: dict[str, Column] = field(default_factory=dict)
 
+    @staticmethod
+    def of(columns: dict[str, Column], rows: int, **facts: Any) -> Table:
+        return Table(tuple(columns), rows, columns.__getitem__, **facts)
+
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}

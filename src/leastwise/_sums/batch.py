@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from .._design.design import Recipe, learn_design
-from .._design.variable import Survey
+from .._design.survey import Survey
 from .._model.task import Task
 from .._numerics.batched import Shape
 from .._numerics.block import Block
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import Array
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
+from .._numerics.scaling import scale_for
 from .._solvers.problem import NotFinite
 from .._sources.source import Source
 
@@ -37,7 +38,7 @@ def shape_of(task: Task) -> Shape:
         return np.array([shifts, np.where(spreads > 0, spreads, abs(values).max(axis=1))])
 
     shifts, spreads = task.probe(middles)
-    scales, columns = np.ldexp(1.0, -np.frexp(spreads)[1]), len(design.names) - design.intercept
+    scales, columns = scale_for(spreads), len(design.names) - design.intercept
     frame = np.array([scales, shifts * scales, 0 * scales, 0 * scales])
     fixed = design.noise(np.zeros(columns))
     frame[2, :columns], frame[3, :columns] = design.noise(np.ones(columns)) - fixed, fixed * scales[:columns]

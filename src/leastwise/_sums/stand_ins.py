@@ -14,6 +14,7 @@ from .._numerics.block import Block
 from .._numerics.double_double import DD, concatenate
 from .._numerics.jit import Array
 from .._numerics.precise import matmul
+from .._numerics.scaling import scale_for
 from .._solvers.problem import Problem
 from .._solvers.solution import Solution
 from .._solvers.solver import Solver
@@ -73,7 +74,7 @@ def _rows_with(gram: DD, shift: Array, scale: Array, targets: int) -> Block:
         column = DD.zeros(1, size)
         column[0, p:] = left[p, p:] / left[p, p]
         # A power of two that gives every row about the same weight.
-        stretch = np.ldexp(1.0, np.frexp(np.sqrt(left.hi[p, p] / total.hi * size))[1])
+        stretch = 1 / scale_for(np.sqrt(left.hi[p, p] / total.hi * size))
         rows += [rows[0] + column * stretch, rows[0] - column * stretch] if p else [column]
         weights += [left[p : p + 1, p] / (2 * stretch**2)] * 2 * bool(p)
         later = slice(p + 1, None)

@@ -12,17 +12,18 @@ from .._design.bases import Basis, Spline
 from .._design.design import Design, Recipe, learn_design
 from .._design.expression import Expression, Name
 from .._design.formula import terms_of_basis
-from .._design.variable import Survey, Variable
+from .._design.survey import Survey
+from .._design.variable import Variable
 from .._model.task import Task, Weighing
 from .._numerics.batched import Shape, group_sums
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.limits import widest
-from .._numerics.precise import Sparse
-from .._numerics.scaling import Extent, Scaling
+from .._numerics.maps import Sparse
+from .._numerics.scaling import Extent, Scaling, scale_for
 from .._solvers.problem import NotFinite
-from .._sources.column import Column, Kind
+from .._sources.column import Column, Kind, level_order
 from .._sources.rows import Rows
 from .._sources.source import InMemory
 from .._sources.table import Table
@@ -75,7 +76,7 @@ class Scope:
 
 
 def _covering(ours: Variable, theirs: Variable) -> Variable:
-    levels = tuple(sorted({*ours.levels, *theirs.levels}, key=lambda level: (isinstance(level, str), level)))
+    levels = tuple(sorted({*ours.levels, *theirs.levels}, key=level_order))
     both = min(ours.low, theirs.low), max(ours.high, theirs.high), levels
     if both == (ours.low, ours.high, ours.levels) and theirs.noise <= 2 * ours.noise:
         return ours
@@ -173,7 +174,7 @@ class Summary:
             own.hi.T * np.sqrt(gram.hi.diagonal() / weights.sum())
             for own, gram in zip(maps, grams, strict=True)
         ]
-        scale = np.ldexp(1.0, -np.frexp(np.maximum(row_norms(np.hstack(sizes)), ROUNDOFF * abs(shift)))[1])
+        scale = scale_for(np.maximum(row_norms(np.hstack(sizes)), ROUNDOFF * abs(shift)))
         scale[0] = 1
         ours, theirs = (_transformed(gram, own * scale) for gram, own in zip(grams, maps, strict=True))
         weighting: Any = "none" if self.weighting == other.weighting == "none" else "weights"

@@ -17,7 +17,7 @@ from .._controls.penalties import Penalty, Ridge
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD, FLOOR
 from .._numerics.jit import Array
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .._numerics.state import State
 from .._solvers.affine import Affine
 from .._solvers.objective import Objective, PenaltyRows

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._controls.penalties import switch
+from .._controls.values import switch
 from .._errors import InputError, check_count, counted
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array

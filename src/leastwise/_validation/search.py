@@ -11,7 +11,7 @@ from .._controls.penalties import Penalty, Ridge
 from .._numerics.dense import orthonormalise, row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
-from .._numerics.precise import apply_maps
+from .._numerics.maps import apply_maps
 from .._solvers.objective import Objective
 from .._solvers.restricted import independent
 from .._solvers.solution import from_user
@@ -19,7 +19,7 @@ from .._solvers.solver import Solver
 
 _MARGIN = 100  # At the ends of the range, every direction is within 1% of untouched, or of gone.
 _PER_DECADE = 4
-_MOST_POINTS = {False: 60, True: 12}
+_MOST_POINTS, _MOST_COARSE_POINTS = 60, 12
 _MOST_EXTENSIONS = 6
 _WORTH_EXTENDING = 1e-6  # The share of the loss that the last step gained.
 _FINE_RATIO = 1.6  # Between strengths this close, a parabola finds the minimum.
@@ -37,7 +37,10 @@ def strength_grid(least: float, most: float, coarse: bool) -> Array:
     if not 0 < least < np.inf or not 0 < most < np.inf:
         return np.zeros(1)  # The penalty has nothing to act on.
     low, high = math.floor(math.log10(min(least, most) / _MARGIN)), math.ceil(math.log10(most * _MARGIN))
-    step = math.ceil((high - low) * _PER_DECADE / _MOST_POINTS[coarse]) / _PER_DECADE
+    step = (
+        math.ceil((high - low) * _PER_DECADE / (_MOST_COARSE_POINTS if coarse else _MOST_POINTS))
+        / _PER_DECADE
+    )
     return 10 ** np.arange(low, high + step, step)
 
 

@@ -18,11 +18,11 @@ from .._sources.selection import positions_of
 from .folds import WHOLE, Fold
 
 TOLERANCE = 1e-10  # A shortcut counts if its estimated error is under this share of the residuals,
-FLOOR = 2e-13  # or this share of the spread of y, near which float64 itself gives out.
+SHARE_OF_SPREAD = 2e-13  # or this share of the spread of y, near which float64 itself gives out.
 
 
 def allowed(residual: Array, spread: Array) -> Array:
-    return np.maximum(TOLERANCE * residual, FLOOR * spread)
+    return np.maximum(TOLERANCE * residual, SHARE_OF_SPREAD * spread)
 
 
 def moments(squares: Array, weights: Array) -> Array:

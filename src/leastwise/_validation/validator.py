@@ -14,7 +14,8 @@ from .._controls.constraints import Principal
 from .._controls.penalties import Smooth
 from .._design.curvature import curved_variables
 from .._design.design import Design, Recipe, learn_design
-from .._design.variable import Survey, Variable
+from .._design.survey import Survey
+from .._design.variable import Variable
 from .._errors import InputError
 from .._model.candidates import Candidate
 from .._model.curve import Curve
@@ -23,6 +24,7 @@ from .._numerics.block import Block, weights_of
 from .._numerics.double_double import rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import Array
+from .._numerics.scaling import scale_for
 from .._solvers.solution import Solution
 from .._solvers.solver import Solver
 from .._sources.progress import progress
@@ -34,7 +36,7 @@ from .plan import Plan
 from .routes import Lines, is_linear
 from .search import strength_grid, strength_range
 from .study import Study
-from .tally import FLOOR, Held, Tally, residuals_of
+from .tally import SHARE_OF_SPREAD, Held, Tally, residuals_of
 
 _SPARE_REFITS = 2
 
@@ -121,7 +123,7 @@ class Validator:
 
     def negligible_losses(self) -> Array:
         """Smaller differences are rounding. For each target, and then their mean."""
-        (_, deviation, robust), loss = FLOOR * self._sizes_of_y, self.task.loss
+        (_, deviation, robust), loss = SHARE_OF_SPREAD * self._sizes_of_y, self.task.loss
         losses = loss.scores(robust) - loss.scores(0 * robust) if loss else deviation**2
         return np.append(losses, losses.mean())
 
@@ -132,7 +134,7 @@ class Validator:
         """`optional` models are skipped if they need many more refits than the others of them."""
         plan, source = self.plan, self.task.source
         by_row = bool(plan.singles) or len(plan.proper) == 1
-        unit = float(np.ldexp(1.0, np.frexp(np.nan_to_num(self._sizes_of_y[0].max()))[1]))
+        unit = float(1 / scale_for(np.nan_to_num(self._sizes_of_y[0].max())))
         tally = Tally(
             len(models), len(self.task.responses), unit, by_row, keep_residuals, self.task.loss, plan.repeats
         )

@@ -9,12 +9,13 @@ from typing import Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.penalties import Penalty, switch
+from .._controls.penalties import Penalty
+from .._controls.values import switch
 from .._design.bases import Basis, Gaussian, Spline, parts_of_basis
 from .._design.design import spelled_out
-from .._design.expression import label
+from .._design.notation import label
 from .._design.products import variables_of
-from .._design.variable import Survey
+from .._design.survey import Survey
 from .._errors import InputError, counted, listing
 from .._model.matching import conformed_rows, matched_rows
 from .._model.task import Task, Weighing
@@ -24,7 +25,7 @@ from .._saving.values import basis_from, basis_record, typed
 from .._solvers.solver import MOST_RANK
 from .._sources.column import is_single_value
 from .._sources.device import on_cpu
-from .._sources.frames import check_same_index, index_of
+from .._sources.row_labels import check_same_index, index_of
 from .._sums.stand_ins import solve_summary
 from .._sums.summary import Scope, Summary
 from .arguments import Inputs, Reading, check_kinds, check_missing, read_inputs

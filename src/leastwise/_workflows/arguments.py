@@ -12,14 +12,15 @@ import numpy as np
 from .._controls.constraints import Constraint
 from .._controls.errors import Errors
 from .._controls.losses import Criterion
-from .._controls.penalties import Penalty, switch
+from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
+from .._controls.values import switch
 from .._design.bases import Basis
 from .._design.design import Recipe, learn_design
 from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
 from .._design.parser import parse
-from .._design.variable import Survey
+from .._design.survey import Survey
 from .._errors import InputError, counted
 from .._files.options import DataFile
 from .._model.opening import as_store, open_table
@@ -27,8 +28,8 @@ from .._model.task import Task, Weighing
 from .._sources.column import Column, Kind
 from .._sources.convert import check_same_rows
 from .._sources.device import fetched
-from .._sources.frames import check_same_index
 from .._sources.partitioned import source_of
+from .._sources.row_labels import check_same_index
 from .._sources.rows import Rows
 from .._sources.source import Source
 from .._sources.store import Uses

@@ -14,7 +14,7 @@ from .._controls.constraints import Principal, parts_of
 from .._descent.limits import check_supported
 from .._design.design import Recipe, learn_design
 from .._design.parser import MOST_CANDIDATES, variants
-from .._design.variable import Survey
+from .._design.survey import Survey
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted
 from .._model.candidates import Candidate
 from .._model.task import Task, Weighing
@@ -72,7 +72,7 @@ class Contest:
         usable = inputs.source.only_usable()
         rows, survey = usable.count, Survey(usable)
         if not rows:
-            inputs.source.reduce(len)  # It says why.
+            raise inputs.source.why_empty()
         if scheme is None and cv is not _NO_FOLDS:
             closed_form = not (loss or solver) and all(map(has_leverages, candidates))
             scheme = LeaveOneOut() if closed_form else KFold(min(10, max(rows, 2)))

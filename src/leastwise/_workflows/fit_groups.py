@@ -12,8 +12,8 @@ from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._design.bases import Basis
 from .._design.design import learn_design
-from .._design.expression import label
-from .._design.variable import Survey
+from .._design.notation import label
+from .._design.survey import Survey
 from .._errors import InputError, counted
 from .._model.many import GroupEstimates
 from .._model.task import Task, Weighing

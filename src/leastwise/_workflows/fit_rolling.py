@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._controls.penalties import switch
+from .._controls.values import switch
 from .._design.bases import Basis
 from .._design.design import learn_design
-from .._design.expression import label
-from .._design.variable import Survey
+from .._design.notation import label
+from .._design.survey import Survey
 from .._errors import InputError, RankWarning, check_count, counted, listing
 from .._model.task import Task, Weighing
 from .._numerics.batched import HAS_CONSTANT, SOLVED, UNSURE

@@ -8,8 +8,8 @@ from .._model.estimates import Estimates
 from .._model.matching import as_row, is_one_text, matched_inputs, matched_rows
 from .._model.opening import as_store, open_table
 from .._sources.device import on_cpu
-from .._sources.frames import check_same_index
 from .._sources.partitioned import source_of
+from .._sources.row_labels import check_same_index
 from .._sources.rows import Rows
 from .._sources.source import Source
 from .._sources.store import Store

@@ -61,7 +61,7 @@ def predictions(
             outside |= (own < low) | (own > high)
         numbers = (Column(Kind.NUMBER, own) for own in [*values.T.reshape(values[0].size, -1), outside])
         given = [table[name] for table in (carried, x) for name in table.names]
-        yield Table(tuple(names), x.rows, dict(zip(names, [*given, *numbers], strict=True)).__getitem__)
+        yield Table.of(dict(zip(names, [*given, *numbers], strict=True)), x.rows)
 
 
 def _pieces(rows: Rows) -> Iterator[Rows]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from .._controls.constraints import Ball, Constraint, Principal, parts_of
 from .._controls.losses import Criterion
-from .._controls.penalties import Penalty, switch
+from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
+from .._controls.values import switch
 from .._design.bases import Basis
-from .._design.expression import label
+from .._design.notation import label
 from .._errors import InputError, counted
 from .._model.candidates import Candidate, settings_of
 from .._numerics.jit import Array
