@@ -1,13 +1,14 @@
 """Time large files, Dask, groups and windows beside their peers.
 
-Run it on a quiet machine: `python benchmarks/scale.py FOLDER [WORD ...]`. It writes 3 GB of files to the
-folder, or reuses them. Words choose cases by name.
+Run it on a quiet machine: `python benchmarks/scale.py [WORD ...]`. Words choose cases by name. It writes 3 GB of
+files to the temporary folder.
 """
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -64,9 +65,8 @@ def files(folder):
     print("| Whole command | Seconds | Peak MB | Digits in common with ours | Ratio |\n|---|--:|--:|--:|--:|")
     for kind, size, rows in (("csv", "1 GB CSV", 2_450_000), ("parquet", "2 GB Parquet", 11_700_000)):
         path = Path(folder) / f"benchmark.{kind}"
-        if not path.exists():
-            # In a process of its own, whose memory the others do not inherit.
-            subprocess.run([sys.executable, __file__, "--write", path, str(rows)], check=True)
+        # In a process of its own, whose memory the others do not inherit.
+        subprocess.run([sys.executable, __file__, "--write", path, str(rows)], check=True)
         seconds, peak, right = run("-m", "leastwise", "fit", path, "--json")
         print(f"| {size}: leastwise | {seconds:.2f} | {peak:,.0f} | | |", flush=True)
         for peer, script in PEERS.items():
@@ -165,10 +165,11 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    folder, *words = sys.argv[1:]
-    if folder == "--write":
-        sys.exit(write(words[0], int(words[1])))
+    words = sys.argv[1:]
+    if words[:1] == ["--write"]:
+        sys.exit(write(words[1], int(words[2])))
     describe_machine("numpy", "numba", "pyarrow", "pandas", "scikit-learn", "polars", "polars-ds", "dask")
     if not words or "files" in words:
-        files(folder)
+        with tempfile.TemporaryDirectory() as folder:
+            files(folder)
     speed(CASES, words)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import leastwise as lw
+from leastwise._sources.convert import as_table
 
 
 def fit_warning(match, *arguments, **options):
@@ -197,3 +198,26 @@ def test_a_zero_coefficient_does_not_hide_a_missing_value():
     fit = fit_warning("'x2' is zero", np.c_[1e9 + np.arange(5), np.zeros(5)], [1, 3, 2, 5, 4])
     with pytest.raises(lw.InputError, match="'x2' has a missing value"):
         fit.predict([[1e9, np.nan]])
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kind", ["plain", "offset", "a row twice", "a row alone", "unlike units"])
+def test_a_large_wide_fit_equals_the_same_as_a_small_one(kind, intercept, monkeypatch, tmp_path):
+    random = np.random.default_rng(0)
+    X, Y = random.normal(size=(9, 40)) + 1e4 * (kind == "offset"), random.normal(size=(9, 2))
+    X[3] = (
+        X[2] if kind == "a row twice" else X[2] * intercept + np.eye(40)[5] if kind == "a row alone" else X[3]
+    )
+    X[:, 0] *= 1e-9 if kind == "unlike units" else 1
+    twin = lw.fit(X, Y, intercept=intercept)
+    monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
+    if kind in ("plain", "offset"):
+        monkeypatch.delattr("leastwise._solvers.solver.solve_wide")
+    lw.fit(X, Y, intercept=intercept).save(tmp_path / "fit.json")
+    fit = lw.load(tmp_path / "fit.json")
+    assert_allclose(fit.coef, twin.coef, rtol=1e-12)
+    assert (fit.rank, fit.redundant) == (twin.rank, twin.redundant)
+    assert_allclose(fit.r_squared, twin.r_squared)
+    new = np.vstack([X, (X[0] + X[1]) / 2, X[0] + 1e-3 * X.std(axis=0) * np.eye(40)[0]])
+    assert fit.curve.evaluate(as_table(new, "x"))[1].tolist() == [False] * 10 + [True]

@@ -29,10 +29,10 @@ class _Answer(NamedTuple):
     precise: bool = False
 
 
-def solve_dual(space: RowSpace, strength: float, targets: Array) -> Solution | None:
-    """None if the rows are so nearly dependent that this strength does not tell them apart."""
+def solve_dual(space: RowSpace, strength: float, targets: Array, least: float = 0) -> Solution | None:
+    """None if the rows are so nearly dependent that this strength does not tell them apart by the `least`."""
     charges, answer = space.charges(strength), None
-    if "spectrum" in vars(space):  # Cross-validation has paid for it.
+    if space.has_spectrum:  # Cross-validation has paid for it.
         directions, values, _ = space.spectrum
         answer = _quickly(
             space, directions / np.sqrt(values + (charges * space.weights).hi[0]), charges, targets
@@ -40,11 +40,12 @@ def solve_dual(space: RowSpace, strength: float, targets: Array) -> Solution | N
     if not answer:
         objective = space.objective(strength)
         factor = objective.factorise(0)
-        if len(factor.kept) < len(factor.step):
+        root = factor.orthonormal.hi
+        if len(factor.kept) < len(factor.step) or least * row_norms(root).max() > 1:
             return None
-        answer = _quickly(space, factor.orthonormal.hi, charges, targets) or _refined(
-            space, objective, factor, targets
-        )
+        # Without a penalty, each coefficient is held to its own size.
+        answer = _quickly(space, root, charges, targets) if strength else None
+        answer = answer or _refined(space, objective, factor, targets)
 
     y, coef, error, residuals = space.targets[:, targets], answer.coef, answer.error, answer.alpha * charges
     if space.free_intercept:

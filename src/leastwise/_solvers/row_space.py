@@ -172,6 +172,10 @@ class RowSpace:
             problem, state, (PenaltyRows([], self.charges(strength)),), DD.zeros(rows, 1), span
         )
 
+    @property
+    def has_spectrum(self) -> bool:
+        return "spectrum" in vars(self)
+
     @cached_property
     def spectrum(self) -> tuple[Array, Array, float]:
         """Directions Z and values v with the inverse Z·diag(1 / (v + charge·w))·Zᵀ, and the error of v."""

@@ -32,6 +32,7 @@ from .ball import solve_in_ball
 from .bounded import solve_bounded
 from .direct import solve_tall
 from .dual import solve_dual
+from .interpolation import solve_interpolating
 from .joining import side_by_side
 from .objective import PenaltyRows, ridge_matrix
 from .problem import Problem
@@ -91,7 +92,9 @@ class Solver:
     def _plain(self, targets: Array) -> Solution:
         if self.wide:
             problem = self.problem if len(targets) == self.targets else self.problem.of_targets(targets)
-            return solve_wide(problem.rescaled(), self.design)
+            problem = problem.rescaled()
+            quick = None if problem.small else solve_interpolating(problem, self.design)
+            return quick or solve_wide(problem, self.design)
         return solve_tall(*self._of_targets(targets), self.design)
 
     def _of_targets(self, targets: Array) -> tuple[Problem, State]:
@@ -140,9 +143,9 @@ class Solver:
         equalities = equalities._replace(values=equalities.values[:, targets])
         ball = next(iter(parts_of(constraint, Ball)), None)
         free_intercept = self.design.intercept and not (ball and ball.shrink_intercept)
-        counted = slice(int(free_intercept), None)
+        in_ball = slice(int(free_intercept), None)
         if ball and not ball.radius:
-            lower[counted], upper[counted] = np.maximum(lower[counted], 0), np.minimum(upper[counted], 0)
+            lower[in_ball], upper[in_ball] = np.maximum(lower[in_ball], 0), np.minimum(upper[in_ball], 0)
             check_order(lower, upper, [repr(name) for name in self.design.names])
         (pinned,) = (lower == upper).nonzero()
         equalities = equalities.fixing(pinned, lower[pinned])
@@ -162,7 +165,7 @@ class Solver:
                 upper,
             )
 
-        return solve_in_ball(solve, ball.radius, counted) if ball else solve(0)
+        return solve_in_ball(solve, ball.radius, in_ball) if ball else solve(0)
 
     def _penalised(self, targets: Array, penalties: list[Penalty]) -> Solution:
         strength = sum(penalty.strengths(1)[0] for penalty in penalties)

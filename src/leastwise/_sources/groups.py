@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -52,15 +53,12 @@ class GroupSums:
 def group_sizes(source: Source) -> dict[Any, int]:
     """In the order that the groups are first met."""
 
-    def sizes(rows: Rows) -> dict[Any, int]:
+    def sizes(rows: Rows) -> Counter[Any]:
         codes, labels = labels_of(rows)
         present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-        return {labels[present[k]]: int(counts[k]) for k in firsts.argsort()}
+        return Counter({labels[present[k]]: int(counts[k]) for k in firsts.argsort()})
 
-    def merge(ours: dict[Any, int], theirs: dict[Any, int]) -> dict[Any, int]:
-        return ours | {label: ours.get(label, 0) + count for label, count in theirs.items()}
-
-    return source.reduce(sizes, held=4, merge=merge)
+    return source.reduce(sizes, held=4)
 
 
 def group_numbers(source: Source, numbers: dict[Any, int]) -> Array:
