@@ -17,7 +17,7 @@ plugins:
             docstring_style: numpy
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: ["!^_", "!^(at|factors|form|products|start_for|weights)$"]
             members_order: alphabetical
             show_bases: false
             show_source: false

@@ -1,7 +1,7 @@
 """Time large files, Dask, groups and windows beside their peers.
 
-Run it on a quiet machine: `python benchmarks/scale.py [WORD ...]`. Words choose cases by name. It writes 3 GB of
-files to the temporary folder.
+Run it on a quiet machine: `python benchmarks/scale.py [WORD ...]`. Words choose cases by name. It
+writes 3 GB of files to the temporary folder.
 """
 
 import json

@@ -94,11 +94,14 @@ def _series(coefficients: DD, x: DD) -> DD:
 
 @kernel(VECTOR, VECTOR, VECTOR, VECTOR, OUT)
 def _horner(coefficients_hi: Array, coefficients_lo: Array, hi: Array, lo: Array, result: Array) -> None:
-    for k in range(len(coefficients_hi) - 1, -1, -1):
-        coefficient = coefficients_hi[k], coefficients_lo[k]
-        for i in range(len(hi)):
-            value = plus(times((result[0, i], result[1, i]), (hi[i], lo[i])), coefficient)
-            result[0, i], result[1, i] = normalised(value)
+    for start in range(0, len(hi), _STRETCH):
+        for k in range(len(coefficients_hi) - 1, -1, -1):
+            coefficient = coefficients_hi[k], coefficients_lo[k]
+            for i in range(np.uint64(start), np.uint64(min(start + _STRETCH, len(hi)))):
+                value = plus(times((result[0, i], result[1, i]), (hi[i], lo[i])), coefficient)
+                result[0, i], result[1, i] = value
+    for i in range(len(hi)):
+        result[0, i], result[1, i] = normalised((result[0, i], result[1, i]))
 
 
 @kernel(VECTOR, FLOAT, FLOAT, OUT)

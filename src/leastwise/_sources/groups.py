@@ -42,10 +42,13 @@ class GroupSums:
     def __add__(self, other: GroupSums) -> GroupSums:
         if self.labels == other.labels:
             return GroupSums(self.labels, self.counts + other.counts, self.sums + other.sums)
-        places = {label: place for place, label in enumerate(dict.fromkeys(self.labels + other.labels))}
-        theirs, ours = np.array([places[label] for label in other.labels]), slice(len(self.labels))
+        places = dict(zip(self.labels, range(len(self.labels)), strict=True))
+        theirs: Any = np.array([places.setdefault(label, len(places)) for label in other.labels])
+        ours = slice(len(self.labels))
         counts, sums = np.zeros(len(places), dtype=int), DD.zeros(len(self.sums), len(places))
         counts[ours], sums[:, ours] = self.counts, self.sums
+        if (np.diff(theirs) == 1).all():  # As when the rows are sorted by group. A slice is much the faster.
+            theirs = slice(theirs[0], theirs[-1] + 1)
         counts[theirs], sums[:, theirs] = counts[theirs] + other.counts, sums[:, theirs] + other.sums
         return GroupSums(tuple(places), counts, sums)
 

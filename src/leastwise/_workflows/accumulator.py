@@ -22,6 +22,7 @@ from .._model.task import Task, Weighing
 from .._saving import file as saving
 from .._saving.accumulator import summary_from, summary_record
 from .._saving.values import basis_from, basis_record, typed
+from .._solvers.problem import NotFinite
 from .._solvers.solver import MOST_RANK
 from .._sources.column import is_single_value
 from .._sources.device import on_cpu
@@ -151,7 +152,13 @@ class Accumulator:
             raise InputError("There are no rows to fit. Add some first.")
         summary = replace(self._summary, rows_dropped=self._summary.rows_dropped + self._dropped)
         with np.errstate(all="ignore"):
-            return assembled(summary, solve_summary(summary, penalty, constraint), penalty, constraint)
+            try:
+                solution = solve_summary(summary, penalty, constraint)
+            except NotFinite:
+                raise InputError(
+                    "The sums are beyond the range of float64. Change the units of x or y."
+                ) from None
+            return assembled(summary, solution, penalty, constraint)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, from which `load` resumes. A failed write leaves the old file whole."""
