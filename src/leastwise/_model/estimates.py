@@ -97,7 +97,7 @@ class Estimates:
 
     @property
     def dated(self) -> bool:
-        return any(kind.is_date for kind in self.curve.design.kinds)
+        return any(kind.is_date for kind in set(self.curve.design.kinds))
 
     @property
     def redundant(self) -> list[str]:
