@@ -6,7 +6,6 @@ from string import ascii_uppercase
 
 from .._design.expression import COMPARISONS, FUNCTIONS
 from .._errors import InputError
-from .._sources.column import Kind
 from .language import Language, comment
 
 _MOST_EXCEL_CHARACTERS = 8192
@@ -44,7 +43,7 @@ class Excel(Language):
 
     def name(self, name: str) -> str:
         design = self.fit.curve.design
-        dated = design.kinds[place := design.inputs.index(name)] in (Kind.DATE, Kind.ZONED_DATE)
+        dated = design.kinds[place := design.inputs.index(name)].is_date
         return f"({cell(place)}-{_EXCEL_SERIAL_OF_1970})" if dated else cell(place)
 
     def present(self, name: str) -> str:

@@ -41,11 +41,10 @@ def is_comment(line: str) -> bool:
 
 
 class _Unreadable(InputError):
-    line = 0
-
-    def at(self, line: int) -> "_Unreadable":
+    # Unpickling, as Dask does, calls this with the message alone.
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message)
         self.line = line
-        return self
 
 
 def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Record]:
@@ -58,7 +57,7 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
                 own.append((number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n"))
                 yield own[-1][1]
         if own:
-            raise _Unreadable(f"A quote in line {own[0][0]} of {label} is never closed.").at(own[0][0])
+            raise _Unreadable(f"A quote in line {own[0][0]} of {label} is never closed.", own[0][0])
 
     try:
         for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
@@ -70,8 +69,8 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
             yield Record(line, [field.strip() for field in fields])
     except csv.Error as error:
         line = own[0][0]
-        raise _Unreadable(f"Cannot read line {line} of {label}: {error}. Is a quote left open?").at(
-            line
+        raise _Unreadable(
+            f"Cannot read line {line} of {label}: {error}. Is a quote left open?", line
         ) from None
 
 

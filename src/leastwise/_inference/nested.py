@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from .._design.design import ProductDesign
 from .._model.estimates import Estimates
 from .._numerics.jit import Array
 from .._sources.column import Column, Kind
@@ -48,14 +47,13 @@ def _random_rows(*fits: Estimates) -> Table:
     for name in fits[-1].inputs:
         low, high = fits[-1].ranges.get(name, (0, 1))
         columns[name] = Column(Kind.NUMBER, random.uniform(low, high, count))
-    for design in (fit.curve.design for fit in fits):
-        for variable in design.variables if isinstance(design, ProductDesign) else ():
-            if levels := variable.levels:
-                codes = random.permutation(count) % len(levels)
-                numeric = not any(isinstance(level, str) for level in levels)
-                columns[variable.label] = (
-                    Column(Kind.NUMBER, np.array(levels)[codes])
-                    if numeric
-                    else Column(Kind.CATEGORY, codes, levels)
-                )
+    for fit in fits:
+        for name, levels in fit.curve.design.categories.items():
+            codes = random.permutation(count) % len(levels)
+            numeric = not any(isinstance(level, str) for level in levels)
+            columns[name] = (
+                Column(Kind.NUMBER, np.array(levels)[codes])
+                if numeric
+                else Column(Kind.CATEGORY, codes, levels)
+            )
     return Table.of(columns, count)

@@ -27,11 +27,7 @@ def matched_inputs(design: Design, x: Any) -> Table:
     table = open_table([x] if is_one_text(design, x) else x, "x", names, design)
     if table.flat and len(names) > 1 and not table.parts:
         table = as_table(_one_row(design, x, table), "x")
-    if not names or (
-        table.labelled
-        and not table.flat
-        and (design.labelled or any(table.find(name) in table.positions for name in names))
-    ):
+    if not names or (table.labelled and not table.flat and (design.labelled or any(map(table.has, names)))):
         return table.only(names)
     if len(table.names) != len(names):
         takes = f"{counted(len(names), 'column')} ({listing(names)})"

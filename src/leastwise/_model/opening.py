@@ -35,7 +35,7 @@ def open_table(
     if store := as_store(data):
         store.seek(names if names and design and design.labelled else ())
         blank = Table(store.names, 0, None)
-        has_all = names is not None and all(blank.find(name) in blank.positions for name in names)
+        has_all = names is not None and all(map(blank.has, names))
         return store.open(names if has_all else None, uses_of(design) if design else Uses())
     return dask_table(data, partial(as_table, stem=stem)) if is_dask(data) else as_table(data, stem)
 

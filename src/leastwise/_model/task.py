@@ -186,29 +186,25 @@ class Task:
         )
 
     def _sparse_reduce(self) -> Reduce | None:
-        if not (entries := self.source.probe(lambda rows: self.design.entries(rows.x))):
-            return None
-
-        def reduce(
-            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
-        ) -> Any:
-            held = 4 * (entries + len(self.responses)) + holds
-            return self.source.reduce(
-                lambda some: function(self.block(some, precise, True)), 1, held, among=rows
-            )
-
-        return reduce
+        entries = self.source.probe(lambda rows: self.design.entries(rows.x))
+        held = 4 * (entries + len(self.responses))
+        return self._over_blocks(1, held, held, sparse=True) if entries else None
 
     def _reduce(self, read: int) -> Reduce:
         """Over blocks whose size suits a function that reads so many values of each row."""
-        source, design = self.source, self.design
-        quick_width = 0 if self._stays_sparse else source.probe(lambda rows: design.quick_width(rows.x))
+        quick_width = (
+            0 if self._stays_sparse else self.source.probe(lambda rows: self.design.quick_width(rows.x))
+        )
+        return self._over_blocks(read, quick_width, 2 * self.width)
 
+    def _over_blocks(self, read: int, quick_held: int, precise_held: int, sparse: bool = False) -> Reduce:
         def reduce(
             function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
         ) -> Any:
-            held = (2 * self.width if precise else quick_width) + holds
-            return source.reduce(lambda some: function(self.block(some, precise)), read, held, among=rows)
+            held = (precise_held if precise else quick_held) + holds
+            return self.source.reduce(
+                lambda some: function(self.block(some, precise, sparse)), read, held, among=rows
+            )
 
         return reduce
 

@@ -37,7 +37,7 @@ class _Iterate(NamedTuple):
 
 
 def solve_held(rows: Reweighted, q: float, coef: DD) -> Settled:
-    block: Block = rows.problem.only_block()
+    block = rows.problem.only_block()
     shares = weights_of(block) / rows.weight
 
     def gap_of(iterate: _Iterate) -> float:

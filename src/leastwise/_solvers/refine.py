@@ -44,9 +44,8 @@ class Estimate:
     root: Array  # root · rootᵀ is the covariance of `coef` for unit noise.
     squares: Array  # Σ w r² for each target.
     refinements: int
-    axes: (
-        DD | None
-    )  # Working coefficients of orthonormal columns: the root before it is mapped to the user's.
+    # Working coefficients of orthonormal columns: the root before it is mapped to the user's.
+    axes: DD | None
 
 
 @dataclass(frozen=True)

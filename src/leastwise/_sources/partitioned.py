@@ -193,7 +193,7 @@ class Partitioned(Source):
             kept = self.engine.keep(of_part, some, lambda ours, theirs: (ours + theirs)[:3])
             if self.engine.reduce(bool, [[kept]], operator.add):
                 return kept
-        raise InputError(f"There are no rows to fit{self._cause_of_no_rows()}.")
+        raise self.why_empty()
 
     def incomplete(self) -> int:
         whole = replace(self, steps=(), earlier=())

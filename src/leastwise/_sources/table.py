@@ -166,6 +166,9 @@ class Table:
         alike = [] if name in self.positions else self._folded.get(folded(name), [])
         return alike[0] if len(alike) == 1 else name
 
+    def has(self, name: str) -> bool:
+        return self.find(name) in self.positions
+
     def require(self, name: str) -> str:
         """The same, but there must be one."""
         if (name := self.find(name)) in self.positions:

@@ -58,9 +58,7 @@ def _with_columns(
     if (groups or (weights is None and fit._weight_column)) and not is_one_text(design, x):
         x = as_store(x) or x
         known = Table(x.names, 0, None) if isinstance(x, Store) else open_table(x, "x")
-        column, groups = (
-            n if n and known.find(n) in known.positions else None for n in (fit._weight_column, groups)
-        )
+        column, groups = (n if n and known.has(n) else None for n in (fit._weight_column, groups))
         weights = column if weights is None else weights
     if named := [name for name in (weights, groups) if isinstance(name, str)]:
         x = open_table(x, "x", [*design.inputs, *targets, *named], design)
