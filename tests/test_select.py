@@ -286,3 +286,12 @@ def test_a_fold_can_train_on_a_row_several_times(columns):
     (X, y), train, ridge = noisy(6, columns), [0, 0, 0, 1, 2, 3], lw.Ridge(1)
     left = y[4:] - lw.fit(X[train], y[train], penalty=ridge).predict(X[4:])
     assert_allclose(lw.cross_validate(X, y, penalty=ridge, cv=[(train, [4, 5])]).residuals, left, rtol=1e-10)
+
+
+def test_a_second_scheme_is_not_cut_off_by_the_first_ones_axis():
+    X, y = noisy(12, 30)
+    ridges = [lw.Ridge(strength) for strength in (1e-9, 1e-3, 1)]
+    first, second = (lw.select(X, size * y, penalty=ridges, cv=cv) for size, cv in [(1, None), (1e-3, 3)])
+    bottom, top = first.plot(second).axes[0].get_ylim()
+    assert first.train_loss.min() < bottom < second.loss.min()
+    assert top > first.loss.max()

@@ -166,8 +166,8 @@ def _draw_curves(
             (line,) = ax.plot(shown(grid), np.where(left_open | beyond, np.nan, values[:, target]), **style)
             if beyond.any():
                 extended = np.where(beyond & ~left_open, values[:, target], np.nan)
-                style["color"] = colour if by or len(fits) > 1 else "C3"
-                forecasts += ax.plot(shown(grid), extended, **style)
+                own_colour = colour if by or len(fits) > 1 else "C3"
+                forecasts += ax.plot(shown(grid), extended, color=own_colour, linewidth=width)
             lines.append((line, str(levels[code]) if by else name))
             if band:
                 reach = np.where(left_open, np.nan, band.reach(inputs, 0)[:, target])

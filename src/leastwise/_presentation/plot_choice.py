@@ -68,13 +68,19 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
     if sum(map(len, lines.values())) < len(choice.candidates):
         ax.set_title(f"the best {len(lines)} lines", loc="right", fontsize="small")
     loss_scale(ax)
-    if ax.get_yscale() == "log" and (floor := np.nanmin(choice.loss) / 30) > ax.get_ylim()[0]:
-        ax.set_ylim(
-            floor, 3 * max(np.nanmax(np.asarray(line.get_ydata(), float)) for line in ax.lines)
-        )  # Training can fall to 0.
+    _leave_out_vanishing_training(ax)
     label(ax, along.name, choice.measure)
     beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 3 else {}
     ax.legend(frameon=False, fontsize="small", **beside)
+
+
+def _leave_out_vanishing_training(ax: Axes) -> None:
+    """A training loss that falls to 0 would flatten the others, which may be of several schemes."""
+    drawn = [(line, np.asarray(line.get_ydata(), float)) for line in ax.lines]
+    held_out = [y for line, y in drawn if line.get_label() != "training" and line.get_marker() != "_"]
+    ax.autoscale(axis="y")
+    if ax.get_yscale() == "log" and (floor := np.nanmin(np.concatenate(held_out)) / 30) > ax.get_ylim()[0]:
+        ax.set_ylim(floor, 3 * np.nanmax(np.concatenate([y for _, y in drawn])))
 
 
 def _lines(choice: Comparison, along: Setting) -> dict[str, list[int]]:
