@@ -144,7 +144,7 @@ def test_other_errors_cover_where_plain_ones_do_not(kind):
         errors, noise = lw.HC3(), noise * x[:, None]
     else:
         errors = lw.NeweyWest(60) if kind == "Newey-West" else lw.Clustered(groups)
-        x, noise = x[groups], noise + noise[groups][::-1] * (groups[:, None] >= 0)
+        x, noise = x[groups], noise + noise[groups][::-1]
     plain, other = (lw.fit(x, noise, errors=own).coef_interval() for own in (None, errors))
     assert (plain[0] * plain[1] < 0)[1].mean() < 0.8
     assert (other[0] * other[1] < 0)[1].mean() == pytest.approx(0.94, abs=0.035)

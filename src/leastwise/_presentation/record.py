@@ -36,7 +36,7 @@ def record(fit: Estimates) -> dict[str, Any]:
         "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         "ranges": {name: list(ends) for name, ends in fit.ranges.items()},
-        **{name: finite(np.asarray(getattr(fit, name))) for name in numbers},
+        **{name: _finite(np.asarray(getattr(fit, name))) for name in numbers},
         **{name: getattr(fit, name) and str(getattr(fit, name)) for name in _CHOICES},
     }
 
@@ -45,7 +45,7 @@ def choice_record(choice: Comparison) -> dict[str, Any]:
     return {
         "candidates": list(map(str, choice.candidates)),
         "settings": {name: np.array(values).tolist() for name, values in choice.settings},
-        **{name: finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
+        **{name: _finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
         **{
             name: getattr(choice, name)
             for name in ("unsupported", "rule", "measure", "edge", "caution", "rows", "targets")
@@ -58,10 +58,10 @@ def groups_record(fits: GroupEstimates) -> dict[str, Any]:
     return {
         **{name: getattr(fits, name).tolist() for name in ("keys", "rows")},
         **{name: getattr(fits, name) for name in ("names", "targets", "rows_dropped")},
-        **{name: finite(getattr(fits, name)) for name in NUMBERS},
+        **{name: _finite(getattr(fits, name)) for name in NUMBERS},
         "problems": {str(key): why for key, why in fits.problems.items()},
     }
 
 
-def finite(values: Any) -> Any:
+def _finite(values: Any) -> Any:
     return np.where(np.isfinite(values), values, np.array(None)).tolist()
