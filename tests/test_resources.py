@@ -103,4 +103,4 @@ def test_fitting_arrays_imports_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "numpy" in loaded
-    assert not {"matplotlib", "pandas", "polars", "sklearn", "typer"} & set(loaded)
+    assert not {"matplotlib", "pandas", "polars", "sklearn", "click"} & set(loaded)

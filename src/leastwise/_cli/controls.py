@@ -27,6 +27,8 @@ from .flags import flag, switch
 
 @dataclass
 class Controls:
+    """Penalties and constraints."""
+
     ridge: Annotated[
         list[str] | None,
         flag(

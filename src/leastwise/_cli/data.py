@@ -9,25 +9,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from .._errors import InputError, listing
 from .._files.opening import open_files
 from .._sources.column import Kind
 from .._sources.store import Store, Uses
 from .._sources.table import Table
 from .cluster import cluster
-from .flags import flag, switch
+from .flags import argument, flag, switch
 from .reading import Reading
 
 
 @dataclass
 class Data:
+    """The rows."""
+
     words: Annotated[
         list[str],
-        typer.Argument(
-            metavar="FILE... [FORMULA]",
-            help="Text, Excel or Parquet files, globs, or - for standard input. With no formula, the last "
+        argument(
+            "FILE... [FORMULA]",
+            "Text, Excel or Parquet files, globs, or - for standard input. With no formula, the last "
             "column is fitted on the other numeric ones.",
         ),
     ]

@@ -1,11 +1,10 @@
 """The `leastwise` command."""
 
 import json
-from importlib.metadata import version as installed_version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
+import click
 
 import leastwise as lw
 
@@ -17,41 +16,30 @@ from .._sources.convert import as_table
 from . import saved
 from .controls import Controls
 from .data import Data
-from .flags import flag, with_groups
+from .flags import Command, flag
 from .messages import plain_messages
 from .method import ERRORS, Method, errors_named
 from .output import Output, Plot, check_apart
 from .reading import Reading
 from .validation import Choosing
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
-)
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order of use, not of the alphabet."""
+        return list(self.commands)
 
 
 def main() -> None:
+    functions: list[Any] = [fit, select, saved.predict, saved.invert, saved.export, demo]
+    group = _Commands(commands=list(map(Command, functions)), help=lw.__doc__)
     with plain_messages():
-        app(prog_name="leastwise")
+        click.version_option(package_name="leastwise", message="%(prog)s %(version)s")(group)(
+            prog_name="leastwise"
+        )
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print("leastwise", installed_version("leastwise"))
-        raise typer.Exit
-
-
-@app.callback()
-def _leastwise(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Linear least squares with every digit float64 allows, fast."""
-
-
-@app.command("fit")
-@with_groups
-def fit_file(
+def fit(
     data: Data,
     reading: Reading,
     controls: Controls,
@@ -97,9 +85,7 @@ def fit_file(
             )
 
 
-@app.command("select")
-@with_groups
-def select_model(
+def select(
     data: Data,
     reading: Reading,
     choosing: Choosing,
@@ -129,11 +115,6 @@ def select_model(
         output.show(choice.best, store, choice)
 
 
-for command in (saved.predict, saved.invert, saved.export):
-    app.command()(with_groups(command))
-
-
-@app.command()
 def demo(plot: Plot = None) -> None:
     """Choose a curve for the Olympic 100 m, and predict 2012."""
     data, formula = as_table(lw.olympics(), "x"), "time ~ poly(year, 0..8)"

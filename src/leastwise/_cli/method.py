@@ -31,6 +31,8 @@ def errors_named(text: str | None) -> Errors | None:
 
 @dataclass
 class Method:
+    """The loss and the solver."""
+
     loss: Annotated[str, flag("NAME", f"{_LOSSES}.")] = "squared"
     scale: Annotated[float | None, flag("S", "Fix the robust scale of huber or bisquare.")] = None
     sgd: Annotated[bool, switch("--sgd", "Solve by stochastic gradient descent. The next five imply it.")] = (

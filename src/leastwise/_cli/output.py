@@ -18,6 +18,8 @@ Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).
 
 @dataclass
 class Output:
+    """Output."""
+
     plot: Plot = None
     until: Annotated[str | None, flag("X", "Extend the curve of --plot to a number or a date.")] = None
     plot_history: Annotated[

@@ -11,6 +11,8 @@ from .flags import flag
 
 @dataclass
 class Reading:
+    """How to read the file, if the guess is wrong."""
+
     separator: Annotated[str | None, flag("SIGN", "tab, semicolon, bar, comma, space, or the sign.")] = None
     decimal: Annotated[str | None, flag("point|comma", "The decimal mark.")] = None
     dates: Annotated[str | None, flag("ORDER", "dmy, mdy, ymd, a format such as %d%m%Y, or none.")] = None

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import typer
 
 import leastwise as lw
 
@@ -31,14 +30,14 @@ from .._workflows.predictions import OBSERVED, OUTSIDE, predictions
 from .._workflows.result import Fit
 from .controls import number_or_date
 from .data import files_named
-from .flags import flag, switch
+from .flags import argument, flag, switch
 from .messages import say
 from .output import check_apart
 from .reading import Reading
 
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that --save wrote.")]
+Model = Annotated[Path, argument("MODEL", "A file that --save wrote.")]
 Level = Annotated[float, flag("P", "The chance that an interval holds the truth.")]
 Destination = Annotated[Path | None, flag("FILE", "Write there, and only if all goes well.")]
 AsJson = Annotated[bool, switch("--json", "One JSON object with a list for each column, not CSV.")]
@@ -47,7 +46,7 @@ AsJson = Annotated[bool, switch("--json", "One JSON object with a list for each 
 def predict(
     model: Model,
     reading: Reading,
-    files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="New rows.")] = None,
+    files: Annotated[list[str] | None, argument("[FILE]...", "New rows.")] = None,
     at: Annotated[list[str] | None, flag("NAME=X[,X...]", "An input's values. Repeat it for others.")] = None,
     keep: Annotated[
         list[str] | None, flag("COLUMN", "Copy a column, such as an id. It can be repeated.")
@@ -95,9 +94,7 @@ def predict(
 
 def invert(
     model: Model,
-    y: Annotated[
-        list[float], typer.Argument(metavar="Y...", help="Measured values. Put -- before negative ones.")
-    ],
+    y: Annotated[list[float], argument("Y...", "Measured values. Put -- before negative ones.")],
     at: Annotated[list[str] | None, flag("NAME=X", "The value of another input.")] = None,
     within: Annotated[str | None, flag("LOW,HIGH", "Where to search, if not over the fitted range.")] = None,
     repeats: Annotated[float, flag("N", "How many readings each value is the mean of.")] = 1,

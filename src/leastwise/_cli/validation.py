@@ -13,6 +13,8 @@ _SCHEMES = "loo, K, blocks:K, forward:K, last:N, fraction:F or groups:COLUMN[:K]
 
 @dataclass
 class Choosing:
+    """How to choose."""
+
     cv: Annotated[
         str | None, flag("SCHEME", f"{_SCHEMES}. Default: loo where it is exact at once, else 10.")
     ] = None

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from .._numerics.jit import Array
+from .._sources.arrow import arrow_column
 from .._sources.column import Column, check_level_count
-from .._sources.frames import arrow_column
 from .._sources.store import Uses
 from .._sources.table import Table
 from .cells import stripped, typed

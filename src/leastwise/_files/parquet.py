@@ -10,9 +10,9 @@ from itertools import accumulate, starmap
 from typing import Any
 
 from .._errors import InputError
+from .._sources.arrow import arrow_column
 from .._sources.column import Column
 from .._sources.engine import Engine
-from .._sources.frames import arrow_column
 from .._sources.outline import Outline
 from .._sources.store import Parts, Store, Uses
 from .._sources.table import Table

@@ -1,7 +1,6 @@
 """Writing a file so that a failure leaves the old one whole."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +10,7 @@ from .._errors import InputError
 
 def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
     target = path.resolve()
-    draft = target.with_name(f".leastwise-{secrets.token_hex(6)}")
+    draft = target.with_name(f".leastwise-{os.urandom(6).hex()}")
     try:
         if (
             path.is_fifo()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from .._controls.constraints import Constraint
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
-from .._descent.solver import Descender
-from .._descent.standard import Standard
 from .._design.design import Design
 from .._design.expression import Expression, Name
 from .._design.variable import check_defined, rows_of
@@ -28,7 +26,6 @@ from .._numerics.elementary import Columns
 from .._numerics.jit import Array
 from .._numerics.limits import limits_of, widest
 from .._numerics.scaling import Extent, Scaling, scale_for
-from .._robust.solver import solve_robust
 from .._solvers.problem import Among, NotFinite, Problem, Reduce, reduce_held
 from .._solvers.solution import Solution
 from .._solvers.solver import MOST_RANK, Solver
@@ -37,6 +34,9 @@ from .._sources.rows import DROP_ADVICE, Rows, check_finite
 from .._sources.source import Source
 from .._sources.table import Table
 from .._sources.threads import kept_threads
+
+if TYPE_CHECKING:
+    from .._descent.solver import Descender
 
 SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refined to the float64 limit.
 _MOST_DENSE_CELLS = 2**25
@@ -141,6 +141,9 @@ class Task:
 
     @cached_property
     def descender(self) -> Descender:
+        from .._descent.solver import Descender
+        from .._descent.standard import Standard
+
         assert self.sgd
         task = replace(self, source=self.source.only_usable())
         source = task.source
@@ -157,6 +160,8 @@ class Task:
     def solve(self, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
         if not self.iterates:
             return self.solver.solve(penalty, constraint)
+        from .._robust.solver import solve_robust  # Most fits need not wait for the iterations to load.
+
         with kept_threads():
             if self.loss and not self.sgd:
                 return solve_robust(self.solver, self.loss, penalty, constraint)

@@ -11,7 +11,6 @@ from .._numerics.device import device_of
 from .._numerics.jit import Array
 from .._numerics.sparse_rows import SparseRows
 from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
-from .frames import as_narwhals, matrix_of, series_column
 from .row_labels import check_same_index
 from .table import Table
 from .tensors import CPU, array_of, is_tensor, place_of
@@ -29,17 +28,9 @@ def as_table(data: object, stem: str) -> Table:
         return _mapping_table(data)
     if hasattr(data, "tocsr"):
         return _sparse_table(data, stem)
-    frame: Any = as_narwhals(data)
-    if frame is None:
-        return _array_table(_as_array(data, stem), stem)
-    if not hasattr(frame, "columns"):
-        named = isinstance(frame.name, str) and frame.name != ""
-        name = frame.name if named else stem
-        return Table((name,), len(frame), lambda _: series_column(frame, name), labelled=named, flat=True)
-    keys = {str(key): key for key in frame.columns}
-    if len(keys) == len(frame.columns) and (matrix := matrix_of(frame)) is not None:
-        return Table(tuple(keys), len(frame), None, matrix=matrix)
-    return Table(tuple(keys), len(frame), lambda name: series_column(frame.get_column(keys[name]), name))
+    from .frames import frame_table  # Importing narwhals takes as long as a small fit of a file.
+
+    return frame_table(data, stem) or _array_table(_as_array(data, stem), stem)
 
 
 def _as_array(data: object, name: str) -> Array:

@@ -1,4 +1,4 @@
-"""Data frames and series of any library that narwhals knows, as columns."""
+"""Data frames and series of any library that narwhals knows, as tables."""
 
 from typing import Any, cast
 
@@ -7,7 +7,9 @@ import numpy as np
 
 from .._errors import InputError
 from .._numerics.jit import Array
+from .arrow import arrow_column
 from .column import Column, Index, Kind, column_of, factorised
+from .table import Table
 
 
 class _ChunkedFloats:
@@ -25,8 +27,22 @@ class _ChunkedFloats:
         ].to_numpy()
 
 
-def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
-    """The frame or series that `data` is, if it is one."""
+def frame_table(data: object, stem: str) -> Table | None:
+    """None unless it is a frame or a series."""
+    frame: Any = _as_narwhals(data)
+    if frame is None:
+        return None
+    if not hasattr(frame, "columns"):
+        named = isinstance(frame.name, str) and frame.name != ""
+        name = frame.name if named else stem
+        return Table((name,), len(frame), lambda _: _series_column(frame, name), labelled=named, flat=True)
+    keys = {str(key): key for key in frame.columns}
+    if len(keys) == len(frame.columns) and (matrix := _matrix_of(frame)) is not None:
+        return Table(tuple(keys), len(frame), None, matrix=matrix)
+    return Table(tuple(keys), len(frame), lambda name: _series_column(frame.get_column(keys[name]), name))
+
+
+def _as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
     if (arrow := nw.dependencies.get_pyarrow()) and isinstance(data, arrow.Array | arrow.RecordBatch):
         data = arrow.chunked_array([data]) if isinstance(data, arrow.Array) else arrow.table(data)
     if (pandas := nw.dependencies.get_pandas()) and isinstance(data, pandas.api.extensions.ExtensionArray):
@@ -40,17 +56,13 @@ def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
     return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
 
 
-def series_column(series: nw.Series[Any], name: str) -> Column:
+def _series_column(series: nw.Series[Any], name: str) -> Column:
     dtype = series.dtype
     native = series.to_native()
     # pandas can keep text, or anything else, as objects.
     if dtype in (nw.Categorical, nw.Enum, nw.String) and getattr(native, "dtype", None) != np.dtype(object):
         if not series.implementation.is_pandas():
-            array = series.to_arrow()
-            column = arrow_column(array.dictionary_decode() if dtype != nw.String else array, name)
-            return Column(
-                Kind.CATEGORY, *column.categories(), column.missing() if series.null_count() else None
-            )
+            return arrow_column(series.to_arrow(), name)
         codes, levels, masked = factorised(native, name)
         # Other levels, such as the intervals of pandas.cut, go by their text.
         named = tuple(
@@ -80,36 +92,7 @@ def series_column(series: nw.Series[Any], name: str) -> Column:
     return column_of(values, name)
 
 
-def arrow_column(array: Any, name: str) -> Column:
-    """The usual kinds go straight, since the general way imports pandas and makes an object of each text."""
-    import pyarrow as pa
-
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) and array.num_chunks != 1 else array
-    array = array.chunk(0) if isinstance(array, pa.ChunkedArray) else array
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-    if pa.types.is_null(kind):
-        return Column(Kind.NUMBER, np.full(len(array), np.nan))
-    if pa.types.is_nested(kind):
-        raise InputError(f"{name!r} must hold one value per row, not {kind}.")
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        encoded = array.dictionary_encode()
-        codes = arrow_column(encoded.indices, name)
-        values = codes.values if codes.masked is None else np.where(codes.masked, -1, codes.values)
-        return Column(Kind.CATEGORY, values, tuple(encoded.dictionary.to_pylist()), codes.masked)
-    if pa.types.is_decimal(array.type) and kind.scale > 0:
-        array, kind = array.cast(pa.string()).cast(pa.float64()), pa.float64()  # Correctly rounded.
-    if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
-        letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-        (valid, data), own = array.buffers(), slice(array.offset, array.offset + len(array))
-        values = np.frombuffer(data or b"", f"{letter}{kind.byte_width}", own.stop)[own]
-        if not array.null_count:
-            return Column(Kind.NUMBER, values)
-        masked = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own] == 0
-        return Column(Kind.NUMBER, values, masked=masked)
-    return series_column(nw.from_native(pa.chunked_array([array]), series_only=True), name)
-
-
-def matrix_of(frame: nw.DataFrame[Any]) -> Array | None:
+def _matrix_of(frame: nw.DataFrame[Any]) -> Array | None:
     """All the columns, if pandas holds them as one array of floats. It marks such a view as read-only."""
     native = frame.to_native()
     head = native.iloc[:2].to_numpy() if frame.implementation.is_pandas() else None

@@ -1,8 +1,7 @@
 """The labels that pandas gives to rows."""
 
+import sys
 from typing import Any
-
-import narwhals.stable.v2 as nw
 
 from .._errors import InputError
 
@@ -21,9 +20,5 @@ def check_same_index(**arguments: object) -> None:
 
 def index_of(data: Any) -> Any:
     """The row labels of a pandas object, else None."""
-    is_pandas = (
-        hasattr(data, "iloc")
-        and not hasattr(data, "dask")
-        and (nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data))
-    )
-    return data.index if is_pandas else None
+    pandas = hasattr(data, "iloc") and sys.modules.get("pandas")
+    return data.index if pandas and isinstance(data, pandas.DataFrame | pandas.Series) else None
