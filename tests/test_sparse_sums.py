@@ -11,8 +11,9 @@ from scipy import sparse
 from scipy.interpolate import BSpline
 
 import leastwise as lw
-from leastwise._numerics import device_kernels, state
+from leastwise._numerics import device_kernels
 from leastwise._numerics.double_double import DD
+from leastwise._numerics.sparse_sums import SparseSums
 from leastwise._numerics.splines import b_splines
 
 ROWS = 900
@@ -33,8 +34,8 @@ def large(monkeypatch):
     """Rows are treated as a large problem's are. Calling it turns the sparse sums off, once they have run."""
     monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
     monkeypatch.setattr("leastwise._sources.source._MOST_ROWS", 250)
-    calls, gram_of = [], state.gram_of
-    monkeypatch.setattr(state, "gram_of", lambda *arguments: calls.append(1) or gram_of(*arguments))
+    calls, sums_of = [], SparseSums.of
+    monkeypatch.setattr(SparseSums, "of", lambda *arguments: calls.append(1) or sums_of(*arguments))
 
     def written_out():
         assert calls

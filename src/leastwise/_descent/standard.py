@@ -12,7 +12,7 @@ import numpy as np
 from .._design.design import Design
 from .._numerics.block import Block, joined, weights_of
 from .._numerics.double_double import DD, rounded
-from .._numerics.elementary import Chebyshev, written_out
+from .._numerics.elementary import written_out
 from .._numerics.jit import Array
 from .._numerics.linear import combinations, correlations, moments
 from .._numerics.maps import Sparse
@@ -151,7 +151,7 @@ class Standard:
 
 def _floats(block: Block, shift: Array) -> tuple[Array | SparseRows, Array]:
     """The columns in float64, and the shift that they still need."""
-    columns = written_out(block.columns) if isinstance(block.columns, Chebyshev) else block.columns
+    columns = block.columns if isinstance(block.columns, SparseRows) else written_out(block.columns)
     return ((columns - shift[:, None]).hi, 0 * shift) if isinstance(columns, DD) else (columns, shift)
 
 

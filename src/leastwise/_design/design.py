@@ -17,6 +17,7 @@ from .._numerics.double_double import DD, Numbers, concatenate
 from .._numerics.elementary import Chebyshev
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.maps import Sparse
+from .._numerics.scattered import Scattered
 from .._numerics.sparse_rows import Band, SparseRows
 from .._sources.column import Kind
 from .._sources.rows import check_finite
@@ -54,16 +55,18 @@ class Design:
         return len(self.names)
 
     def quick_width(self, table: Table) -> int:
-        """The same for `quick_columns`."""
+        """The same for `quick_columns`. Columns that are stored apart are seldom copied."""
+        if table.matrix is None and not (table.sparse or table.devices):
+            return self.width // 2
         return 0 if table.matrix is not None and table.matrix.dtype == np.float64 else self.width
 
     def columns(self, table: Table, precise: bool) -> Numbers:
         """All but the intercept, as (columns, rows). If `precise`, right to 32 digits."""
         return table.numbers()
 
-    def quick_columns(self, table: Table) -> Numbers | Chebyshev:
+    def quick_columns(self, table: Table) -> Numbers | Chebyshev | Scattered:
         """The columns in float64, perhaps not written out."""
-        return self.columns(table, False)
+        return table.in_place()
 
     def entries(self, table: Table) -> int:
         """How many values `sparse_columns` holds for each row, or 0 if that would gain nothing."""

@@ -70,10 +70,17 @@ class Examiner:
         cook = inner**2 * leverage / free / fit._effect.effective_df
         return RowNumbers(observed - left, left, standardised, studentised, leverage + 0 * left, cook)
 
-    def findings(self) -> Findings:
-        """From one pass, which also checks that these are the rows that were fitted."""
-        fit, source = self.fit, self.task.source
-        found: Findings = source.reduce(lambda rows: Findings.of(self.numbers(rows), rows), held=self.held)
+    def findings(self, keep: bool = False) -> tuple[Findings, list[RowNumbers]]:
+        """From one pass, which checks that these are the fitted rows. It can `keep` each block's numbers."""
+
+        def of_rows(rows: Rows) -> tuple[Findings, list[RowNumbers]]:
+            numbers = self.numbers(rows)
+            return Findings.of(numbers, rows), [numbers] * keep
+
+        fit = self.fit
+        found, kept = self.task.source.reduce(
+            of_rows, held=self.held, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
+        )
         gaps = abs(np.sqrt(found.squares) * fit.row_noise - fit._residual_norm)
         if found.rows != fit.rows or (gaps > 1e-4 * fit._residual_norm + 1e-14 * fit._plain_norm).any():
             raise InputError(
@@ -81,7 +88,7 @@ class Examiner:
                 f"{', or not with the same ' + fit.weighting if fit.weighting != 'none' else ''}. "
                 f"For the residuals of other rows, take predict from y."
             )
-        return found
+        return found, kept
 
 
 class Suspect(NamedTuple):

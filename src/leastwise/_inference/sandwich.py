@@ -40,7 +40,7 @@ def with_errors(fit: Result, task: Task, errors: Errors) -> Result:
     projection, units = Projection.of(fit, residuals=True), fit.curve.scaling.target_scale
     scores, freedom = _Scores(task, projection), fit.residual_df
     if isinstance(errors, Clustered):
-        sums = task.source.reduce(scores.by_group, held=scores.held)
+        sums = GroupSums.over(task.source, scores.by_group, scores.held)
         if (freedom := len(sums.labels) - 1) < 1:
             raise InputError("Clustered errors need at least two groups, and every row is in the same one.")
         correction = (1 + 1 / freedom) * (fit.rows - 1) / fit.residual_df

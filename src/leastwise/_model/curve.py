@@ -12,8 +12,9 @@ from .._design.design import Design
 from .._errors import InputError, RankWarning, counted
 from .._numerics.device import device_of
 from .._numerics.double_double import DD, Numbers, concatenate, rounded
+from .._numerics.elementary import Chebyshev, written_out
 from .._numerics.jit import Array
-from .._numerics.prediction import predict_into
+from .._numerics.prediction import predict_into, sum_series_into
 from .._numerics.scaling import Scaling
 from .._solvers.solution import NullSpace
 from .._sources.device import arrays_of, device_blocks
@@ -45,8 +46,9 @@ class Curve:
         return sizes[: self.scaling.terms], sizes[self.scaling.terms :]
 
     @property
-    def _quick(self) -> bool:
-        return self.design.plain and not self.null_space and self.working.shape[1] <= _FEW_TARGETS
+    def _few(self) -> bool:
+        """Whether each target is best summed on its own."""
+        return not self.null_space and self.working.shape[1] <= _FEW_TARGETS
 
     @cached_property
     def _least(self) -> Array:
@@ -110,11 +112,8 @@ class Curve:
             return device_blocks(table, table.rows, len(self.design.names), 2 * self.design.width)
         if (entries := self.design.entries(table)) and not self.null_space:
             return blocks(table.rows, entries, 4 * entries)
-        return blocks(
-            table.rows,
-            len(self.design.names),
-            self.design.quick_width(table) if self._quick else self.design.width,
-        )
+        held = self.design.quick_width(table.take(slice(1))) if self._few else self.design.width
+        return blocks(table.rows, len(self.design.names), held + 4 * (not self.design.plain))
 
     def _check(self, table: Table) -> None:
         for index in self._blocks(table):
@@ -128,12 +127,17 @@ class Curve:
             sparse = self.design.sparse_columns(table, True)
             sums[:] = scaling.combine(self.working.T, sparse).hi / scaling.target_scale[:, None]
             return
-        columns = self.design.columns(table, False)
-        if self._quick and isinstance(columns, np.ndarray):
+        columns = self.design.columns(table, False) if self.design.plain else self.design.quick_columns(table)
+        if self._few and self.design.plain and isinstance(columns, np.ndarray):
             for target, own in enumerate(sums):
                 predict_into(own, columns, self._with_constant[:, target], self._least[target])
             return
-        sums[:] = coef[scaling.intercept :].T @ rounded(columns) + self._with_constant.hi[0, :, None]
+        if self._few and isinstance(columns, Chebyshev) and not table.devices:
+            for target, own in enumerate(sums):
+                sum_series_into(own, columns, coef[:, target])
+        else:
+            values = rounded(written_out(columns))
+            sums[:] = coef[scaling.intercept :].T @ values + self._with_constant.hi[0, :, None]
         again = np.flatnonzero((abs(sums) < self._least[:, None]).any(axis=0))
         if len(again):
             columns = self.design.columns(table.take(again), True)

@@ -10,9 +10,9 @@ import numpy as np
 
 from .double_double import DD, Numbers
 from .error_free import Pair, normalised, plus, times
-from .jit import INDICES, INTEGER, OUT, STRIDED, Array, helper, kernel
+from .jit import INTEGER, OUT, STRIDED, Array, helper, kernel
 from .precise import get, parts, put
-from .simd import LANES, gather_padded, prefetch, splat
+from .simd import LANES, gather_padded, splat
 
 SOLVED, HAS_CONSTANT, UNSURE = range(3)
 
@@ -54,17 +54,6 @@ class Answers(NamedTuple):
     def of(shape: Shape, found: Array) -> "Answers":
         hi, lo = found[: -shape.targets - 1].reshape(2, shape.columns + 1, shape.targets, -1)
         return Answers(DD(hi, lo)[not shape.intercept :], found[-shape.targets - 1 : -1], found[-1])
-
-
-def group_sums(shape: Shape, data: Numbers, codes: Array, groups: int) -> DD:
-    """As (entries, groups), about the frame's shifts."""
-    # NumPy sorts short integers by radix.
-    order = np.argsort(codes.astype(np.min_scalar_type(groups)), kind="stable")
-    hi, lo = np.zeros((2, shape.entries, groups))
-    _group_sums(
-        *parts(data), shape.frame, order, np.bincount(codes, minlength=groups), *shape.scratch(1), hi, lo
-    )
-    return DD(hi, lo)
 
 
 def solve_sums(shape: Shape, sums: DD) -> tuple[Answers, Array]:
@@ -222,39 +211,6 @@ def _frame_shifts(frame: Array, shifts: Array) -> None:
 @helper
 def _apart(start: int, step: int) -> tuple[int, ...]:
     return start, start + step, start + 2 * step, start + 3 * step
-
-
-@kernel(STRIDED, STRIDED, STRIDED, INDICES, INDICES, OUT, OUT, OUT, OUT, OUT)
-def _group_sums(
-    hi: Array,
-    lo: Array,
-    frame: Array,
-    order: Array,
-    counts: Array,
-    row: Array,
-    shifts: Array,
-    sums: Array,
-    sums_hi: Array,
-    sums_lo: Array,
-) -> None:
-    """Here the lanes share a group's rows."""
-    _frame_shifts(frame, shifts)
-    end = 0
-    for group in range(len(counts)):
-        start, end = end, end + counts[group]
-        _clear(sums, 0, len(sums))
-        for k in range(start, end, LANES):
-            for ahead in range(k + 2 * LANES, min(k + 3 * LANES, len(order))):
-                for j in range(len(hi)):
-                    prefetch(hi, j, order[ahead])
-            others = order[k + 1] if k + 1 < end else -1, order[k + 2] if k + 2 < end else -1
-            _read(hi, lo, frame, (order[k], others[0], others[1], order[k + 3] if k + 3 < end else -1), row)
-            _add(row, shifts, len(hi), sums, 0, 0)
-        for entry in range(len(sums)):
-            value = 0.0, 0.0
-            for lane in range(LANES):
-                value = plus(value, (sums[entry, lane], sums[entry, LANES + lane]))
-            sums_hi[entry, group], sums_lo[entry, group] = normalised(value)
 
 
 @kernel(STRIDED, STRIDED, STRIDED, INTEGER, INTEGER, OUT, OUT, OUT, OUT, OUT)

@@ -115,6 +115,15 @@ def concatenate(pieces: Sequence[Numbers]) -> Numbers:
     return DD(hi, np.concatenate([DD.of(piece).lo for piece in pieces]))
 
 
+def taken(matrix: Any, index: slice | Array) -> Any:
+    """`matrix[:, index]`. `take` is three times as fast, but first copies an array that is not contiguous."""
+    if isinstance(matrix, OnDevice):
+        return matrix.T[index].T  # Such arrays are nearly always stored row by row.
+    if isinstance(matrix, np.ndarray) and not isinstance(index, slice) and matrix.flags.forc:
+        return matrix.take(index, axis=1) if matrix.flags.c_contiguous else matrix.T.take(index, axis=0).T
+    return matrix[:, index]
+
+
 def _parts(values: Operand) -> tuple[Array | float, Array | float]:
     return (values.hi, values.lo) if isinstance(values, DD) else (values, 0.0)
 

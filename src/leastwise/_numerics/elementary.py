@@ -12,6 +12,7 @@ from .device import device_of, looked_up
 from .double_double import DD, Numbers
 from .error_free import normalised, plus, times
 from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, kernel
+from .scattered import Scattered
 from .simd import LANES, fma, gather_padded, load, splat, store, times_plus
 from .sparse_rows import SparseRows
 
@@ -35,11 +36,11 @@ class Chebyshev(NamedTuple):
     degree: int
 
 
-Columns: TypeAlias = Numbers | Chebyshev | SparseRows
+Columns: TypeAlias = Numbers | Chebyshev | Scattered | SparseRows
 
 
 def written_out(columns: Columns) -> Numbers:
-    if isinstance(columns, SparseRows):
+    if isinstance(columns, Scattered | SparseRows):
         return columns.dense()
     return chebyshev(*columns) if isinstance(columns, Chebyshev) else columns
 

@@ -10,8 +10,9 @@ from . import device_kernels
 from .block import ones
 from .device import device_of
 from .elementary import Chebyshev, written_out
-from .jit import FLOAT, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .jit import FLOAT, INDICES, INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
 from .limits import limits_in, no_limits, widen
+from .scattered import ALL_ROWS, Scattered, fetch
 from .simd import (
     LANES,
     gather,
@@ -30,11 +31,12 @@ _PANEL_ROWS = 256
 _LINE = 8  # Values in a cache line.
 _STRIP_ROWS = 32  # Rows packed at a time, few enough to suit row-major and column-major input.
 _CACHED_GROUPS = 36  # Groups that fit the second-level cache with room to spare.
+_NOTHING = np.empty((0, 0))
 _PANELS_PER_SUM = 16  # Summing in two levels keeps rounding from growing with the rows.
 
 
 def cross_products(
-    columns: Array | Chebyshev,
+    columns: Array | Chebyshev | Scattered,
     targets: Array,
     roots: Array | None,
     shift: Array,
@@ -53,18 +55,24 @@ def cross_products(
             written_out(columns), targets, roots, shift, scale, intercept, guess
         )
     roots = ones(targets.shape[1]) if roots is None else roots
-    values, frame = (
-        (columns.x[None], columns[1:]) if isinstance(columns, Chebyshev) else (columns, (0.0, 0.0, 0))
-    )
-    terms = intercept + (frame[2] or len(values))
+    polynomial, addresses, positions, fetched = (0.0, 0.0, 0), ALL_ROWS, ALL_ROWS, _NOTHING
+    if isinstance(columns, Chebyshev):
+        values, polynomial = columns.x[None], columns[1:]
+    elif isinstance(columns, Scattered):
+        addresses, positions = columns.addresses, columns.positions
+        values = fetched = np.empty((len(addresses), _PANEL_ROWS + _LINE))
+    else:
+        values = columns
+    terms = intercept + (polynomial[2] or len(values))
     width = terms + len(targets)
     groups, term_groups = -(-width // 3), -(-terms // 3)
     sums, recent = np.zeros((2, 3 * groups, 3 * term_groups + LANES))
     # The spare line keeps groups out of each other's cache sets.
     panel = np.zeros((groups + 1, 3 * min(_PANEL_ROWS, -(-roots.shape[1] // _LINE) * _LINE) + _LINE))
-    guess = np.empty((0, 0)) if guess is None else guess
+    guess = _NOTHING if guess is None else guess
     limits = no_limits(width)
-    _accumulate(values, *frame, targets, roots, shift, scale, intercept, guess, panel, recent, sums, limits)
+    data = values, *polynomial, addresses, positions, targets, roots
+    _accumulate(*data, shift, scale, intercept, guess, fetched, panel, recent, sums, limits)
     squares = np.array([sums[own, min(own, 3 * term_groups + own % 3)] for own in range(terms, width)])
     return sums[:terms, :terms], sums[terms:width, :terms].T, squares, limits_in(limits[intercept:terms])
 
@@ -187,28 +195,36 @@ def _prefetch(values: Array, start: int, done: int, lines: int) -> None:
             prefetch(values, line * _LINE // _PANEL_ROWS, start + line * _LINE % _PANEL_ROWS)
 
 
-@kernel(STRIDED, FLOAT, FLOAT, INTEGER, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, STRIDED, *[OUT] * 4)
+@kernel(
+    *(STRIDED, FLOAT, FLOAT, INTEGER, INDICES, INDICES, STRIDED, STRIDED),
+    *(VECTOR, VECTOR, INTEGER, STRIDED, OUT, OUT, OUT, OUT, OUT),
+)
 def _accumulate(
     columns: Array,
     centre: float,
     radius: float,
     degree: int,
+    addresses: Array,
+    positions: Array,
     targets: Array,
     roots: Array,
     shift: Array,
     scale: Array,
     intercept: int,
     guess: Array,
+    fetched: Array,
     panel: Array,
     recent: Array,
     sums: Array,
     limits: Array,
 ) -> None:
+    """With `addresses`, each panel's rows are first `fetched`, which is then the same array as `columns`."""
     rows = targets.shape[1]
     groups, term_groups = len(panel) - 1, (sums.shape[1] - LANES) // 3
     # Start on a cache line: a vector that straddles two loads at half speed.
     skip = int(-np.int64(panel.ctypes.data) // 8 % _LINE)
     lines = len(columns) * _PANEL_ROWS // _LINE // (groups * (term_groups + 1) // 2 + 1) + 1
+    lines = 0 if len(addresses) else lines  # `fetch` looks ahead itself.
     for start in range(0, rows, _PANEL_ROWS):
         count = min(_PANEL_ROWS, rows - start)
         if roots.strides[1] != 0 or start == 0 or count < _PANEL_ROWS:
@@ -219,16 +235,19 @@ def _accumulate(
         if degree:
             _pack_chebyshev(columns, centre, radius, degree, start, count, shift, scale, panel, skip)
         else:
-            _pack(columns, start, count, intercept, shift, scale, panel, skip, limits)
+            fetch(addresses, positions, start, count, fetched)
+            _pack(
+                columns, 0 if len(addresses) else start, count, intercept, shift, scale, panel, skip, limits
+            )
         _pack(targets, start, count, len(shift) - len(targets), shift, scale, panel, skip, limits)
         _subtract_fitted(guess, count, panel, skip)
         _prefetch(targets, start + _PANEL_ROWS, 0, _PANEL_ROWS // _LINE)
-        fetched = 0
+        done = 0
         for cached in range(0, term_groups + 1, _CACHED_GROUPS):
             for left in range(cached, groups):
                 for slot in range(cached, min(cached + _CACHED_GROUPS, left + 1, term_groups + 1)):
-                    _prefetch(columns, start + _PANEL_ROWS, fetched, lines)
-                    fetched += lines
+                    _prefetch(columns, start + _PANEL_ROWS, done, lines)
+                    done += lines
                     # Targets meet only themselves, in one slot past the terms.
                     _add_tile(panel, skip, left, slot if slot < term_groups else left, count, recent, slot)
         if (start // _PANEL_ROWS + 1) % _PANELS_PER_SUM == 0 or start + count == rows:

@@ -9,11 +9,12 @@ from . import device_kernels
 from .device import device_of
 from .double_double import DD, Numbers, rounded
 from .error_free import Pair, normalised, plus, times, two_sum
-from .jit import INTEGER, OUT, STRIDED, VECTOR, Array, helper, kernel
+from .jit import INTEGER, OUT, OUT_COLUMNS, STRIDED, VECTOR, Array, helper, kernel
 from .simd import LANES, gather_padded, load, prefetch, splat, store
 
 _TARGETS_AT_ONCE = 8  # Their running sums stay in cache.
 _ROWS_AHEAD = 64
+_VECTORS_PER_SUM = 16  # So few products can be summed before the low part needs normalising.
 _NOTHING = np.empty((0, 0))  # Stands for a `lo` of zeros, since reading past its end gives zeros.
 
 
@@ -24,8 +25,8 @@ def combine(matrix: Numbers, columns: Numbers, shift: Array, scale: Array, inter
     rows = columns.shape[1]
     hi, lo = np.empty((2, len(matrix), rows + LANES))
     matrix = DD.of(matrix)
-    scratch = np.empty((matrix.shape[1], 2 * LANES))
-    _combine(matrix.hi, matrix.lo, *parts(columns), shift, scale, intercept, scratch, hi, lo)
+    scratch, spans = np.empty((matrix.shape[1], 2 * LANES)), np.empty((len(matrix), 2), np.int32)
+    _combine(matrix.hi, matrix.lo, *parts(columns), shift, scale, intercept, scratch, spans, hi, lo)
     return DD(hi[:, :rows], lo[:, :rows])
 
 
@@ -48,11 +49,18 @@ def residual_products(
         return device_kernels.residual_products(coef, columns, targets, weights, shift, scale, intercept)
     terms, count = coef.shape
     hi, lo = np.empty((2, terms + 1, count))
-    scratch = np.empty((terms + 1, 2 * LANES))
-    sums = np.empty((min(count, _TARGETS_AT_ONCE) * (terms + 1), 2 * LANES))
+    slots = min(count, _TARGETS_AT_ONCE) * (terms + 1)
+    recent, sums, scratch = pairs(3 * slots).reshape(3, slots, -1)
     data = *parts(columns), *parts(targets), *parts(weights)
-    _residual_products(coef.hi, coef.lo, *data, shift, scale, intercept, scratch, sums, hi, lo)
+    _residual_products(coef.hi, coef.lo, *data, shift, scale, intercept, scratch, recent, sums, hi, lo)
     return DD(hi, lo)
+
+
+def pairs(count: int) -> Array:
+    """Zeros for `get` and `put`, each pair on a cache line, since a vector across two loads slowly."""
+    spare = np.zeros((count + 1) * 2 * LANES)
+    skip = -spare.ctypes.data // 8 % (2 * LANES)
+    return spare[skip : skip + count * 2 * LANES].reshape(count, 2 * LANES)
 
 
 def parts(values: Numbers) -> tuple[Array, Array]:
@@ -72,7 +80,7 @@ def put(scratch: Array, row: int, value: Pair) -> None:
 
 @helper
 def _read(hi: Array, lo: Array, row: int, at: int, shift: float, scale: float) -> Pair:
-    prefetch(hi, row, at + _ROWS_AHEAD)
+    prefetch(hi, row, at + _ROWS_AHEAD + (row & (LANES - 1)))  # Each of the rows in turn.
     value = two_sum(gather_padded(hi, row, at), splat(-shift))
     if lo.shape[1]:
         value = two_sum(value[0], value[1] + gather_padded(lo, row, at))
@@ -91,16 +99,16 @@ def _read_terms(
 
 
 @helper
-def _dot(hi: Array, lo: Array, row: int, scratch: Array) -> Pair:
+def _dot(hi: Array, lo: Array, row: int, first: int, end: int, scratch: Array) -> Pair:
     value = splat(0.0), splat(0.0)
-    for j in range(hi.shape[1]):
+    for j in range(first, end):
         at = np.uint64(row), np.uint64(j)
-        if hi[at] != 0.0:  # Most matrices here are triangular.
+        if hi[at] != 0.0:
             value = plus(value, times((splat(hi[at]), splat(lo[at])), get(scratch, j)))
     return value
 
 
-@kernel(STRIDED, STRIDED, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT)
+@kernel(STRIDED, STRIDED, STRIDED, STRIDED, VECTOR, VECTOR, INTEGER, OUT, OUT_COLUMNS, OUT, OUT)
 def _combine(
     matrix_hi: Array,
     matrix_lo: Array,
@@ -110,18 +118,26 @@ def _combine(
     scale: Array,
     intercept: int,
     scratch: Array,
+    spans: Array,
     hi: Array,
     lo: Array,
 ) -> None:
+    for row in range(len(hi)):  # Most matrices here are triangular, or nearly diagonal.
+        first, end = 0, matrix_hi.shape[1]
+        while first < end and matrix_hi[row, first] == 0:
+            first += 1
+        while first < end and matrix_hi[row, end - 1] == 0:
+            end -= 1
+        spans[row, 0], spans[row, 1] = first, end
     for at in range(0, columns_hi.shape[1], LANES):
         _read_terms(columns_hi, columns_lo, at, shift, scale, intercept, scratch)
         for row in range(len(hi)):
-            value = normalised(_dot(matrix_hi, matrix_lo, row, scratch))
+            value = normalised(_dot(matrix_hi, matrix_lo, row, spans[row, 0], spans[row, 1], scratch))
             store(hi, row, at, value[0])
             store(lo, row, at, value[1])
 
 
-@kernel(*[STRIDED] * 8, VECTOR, VECTOR, INTEGER, OUT, OUT, OUT, OUT)
+@kernel(*[STRIDED] * 8, VECTOR, VECTOR, INTEGER, *[OUT] * 5)
 def _residual_products(
     coef_hi: Array,
     coef_lo: Array,
@@ -135,6 +151,7 @@ def _residual_products(
     scale: Array,
     intercept: int,
     scratch: Array,
+    recent: Array,
     sums: Array,
     hi: Array,
     lo: Array,
@@ -151,13 +168,17 @@ def _residual_products(
                 observed = _read(
                     targets_hi, targets_lo, target, at, shift[terms + target], scale[terms + target]
                 )
-                fitted = _dot(coef_hi.T, coef_lo.T, target, scratch)
+                fitted = _dot(coef_hi.T, coef_lo.T, target, 0, terms, scratch)
                 residual = normalised(plus(observed, (-fitted[0], -fitted[1])))
                 put(scratch, terms, residual)
                 weighted = times(residual, weight)
                 for j in range(terms + 1):
                     slot = (target - first) * (terms + 1) + j
-                    put(sums, slot, normalised(plus(get(sums, slot), times(weighted, get(scratch, j)))))
+                    put(recent, slot, plus(get(recent, slot), times(weighted, get(scratch, j))))
+            if (at // LANES + 1) % _VECTORS_PER_SUM == 0 or at + LANES >= targets_hi.shape[1]:
+                for slot in range(len(sums)):
+                    put(sums, slot, normalised(plus(get(sums, slot), get(recent, slot))))
+                    put(recent, slot, (splat(0.0), splat(0.0)))
         for slot in range((last - first) * (terms + 1)):
             value = 0.0, 0.0
             for lane in range(LANES):

@@ -16,7 +16,10 @@ from .elementary import Columns, written_out
 from .jit import INTEGER, OUT, ROUNDOFF, STRIDED, Array, kernel
 from .maps import Sparse
 from .precise import combine
+from .simd import prefetch_entry
 from .sparse_rows import SparseRows
+
+_STRIP_ROWS = 16  # So few that the sums of several columns overlap in the processor.
 
 
 def scale_for(sizes: Any) -> Any:
@@ -131,15 +134,20 @@ class Scaling:
 def _summarise(columns: Array, targets: Array, weights: Array, step: int, summary: Array) -> float:
     """Any NaN or infinity shows in the mean."""
     weight = 1e-300
-    for i in range(0, targets.shape[1], step):
-        weight += weights[0, i]
+    for row in range(0, targets.shape[1], step):
+        weight += weights[0, row]
     for j in range(summary.shape[1]):
-        values = columns[j] if j < len(columns) else targets[j - len(columns)]
-        mean, low, high = 0.0, np.inf, -np.inf
-        for i in range(0, len(values), step):
-            mean += values[i] * (weights[0, i] * (1 / weight))
-            low, high = min(low, values[i]), max(high, values[i])
-        summary[0, j], summary[1, j], summary[2, j] = mean, low, high
+        summary[0, j], summary[1, j], summary[2, j] = 0.0, np.inf, -np.inf
+    for start in range(0, targets.shape[1], _STRIP_ROWS * step):
+        for j in range(summary.shape[1]):
+            values = columns[j] if j < len(columns) else targets[j - len(columns)]
+            mean, low, high = summary[0, j], summary[1, j], summary[2, j]
+            for k in range(min(_STRIP_ROWS, (len(values) - start + step - 1) // step)):
+                i = np.uint64(start + k * step)
+                prefetch_entry(values, start + (k + 2 * _STRIP_ROWS) * step)
+                mean += values[i] * (weights[0, i] * (1 / weight))
+                low, high = min(low, values[i]), max(high, values[i])
+            summary[0, j], summary[1, j], summary[2, j] = mean, low, high
     return weight
 
 

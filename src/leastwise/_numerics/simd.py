@@ -53,6 +53,8 @@ def _call(builder: Any, name: str, result: Any, arguments: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, indices: Any) -> Any:
+    if isinstance(array_type, types.CPointer):
+        return builder.gep(array, indices[-1:])
     view = context.make_array(array_type)(context, builder, array)
     return cgutils.get_item_pointer(context, builder, array_type, view, indices)
 
@@ -157,6 +159,15 @@ def prefetch(typer: Any, array: Any, row: Any, at: Any) -> Any:
 def prefetch_entry(typer: Any, vector: Any, at: Any) -> Any:
     """The same for `vector[at]`."""
     return types.none(vector, types.intp), _emit_prefetch
+
+
+@intrinsic
+def pointer_to(typer: Any, address: Any) -> Any:
+    """The float64 values from an address on. To `load` and `prefetch` they are a matrix of one row."""
+    pointer = ir.DoubleType().as_pointer()
+    return types.CPointer(types.float64)(types.int64), lambda _, builder, __, args: builder.inttoptr(
+        *args, pointer
+    )
 
 
 def _multiply_add(instruction: str, kind: Any) -> Any:

@@ -21,7 +21,8 @@ def b_splines(x: Numbers, knots: Array) -> tuple[Array, Numbers]:
     if device_of(x):
         return device_kernels.b_splines(x, padded)
     rows = len(x)
-    spans, (hi, lo) = np.zeros(rows + LANES, np.int64), np.zeros((2, 5, rows + LANES))
+    spans, (hi, lo) = np.empty(rows + LANES, np.int64), np.empty((2, 5, rows + LANES))
+    spans[rows:] = hi[:, rows:] = lo[:, rows:] = 0
     _b_splines(*parts(x[None]), padded, np.empty((7, len(padded))), spans, hi, lo)
     return spans[:rows], DD(hi[:4, :rows], lo[:4, :rows]) if isinstance(x, DD) else hi[:4, :rows]
 
@@ -30,9 +31,9 @@ def b_splines(x: Numbers, knots: Array) -> tuple[Array, Numbers]:
 def _span_of(x: float, padded: Array) -> int:
     """Evenly spaced knots need no bisection."""
     count = len(padded) - 7
-    share = (x - padded[0]) / (padded[-1] - padded[0])
-    span = int(share * count) if 0 <= share < 1 else 0
-    if padded[span + 3] <= x < padded[span + 4]:
+    share = (x - padded[0]) * (1 / (padded[len(padded) - 1] - padded[0]))
+    span = min(int(share * count), count - 1) if 0 <= share < 1 else 0
+    if padded[np.uint64(span + 3)] <= x < padded[np.uint64(span + 4)]:
         return span
     span = 0
     while count > 1:
@@ -54,7 +55,7 @@ def _at_spans(table: Array, row: int, spans: Array, i: int, offset: int) -> Any:
 
 
 @helper
-def _raise(degree: int, table: Array, spans: Array, i: int, hi: Array, lo: Array) -> None:
+def _raise(degree: int, table: Array, spans: Array, i: int, hi: Array, lo: Array, precise: bool) -> None:
     """From the splines of one degree less, for some rows from i."""
     zero, x = splat(0.0), (load(hi, 4, i), load(lo, 4, i))
     carried = zero, zero
@@ -63,16 +64,18 @@ def _raise(degree: int, table: Array, spans: Array, i: int, hi: Array, lo: Array
         inverse = _at_spans(table, degree, spans, i, start), _at_spans(table, degree + 3, spans, i, start)
         share = times((load(hi, k, i), load(lo, k, i)), inverse) if degree > 1 else inverse
         to_end = plus((_at_spans(table, 0, spans, i, k + 4), zero), (-x[0], -x[1]))
-        _store(hi, lo, k, i, plus(carried, times(share, to_end)))
+        _store(hi, lo, k, i, plus(carried, times(share, to_end)), precise)
         carried = times(share, plus(x, (-_at_spans(table, 0, spans, i, start), zero)))
-    _store(hi, lo, degree, i, carried)
+    _store(hi, lo, degree, i, carried, precise)
 
 
 @helper
-def _store(hi: Array, lo: Array, row: int, i: int, value: Pair) -> None:
-    value = normalised(value)
+def _store(hi: Array, lo: Array, row: int, i: int, value: Pair, precise: bool) -> None:
+    """A high part on its own is the answer in float64, and the compiler then drops all work on the low."""
+    if precise:
+        value = normalised(value)
+        store(lo, row, i, value[1])
     store(hi, row, i, value[0])
-    store(lo, row, i, value[1])
 
 
 @kernel(STRIDED, STRIDED, VECTOR, OUT, OUT_INDICES, OUT, OUT)
@@ -88,16 +91,26 @@ def _b_splines(
         for degree in range(1, min(4, len(padded) - j)):
             width = two_sum(padded[j + degree], -padded[j])
             table[degree, j], table[degree + 3, j] = normalised(over((1.0, 0.0), width))
-    first, last, rows = padded[0], padded[-1], x_hi.shape[1]
-    for i in range(rows):
-        x = x_hi[0, i], x_lo[0, i] if len(x_lo) else 0.0
-        inside = (first, 0.0) if x[0] - first + x[1] < 0 else (last, 0.0) if x[0] - last + x[1] > 0 else x
-        (hi[4, i], lo[4, i]), spans[i] = inside, _span_of(inside[0], padded)
+    first, last, rows, precise = padded[0], padded[-1], x_hi.shape[1], len(x_lo) > 0
     for start in range(0, rows, _STRIP_ROWS):
+        end = min(start + _STRIP_ROWS, rows)
+        for i in range(np.uint64(start), np.uint64(end)):
+            x = x_hi[0, i], x_lo[0, i] if precise else 0.0
+            inside = (first, 0.0) if x[0] - first + x[1] < 0 else (last, 0.0) if x[0] - last + x[1] > 0 else x
+            hi[4, i], spans[i] = inside[0], _span_of(inside[0], padded)
+            if precise:
+                lo[4, i] = inside[1]
         for degree in range(1, 4):
-            for i in range(start, min(start + _STRIP_ROWS, rows), LANES):
-                _raise(degree, table, spans, i, hi, lo)
+            for at in range(start, end, LANES):
+                if precise:
+                    _raise(degree, table, spans, at, hi, lo, True)
+                else:
+                    _raise(degree, table, spans, at, hi, lo, False)
     for i in range(rows):
+        if first < x_hi[0, i] < last:
+            continue
+        for k in range(0 if precise else 5):
+            lo[k, i] = 0.0
         beyond = plus((x_hi[0, i], x_lo[0, i] if len(x_lo) else 0.0), (-hi[4, i], -lo[4, i]))
         side = beyond[0] + beyond[1]
         if side != 0:  # At an end only the outer two splines have a slope.

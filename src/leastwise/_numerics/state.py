@@ -8,16 +8,15 @@ import numpy as np
 
 from .block import Block
 from .dense import product, row_norms
-from .double_double import DD, Numbers, concatenate, rounded
+from .double_double import DD, rounded
 from .elementary import Chebyshev, written_out
 from .gram import cross_products
 from .jit import Array
 from .limits import widest
-from .maps import transposed
-from .precise import residual_products
+from .precise import matmul, residual_products
 from .scaling import Scaling
 from .sparse_rows import SparseRows
-from .sparse_sums import gram_of, pulls_of
+from .sparse_sums import SparseSums, residual_pulls
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,9 @@ class State:
     squares: Array  # The diagonal of YᵀWY.
     guess: Array | None = None
     limits: Array | None = None  # Of the columns as they came, if the pass saw them so.
+    exact: tuple[DD, DD] | None = (
+        None  # The gram, and the next two stacked, if the pass had 24 digits of them.
+    )
 
     @staticmethod
     def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> State:
@@ -41,7 +43,9 @@ class State:
         columns, targets, weights = block
         if isinstance(columns, SparseRows):
             if basis is None and scaling.suits_sparse_sums:
-                return _sparse_state(block, columns, scaling, guess)
+                return replace(
+                    State.of_sums(SparseSums.of(block, scaling, guess), scaling, guess), exact=None
+                )
             columns = columns.dense()
         terms, shift, scale = scaling.terms, scaling.shift.copy(), scaling.scale.copy()
         # The kernel takes float64. What fits that only after its shift is made working values here.
@@ -60,6 +64,26 @@ class State:
         )
         as_they_came = columns is block.columns and not isinstance(columns, Chebyshev)
         return State(block.rows, weight, gram, cross, squares, guess, limits if as_they_came else None)
+
+    @staticmethod
+    def of_sums(sums: SparseSums, scaling: Scaling, guess: Array | None) -> State:
+        gram, pulls = exact = sums.shifted(scaling)
+        # A column that equals its shift can round below 0.
+        np.fill_diagonal(gram.hi, abs(gram.hi.diagonal()))
+        weight = sums.gram.hi[0, 0] + sums.gram.lo[0, 0]
+        return State(sums.rows, weight, gram.hi, pulls.hi[:-1], pulls.hi[-1], guess, None, exact)
+
+    def with_guess(self, change: Array) -> State:
+        """With this added to its guess, if it is `exact` enough for that. It spares a pass."""
+        if self.exact is None:
+            return self
+        (gram, pulls), old = self.exact, 0.0 if self.guess is None else self.guess
+        step = DD.of(guess := change + old) - old
+        cross = pulls[:-1] - matmul(gram, step)
+        squares = (pulls[-1:] - matmul(np.ones((1, len(step))), step * (cross + pulls[:-1]))).hi[0]
+        if (squares < 1e-9 * self.uncancelled(guess)).any():
+            return self
+        return replace(self, cross=cross.hi, squares=squares, guess=guess, exact=None)
 
     def __add__(self, other: State) -> State:
         products = self.gram + other.gram, self.cross + other.cross, self.squares + other.squares
@@ -98,16 +122,27 @@ class State:
         gram = self.gram[terms][:, terms]
         return State(self.rows, self.weight, gram, state.cross[terms], state.squares, guess)
 
+    def among_terms(self, terms: Array, targets: Array) -> State:
+        """With other terms as the targets."""
+        rows = self.gram[terms]
+        return State(self.rows, self.weight, rows[:, terms], rows[:, targets], self.gram.diagonal()[targets])
+
     def of_targets(self, targets: Array) -> State:
         guess = None if self.guess is None else self.guess[:, targets]
-        return replace(self, cross=self.cross[:, targets], squares=self.squares[targets], guess=guess)
+        return replace(
+            self, cross=self.cross[:, targets], squares=self.squares[targets], guess=guess, exact=None
+        )
 
     def scaled(self, factors: Array) -> State:
         """The state of the terms, and then the targets, each multiplied by a factor."""
         terms, targets = factors[: len(self.gram), None], factors[len(self.gram) :]
         products = self.gram * terms * terms.T, self.cross * terms * targets, self.squares * targets**2
         guess = None if self.guess is None else self.guess * targets / terms
-        return State(self.rows, self.weight, *products, guess, self.limits)
+        exact = self.exact and (
+            self.exact[0] * (terms * terms.T),
+            self.exact[1] * (np.vstack([terms * targets, targets**2])),
+        )
+        return State(self.rows, self.weight, *products, guess, self.limits, exact)
 
     @property
     def norms(self) -> Array:
@@ -131,37 +166,6 @@ class State:
 def residual_state(block: Block, scaling: Scaling, coef: DD) -> DD:
     """The last two parts of a `State`, stacked, with the residuals of `coef` as Y and in double-double."""
     if isinstance(block.columns, SparseRows) and scaling.suits_sparse_sums:
-        return _sparse_pulls(
-            block, block.columns, scaling, _sparse_residuals(block, block.columns, scaling, coef)
-        )
+        return residual_pulls(block, scaling, coef)
     data = written_out(block.columns), block.targets, block.weights_or_ones()
     return residual_products(coef, *data, scaling.shift, scaling.scale, scaling.intercept)
-
-
-def _sparse_state(block: Block, columns: SparseRows, scaling: Scaling, guess: Array | None) -> State:
-    targets = (
-        scaling.apply(block.targets, are_targets=True)
-        if guess is None
-        else _sparse_residuals(block, columns, scaling, DD.of(guess))
-    )
-    pulls, gram = (
-        _sparse_pulls(block, columns, scaling, targets).hi,
-        gram_of(columns, rounded(block.weights_or_ones())),
-    )
-    own, (working,) = slice(1 - scaling.intercept, None), transposed([scaling.undo])
-    shifted = working.times(working.times(gram[own, own]).T).hi
-    np.fill_diagonal(shifted, abs(shifted.diagonal()))  # A column that equals its shift can round below 0.
-    return State(block.rows, gram.hi[0, 0], shifted, pulls[:-1], pulls[-1], guess)
-
-
-def _sparse_residuals(block: Block, columns: SparseRows, scaling: Scaling, coef: DD) -> DD:
-    shifted, scale = (
-        DD.of(block.targets) - scaling.shift[scaling.terms :, None],
-        scaling.target_scale[:, None],
-    )
-    return scaling.add_combined(-coef.T, columns, DD(shifted.hi * scale, shifted.lo * scale))
-
-
-def _sparse_pulls(block: Block, columns: SparseRows, scaling: Scaling, residuals: Numbers) -> DD:
-    pulls, (working,) = pulls_of(columns, residuals, block.weights_or_ones()), transposed([scaling.undo])
-    return DD.of(concatenate([working.times(pulls[1 - scaling.intercept : -1]), pulls[-1:]]))

@@ -47,7 +47,7 @@ class _Section(NamedTuple):
 def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | None) -> None:
     """It reads all the rows once, and draws a sample of them."""
     examiner = Examiner.of(fit, source)
-    findings, (rows, total) = examiner.findings(), thinned(fit, source)
+    (findings, _), (rows, total) = examiner.findings(), thinned(fit, source)
     # The page is for others, who need not see the folders that the file is in.
     suspects = [
         one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.suspects

@@ -10,6 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from .._errors import InputError
 from .._numerics.dense import orthonormalise, row_norms
 from .._numerics.double_double import DD
@@ -77,10 +79,18 @@ def factorise_span(
             <= (_MOST_INFLATION_IF_SMALL if problem.small else _MOST_INFLATION) * problem.product_error
         ):
             return factor
-        basis, state = factor.orthonormal, None
+        if steps is None and not problem.small:
+            step = _where_needed(step, state.norms)
+        basis, state = factor.lift(step), None
         steps = basis if span is None else DD.of(step) if steps is None else matmul(steps, step)
         noises = noise[:, None] * steps.hi
     raise InputError("The terms are too close to dependent to be told apart. Use fewer terms.")
+
+
+def _where_needed(step: Array, norms: Array) -> Array:
+    """Terms that stand well clear of the earlier ones stay as they are, which makes the pass cheaper."""
+    sizes = row_norms(step.T * norms)
+    return np.where((sizes > 0) & (sizes < 4), np.diag(1 / np.where(norms, norms, 1)), step)
 
 
 def noise_floor(problem: Problem, first: State) -> Array:

@@ -12,10 +12,12 @@ import numpy as np
 
 from .._numerics.block import Block
 from .._numerics.dense import orthonormalise
-from .._numerics.double_double import DD, FLOOR
+from .._numerics.device import device_of
+from .._numerics.double_double import DD, FLOOR, taken
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.scaling import Extent, Scaling, scale_for
+from .._numerics.sparse_sums import SparseSums
 from .._numerics.state import State, residual_state
 from .._sources.selection import Selection, within
 from .._sources.source import blocks
@@ -111,19 +113,22 @@ class Problem:
         return self.reduce(lambda block: block, True)
 
     @property
-    def _summing(self) -> Reduce:
-        return self.sparse if self.sparse and self.scaling.suits_sparse_sums else self.reduce
+    def _sparse(self) -> Reduce | None:
+        return self.sparse if self.sparse and self.scaling.suits_sparse_sums else None
 
     def state(self, basis: DD | None = None, guess: Array | None = None) -> State:
-        reduce = self._summing if basis is None else self.reduce
-        return reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
+        if basis is None and self._sparse:
+            sums = self._sparse(lambda block: SparseSums.of(block, self.scaling, guess), False)
+            return State.of_sums(sums, self.scaling, guess)
+        return self.reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
 
     def states(self, selections: list[Selection], guess: Array | None) -> list[State]:
-        return self._summing(lambda block: State.of(block, self.scaling, None, guess), False, 0, selections)
+        reduce = self._sparse or self.reduce
+        return reduce(lambda block: State.of(block, self.scaling, None, guess), False, 0, selections)
 
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         """The gradient AᵀWr, and Σ w r²."""
-        sums = self._summing(lambda block: residual_state(block, self.scaling, coef), True)
+        sums = (self._sparse or self.reduce)(lambda block: residual_state(block, self.scaling, coef), True)
         return sums[:-1], sums.hi[-1]
 
     def rescaled(self) -> Problem:
@@ -156,8 +161,10 @@ class Problem:
             return None
         step, inflation = orthonormalise(state.gram, np.zeros((1, self.scaling.terms)), 1e-12)
         explained = step.T @ state.cross
-        close = ((explained**2).sum(axis=0) > 0.998 * state.squares).any()
-        return step @ explained if close and inflation < 1000 else None
+        guess, left = step @ explained, state.squares - (explained**2).sum(axis=0)
+        # The sums' errors grow with the targets and with the inflation, and must stay small beside the noise.
+        needed = (left * max(500 / inflation, 4) < state.squares).any() if 0 < inflation < 1e5 else False
+        return guess if needed and (state.gram.diagonal() @ guess**2 <= 1000 * state.squares).all() else None
 
     def _within_scale(self, state: State) -> tuple[Problem, State]:
         """Scale down, exactly, the columns that are larger than the sample showed."""
@@ -175,7 +182,12 @@ class Problem:
         def chosen(block: Block) -> Block:
             columns = written_out(block.columns)
             wanted = block.targets if targets is None else columns[targets - offset]
-            return Block(columns[terms[offset:] - offset], wanted, block.weights)
+            own = (
+                columns[terms[offset:] - offset]
+                if device_of(columns)
+                else taken(columns.T, terms[offset:] - offset).T
+            )
+            return Block(own, wanted, block.weights)
 
         own_targets = np.arange(self.scaling.terms, len(self.scaling.shift))
         scaling = self.scaling.select(terms, own_targets if targets is None else targets)

@@ -10,6 +10,7 @@ from .._numerics.double_double import DD
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.maps import apply_maps
+from .._numerics.state import State
 from .factor import Factorisation, factorise
 from .problem import Problem
 from .refine import TO_THE_LIMIT, refine, with_zeros
@@ -37,8 +38,13 @@ def solve_wide(problem: Problem, terms: Terms) -> Solution:
     return solve_dependent(problem, terms, kept, noise)
 
 
-def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -> Solution:
-    """The `kept` terms are independent and span the others, to within their `noise`."""
+def solve_dependent(
+    problem: Problem, terms: Terms, kept: Array, noise: Array, state: State | None = None
+) -> Solution:
+    """The `kept` terms are independent and span the others, to within their `noise`.
+
+    The `state` of all the terms spares two passes, if the rows have no weights.
+    """
     if not len(kept):
         raise InputError("Every term is zero in every row, so there is nothing to fit.")
     scaling = problem.scaling
@@ -53,10 +59,16 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
         return apply_maps(maps, with_dropped(coef))
 
     reduced = problem.select(kept)
-    factor = _factorise_independent(reduced)
+    factor = _factorise_independent(reduced, state and state.of_terms(kept))
     basic = refine(reduced, factor, expand, reduced.scaling.origin, TO_THE_LIMIT)
     estimate = replace(with_zeros(basic, expand), axes=with_dropped(factor.orthonormal))
-    solution = Solution(scaling, estimate, factor.first, len(kept), factor.precise)
+    solution = Solution(
+        scaling,
+        estimate,
+        replace(factor.first, limits=state.limits if state else None),
+        len(kept),
+        factor.precise,
+    )
     dropped = np.setdiff1d(np.arange(scaling.terms), kept)
     if not len(dropped):
         return solution
@@ -64,7 +76,8 @@ def solve_dependent(problem: Problem, terms: Terms, kept: Array, noise: Array) -
     others = problem.unweighted().select(kept, dropped)
     # Its residuals are only rounding, and their size needs no digits.
     tolerance = TO_THE_LIMIT._replace(of_squares=np.inf)
-    relation = refine(others, _factorise_independent(others), lambda coef: coef, None, tolerance)
+    others_factor = _factorise_independent(others, state and state.among_terms(kept, dropped))
+    relation = refine(others, others_factor, lambda coef: coef, None, tolerance)
     spread = row_norms(expand(DD.of(relation.root)).hi)
     dependence = Dependence(kept, dropped, relation.working, noise, spread, scaling, terms)
     solution = shared(solution, dependence, basic.working, basic.working_error(), relation.error)
@@ -96,8 +109,8 @@ def shared(
     return replace(solution, estimate=estimate, null_space=null_space)
 
 
-def _factorise_independent(problem: Problem) -> Factorisation:
-    factor = factorise(problem, problem.state(), None)
+def _factorise_independent(problem: Problem, state: State | None) -> Factorisation:
+    factor = factorise(problem, state or problem.state(), None)
     if len(factor.kept) < problem.scaling.terms:
         raise InputError(
             "The weights are spread so widely that the lighter rows vanish beside the heavier ones, "

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,24 +33,32 @@ def present_labels(rows: Rows) -> tuple[Array, tuple[Any, ...], Array]:
     return codes, labels, counts[counts > 0]
 
 
-@dataclass(frozen=True)
-class GroupSums:
+class GroupSums(NamedTuple):
     labels: tuple[Any, ...]
     counts: Array
     sums: DD  # (entries, groups)
 
-    def __add__(self, other: GroupSums) -> GroupSums:
-        if self.labels == other.labels:
-            return GroupSums(self.labels, self.counts + other.counts, self.sums + other.sums)
-        places = dict(zip(self.labels, range(len(self.labels)), strict=True))
-        theirs: Any = np.array([places.setdefault(label, len(places)) for label in other.labels])
-        ours = slice(len(self.labels))
-        counts, sums = np.zeros(len(places), dtype=int), DD.zeros(len(self.sums), len(places))
-        counts[ours], sums[:, ours] = self.counts, self.sums
-        if (np.diff(theirs) == 1).all():  # As when the rows are sorted by group. A slice is much the faster.
-            theirs = slice(theirs[0], theirs[-1] + 1)
-        counts[theirs], sums[:, theirs] = counts[theirs] + other.counts, sums[:, theirs] + other.sums
-        return GroupSums(tuple(places), counts, sums)
+    @staticmethod
+    def over(source: Source, of_rows: Callable[[Rows], GroupSums], held: int) -> GroupSums:
+        """Matching labels takes time, so the blocks' answers are joined as seldom as memory allows."""
+
+        def merge(ours: list[GroupSums], theirs: list[GroupSums]) -> list[GroupSums]:
+            both = ours + theirs
+            return [_joined(both)] if sum(one.sums.hi.size for one in both) > HELD_CELLS else both
+
+        return _joined(source.reduce(lambda rows: [of_rows(rows)], held=held, merge=merge))
+
+
+def _joined(pieces: list[GroupSums]) -> GroupSums:
+    labels = tuple(dict.fromkeys(chain.from_iterable(piece.labels for piece in pieces)))
+    places = dict(zip(labels, range(len(labels)), strict=True))
+    counts, sums = np.zeros(len(labels), dtype=int), DD.zeros(len(pieces[0].sums), len(labels))
+    for piece in pieces:
+        own: Any = np.fromiter(map(places.__getitem__, piece.labels), int, len(piece.labels))
+        if (np.diff(own) == 1).all():  # As when the rows are sorted by group. A slice is much the faster.
+            own = slice(own[0], own[-1] + 1)
+        counts[own], sums[:, own] = counts[own] + piece.counts, sums[:, own] + piece.sums
+    return GroupSums(labels, counts, sums)
 
 
 def group_sizes(source: Source) -> dict[Any, int]:

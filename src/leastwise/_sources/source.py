@@ -155,9 +155,13 @@ class InMemory(Source):
     def only_usable(self) -> Self:
         if not self.drop_missing and self.rows.weights is None:
             return self
-        masks = [self._usable_mask(self._stored(index)) for index in self.cuts(self.width)]
-        (usable,) = np.concatenate([np.empty(0, dtype=bool), *masks]).nonzero()
+        (usable,) = self.usable().nonzero()
         return replace(self if len(usable) == self.count else self.take(usable), drop_missing=False)
+
+    def usable(self) -> Array:
+        """Which rows reach a block."""
+        masks = [self._usable_mask(self._stored(index)) for index in self.cuts(self.width)]
+        return np.concatenate([np.empty(0, dtype=bool), *masks])
 
     def cuts(self, read: int, held: int = 0, copied: int = 0) -> list[slice]:
         return blocks(self.count, read, held + copied)

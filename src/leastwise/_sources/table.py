@@ -7,17 +7,20 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
 from .._errors import InputError, listing
-from .._numerics.device import device_of
-from .._numerics.double_double import Numbers, concatenate
+from .._numerics.double_double import Numbers, concatenate, taken
 from .._numerics.jit import Array
+from .._numerics.scattered import ALL_ROWS, Scattered
 from .._numerics.sparse_rows import SparseRows
 from .column import Column, Index, Kind, exact_numbers
+
+_WORTH_ADDRESSES = 2000  # Rows. Fewer are quicker to copy.
 
 
 @dataclass(eq=False)
@@ -35,6 +38,7 @@ class Table:
     parts: Any = None  # Its `Parts`, if the rows are elsewhere. The columns here then have none.
     origin: str = ""  # How it was read, if it is from a file.
     devices: tuple[str, ...] = ()  # Where its columns are, if some are on a GPU.
+    picked: tuple[Table, Array] | None = None  # If these are most rows of a table: that, and which.
     _columns: dict[str, Column] = field(default_factory=dict)
 
     @staticmethod
@@ -47,7 +51,7 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
-            name = self.require(name)
+            name = name if name in self.positions else self.require(name)
             if self.matrix is not None:
                 return Column(Kind.NUMBER, self.matrix[self.positions[name]])
             if self.sparse:
@@ -80,10 +84,34 @@ class Table:
             return self.sparse.dense()
         return concatenate([self[name].numbers()[None] for name in self.names] or [np.empty((0, self.rows))])
 
+    def in_place(self) -> Numbers | Scattered:
+        """The same, but columns in float64 that are stored apart are not copied together."""
+        whole, positions = self.picked or (self, ALL_ROWS)
+        if not whole._scattered or whole._masked[positions if self.picked else ...].any():
+            return self.numbers()
+        return whole._scattered._replace(rows=self.rows, positions=positions)
+
+    @cached_property
+    def _scattered(self) -> Scattered | None:
+        """Whatever is under the masks."""
+        if self.matrix is not None or self.sparse or self.devices or self.rows < _WORTH_ADDRESSES:
+            return None
+        arrays = [self[name].values for name in self.names]
+        if {array.dtype for array in arrays} != {np.dtype(np.float64)}:
+            return None
+        return Scattered.of(arrays)
+
+    @cached_property
+    def _masked(self) -> Array:
+        masks = [mask for name in self.names if (mask := self[name].masked) is not None]
+        return reduce(or_, masks, np.zeros(self.rows, dtype=bool))
+
     def missing(self) -> Array:
         """Which rows lack a value."""
         if self.sparse:
             return self.sparse.rows_with(np.isnan)
+        if self._scattered:
+            return self._scattered.gaps() | self._masked
         found = np.zeros(self.rows, dtype=bool)
         if self.matrix is not None:
             # Reducing along short rows is slow, so first see whether there is anything to find.
@@ -146,12 +174,19 @@ class Table:
 
         if self.matrix is not None:
             return Table(
-                self.names, len(positions), None, place, _taken(self.matrix, index), devices=self.devices
+                self.names, len(positions), None, place, taken(self.matrix, index), devices=self.devices
             )
         if self.sparse:
             return Table(self.names, len(positions), None, place, sparse=self.sparse.take(index))
+        most = not isinstance(index, slice) and 2 * len(index) > self.rows and (np.diff(index) > 0).all()
+        picked = (self, np.ascontiguousarray(index, np.int64)) if most else None
         return Table(
-            self.names, len(positions), lambda name: self[name].take(index), place, devices=self.devices
+            self.names,
+            len(positions),
+            lambda name: self[name].take(index),
+            place,
+            devices=self.devices,
+            picked=picked,
         )
 
     @cached_property
@@ -186,12 +221,3 @@ class Table:
 
 def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _taken(matrix: Array, index: Index) -> Array:
-    """`take` is three times as fast as indexing, but first copies an array that is not contiguous."""
-    if device_of(matrix):
-        return matrix.T[index].T  # Such arrays are nearly always stored row by row.
-    if not isinstance(index, slice) and matrix.flags.forc:
-        return matrix.take(index, axis=1) if matrix.flags.c_contiguous else matrix.T.take(index, axis=0).T
-    return matrix[:, index]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._model.task import Task
-from .._numerics.batched import Shape, group_sums, solve_sums
+from .._numerics.batched import Shape, solve_sums
 from .._numerics.dense import row_norms
+from .._numerics.group_sums import group_sums
 from .._numerics.jit import Array
 from .._sources.groups import GroupSums, present_labels
 from .._sources.rows import Rows
@@ -34,11 +35,13 @@ def solve_groups(task: Task) -> Groups:
 
     def of_rows(rows: Rows) -> GroupSums:
         codes, labels, counts = present_labels(rows)
-        return GroupSums(
-            labels, counts, group_sums(shape, data_of(task.block(rows, True)), codes, len(labels))
-        )
+        block = task.block(rows, True)
+        sums = group_sums(shape, block, codes, len(labels))
+        if not np.isfinite(sums.hi).all():
+            data_of(block)  # It raises, unless the sums merely overflow.
+        return GroupSums(labels, counts, sums)
 
-    found = task.source.reduce(of_rows, held=shape.size // 2 if task.design.plain else 2 * task.width)
+    found = GroupSums.over(task.source, of_rows, shape.size // 2 if task.design.plain else 2 * task.width)
     answers, factors = solve_sums(shape, found.sums)
     units, places = shape.frame[0, shape.columns :], np.arange(shape.columns + 1, shape.size)
     totals = found.sums[places * (places + 3) // 2]

@@ -15,9 +15,10 @@ from .._design.formula import terms_of_basis
 from .._design.survey import Survey
 from .._design.variable import Variable
 from .._model.task import Task, Weighing
-from .._numerics.batched import Shape, group_sums
+from .._numerics.batched import Shape
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
+from .._numerics.group_sums import group_sums
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.limits import widest
 from .._numerics.maps import Sparse
@@ -27,7 +28,6 @@ from .._sources.column import Column, Kind, level_order
 from .._sources.rows import Rows
 from .._sources.source import InMemory
 from .._sources.table import Table
-from .batch import data_of
 from .rebasing import rebased
 
 
@@ -109,7 +109,7 @@ class Summary:
     def of(scope: Scope, task: Task) -> Summary:
         """The task has the scope's design."""
         source, targets = task.source, len(task.responses)
-        extent = source.reduce(lambda rows: Extent.of(task.block(rows, False)), held=task.width)
+        extent = source.reduce(lambda rows: Extent.of(task.block(rows, False)), held=2 * task.width)
         if not np.isfinite(extent.summary - extent.summary[0]).all():
             raise NotFinite
         scaling = Scaling.of(extent, True, targets)
@@ -117,12 +117,10 @@ class Summary:
         shape = Shape(True, scaling.terms - 1, targets, frame)
 
         def of_rows(rows: Rows) -> tuple[int, DD]:
-            return rows.x.rows, group_sums(
-                shape, data_of(task.block(rows, True)), np.zeros(rows.x.rows, int), 1
-            )
+            return rows.x.rows, group_sums(shape, task.block(rows, True))
 
         rows, sums = source.reduce(
-            of_rows, held=4 * task.width, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
+            of_rows, held=2 * task.width, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
         )
         gram, lower = DD.zeros(shape.size, shape.size), np.tril_indices(shape.size)
         gram[lower] = gram[lower[::-1]] = sums[:, 0]

@@ -27,15 +27,17 @@ from .._solvers.solver import MOST_RANK
 from .._sources.column import is_single_value
 from .._sources.device import on_cpu
 from .._sources.row_labels import check_same_index, index_of
+from .._sources.threads import kept_threads
 from .._sums.stand_ins import solve_summary
 from .._sums.summary import Scope, Summary
+from .._sums.waiting import MOST_ROWS, Chunk
 from .arguments import Inputs, Reading, check_kinds, check_missing, read_inputs
 from .assemble import assembled
 from .result import Fit
 
 
 class Accumulator:
-    """Takes rows in any chunks, keeps none, and can be fitted at any time.
+    """Takes rows in any chunks, keeps only their sums, and can be fitted at any time.
 
     `basis`, `intercept` and `missing` are as for `fit`. A spline needs its knots listed, and Gaussians their
     centres. Polynomials need no range, and categories no list of levels.
@@ -65,18 +67,35 @@ class Accumulator:
                 )
         self.basis, self.intercept, self.missing = basis, switch("intercept", intercept), missing
         self._summary: Summary | None = None
+        self._waiting: tuple[Chunk, ...] = ()
+        self._waiting_rows = 0
         self._dropped = 0  # In chunks that had no usable row.
 
     @property
     def rows(self) -> int:
-        return self._summary.rows if self._summary else 0
+        return self._summary.rows + self._waiting_rows if self._summary else 0
 
     def add(self, x: Any, y: Any, weights: Any = None) -> None:
         """Some rows, or one, whose columns are matched to the first chunk's. An error changes nothing.
 
         A first chunk of two 1-D arrays is many rows. For one row with several targets, pass `[x], [y]`.
         """
-        with np.errstate(all="ignore"):
+        if self._summary and (chunk := Chunk.of(self._summary.scope, x, y, weights)):
+            self._waiting += (chunk,)
+            self._waiting_rows += len(chunk.x)
+            if self._waiting_rows >= MOST_ROWS:
+                self._catch_up()
+        else:
+            self._sum(x, y, weights)
+
+    def _catch_up(self) -> Summary | None:
+        if self._waiting:
+            self._sum(*Chunk.joined(self._waiting))
+            self._waiting, self._waiting_rows = (), 0
+        return self._summary
+
+    def _sum(self, x: Any, y: Any, weights: Any) -> None:
+        with np.errstate(all="ignore"), kept_threads():
             inputs, earlier = self._read(x, y, weights), self._summary
             source = inputs.source
             on_cpu(source.rows.x)
@@ -133,11 +152,8 @@ class Accumulator:
             raise InputError(f"merge takes another Accumulator, not {type(other).__name__}.")
         if (parts_of_basis(self.basis), self.intercept) != (parts_of_basis(other.basis), other.intercept):
             raise InputError(f"Only accumulators of the same model merge, unlike {self!r} and {other!r}.")
-        union, ours, theirs = (
-            Accumulator(self.basis, self.intercept, self.missing),
-            self._summary,
-            other._summary,
-        )
+        union = Accumulator(self.basis, self.intercept, self.missing)
+        ours, theirs = self._catch_up(), other._catch_up()
         if ours and theirs:
             _check_alike(ours.scope, theirs.scope)
         with np.errstate(all="ignore"):
@@ -148,9 +164,9 @@ class Accumulator:
     def fit(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Fit:
         """As `fit` on all the rows so far."""
         check_kinds(penalty=penalty, constraint=constraint)
-        if not self._summary:
+        if not (summary := self._catch_up()):
             raise InputError("There are no rows to fit. Add some first.")
-        summary = replace(self._summary, rows_dropped=self._summary.rows_dropped + self._dropped)
+        summary = replace(summary, rows_dropped=summary.rows_dropped + self._dropped)
         with np.errstate(all="ignore"):
             try:
                 solution = solve_summary(summary, penalty, constraint)
@@ -167,7 +183,8 @@ class Accumulator:
             "intercept": self.intercept,
             "missing": self.missing,
         }
-        state = {"dropped": self._dropped, "summary": self._summary and summary_record(self._summary)}
+        summary = self._catch_up()
+        state = {"dropped": self._dropped, "summary": summary and summary_record(summary)}
         saving.write(path, "accumulator", model | state)
 
     @staticmethod

@@ -15,9 +15,7 @@ from .._numerics.jit import Array
 from .._presentation.blocks import Blocks, Shown
 from .._presentation.findings import findings_table, notes
 from .._presentation.frames import frame
-from .._sources.rows import Rows
-from .._sources.source import InMemory, Source, blocks
-from .._sources.threads import ordered_map
+from .._sources.source import InMemory, Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,22 +77,20 @@ class Diagnostics(Shown):
 
 
 def diagnose(fit: Estimates, source: Source) -> Diagnostics:
-    examiner, shape = Examiner.of(fit, source), (len(RowNumbers._fields), len(fit.responses))
-    findings, sigma = examiner.findings(), source.sigma
+    findings, blocks = Examiner.of(fit, source).findings(keep=True)
+    used: Any = slice(None)
+    if findings.rows < source.count:
+        sigma = source.sigma
+        used = np.asarray(source.stacked(lambda rows: InMemory(rows, True, sigma).usable(), ()), dtype=bool)
 
-    def of_rows(rows: Rows) -> Array:
-        usable, found = InMemory(rows, True, sigma).only_usable(), np.full((*shape, rows.x.rows), np.nan)
+    def by_row(pieces: tuple[Array, ...]) -> Array:
+        if isinstance(used, slice):
+            return np.concatenate(pieces)
+        values = np.full((source.count, len(fit.responses)), np.nan)
+        values[used] = np.concatenate(pieces)
+        return values
 
-        def fill(index: slice) -> None:
-            places = index if usable.positions is None else usable.positions[index]
-            for own, values in zip(found, examiner.numbers(usable.block(index)), strict=True):
-                own[:, places] = values.T
-
-        for _ in ordered_map(fill, blocks(usable.count, usable.width, examiner.held)):
-            pass
-        return found.transpose(2, 0, 1)
-
-    numbers = RowNumbers(*np.asarray(source.stacked(of_rows, shape)).swapaxes(0, 1))
+    numbers = RowNumbers(*map(by_row, zip(*blocks, strict=True)))
     arrays = [
         *(getattr(numbers, name) for name in _PER_ROW),
         findings.autocorrelation,
