@@ -72,6 +72,17 @@ def ridge_folds(rows, columns, correlation=0.0):
     )
 
 
+def floor(X, with_eigenvectors):
+    """What no method avoids, if there are more columns than rows."""
+
+    def work():
+        products = X @ X.T
+        if with_eigenvectors:
+            np.linalg.eigh(products)
+
+    return {"eigh(X @ X.T)" if with_eigenvectors else "X @ X.T": work} if len(X) < X.shape[1] else {}
+
+
 def ridge_leave_one_out(rows, columns, correlation=0.0):
     X, y = linear_data(rows, columns, correlation)
     ridges, right = list(map(lw.Ridge, ALPHAS / (rows - 1))), []
@@ -92,7 +103,7 @@ def ridge_leave_one_out(rows, columns, correlation=0.0):
     def peer():
         return RidgeCV(ALPHAS, store_cv_results=True).fit(X, y).cv_results_[:, CHECKED].mean(axis=0)
 
-    return lambda: lw.select(X, y, penalty=ridges).loss[CHECKED], {"RidgeCV": peer}, right
+    return lambda: lw.select(X, y, penalty=ridges).loss[CHECKED], {"RidgeCV": peer} | floor(X, True), right
 
 
 def degrees(rows, most):
@@ -162,7 +173,7 @@ def ridge(rows, columns):
         right = centred.T @ long_solve(centred @ centred.T + rows * np.eye(rows), targets)
     return (
         lambda: lw.fit(X, y, penalty=lw.Ridge(1)).coef[1:],
-        {"Ridge": lambda: Ridge(rows).fit(X, y).coef_},
+        {"Ridge": lambda: Ridge(rows).fit(X, y).coef_} | floor(X, False),
         right,
     )
 

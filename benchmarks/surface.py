@@ -15,6 +15,7 @@ import pandas as pd
 import polars as pl
 import polars_ds as pds
 import statsmodels.formula.api as smf
+from pyarrow import csv as arrow_csv
 from scipy import sparse
 from scipy.interpolate import BSpline, make_lsq_spline, make_smoothing_spline
 from sklearn import model_selection
@@ -271,6 +272,11 @@ def small_file(rows, whole_command):
     peers = {
         "pandas, statsmodels": lambda: smf.ols("y ~ x0 + x1 + x2", pd.read_csv(path)).fit().params.to_numpy()
     }
+
+    def parse():
+        arrow_csv.read_csv(path)
+
+    peers |= {"Arrow's parser alone": parse} if rows > 1000 else {}
     return lambda: lw.fit("y ~ .", path).coef, peers, coefficients(X, y)
 
 

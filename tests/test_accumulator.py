@@ -233,3 +233,25 @@ def test_single_rows_of_text_and_of_none():
     for x, y in [("a", 1), ("b", 3), (None, 9), ("b", None), ({"x": None}, 2)]:
         sums.add(x, y)
     assert (sums.fit().coef.tolist(), sums.fit().rows_dropped) == ([1, 2], 3)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_single_rows_that_are_put_by_count_everywhere(weighted, tmp_path):
+    random = np.random.default_rng(0)
+    X, y, w = random.normal(2000, size=(600, 2)), random.normal(size=600), np.ones(600)
+    w[::7] = 3 if weighted else 1
+    sums, row = lw.Accumulator(), np.empty(2)
+    for k in range(600):
+        row[:] = X[k]  # The caller may use one array for every row.
+        sums.add(row if k % 2 else row.tolist(), y[k], None if w[k] == 1 else w[k])
+        if k == 300:
+            with pytest.raises(lw.InputError, match="infinite"):
+                sums.add([1.0, np.inf], 1.0)
+            sums.add([1.0, 2.0], 1.0, 0.0) if weighted else None
+            sums.save(tmp_path / "sums.json")
+        if k == 320:
+            assert lw.Accumulator().merge(sums).fit().rows == 321
+    fit, twin = sums.fit(), lw.fit(X, y, weights=w if weighted else None)
+    assert (sums.rows, lw.load(tmp_path / "sums.json").rows, fit.weighting) == (600, 301, twin.weighting)
+    assert exact.digits(fit.coef, twin.coef) > 15
+    assert (fit.ranges, fit.aic) == (twin.ranges, pytest.approx(twin.aic))

@@ -331,3 +331,27 @@ def test_keeping_the_predicted_column_scores_the_model(run, tmp_path):
     columns = json.loads(out)
     assert (columns["y_observed"], columns["y"]) == ([3, 5, None, 9, 12, 13], [3, 5, 7, 9, 11, 13])
     assert f"Root mean squared error of y: {0.2**0.5:.4g}, on 5 rows." in err
+
+
+@pytest.mark.parametrize(
+    ("first", "given", "right"),
+    [
+        ("1", "-0.1..0.2..0.1,7", [-0.1, 0, 0.1, 0.2, 7]),
+        ("1", "3..1..-1", [3, 2, 1]),
+        ("1", "1..2.5", [1, 2]),
+        ("2024-01-01", "2024-02-22..2024-03-08..7", ["2024-02-22", "2024-02-29", "2024-03-07"]),
+    ],
+)
+def test_a_range_of_values_to_predict_at(first, given, right, run, tmp_path):
+    (tmp_path / "two.csv").write_text(f"x,y\n{first},1\n{first[:-1]}2,2\n")
+    run("fit", "two.csv", "--save", "m.json")
+    assert json.loads(run("predict", "m.json", "--at", f"x={given}", "--json")[1])["x"] == right
+    for wrong in ("3..1", "1..2..0", "1..inf", "0..1e9", "a..b", "1..2..3..4", "2024-01-01..5", "nan..1"):
+        code, _, error = run("predict", "m.json", "--at", f"x={wrong}")
+        assert (code, "A range in --at" in error) == (2, True)
+
+
+@pytest.mark.parametrize("flags", [("--ridge", "auto"), ("--ridge", "0.1,1"), ("--principal", "auto")])
+def test_the_path_marks_the_winner(flags, run, tmp_path):
+    assert run("select", "data.csv", "y ~ x + w", *flags, "--plot-path", "path.svg")[0] == 0
+    assert "chosen" in (tmp_path / "path.svg").read_text()

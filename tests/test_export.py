@@ -56,6 +56,10 @@ def in_sql(fit, data, _):
     return np.array(found, dtype=float)
 
 
+def counted(cells):
+    return sum(not isinstance(cell, str) and cell == cell for cell in cells)
+
+
 def in_excel(fit, data, _):
     """With Excel's functions under their names, its formulas differ from Python in three signs."""
     functions = {name.upper(): getattr(math, name) for name in dir(math)} | {
@@ -63,17 +67,22 @@ def in_excel(fit, data, _):
         "POWER": math.pow,
     }
     functions |= {"IF": lambda c, a, b: a if c else b, "NA": lambda: np.nan, "EXACT": str.__eq__, "CHAR": chr}
-    functions |= {"INT": math.floor, "ABS": abs, "MIN": min, "MAX": max, "COUNT": lambda x: x == x}
+    functions |= {"INT": math.floor, "ABS": abs, "MIN": min, "MAX": max, "COUNT": counted}
 
     def translated(match):
         return repr(match[1].replace('""', '"')) if match[0][0] == '"' else {"=": "==", "&": "+"}[match[0]]
 
     formulas = [
-        re.sub(r'"((?:[^"]|"")*)"|(?<![<>])=|&', translated, one[1:])
+        re.sub(r'"((?:[^"]|"")*)"|(?<![<>])=|&', translated, re.sub(r"A2:[A-Z]2", "ROW", one[1:]))
         for one in fit.export("excel").splitlines()
     ]
     rows = data.assign(day=data.day + 25569)[fit.inputs].itertuples()
-    cells = [{f"{chr(65 + k)}2": value for k, value in enumerate(row[1:])} for row in rows]
+    # An empty cell is 0 in arithmetic.
+    cells = [
+        {f"{chr(65 + k)}2": value if value == value else 0 for k, value in enumerate(row[1:])}
+        | {"ROW": row[1:]}
+        for row in rows
+    ]
     return [[eval(formula, functions | own) for formula in formulas] for own in cells]
 
 
@@ -111,7 +120,21 @@ def test_a_sum_of_very_many_terms(run, tmp_path):
         fit.export("excel")
 
 
-@pytest.mark.parametrize("run", [in_python, in_c, in_sql])
+@pytest.mark.parametrize("formula", ["y ~ n + u", "y ~ site + u"])
+def test_excel_does_not_take_an_empty_cell_for_0(formula):
+    assert np.isnan(in_excel(lw.fit(formula, DATA), NUMERIC[:1].assign(u=np.nan), None)).all()
+
+
+def test_a_function_can_be_named(tmp_path):
+    fit = fitted("plain")
+    assert "double to_load(" in fit.export("c", name="to_load")
+    assert "def to_load(" in fit.export("python", name="to_load")
+    for to, name in [("c", "double"), ("python", "f(x): pass #"), ("python", "")]:
+        with pytest.raises(lw.InputError, match="A function cannot be called"):
+            fit.export(to, name=name)
+
+
+@pytest.mark.parametrize("run", RUNNERS)
 def test_a_missing_number_does_not_hide_in_a_comparison(run, tmp_path):
     fit = lw.fit("y ~ spline(year, 2) + max(n, u)", DATA)
     assert np.isnan(run(fit, NUMERIC[:1].assign(u=np.nan), tmp_path)).all()

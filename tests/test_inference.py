@@ -232,7 +232,8 @@ def test_diagnostics_agree_with_statsmodels(weights, any_size):
         [found.leverage, found.cooks_distance], [influence.hat_matrix_diag, influence.cooks_distance[0]]
     )
     assert_allclose(found.durbin_watson, sm.stats.durbin_watson(right.resid))
-    assert (f"row {found.cooks_distance.argmax()} " in str(found).split("\n")[1], found.notes) == (True, [])
+    assert f"row {found.cooks_distance.argmax()} " in str(found).split("\n")[1]
+    assert ["larger in some rows" in note for note in found.notes] == [True]  # Y's noise grows with a.
 
 
 def test_leverages_under_a_penalty_sum_to_its_degrees_of_freedom():
@@ -342,3 +343,20 @@ def test_weights_computed_from_a_column_are_not_that_column(role):
         lw.fit("time ~ year", data, **{role: own}) for own in (computed, computed.to_numpy())
     )
     assert_allclose(as_series.interval(data), as_array.interval(data), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("noise", "shuffled", "unequal"),
+    [
+        (np.ones_like, False, False),
+        (lambda x: 0.1 + x, True, True),
+        (lambda x: 0.1 + (abs(x - 0.5) < 0.2), False, True),
+    ],
+)
+def test_a_note_on_unequal_noise(noise, shuffled, unequal, monkeypatch):
+    monkeypatch.setattr("leastwise._sources.source._MOST_ROWS", 70)
+    random = np.random.default_rng(0)
+    x = random.random(400) if shuffled else np.linspace(0, 1, 400)
+    y = 1e9 + 9 * x + noise(x) * random.normal(size=400)
+    assert any("larger in some rows" in note for note in lw.fit(x, y).diagnose(x, y).notes) == unequal
+    assert not lw.fit(x, y, sigma=noise(x)).diagnose(x, y, sigma=noise(x)).notes

@@ -332,3 +332,18 @@ def test_binned_values_are_categories():
 def test_one_date_or_duration_gives_one_number():
     assert lw.fit(MOMENTS, A).predict(pd.Timestamp(MOMENTS[2])) == pytest.approx(3)
     assert isinstance(lw.fit(pd.to_timedelta(A, unit="D"), A).predict(datetime.timedelta(2)), float)
+
+
+@pytest.mark.parametrize("library", [dict, pd.DataFrame, pl.DataFrame])
+def test_large_frames_with_gaps_give_what_their_complete_rows_give(library, monkeypatch):
+    monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
+    monkeypatch.setattr("leastwise._sources.source._MOST_ROWS", 3000)
+    values = np.random.default_rng(0).normal(size=(4, 9001))
+    values[np.random.default_rng(1).random(values.shape) < 0.01] = np.nan
+    data, whole = library(dict(zip("abcy", values, strict=True))), values[:, ~np.isnan(values).any(axis=0)]
+    data = data.with_columns(pl.col("a", "y").fill_nan(None)) if library is pl.DataFrame else data
+    fit, twin = lw.fit("y ~ .", data, missing="drop"), lw.fit(whole[:3].T, whole[3])
+    assert (fit.rows, list(fit.ranges.values())) == (twin.rows, list(twin.ranges.values()))
+    assert fit.coef == pytest.approx(twin.coef, rel=1e-12, abs=0)
+    with pytest.raises(lw.InputError, match=r"'a' has a missing value \(NaN\) in row"):
+        lw.fit("y ~ .", data)

@@ -9,14 +9,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from leastwise._numerics import dense, elementary
+from leastwise._numerics.batched import Shape
 from leastwise._numerics.block import Block
 from leastwise._numerics.double_double import DD
 from leastwise._numerics.elimination import EXACT_INPUT, eliminate
+from leastwise._numerics.group_sums import group_sums
 from leastwise._numerics.lengths import image_lengths
 from leastwise._numerics.limits import limits_of
 from leastwise._numerics.precise import matmul
-from leastwise._numerics.prediction import predict_into
+from leastwise._numerics.prediction import predict_into, sum_series_into
 from leastwise._numerics.scaling import Extent, Scaling
+from leastwise._numerics.scattered import Scattered
 from leastwise._numerics.spectrum import Spectrum
 from leastwise._numerics.state import State, residual_state
 
@@ -194,3 +197,37 @@ def test_image_lengths(seed, rows, columns, directions, triangular):
     assert_allclose(
         image_lengths(X.T, shift, matrix), ((matrix[0] + (X - shift) @ matrix[1:]) ** 2).sum(axis=1)
     )
+
+
+@given(seeds, row_counts, st.integers(1, 5), st.sampled_from([1, 0.99, 0.5]))
+def test_scattered_columns(seed, rows, columns, share):
+    random = np.random.default_rng(seed)
+    X, kept = random.normal(size=(columns, rows)), np.union1d(0, np.flatnonzero(random.random(rows) < share))
+    apart = Scattered.of([column.copy() for column in X])
+    picked = apart if share == 1 else apart._replace(rows=len(kept), positions=kept)
+    assert (picked.dense() == X[:, kept]).all()
+    assert_state_is_plain_products(Block(picked, X[:1, kept] ** 2, None), True)
+    X[random.random(X.shape) < 0.3] = random.choice([np.nan, np.inf, -np.inf])
+    assert (Scattered.of(list(X)).gaps() == np.isnan(X).any(axis=0)).all()
+
+
+@given(seeds, st.sampled_from([1, 3, 4, 63, 65, 150]), st.integers(0, 3), st.integers(1, 3))
+def test_group_sums(seed, rows, columns, groups):
+    random = np.random.default_rng(seed)
+    X, Y = (random_dd(random, n, rows) * 10.0 ** random.integers(-6, 6, (n, rows)) for n in (columns, 1))
+    w, codes = DD.of(10 ** random.uniform(-20, 0, (1, rows))) / 3, random.integers(groups, size=rows)
+    frame = np.array([np.full(columns + 1, 0.25), random.normal(size=columns + 1)])
+    found = group_sums(Shape(True, columns, 1, frame), Block(X, Y, w), codes, groups)
+    A = np.vstack([np.ones(rows), np.vstack([value(X), value(Y)]) / 4 - frame[1, :, None]])
+    for group in np.unique(codes):
+        right, lower = A * (value(w) * (codes == group)) @ A.T, np.tril_indices(len(A))
+        sizes = np.outer(right.diagonal(), right.diagonal()) ** 0.5
+        assert (abs(value(found[:, group]) - right[lower]) < 2.0**-100 * sizes[lower]).all()
+
+
+@given(seeds, row_counts, st.integers(1, 9))
+def test_the_sum_of_a_series(seed, rows, degree):
+    random, values = np.random.default_rng(seed), np.empty(rows)
+    x, coef = random.uniform(2, 8, 2 * rows)[::2], random.normal(size=degree + 1)
+    sum_series_into(values, elementary.Chebyshev(x, 5.0, 3.0, degree), coef)
+    assert_allclose(values, np.polynomial.chebyshev.chebval((x - 5) / 3, coef), atol=1e-13)

@@ -354,3 +354,34 @@ def test_input_past_a_limit_is_refused_under_caps(tmp_path):
     said = subprocess.check_output([sys.executable, "-c", _UNDER_CAPS], cwd=tmp_path, text=True).splitlines()
     causes = ["degree", "degree", "nests", "terms", "a line of over", "categories", "categories", "columns"]
     assert [cause in line for cause, line in zip(causes, said, strict=True)] == [True] * 8
+
+
+@pytest.mark.parametrize("name", ["date", "Sample_Date", "startDate", "Datum"])
+@pytest.mark.parametrize("cells", ["45292;45293.25;;45300.5", "45292;45293,25;n/a;45300,5"])
+def test_day_numbers_of_a_spreadsheet_are_asked_about(name, cells, tmp_path):
+    path, formula = tmp_path / "log.csv", f"y ~ {name}"
+    path.write_text(
+        f"{name};y\n" + "".join(f"{c};{y}\n" for c, y in zip(cells.split(";"), "1235", strict=True))
+    )
+    with pytest.raises(lw.InputError, match=r"45292 in line 2 .* a number or Excel's 2024-01-01"):
+        lw.fit(formula, path, missing="drop")
+    days = np.array(["2024-01-01", "2024-01-02T06", "2024-01-09T12"], "datetime64[h]")
+    dated, plain = (
+        lw.fit(formula, lw.DataFile(path, dates=own), missing="drop") for own in ("excel", "none")
+    )
+    assert (dated.coef == lw.fit(days, [1, 2, 5]).coef).all()
+    assert (plain.coef == lw.fit([45292, 45293.25, 45300.5], [1, 2, 5]).coef).all()
+
+
+@pytest.mark.parametrize(("name", "first"), [("salary", 45292), ("updates", 45292), ("date", 2024)])
+def test_other_numbers_are_not(name, first, tmp_path):
+    (tmp_path / "log.csv").write_text(f"{name},y\n{first},1\n{first + 1},3\n")
+    assert lw.fit(f"y ~ {name}", tmp_path / "log.csv").coef.tolist() == [1 - 2 * first, 2]
+
+
+@pytest.mark.parametrize("order", ["{0},{1},{2}", "{1},{0},{2}", "{1};{2};{0}", "{1} {0} {2}"])
+def test_ditto_marks_do_not_merge_rows(order, tmp_path):
+    rows = [("site", "x", "y"), *zip('aa""bbbb', range(8), range(8), strict=True)]
+    (tmp_path / "log.csv").write_text("".join(order.format(*row) + "\n" for row in rows))
+    with pytest.raises(lw.InputError, match=r"Lines 4 and 5 .* lone quote"):
+        lw.fit("y ~ x", tmp_path / "log.csv")

@@ -12,7 +12,7 @@ from scipy import optimize, sparse
 import leastwise as lw
 from leastwise._numerics.block import Block
 from leastwise._robust.order import quantile
-from leastwise._solvers.problem import reduce_held
+from leastwise._solvers.passes import Reduce
 
 YEAR, TIME = lw.olympics().values()
 ROBUST = [lw.Huber(), lw.Bisquare()]
@@ -321,7 +321,7 @@ def test_the_median_by_passes(seed, rows, gathered, weighted, tied):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("leastwise._robust.order._MOST_GATHERED", {weighted: gathered})
         patch.setattr("leastwise._sources.source._MOST_ROWS", 50)
-        found = quantile(reduce_held(block), lambda some: some.targets[0].copy(), 0.5, rows, weighted, False)
+        found = quantile(Reduce.held(block), lambda some: some.targets[0].copy(), 0.5, rows, weighted, False)
     assert found == np.median(values.repeat(w))
 
 

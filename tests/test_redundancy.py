@@ -221,3 +221,18 @@ def test_a_large_wide_fit_equals_the_same_as_a_small_one(kind, intercept, monkey
     assert_allclose(fit.r_squared, twin.r_squared)
     new = np.vstack([X, (X[0] + X[1]) / 2, X[0] + 1e-3 * X.std(axis=0) * np.eye(40)[0]])
     assert fit.curve.evaluate(as_table(new, "x"))[1].tolist() == [False] * 10 + [True]
+
+
+@pytest.mark.parametrize("gap", [0, 1e-10])
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+def test_one_doubtful_column_among_clear_ones_on_many_rows(gap, monkeypatch):
+    random = np.random.default_rng(0)
+    X, y = random.normal(50, size=(900, 6)), random.normal(size=900)
+    X[:, 3] = 2 * X[:, 1] + gap * X[:, 3]
+    twin = lw.fit(X, y)
+    monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
+    fit = lw.fit(X, y)
+    assert (fit.rank, fit.ranges) == (6 + bool(gap), twin.ranges)
+    assert digits(fit.coef, twin.coef) >= fit.digits
+    assert (abs(fit.coef - twin.coef) <= np.fmax(1e-12 * abs(twin.coef), 1e-9 * twin.stderr)).all()
+    assert_allclose(fit.stderr, twin.stderr, rtol=1e-7)

@@ -117,3 +117,14 @@ def test_the_spline_kernel(knots):
 def test_categories_of_any_library_with_a_gap(column):
     fit = lw.fit({"g": column(["b", "a", None, "b", "a"])}, [4, 1, 99, 6, 3], missing="drop")
     assert (fit.names, fit.coef.tolist()) == (["intercept", "g[b]"], [2, 3])
+
+
+@pytest.mark.parametrize(("noise", "refined"), [(1e-2, False), (1e-11, True)])
+def test_the_sums_spare_a_second_pass_unless_the_residuals_would_cancel(noise, refined, large):
+    y = lw.fit(X, np.sin(X), basis=lw.Spline(150)).predict(X) + noise * Z
+    fit = lw.fit(X, y, basis=lw.Spline(150))
+    large()
+    twin = lw.fit(X, y, basis=lw.Spline(150))
+    assert ("refined" in fit.method) == refined
+    assert exact.digits(fit.coef, twin.coef) >= fit.digits > 8
+    assert fit.residual_sd == pytest.approx(twin.residual_sd, rel=1e-7)

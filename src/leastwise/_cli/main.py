@@ -13,6 +13,7 @@ from .._presentation.blocks import as_text
 from .._presentation.many import group_table
 from .._presentation.record import groups_record
 from .._sources.convert import as_table
+from .._workflows.choice import Choice
 from . import saved
 from .controls import Controls
 from .data import Data
@@ -111,8 +112,16 @@ def select(
         models |= data.arguments(store, getattr(how["cv"], "groups", None))
         choice = lw.select(**models, **how)
         if plot_path:
-            lw.fit_each(**models).plot_path(path=plot_path)
+            _plot_path(choice, models, plot_path)
         output.show(choice.best, store, choice)
+
+
+def _plot_path(choice: Choice, models: dict[str, Any], path: Path) -> None:
+    if models["penalty"][0]:  # A search has found its own strengths.
+        models |= {"penalty": list(dict.fromkeys(one.penalty for one in choice.candidates))}
+    fits, winner = lw.fit_each(**models), (choice.best.penalty, choice.best.constraint)
+    chosen = next((k for k, one in enumerate(fits) if (one.penalty, one.constraint) == winner), None)
+    fits.plot_path(chosen=chosen, path=path)
 
 
 def demo(plot: Plot = None) -> None:

@@ -15,7 +15,9 @@ class Reading:
 
     separator: Annotated[str | None, flag("SIGN", "tab, semicolon, bar, comma, space, or the sign.")] = None
     decimal: Annotated[str | None, flag("point|comma", "The decimal mark.")] = None
-    dates: Annotated[str | None, flag("ORDER", "dmy, mdy, ymd, a format such as %d%m%Y, or none.")] = None
+    dates: Annotated[str | None, flag("ORDER", "dmy, mdy, ymd, a format such as %d%m%Y, excel, or none.")] = (
+        None
+    )
     na: Annotated[list[str] | None, flag("TEXT", "Another mark of a missing value. It can be repeated.")] = (
         None
     )

@@ -1,7 +1,6 @@
 """The commands that use a saved model."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -12,17 +11,14 @@ import numpy as np
 
 import leastwise as lw
 
-from .._errors import InputError, counted, listing
+from .._errors import InputError, counted
 from .._export.formulas import cell
 from .._export.languages import LANGUAGES
-from .._files.cells import typed
 from .._files.opening import open_files
-from .._files.style import Style
 from .._files.writing import write_whole
-from .._model.opening import uses_of
 from .._numerics.double_double import rounded
 from .._presentation import sheet
-from .._sources.column import Column, Kind, column_of
+from .._sources.column import column_of
 from .._sources.table import Table
 from .._sources.threads import ordered_map
 from .._workflows.arguments import check_numeric
@@ -34,6 +30,7 @@ from .flags import argument, flag, switch
 from .messages import say
 from .output import check_apart
 from .reading import Reading
+from .values import values_at
 
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
 
@@ -47,7 +44,10 @@ def predict(
     model: Model,
     reading: Reading,
     files: Annotated[list[str] | None, argument("[FILE]...", "New rows.")] = None,
-    at: Annotated[list[str] | None, flag("NAME=X[,X...]", "An input's values. Repeat it for others.")] = None,
+    at: Annotated[
+        list[str] | None,
+        flag("NAME=X[,X...]", "An input's values, or FIRST..LAST..STEP. Repeat it for others."),
+    ] = None,
     keep: Annotated[
         list[str] | None, flag("COLUMN", "Copy a column, such as an id. It can be repeated.")
     ] = None,
@@ -77,7 +77,7 @@ def predict(
             sums += np.nansum(errors**2), np.isfinite(errors).sum()
         return piece
 
-    rows = open_files(reading.of(files)) if files else _values(fit, at or [])
+    rows = open_files(reading.of(files)) if files else values_at(fit, at or [])
     _write(
         map(counting, predictions(fit, rows, keep or [], interval and interval.lower(), level)),
         output,
@@ -103,7 +103,7 @@ def invert(
 ) -> None:
     """Find x from a measured y, with an interval, as CSV."""
     fit = _fit_in(model)
-    given = _values(fit, at or [])
+    given = values_at(fit, at or [])
     ends: Any = within and [number_or_date("--within", end) for end in within.split(",")]
     own = str(fit._weight_column)
     weights = {fit.weighting: given[own].values[0]} if own in set(given.names) - set(fit.inputs) else {}
@@ -119,43 +119,22 @@ def invert(
 
 
 def export(
-    model: Model, to: Annotated[str, flag("LANGUAGE", f"{', '.join(LANGUAGES)}.")], output: Destination = None
+    model: Model,
+    to: Annotated[str, flag("LANGUAGE", f"{', '.join(LANGUAGES)}.")],
+    name: Annotated[str, flag("NAME", "Of the function, in C or Python.")] = "predict",
+    output: Destination = None,
 ) -> None:
     """Write a saved model in another language."""
     check_apart([model], [output])
     fit = _fit_in(model)
-    _emit([fit.export(to).encode()], output)  # type: ignore[arg-type]
+    _emit([fit.export(to, name=name).encode()], output)  # type: ignore[arg-type]
     if to.lower() == "excel":
-        say("It reads " + ", ".join(f"{name} from {cell(k)}" for k, name in enumerate(fit.inputs)) + ".")
+        say("It reads " + ", ".join(f"{own} from {cell(k)}" for k, own in enumerate(fit.inputs)) + ".")
 
 
 def _fit_in(path: Path) -> Fit:
     loaded = lw.load(path)
     return loaded if isinstance(loaded, Fit) else loaded.fit()
-
-
-def _values(fit: Fit, settings: list[str]) -> Table:
-    """One value stands for every row. A category that has a comma in it is not split."""
-    levels = fit.curve.design.categories
-    known, texts = [*fit.inputs, *filter(None, [fit._weight_column])], {}
-    names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
-    for setting in (one for text in settings for one in re.split(f",\\s*(?=(?:{names})=)", text)):
-        if not (match := re.fullmatch(f"\\s*({names})\\s*=(.*)", setting, re.DOTALL)):
-            raise InputError(f"--at takes NAME=VALUE for one of {listing(fit.inputs)}, not {setting!r}.")
-        if match[1] in texts:
-            raise InputError(f"--at is given twice for {match[1]!r}. List its values with commas.")
-        texts[match[1]] = [match[2]] if match[2] in levels.get(match[1], ()) else match[2].split(",")
-    rows = max(map(len, texts.values()), default=1)
-    if any(len(own) not in (1, rows) for own in texts.values()):
-        raise InputError("Each --at needs one value, or as many as the others.")
-
-    def column(name: str) -> Column:
-        text = Column(Kind.CATEGORY, np.arange(rows) % len(texts[name]), tuple(texts[name]))
-        return (
-            text if name in uses_of(fit.curve.design).text else typed(text, name, lambda _: "--at", Style())
-        )
-
-    return Table(tuple(texts), rows, column, lambda _: "--at")
 
 
 def _write(pieces: Iterable[Table], path: Path | None, as_json: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from .._numerics.linear import combinations, correlations, moments
 from .._numerics.maps import Sparse
 from .._numerics.scaling import Extent, Scaling, scale_for
 from .._numerics.sparse_rows import SparseRows
-from .._solvers.problem import NotFinite, Probe, Reduce
+from .._solvers.passes import Reduce
+from .._solvers.problem import NotFinite, Probe
 from .._solvers.row_space import in_users_terms
 from .._solvers.solution import from_user, to_user
 
@@ -106,14 +107,12 @@ class Standard:
         deviations, design = self.deviations, self.design
         if not design.plain:
             change = partial(in_users_terms, terms=design, intercept=design.intercept)
-
-            def reduce(function: Callable[[Block], Any], *_: object) -> Any:
-                return self.reduce(lambda block: function(change(block)), True, 4 * len(design.names))
+            reduce = self.reduce.through(change, 4 * len(design.names), always_precise=True)
 
             def probe(function: Callable[[Block], Any]) -> Any:
                 return self.probe(lambda block: function(change(block)))
 
-            deviations = Standard.of(cast(Reduce, reduce), probe, design, self.weighted).deviations
+            deviations = Standard.of(reduce, probe, design, self.weighted).deviations
         return np.append([1.0] * design.intercept, np.where(deviations > 0, deviations, 1))
 
     def times(self, block: Block, coef: Array) -> Array:
@@ -135,7 +134,7 @@ class Standard:
     def draw(self, count: int, random: np.random.Generator) -> Block:
         """Rows from all over the data, however they are ordered: all of them, if there are no more."""
         positions = None if count >= self.rows else np.sort(random.integers(self.rows, size=count))
-        return joined(self.reduce(lambda block: [block], False, 0, positions))
+        return joined(self.reduce.among(positions)(lambda block: [block], False))
 
     def squared_lengths(self, block: Block) -> Array:
         entries, shift = self.stored(block)

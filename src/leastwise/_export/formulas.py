@@ -1,15 +1,14 @@
 """A model as one formula in Excel, SQL or LaTeX."""
 
 import re
-from collections.abc import Iterable
 from string import ascii_uppercase
 
 from .._design.expression import COMPARISONS, FUNCTIONS
 from .._errors import InputError
+from .._sources.column import EXCEL_SERIAL_OF_1970
 from .language import Language, comment
 
 _MOST_EXCEL_CHARACTERS = 8192
-_EXCEL_SERIAL_OF_1970 = 25569
 
 _SHARED = {
     **{name: f"{name.upper()}({{a}})" for name in FUNCTIONS},
@@ -44,14 +43,16 @@ class Excel(Language):
     def name(self, name: str) -> str:
         design = self.fit.curve.design
         dated = design.kinds[place := design.inputs.index(name)].is_date
-        return f"({cell(place)}-{_EXCEL_SERIAL_OF_1970})" if dated else cell(place)
+        return f"({cell(place)}-{EXCEL_SERIAL_OF_1970})" if dated else cell(place)
 
-    def present(self, name: str) -> str:
-        return f"COUNT({cell(self.fit.inputs.index(name))})"
+    def presence(self, hidden: set[str]) -> list[str]:
+        """An empty cell would count as 0 in any sum."""
+        numbers = (count := len(self.fit.inputs)) - len(self.texts)
+        return [f"(COUNT({cell(0)}:{cell(count - 1)})>={numbers})"] if numbers else []
 
     def source(self) -> str:
         known, values = self.known, [self.value(target) for target in range(len(self.sums))]
-        formulas = [f"=IF({known}=0,NA(),{value})" if known else f"={value}" for value in values]
+        formulas = [f"=IF(1*{known}=0,NA(),{value})" if known else f"={value}" for value in values]
         formulas = [re.sub(r'("[^"]*")| ', r"\1", formula) for formula in formulas]  # Room is short.
         if (length := max(map(len, formulas))) > _MOST_EXCEL_CHARACTERS:
             raise InputError(
@@ -87,13 +88,11 @@ class SQL(Language):
         quoted = _quoted(name, '"')
         return quoted if name in self.texts else f"CAST({quoted} AS DOUBLE PRECISION)"
 
-    @property
-    def checked(self) -> Iterable[str]:
-        """SQLite would cast the date '2024-01-31' to 2024."""
-        return self.fit.units
-
-    def present(self, name: str) -> str:
-        return f"CAST({_quoted(name, chr(34))} = {self.name(name)} AS INTEGER)"
+    def presence(self, hidden: set[str]) -> list[str]:
+        """SQLite would also cast the date '2024-01-31' to 2024."""
+        dated = self.fit.units.keys() - self.fit.curve.design.categories.keys()
+        names = [name for name in self.fit.inputs if name in hidden or name in dated]
+        return [f"CAST({_quoted(name, chr(34))} = {self.name(name)} AS INTEGER)" for name in names]
 
     def source(self) -> str:
         known, values = self.known, [self.value(target, "\n ") for target in range(len(self.sums))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,12 @@ _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, 
 
 
 class Language(Notation, ABC):
-    def __init__(self, fit: Estimates) -> None:
+    reserved: frozenset[str] = frozenset()  # No function or parameter can have these names.
+
+    def __init__(self, fit: Estimates, function: str) -> None:
+        if (allowed := identifiers([function], self.reserved)[0]) != function:
+            raise InputError(f"A function cannot be called {function!r}. Try {allowed!r}.")
+        self.function = function
         design = fit.curve.design
         self.fit, self.variables = fit, design.variables if isinstance(design, ProductDesign) else []
         if any(getattr(node, "function", None) for one in self.variables for node in walk(one.expression)):
@@ -60,16 +65,11 @@ class Language(Notation, ABC):
         compared = (
             node for one in self.sums for node in walk(one) if getattr(node, "name", "") in _COMPARING
         )
-        hidden = {*names_in(list(compared)), *self.checked} - categories.keys()
-        return "*".join(counts + [self.present(name) for name in self.fit.inputs if name in hidden])
+        return "*".join(counts + self.presence(set(names_in(list(compared))) - categories.keys()))
 
-    @property
-    def checked(self) -> Iterable[str]:
-        """More inputs that must be `present`."""
-        return ()
-
-    def present(self, name: str) -> str:
-        return self.text(call("==", Name(name), Name(name)))
+    def presence(self, hidden: set[str]) -> list[str]:
+        """Factors that are 0 if one of these inputs is missing."""
+        return [self.text(call("==", Name(name), Name(name))) for name in self.fit.inputs if name in hidden]
 
     def _written(self, node: Expression) -> tuple[str, int]:
         match node:

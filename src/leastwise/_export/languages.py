@@ -8,7 +8,7 @@ from .formulas import SQL, Excel, LaTeX
 from .language import Language
 from .programs import C, Python
 
-LANGUAGES: dict[str, Callable[[Estimates], Language]] = {
+LANGUAGES: dict[str, Callable[[Estimates, str], Language]] = {
     "c": C,
     "python": Python,
     "excel": Excel,
@@ -17,7 +17,7 @@ LANGUAGES: dict[str, Callable[[Estimates], Language]] = {
 }
 
 
-def export(fit: Estimates, to: str) -> str:
+def export(fit: Estimates, to: str, function: str) -> str:
     if (name := str(to).strip().lower()) not in LANGUAGES:
         raise InputError(f"A model can be exported to {listing(list(LANGUAGES))}, not {to!r}.")
-    return LANGUAGES[name](fit).source()
+    return LANGUAGES[name](fit, str(function)).source()

@@ -35,6 +35,7 @@ class _Program(Language):
 
 
 class C(_Program):
+    reserved = frozenset({*_C_WORDS.split(), *FUNCTIONS})
     templates = {
         **{sign: f"({{a}} {sign} {{b}} ? 1.0 : 0.0)" for sign in COMPARISONS},
         "same text": "(strcmp({a}, {b}) == 0 ? 1.0 : 0.0)",
@@ -47,7 +48,7 @@ class C(_Program):
     @cached_property
     def parameters(self) -> dict[str, str]:
         # In lower case, a name is none of the headers' macros.
-        words = identifiers([name.lower() for name in self.fit.inputs], {*_C_WORDS.split(), *FUNCTIONS})
+        words = identifiers([name.lower() for name in self.fit.inputs], self.reserved)
         return dict(zip(self.fit.inputs, words, strict=True))
 
     def string(self, value: str) -> str:
@@ -60,7 +61,11 @@ class C(_Program):
             ("const char *" if name in self.texts else "double ") + own
             for name, own in self.parameters.items()
         ]
-        functions = [f"predict_{word}" for word in identifiers(targets, ())] if targets[1:] else ["predict"]
+        functions = (
+            [f"{self.function}_{word}" for word in identifiers(targets, ())]
+            if targets[1:]
+            else [self.function]
+        )
         lines = ["#include <math.h>", *["#include <string.h>"] * bool(self.texts)]
         for target, function in enumerate(functions):
             lines += ["", "/* " + "\n   ".join(self.remarks([targets[target]])) + " */"]
@@ -74,6 +79,7 @@ class C(_Program):
 
 
 class Python(_Program):
+    reserved = frozenset({*keyword.kwlist, "math", "abs", "max", "min", "float", "ValueError"})
     signs = Notation.signs | {"^": "**"}
     templates = {name: f"math.{name}({{a}})" for name in FUNCTIONS.keys() - {"abs", "max", "min"}}
     # NumPy's booleans would add as "or".
@@ -81,9 +87,7 @@ class Python(_Program):
 
     @cached_property
     def parameters(self) -> dict[str, str]:
-        words = identifiers(
-            self.fit.inputs, {*keyword.kwlist, "math", "abs", "max", "min", "float", "ValueError"}
-        )
+        words = identifiers(self.fit.inputs, self.reserved)
         return dict(zip(self.fit.inputs, words, strict=True))
 
     def string(self, value: str) -> str:
@@ -98,7 +102,7 @@ class Python(_Program):
         ] * bool(known)
         body += ["return (", *(f"    {value}" for value in values), ")"]
         lines = ["import math", "", ""] * any("math." in value for value in values)
-        lines += [f"def predict({', '.join(self.parameters.values())}):"]
+        lines += [f"def {self.function}({', '.join(self.parameters.values())}):"]
         # Python would take 'coding:' in one of the first two lines for the file's encoding.
         remarks = [
             f"# {remark}".replace("coding:", "coding :").replace("coding=", "coding =")

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
-from .._sources.column import Column, Kind, column_of
-from .options import override
+from .._sources.column import EXCEL_SERIAL_OF_1970, Column, Kind, column_of, dates_of
+from .options import SERIAL, override
 from .spellings import NUMERAL, TRUTHS, is_numeral, is_value
 from .style import Style, clues_in
 
@@ -21,8 +21,26 @@ _ANY_VALUE = re.compile(rf"^(?:{NUMERAL}|-?inf|true|false)", re.IGNORECASE | re.
 
 def typed(column: Column, name: str, place: Callable[[int], str], style: Style) -> Column:
     """Text that may be numbers or dates comes with a doubt, so that it never passes for categories."""
-    if column.kind is not Kind.CATEGORY:
-        return without_sentinels(column, style)
+    is_text = column.kind is Kind.CATEGORY
+    column = _of_text(column, name, place, style) if is_text else without_sentinels(column, style)
+    if column.kind is not Kind.NUMBER or not (style.may_be_serials or style.dates == SERIAL):
+        return column
+    serials = rounded(column.numbers())
+    # A spreadsheet keeps times to the millisecond.
+    dates = dates_of(serials - EXCEL_SERIAL_OF_1970 + 0.5 / 86_400e3).astype("datetime64[ms]")
+    if style.dates == SERIAL:
+        return Column(Kind.DATE, dates)
+    if np.isnat(dates).all():
+        return column
+    row = int(np.isnat(dates).argmin())
+    doubt = (
+        f"Column {name!r} has {serials[row]:.12g} in {place(row)}, which could be a number or Excel's "
+        f"{dates[row].astype('datetime64[D]')}. Pass --dates none or {override('dates', SERIAL)}."
+    )
+    return replace(column, doubt=doubt)
+
+
+def _of_text(column: Column, name: str, place: Callable[[int], str], style: Style) -> Column:
     column = stripped(column, style)
     cells, codes = column.levels, column.values
     if all(map(style.is_missing, cells)):

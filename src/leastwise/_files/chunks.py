@@ -20,13 +20,13 @@ from .._sources.table import Table
 from .cells import stripped, typed
 from .layout import Layout
 from .quick_dates import quick_dates
-from .records import decoded, records
+from .records import BLANKS, COMMENT_STARTS, decoded, records
 from .spellings import MISSING_MARKS, is_numeral
 from .style import Style
 
 Bytes = bytes | bytearray
 Parsed = tuple[Any, Array | int]  # Arrow's table, and the line of each row or of the first.
-_BLANKS = b' \t,;|"'
+_BLANKS, _COMMENT_STARTS = BLANKS.encode(), tuple(map(str.encode, COMMENT_STARTS))
 _COMMENT = re.compile(rb"#(?<![^\r\n]#)([ \r\n]|$)")
 
 _NULLS = sorted(
@@ -93,7 +93,7 @@ class Chunk:
     def _sifted(self, names: tuple[str, ...], text: Collection[str]) -> Parsed | None:
         """The same without empty rows and comments, unless a quote may run through one."""
         lines = bytes(self.data).splitlines()
-        kept = [k for k, line in enumerate(lines) if line.strip(_BLANKS) and line[:2] not in (b"#", b"# ")]
+        kept = [k for k, line in enumerate(lines) if line.strip(_BLANKS) and line[:2] not in _COMMENT_STARTS]
         if len(kept) in (0, len(lines)) or (b'"' in self.data and any(one.count(b'"') % 2 for one in lines)):
             return None
         found = replace(self, data=b"\n".join([lines[k] for k in kept]))._as_it_stands(names, text)

@@ -11,7 +11,7 @@ from itertools import count, filterfalse, pairwise, takewhile
 from .._errors import InputError, counted
 from .._sources.table import folded
 from .heading import Heading, find_heading, line_with
-from .options import SEPARATORS, DataFile, override
+from .options import SEPARATORS, SERIAL, DataFile, override
 from .paths import SHEET, File
 from .preview import Preview
 from .records import Line, Record, decoded, filled_width, is_blank, lenient_records
@@ -21,7 +21,8 @@ from .style import Style, styles_of
 MOST_LINE_BYTES = 2**24
 MOST_COLUMNS = 200_000
 _PREVIEW_BYTES = 2**18
-_PREVIEW_CELLS = 50_000
+_SHORT_FILE_CELLS = 50_000  # A file with no more is seen whole, so that notes below its table are found.
+_PREVIEW_CELLS = 8000
 _STYLE_CELLS = 2000
 _BOM = "\ufeff".encode()
 _COMMENT = re.compile(r'#(?![,;\t|]|N/A|[A-Z/0]+!)|"?sep=')
@@ -46,8 +47,10 @@ class Layout:
     def of(file: File, options: DataFile) -> Layout:
         raw, whole = _first_lines(file, max(options.header or 0, options.first_line or 0))
         lines = list(decoded(raw[: options.last_line], file.label))
-        separator, found, width = _records(file, lines, options)
-        dates = "" if options.dates == "none" else options.dates or ""
+        separator, found, width = _records(
+            file, lines, options, _SHORT_FILE_CELLS if whole else _PREVIEW_CELLS
+        )
+        dates = "" if options.dates in ("none", SERIAL) else options.dates or ""
         base = Style(options.decimal or "", dates, options.na, separator != ";")
         preview = Preview(found, width, base.is_missing, file.label)
         heading = find_heading(preview, lines, separator, options)
@@ -59,7 +62,7 @@ class Layout:
         hidden, some = _hidden(columns, heading, 0 if whole else preview.used), _STYLE_CELLS // width + 2
         columns = {name: list(filterfalse(base.is_missing, own[:some])) for name, own in columns.items()}
         styles, line = (
-            styles_of(columns, base, separator, options.dates != "none"),
+            styles_of(columns, base, separator, options.dates),
             [*(one.line for one in found), len(raw) + 1][heading.start],
         )
         return Layout(
@@ -124,6 +127,7 @@ class Layout:
         facts += sorted(
             {f"dates as {self.styles[n].dates}" for n in names if n in self.text and self.styles[n].dates}
         )
+        facts += ["dates as day numbers"] * any(style.dates == SERIAL for style in styles)
         facts += [f"header in line {self.header}" if self.header else "no header"]
         if self.last_line or self.body[1] != (self.header or 0) + 1:
             facts.append(f"rows from line {self.body[1]}" + f" to {self.last_line}" * bool(self.last_line))
@@ -147,7 +151,7 @@ def _below_comments(lines: list[Line]) -> int:
     return len(list(skipped)) + 1
 
 
-def _records(file: File, lines: list[Line], options: DataFile) -> tuple[str, list[Record], int]:
+def _records(file: File, lines: list[Line], options: DataFile, cells: int) -> tuple[str, list[Record], int]:
     """The separator, the records from the first that may matter, and the width of a row."""
     first = options.first_line or 0
     top = options.header or (options.header is not None and first) or _below_comments(lines)
@@ -155,7 +159,7 @@ def _records(file: File, lines: list[Line], options: DataFile) -> tuple[str, lis
     separator = (
         "\t" if file.form == SHEET else options.separator or find_separator(lines[top - 1 :], options.decimal)
     )
-    if not (found := lenient_records(lines[top - 1 :], separator, _PREVIEW_CELLS)):
+    if not (found := lenient_records(lines[top - 1 :], separator, cells)):
         raise InputError(f"{file.label} has no rows{f' from line {top} on' * (0 < len(lines) < top)}.")
     if (width := usual_width([one for one in found if one.line >= first] or found)) > MOST_COLUMNS:
         raise InputError(f"{file.label} has over {MOST_COLUMNS:,} columns.")

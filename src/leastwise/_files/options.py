@@ -13,6 +13,7 @@ from .._errors import InputError, check_count, listing
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 DECIMALS = {"point": ".", "comma": ","}
 ORDERS = ("dmy", "mdy", "ymd")
+SERIAL = "excel"  # Dates as a spreadsheet's day numbers.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class DataFile:
     decimal : "point" or "comma"
         The other one then separates thousands.
     dates : "dmy", "mdy", "ymd", or a format for `strptime` such as "%Y%m%d"
-        With "none", the likes of 19580329 are numbers.
+        With "excel", a column of the likes of 45292 that is named as dates holds a spreadsheet's day
+        numbers. With "none", these and the likes of 19580329 are numbers.
     na : a value or a list of them
         More marks of a missing value. Numbers match by value, so -999 matches -999.0.
     header : a line, or False if there is none
@@ -62,7 +64,7 @@ class DataFile:
             decimal=_one_of("decimal mark", self.decimal, DECIMALS, False),
         )
         if self.dates is not None and "%" not in str(self.dates):
-            known = {one: one for one in (*ORDERS, "none")}
+            known = {one: one for one in (*ORDERS, SERIAL, "none")}
             vars(self)["dates"] = _one_of("order of dates", self.dates, known, False)
         lines = {"header": self.header or None, "first_line": self.first_line, "last_line": self.last_line}
         least = 1

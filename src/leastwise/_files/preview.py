@@ -83,7 +83,10 @@ class Preview:
         if not self.valued:
             return next(k for k, (_, cells) in enumerate(self.found) if self.fits(cells)) + 1
         fitting = [k for k, (_, cells) in enumerate(self.found[:400]) if self.fits(cells)]
-        start = max(fitting, key=lambda k: self._fullness(self.found[k].cells))
+        full = (min(len(self.valued), 20),) * 2
+        start = next((k for k in fitting if self._fullness(self.found[k].cells) == full), None)
+        if start is None:
+            start = max(fitting, key=lambda k: self._fullness(self.found[k].cells))
         while start and not (self._is_wordy(above := self.found[start - 1].cells) or self._is_title(above)):
             start -= 1
         # Whatever lies between the header and the rows must not vanish unseen.

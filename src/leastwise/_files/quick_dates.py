@@ -21,7 +21,7 @@ def quick_dates(column: Any, style: Style) -> Any:
 
     if column.type != pa.string() or "%" in style.dates:
         return None
-    firsts, orders = column[:9].to_pylist(), [order for order in ("ymd", style.dates) if order]
+    firsts, orders = column[:9].to_pylist(), [order for order in ("ymd", style.dates) if order in _SPELLINGS]
     order = next((one for one in orders for cell in firsts if re.match(_SPELLINGS[one][0], cell)), None)
     if not order:
         return None

@@ -8,7 +8,10 @@ from typing import NamedTuple
 from .._errors import InputError
 from .options import override
 
-_BLANK = re.compile(r'[\s,;|"\x1a]*')
+BLANKS = ' \t,;|"\x1a'  # An empty row has nothing else.
+COMMENT_STARTS = ("#", "# ")  # A comment's first two signs. Among the rows, '#N/A' and '#3' are values.
+
+_BLANK = re.compile(rf"[\s{BLANKS}]*")
 Line = tuple[int, str]  # With its number.
 
 
@@ -35,11 +38,6 @@ def is_blank(line: str) -> bool:
     return _BLANK.fullmatch(line) is not None and not line.count('"') % 2
 
 
-def is_comment(line: str) -> bool:
-    """Among the rows, '#N/A' and '#3' are values."""
-    return line[:2] in ("#", "# ")
-
-
 class _Unreadable(InputError):
     # Unpickling, as Dask does, calls this with the message alone.
     def __init__(self, message: str, line: int = 0) -> None:
@@ -53,7 +51,7 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
 
     def texts() -> Iterator[str]:
         for number, line in lines:
-            if own or not (is_blank(line) or is_comment(line)):
+            if own or not (is_blank(line) or line[:2] in COMMENT_STARTS):
                 own.append((number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n"))
                 yield own[-1][1]
         if own:
@@ -62,6 +60,7 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
     try:
         for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
             if len(own) > 1:  # Two stray quotes would pass for a field, and swallow the rows between them.
+                _refuse_ditto_marks(own[0], own[-1], separator, label)
                 text = (re.sub(r'" +(?=[,;|\t\n])', '"', line) for _, line in own)
                 next(csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True))
             line = own[0][0]
@@ -72,6 +71,16 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
         raise _Unreadable(
             f"Cannot read line {line} of {label}: {error}. Is a quote left open?", line
         ) from None
+
+
+def _refuse_ditto_marks(first: Line, last: Line, separator: str, label: str) -> None:
+    rows = [[cell.strip() for cell in text.split(separator.strip() or None)] for _, text in (first, last)]
+    if len(rows[0]) == len(rows[1]) > 1 and all('"' in cells for cells in rows):
+        raise _Unreadable(
+            f"Lines {first[0]} and {last[0]} of {label} each have a lone quote. "
+            f"If it means 'the same as above', write the value out.",
+            first[0],
+        )
 
 
 def lenient_records(lines: list[Line], separator: str, most: int) -> list[Record]:

@@ -8,21 +8,22 @@ from .records import Line, Record, lenient_records
 from .spellings import is_value
 
 _GROUPED = re.compile(r"-?\d{1,3} \d{3}")
-_CELLS = 4000
+_CELLS, _LINES = 4000, 999
 _FIRST_COLUMNS = 12
 
 
 def find_separator(lines: list[Line], decimal: str | None) -> str:
     """The one that makes the most rows alike, with a header to match, and then the most cells values."""
-    text = "".join(line for _, line in lines[:999])
-    signs = [sign for sign in SEPARATORS.values() if sign == " " or sign in text]
+    lines = lines[:_LINES]
+    text = "".join(line for _, line in lines)
+    signs = [sign for sign in SEPARATORS.values() if sign in text or (sign == " " and "\t" in text)]
     if decimal == "," and '"' not in text:
         signs = [sign for sign in signs if sign != ","]
     tried = {sign: lenient_records(lines, sign, _CELLS) for sign in signs}
     end = min((found[-1].line for found in tried.values() if found), default=0)
     scores = {sign: _score([one for one in found if one.line <= end]) for sign, found in tried.items()}
-    best = max(scores, key=scores.__getitem__)
-    if not scores[best][0]:  # One column, whose cells may have spaces in them.
+    best = max(scores, key=scores.__getitem__, default=" ")
+    if not (scores and scores[best][0]):  # One column, whose cells may have spaces in them.
         return (";" if decimal == "," else ",") if best == " " else best
     return best
 

@@ -18,7 +18,7 @@ _MONTH_NUMBERS = {name[:length]: k for k, name in enumerate(_MONTHS, start=1) fo
 _MONTH = "|".join(name[:3] for name in _MONTHS)
 NUMERAL = rf"[^\w\n]*\d|[^\n]{{0,20}}\b({_MONTH})[a-z]*[^\w\n]+\d"
 _NUMERAL = re.compile(NUMERAL, re.IGNORECASE)
-_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")  # Most are, and need no closer look.
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,99})?")  # Most are, and need no closer look.
 _MINUS = str.maketrans("−–", "--")
 _LONGEST = 400  # Characters of a number or a date.
 _LAST_SHORT_YEAR = 49  # As in Excel, 49 is 2049 and 50 is 1950.
@@ -45,8 +45,6 @@ def is_numeral(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    if len(cell) <= _LONGEST and _PLAIN_NUMBER.fullmatch(cell):
-        return True
     return number_in(cell, ".") is not None or number_in(cell, ",") is not None
 
 
@@ -70,8 +68,8 @@ def _number_pattern(decimal: str) -> re.Pattern[str]:
 
 def number_in(cell: str, decimal: str) -> float | None:
     """It is rewritten as plain text and rounded once, so 12% is the float nearest to 0.12."""
-    if decimal == "." and "." in cell and len(cell) <= _LONGEST and _PLAIN_NUMBER.fullmatch(cell):
-        return float(cell)
+    if decimal == "." and _PLAIN_NUMBER.fullmatch(cell):
+        return float(cell) if "." in cell else int(cell)
     cell = cell if cell.isascii() else cell.translate(_MINUS)
     if len(cell) > _LONGEST or not (match := _number_pattern(decimal).fullmatch(cell)):
         return float(cell) if cell.casefold().removeprefix("-") in ("inf", "infinity") else None

@@ -9,11 +9,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .._sources.column import PACKED_DATE, packed_date
-from .options import ORDERS, override
+from .options import ORDERS, SERIAL, override
 from .spellings import date_by_format, date_in, is_missing, number_in
 
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+\W+)?\d\d?([-/.]) ?\d\d?[-/.]")
+_SURELY_POINTED = re.compile(r"-?[0-9]{1,99}\.([0-9]{1,2}|[0-9]{4,99})")
 _SHORT_DATE = re.compile(r"(\d\d)[-/]\d\d[-/](\d\d)(?!\d)")
+_NAMED_AS_DATES = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=D))(?i:dates?|datetime|timestamp|day|datum|fecha)(?![a-z])"
+)
+_SERIAL = re.compile(r"[1-6][0-9]{4}([.,][0-9]*)?")  # From 1927 to 2091.
 CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy")}
 EITHER = "either mark"
 
@@ -25,6 +30,7 @@ class Style:
     na: tuple[str, ...] = ()
     trusts_points: bool = True  # Whether 1.234 is taken at its face until something says otherwise.
     years_last: bool = True  # Whether 24-01-15 is taken to end in its year.
+    may_be_serials: bool = False  # Whether its numbers look like a spreadsheet's dates.
 
     @cached_property
     def sentinels(self) -> list[float]:
@@ -92,6 +98,9 @@ def clues_in(cells: Iterable[str]) -> Counter[str]:
     """How many can be read by one convention and not by its rival."""
     clues: Counter[str] = Counter()
     for cell in cells:
+        if _SURELY_POINTED.fullmatch(cell):  # Most are, and need no closer look.
+            clues["."] += 1
+            continue
         if match := _DAY_AND_MONTH.match(cell):
             fitting = [order for order in CHOICES["dates"] if date_in(cell, order)]
             fitting = fitting[:1] if match[1] == "." else fitting  # With points, the day comes first.
@@ -104,7 +113,7 @@ def clues_in(cells: Iterable[str]) -> Counter[str]:
 
 
 def styles_of(
-    columns: dict[str, list[str]], base: Style, separator: str, packed_dates: bool
+    columns: dict[str, list[str]], base: Style, separator: str, dates: str | None
 ) -> dict[str, Style]:
     """A column goes by its own clues, and without any by those of the others, if they agree."""
     clues = {name: clues_in(cells) for name, cells in columns.items()}
@@ -115,13 +124,17 @@ def styles_of(
     )
     if separator == "," and agreed.pop(",", 0):  # There "1,2" may as well be a list.
         base = replace(base, trusts_points=False)
-    packed = replace(base, dates=PACKED_DATE)
-    return {
-        name: packed
-        if packed_dates and own and all(map(packed_date, own)) and "%" not in base.dates
-        else _before_clues(base, own, separator).settled(clues[name]).settled(agreed)
-        for name, own in columns.items()
-    }
+
+    def style_of(name: str, cells: list[str]) -> Style:
+        open_to_dates = cells and dates != "none" and "%" not in base.dates
+        if open_to_dates and all(map(packed_date, cells)):
+            return replace(base, dates=PACKED_DATE)
+        style = _before_clues(base, cells, separator).settled(clues[name]).settled(agreed)
+        if open_to_dates and _NAMED_AS_DATES.search(name) and all(map(_SERIAL.fullmatch, cells)):
+            return replace(style, dates=SERIAL) if dates == SERIAL else replace(style, may_be_serials=True)
+        return style
+
+    return {name: style_of(name, cells) for name, cells in columns.items()}
 
 
 def _before_clues(base: Style, cells: list[str], separator: str) -> Style:

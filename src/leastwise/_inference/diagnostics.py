@@ -11,11 +11,13 @@ from .._design.variable import rows_of
 from .._errors import InputError
 from .._model.estimates import Estimates
 from .._model.matching import conformed_rows
-from .._model.task import Task, Weighing
+from .._model.subject import Weighing
+from .._model.task import Task
 from .._numerics.block import weights_of
 from .._numerics.double_double import rounded
 from .._numerics.elementary import written_out
 from .._numerics.jit import Array
+from .._numerics.scaling import Scaling
 from .._sources.rows import Rows
 from .._sources.source import Source
 from .projection import Projection
@@ -75,7 +77,7 @@ class Examiner:
 
         def of_rows(rows: Rows) -> tuple[Findings, list[RowNumbers]]:
             numbers = self.numbers(rows)
-            return Findings.of(numbers, rows), [numbers] * keep
+            return Findings.of(numbers, rows, fit.curve.scaling), [numbers] * keep
 
         fit = self.fit
         found, kept = self.task.source.reduce(
@@ -109,11 +111,12 @@ class Findings:
     squares: Array
     neighbours: Array  # The sum of each one's product with the next.
     ends: Array
+    spread: Array  # Σ f, Σ s, Σ f², Σ f·s and Σ s·(the next s), for fitted values f and residuals' sizes s.
     suspects: list[Suspect]  # Those with the largest Cook's distance.
 
     @staticmethod
-    def of(numbers: RowNumbers, rows: Rows) -> Findings:
-        values = numbers.standardised
+    def of(numbers: RowNumbers, rows: Rows, scaling: Scaling) -> Findings:
+        values, centre, unit = numbers.standardised, scaling.shift[scaling.terms :], scaling.target_scale
         # A row that determines a coefficient alone has no distance, and the most influence.
         distances = np.where(numbers.leverage > FULL_LEVERAGE, np.inf, np.nan_to_num(numbers.cooks_distance))
         most = min(_MOST_SUSPECTS, distances.size)
@@ -128,7 +131,10 @@ class Findings:
             if distances[row, target]
         ]
         sums = np.einsum("it,it->t", values, values), np.einsum("it,it->t", values[1:], values[:-1])
-        return Findings(len(values), values.sum(axis=0), *sums, values[[0, -1]], _worst(suspects))
+        f, s = (numbers.fitted - centre) * unit, abs(values)
+        products = [np.einsum("it,it->t", a, b) for a, b in ((f, f), (f, s), (s[1:], s[:-1]))]
+        spread = np.array([f.sum(axis=0), s.sum(axis=0), *products])
+        return Findings(len(values), values.sum(axis=0), *sums, values[[0, -1]], spread, _worst(suspects))
 
     def __add__(self, later: Findings) -> Findings:
         return Findings(
@@ -137,6 +143,7 @@ class Findings:
             self.squares + later.squares,
             self.neighbours + later.neighbours + self.ends[1] * later.ends[0],
             np.array([self.ends[0], later.ends[1]]),
+            self.spread + later.spread + np.eye(5)[4, :, None] * abs(self.ends[1] * later.ends[0]),
             _worst(self.suspects + later.suspects),
         )
 
@@ -152,6 +159,17 @@ class Findings:
     @np.errstate(all="ignore")
     def durbin_watson(self) -> Array:
         return 2 - (2 * self.neighbours + (self.ends**2).sum(axis=0)) / self.squares
+
+    @property
+    @np.errstate(all="ignore")
+    def unequal_noise(self) -> Array:
+        """Whether the residuals' sizes follow the fitted values, or each other."""
+        f, s, ff, fs, neighbours = self.spread / self.rows
+        variance = self.squares / self.rows - s * s
+        with_fitted = (fs - f * s) / np.sqrt(np.where(ff - f * f > 1e-9 * ff, ff - f * f, np.inf) * variance)
+        # Residuals that follow each other take their sizes along, by up to the square of their correlation.
+        in_runs = (neighbours - s * s) / variance - self.autocorrelation**2
+        return np.maximum(abs(with_fitted), in_runs) > max(0.1, 3.3 / self.rows**0.5)
 
     def autocorrelated(self, terms: Array) -> Array:
         """Beyond chance, and enough to matter. Fitting alone takes it down by up to terms / rows."""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -25,8 +24,9 @@ from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.elementary import Columns
 from .._numerics.jit import Array
 from .._numerics.limits import limits_of, widest
-from .._numerics.scaling import Extent, Scaling, scale_for
-from .._solvers.problem import Among, NotFinite, Problem, Reduce, reduce_held
+from .._numerics.scaling import Extent, Scaling
+from .._solvers.passes import Among, OfBlock, Reduce
+from .._solvers.problem import NotFinite, Problem
 from .._solvers.solution import Solution
 from .._solvers.solver import MOST_RANK, Solver
 from .._sources.device import OnOneDevice
@@ -34,33 +34,13 @@ from .._sources.rows import DROP_ADVICE, Rows, check_finite
 from .._sources.source import Source
 from .._sources.table import Table
 from .._sources.threads import kept_threads
+from .subject import Subject, Weighing
 
 if TYPE_CHECKING:
     from .._descent.solver import Descender
 
 SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refined to the float64 limit.
 _MOST_DENSE_CELLS = 2**25
-
-
-class Weighing(NamedTuple):
-    root: float  # A power of two near the square root of the largest weight. Dividing by it avoids overflow.
-    logs: float  # The sum of the weights' logarithms, for the likelihood.
-
-    @staticmethod
-    def of(source: Source) -> Weighing:
-        if source.rows.weights is None:
-            return Weighing(1.0, 0.0)
-
-        def of_rows(rows: Rows) -> Weighing:
-            values = rounded(rows.weights.numbers())  # type: ignore[union-attr]
-            root = 1 / float(values.min()) if source.sigma else math.sqrt(values.max())
-            return Weighing(root, float(np.log(values).sum()) * (-2 if source.sigma else 1))
-
-        root, logs = source.reduce(of_rows, merge=Weighing.joined)
-        return Weighing(float(1 / scale_for(root)), logs)
-
-    def joined(self, other: Weighing) -> Weighing:
-        return Weighing(max(self.root, other.root), self.logs + other.logs)
 
 
 @dataclass(frozen=True)
@@ -86,24 +66,17 @@ class Task:
         return self.weighing.root
 
     @property
-    def weight_column(self) -> str | None:
-        weights = self.source.rows.weights
-        return weights.names[0] if weights and weights.labelled else None
+    def subject(self) -> Subject:
+        source, weights = self.source, self.source.rows.weights
+        model = self.design, self.responses, self.single, self.weighting, self.weighing
+        column = weights.names[0] if weights and weights.labelled else None
+        return Subject(*model, self._limits, source.dropped, column, self.loss, self.sgd, source.origin)
 
-    @property
-    def origin(self) -> str:
-        return self.source.origin
-
-    def limits(self) -> Array:
-        """Of a plain design's columns."""
-
+    def _limits(self) -> Array:
         def of_rows(rows: Rows) -> Array:
             return rows.x.sparse.limits() if rows.x.sparse else limits_of(rounded(rows.x.numbers()))
 
         return self.source.reduce(of_rows, merge=widest, held=self.source.width)
-
-    def dropped(self, used: int) -> int:
-        return self.source.dropped(used)
 
     def block(self, rows: Rows, precise: bool, sparse: bool = False) -> Block:
         if self.responses == tuple(map(Name, rows.y.names)):
@@ -149,12 +122,12 @@ class Task:
         source = task.source
         reduce = task._reduce(source.width)
         if source.in_memory and source.count * self.width <= SMALL_CELLS // 4:
-            reduce = reduce_held(joined([task.block(source.block(), False)]))
+            reduce = Reduce.held(joined([task.block(source.block(), False)]))
         return Descender(
             Standard.of(reduce, task.probe, self.design, self.weighting != "none"), self.loss, self.sgd
         )
 
-    def probe(self, function: Callable[[Block], Any]) -> Any:
+    def probe(self, function: OfBlock) -> Any:
         return self.source.probe(lambda rows: function(self.block(rows, False)))
 
     def solve(self, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
@@ -203,15 +176,13 @@ class Task:
         return self._over_blocks(read, quick_width, 2 * self.width)
 
     def _over_blocks(self, read: int, quick_held: int, precise_held: int, sparse: bool = False) -> Reduce:
-        def reduce(
-            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
-        ) -> Any:
+        def run(function: OfBlock, precise: bool, holds: int, rows: Among) -> Any:
             held = (precise_held if precise else quick_held) + holds
             return self.source.reduce(
                 lambda some: function(self.block(some, precise, sparse)), read, held, among=rows
             )
 
-        return reduce
+        return Reduce(run)
 
     @property
     def width(self) -> int:

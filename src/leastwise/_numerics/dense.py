@@ -19,7 +19,11 @@ _STRIP = 3 * LANES
 
 def times_transposed(a: Array, b: Array) -> Array:
     """`a @ b.T`, with no kernel to compile."""
-    return a @ b.T if max(len(a), len(b)) > _WORTH_THREADS else np.vecdot(a[:, None], b)
+    if max(len(a), len(b)) <= _WORTH_THREADS:
+        return np.vecdot(a[:, None], b)
+    from scipy.linalg import blas  # NumPy's would compete with the threads that the factor has just used.
+
+    return blas.dgemm(1, a.T, b.T, trans_a=True)
 
 
 def product(a: Array, b: Array) -> Array:

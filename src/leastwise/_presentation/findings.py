@@ -32,6 +32,14 @@ def notes(fit: Estimates, findings: Findings) -> list[str]:
             f"If the rows are in time order, use {'Newey-West errors and ' * (not allowed)}forward folds. "
             f"Otherwise the model may lack a term, or the rows may be sorted by y."
         )
+    unequal = findings.unequal_noise & ~fit._is_exact
+    for target in unequal.nonzero()[0][: 0 if fit.loss else _MOST_TARGETS]:
+        whose = f" of {fit.targets[target]}" * (len(fit.targets) > 1)
+        advice = "weights or log(y)" if fit.errors else "weights, log(y) or HC3 standard errors"
+        found.append(
+            f"The noise{whose} is larger in some rows than in others, so intervals are too narrow there and "
+            f"too wide elsewhere. Consider {advice}."
+        )
     for one in findings.suspects:
         if math.isinf(one.cooks_distance):
             found.append(f"Some coefficient rests on {one.place} alone, so nothing checks it.")

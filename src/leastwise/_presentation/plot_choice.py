@@ -129,7 +129,9 @@ def _positions(ax: Axes, along: Setting) -> Array:
     return x
 
 
-def draw_path(ax: Axes, fits: Sequence[Estimates], settings: list[Setting], target: int) -> None:
+def draw_path(
+    ax: Axes, fits: Sequence[Estimates], settings: list[Setting], target: int, marked: int | None
+) -> None:
     if len(settings) > 1 or any(fit.names != fits[0].names for fit in fits):
         raise InputError(
             "A path needs fits with the same terms that differ in one thing, such as a strength."
@@ -143,9 +145,10 @@ def draw_path(ax: Axes, fits: Sequence[Estimates], settings: list[Setting], targ
     named = np.sort(largest[:_MOST_NAMED])
     lines = ax.plot(x[order], coef[:, named], linewidth=1.6)
     ax.axhline(0, color="0.3", linewidth=0.6)
+    chosen = [] if marked is None else [ax.axvline(x[marked], color="0.2", linestyle=":")]
     ax.legend(
-        lines,
-        [printable(names[k]) for k in named],
+        lines + chosen,
+        [printable(names[k]) for k in named] + ["chosen"] * len(chosen),
         frameon=False,
         fontsize="small",
         loc="upper left",

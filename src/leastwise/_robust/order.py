@@ -6,7 +6,7 @@ import numpy as np
 
 from .._numerics.block import Block, weights_of
 from .._numerics.jit import Array
-from .._solvers.problem import Reduce
+from .._solvers.passes import Reduce
 
 _MOST_GATHERED = {False: 2**20, True: 2**15}  # With weights they must be sorted, which is slower.
 _BITS = 14  # Settled by each histogram.

@@ -7,7 +7,7 @@ from typing import Any
 from .._design.bases import Basis
 from .._design.expression import Name
 from .._design.variable import Variable
-from .._model.task import Weighing
+from .._model.subject import Weighing
 from .._sources.column import Kind
 from .._sums.summary import Scope, Summary
 from .values import array_from, listed, number_from, precise_from, precise_record, typed

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from operator import add
-from typing import Any, Protocol, cast
+from typing import Any
 
 import numpy as np
 
@@ -19,41 +17,13 @@ from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.scaling import Extent, Scaling, scale_for
 from .._numerics.sparse_sums import SparseSums
 from .._numerics.state import State, residual_state
-from .._sources.selection import Selection, within
-from .._sources.source import blocks
+from .._sources.selection import Selection
+from .passes import Reduce
 
 _ROWS_TO_SCALE_BY = 101
 
 
-Among = Selection | list[Selection] | None
 Probe = Callable[[Callable[[Block], Any]], Any]  # Gives a function's answer for a sample of the rows.
-
-
-class Reduce(Protocol):
-    """Sums a function over all blocks, in double-double if `precise`.
-
-    The function `holds` about that many values for each row. It may be run on some `rows` only, or on each
-    of a list of them for a list of answers.
-    """
-
-    def __call__(
-        self, function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
-    ) -> Any: ...
-
-
-def reduce_held(block: Block) -> Reduce:
-    def reduce(function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None) -> Any:
-        if isinstance(rows, list):
-            return [reduce(function, precise, holds, some) for some in rows]
-        whole = block if rows is None else block.take(within(rows, 0, block.rows))
-        parts = blocks(whole.rows, 1, holds) if holds else []
-        return (
-            functools.reduce(add, map(function, map(whole.take, parts)))
-            if len(parts) > 1
-            else function(whole)
-        )
-
-    return reduce
 
 
 class NotFinite(ArithmeticError):
@@ -82,7 +52,7 @@ class Problem:
     @staticmethod
     def holding(block: Block, scaling: Scaling, small: bool, computed: bool) -> Problem:
         roundings = np.zeros(scaling.terms) if computed else None
-        return Problem(reduce_held(block), scaling, small, block.weights is not None, roundings, held=True)
+        return Problem(Reduce.held(block), scaling, small, block.weights is not None, roundings, held=True)
 
     @property
     def product_error(self) -> float:
@@ -123,8 +93,8 @@ class Problem:
         return self.reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
 
     def states(self, selections: list[Selection], guess: Array | None) -> list[State]:
-        reduce = self._sparse or self.reduce
-        return reduce(lambda block: State.of(block, self.scaling, None, guess), False, 0, selections)
+        reduce = (self._sparse or self.reduce).among(selections)
+        return reduce(lambda block: State.of(block, self.scaling, None, guess), False)
 
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         """The gradient AᵀWr, and Σ w r²."""
@@ -202,11 +172,7 @@ class Problem:
 
     def of_rows(self, rows: Selection) -> Problem:
         """With the same shift and scale, so that states of different rows merge."""
-
-        def reduce(function: Callable[[Block], Any], precise: bool, holds: int = 0, _: None = None) -> Any:
-            return self.reduce(function, precise, holds, rows)
-
-        return replace(self, reduce=cast(Reduce, reduce), probe=None, sparse=None)
+        return self._over(self.reduce.among(rows))
 
     def with_intercept(self) -> Problem:
         roundings = None if self.roundings is None else np.append(0, self.roundings)
@@ -230,18 +196,12 @@ class Problem:
     def changed(self, change: Callable[[Block], Block], precise: bool) -> Problem:
         """With other targets or weights, which are computed from `precise` columns or any."""
         if self.held:
-            return replace(self, reduce=reduce_held(self.reduce(change, True)))
+            return replace(self, reduce=Reduce.held(self.reduce(change, True)))
 
-        return self._through(change, always_precise=precise)
+        return self._over(self.reduce.through(change, always_precise=precise))
 
-    def _through(
-        self, change: Callable[[Block], Block], copied: int = 0, always_precise: bool = False
-    ) -> Problem:
-        def reduce(
-            function: Callable[[Block], Any], precise: bool, holds: int = 0, rows: Among = None
-        ) -> Any:
-            return self.reduce(
-                lambda block: function(change(block)), precise or always_precise, holds + copied, rows
-            )
-
+    def _over(self, reduce: Reduce) -> Problem:
         return replace(self, reduce=reduce, probe=None, sparse=None)
+
+    def _through(self, change: Callable[[Block], Block], copied: int = 0) -> Problem:
+        return self._over(self.reduce.through(change, copied))

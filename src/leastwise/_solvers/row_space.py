@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import add
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from .._sources.column import Index
 from .._sources.source import blocks
 from .._sources.threads import ordered_map
 from .objective import Objective, PenaltyRows
-from .problem import NotFinite, Problem, Reduce
+from .passes import Reduce
+from .problem import NotFinite, Problem
 from .solution import Terms, rounding_noise
 
 
@@ -156,17 +157,14 @@ class RowSpace:
 
     def objective(self, strength: float, thorough: bool = False) -> Objective:
         """Its factor is good to a few roundings if `thorough`, and otherwise good enough to refine with."""
-
-        def reduce(function: Callable[[Block], Any], *_: object) -> Any:
-            return functools.reduce(add, self._map(function))
-
+        passes = Reduce(lambda function, *_: functools.reduce(add, self._map(function)))
         rows, span = self.block.rows, None
         if self.free_intercept:
             contrasts = np.delete(np.eye(rows), self.pivot, axis=1)
             contrasts[self.pivot] = -1
             span = DD.of(contrasts)
         scaling = Scaling(False, rows, np.zeros(rows + 1), np.full(rows + 1, self._unit))
-        problem = Problem(cast(Reduce, reduce), scaling, thorough, self.standardize)
+        problem = Problem(passes, scaling, thorough, self.standardize)
         state = State(len(self.columns), len(self.columns), self.kernel, np.zeros((rows, 1)), np.zeros(1))
         return Objective.of(
             problem, state, (PenaltyRows([], self.charges(strength)),), DD.zeros(rows, 1), span

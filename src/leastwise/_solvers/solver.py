@@ -12,7 +12,6 @@ from .._controls.constraints import (
     Bounds,
     Constraint,
     Linear,
-    Principal,
     check_order,
     has_any,
     parts_of,
@@ -20,7 +19,7 @@ from .._controls.constraints import (
 from .._controls.penalties import Penalty, Ridge, Smooth
 from .._design.curvature import curvature
 from .._design.design import Design
-from .._errors import InputError, counted
+from .._errors import InputError
 from .._numerics.dense import product
 from .._numerics.double_double import DD
 from .._numerics.jit import ROUNDOFF, Array
@@ -30,6 +29,7 @@ from .._numerics.state import State
 from .affine import Affine, Equalities
 from .ball import solve_in_ball
 from .bounded import solve_bounded
+from .demands import bounds_of, components_of, equalities_of
 from .direct import solve_tall
 from .dual import solve_dual
 from .interpolation import solve_interpolating
@@ -106,7 +106,7 @@ class Solver:
         )
 
     def _solve(self, targets: Array, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
-        count = self.components(constraint)
+        count = components_of(constraint, self.design)
         if count is not None and self.rotates(penalty, constraint):
             rotation, turned = self.rotation
             turned.spread.axes(count)
@@ -139,7 +139,8 @@ class Solver:
     def _in_ball(
         self, targets: Array, penalty: Penalty | None, constraint: Constraint | None, span: DD | None
     ) -> Solution:
-        equalities, (lower, upper) = self.equalities(constraint), self._limits(constraint)
+        equalities = equalities_of(constraint, self.design, self.targets)
+        lower, upper = bounds_of(constraint, self.design)
         equalities = equalities._replace(values=equalities.values[:, targets])
         ball = next(iter(parts_of(constraint, Ball)), None)
         free_intercept = self.design.intercept and not (ball and ball.shrink_intercept)
@@ -174,7 +175,7 @@ class Solver:
                 self.check(penalty)
             return self._plain(targets)
         space = self.row_space(penalties[0]) if len({penalty.form for penalty in penalties}) == 1 else None
-        none = Equalities(DD.zeros(0, len(self.design.names)), np.empty((0, len(targets))))
+        none = equalities_of(None, self.design, len(targets))
         return (space and solve_dual(space, strength, targets)) or self._restricted(
             targets, penalties, none, None
         ).solution
@@ -189,7 +190,7 @@ class Solver:
 
     @cached_property
     def _faint_ridge(self) -> Ridge:
-        return Ridge(1e-8 * np.median(self.spread.deviations[0]) ** 2, shrink_intercept=True)
+        return Ridge(1e-8 * np.median(self.spread.deviations[0]) ** 2)
 
     def check(self, penalty: Penalty) -> None:
         """Refuse a penalty that does not suit the terms, even where its strength is 0."""
@@ -217,37 +218,6 @@ class Solver:
         if smooth.on not in self._curvatures:
             self._curvatures[smooth.on] = Sparse.of(curvature(self.design, smooth.on))
         return self._curvatures[smooth.on]
-
-    def equalities(self, constraint: Constraint | None) -> Equalities:
-        found = Equalities(DD.zeros(0, len(self.design.names)), np.empty((0, self.targets)))
-        for part in parts_of(constraint, Linear):
-            found &= part.equalities(self.design.names, self.targets)
-        return found
-
-    def _limits(self, constraint: Constraint | None) -> tuple[Array, Array]:
-        names = self.design.names
-        lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
-        for bounds in parts_of(constraint, Bounds):
-            low, high = bounds.limits(names, self.design.intercept)
-            lower, upper = np.maximum(lower, low), np.minimum(upper, high)
-            check_order(lower, upper, list(map(repr, names)))
-        return lower, upper
-
-    def components(self, constraint: Constraint | None) -> int | None:
-        """How many principal components to keep, unless it is all of them."""
-        terms = len(self.design.names) - self.design.intercept
-        for principal in parts_of(constraint, Principal):
-            if principal.components is None:
-                raise InputError(
-                    "Principal() has no number. Give one, as in Principal(3), or let select find it."
-                )
-            if principal.components > terms:
-                raise InputError(
-                    f"{principal!r} asks for more components than the {counted(terms, 'term')} beside the "
-                    f"intercept. Ask for fewer."
-                )
-            return None if principal.components == terms else principal.components
-        return None
 
     @cached_property
     def spread(self) -> Spread:

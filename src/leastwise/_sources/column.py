@@ -21,6 +21,7 @@ Index = slice | Array
 
 LARGEST_EXACT_INTEGER = 2**53
 MOST_LEVELS = 10_000
+EXCEL_SERIAL_OF_1970 = 25569
 PACKED_DATE = "%Y%m%d"
 
 
@@ -49,7 +50,7 @@ class Column:
     stored: Array  # Or something that gives an array when it is indexed.
     levels: tuple[Any, ...] = ()
     masked: Array | None = None  # Missing values that `values` cannot mark with NaN or NaT.
-    doubt: str = ""  # Why this text may be misread numbers or dates, if it may.
+    doubt: str = ""  # Why it may be misread, if it may.
     spellings: frozenset[str] = frozenset()  # The text of numbers that label rows, in which 01 is not 1.
     clues: Counter[str] | None = None  # To a convention, if knowing that is all it takes to end the doubt.
 

@@ -14,7 +14,8 @@ from .._design.expression import Expression, Name
 from .._design.formula import terms_of_basis
 from .._design.survey import Survey
 from .._design.variable import Variable
-from .._model.task import Task, Weighing
+from .._model.subject import Subject, Weighing
+from .._model.task import Task
 from .._numerics.batched import Shape
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
@@ -102,9 +103,6 @@ class Summary:
     weighing: Weighing
     extremes: Array  # The limits of the columns, if the design is plain.
 
-    loss = sgd = weight_column = None
-    origin = ""
-
     @staticmethod
     def of(scope: Scope, task: Task) -> Summary:
         """The task has the scope's design."""
@@ -145,14 +143,9 @@ class Summary:
         return tuple(map(Name, self.scope.targets))
 
     @property
-    def single(self) -> bool:
-        return self.scope.single
-
-    def limits(self) -> Array:
-        return self.extremes
-
-    def dropped(self, used: int) -> int:
-        return self.rows_dropped
+    def subject(self) -> Subject:
+        model = self.design, self.responses, self.scope.single, self.weighting, self.weighing
+        return Subject(*model, lambda: self.extremes, lambda _: self.rows_dropped)
 
     def __add__(self, other: Summary) -> Summary:
         scope = other.scope if (other.scope | self.scope) is other.scope else self.scope | other.scope

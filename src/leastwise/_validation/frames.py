@@ -20,6 +20,7 @@ from .._numerics.jit import Array
 from .._numerics.maps import apply_maps
 from .._numerics.state import State
 from .._solvers.affine import Affine
+from .._solvers.demands import equalities_of
 from .._solvers.objective import Objective, PenaltyRows
 from .._solvers.restricted import independent
 from .._solvers.solution import to_user
@@ -149,7 +150,9 @@ def _frame(
     """The frame, and which directions it keeps. None if it would add nothing to the quick one."""
     problem, first = solver.first
     affine = Affine.of(
-        solver.equalities(constraint), problem.scaling, to_user(solver.design, problem.scaling)
+        equalities_of(constraint, solver.design, solver.targets),
+        problem.scaling,
+        to_user(solver.design, problem.scaling),
     )
     span = affine.span if (np.diff(order) > 0).all() else DD.of(np.eye(len(order))[:, order])
     whole = Objective.of(replace(problem, small=thorough), first, penalties, affine.start, span)

@@ -47,7 +47,8 @@ class Leverages:
             return replace(tally.held(residuals, weights, marked), rows=block.rows)
 
         holds = 3 * rows.scaling.terms + 3 * len(models) * (len(units) + 1)
-        held = rows.reduce(of_block, self.frame.precise, holds, plan.single_rows() if plan.all_but else None)
+        reduce = rows.reduce.among(plan.single_rows() if plan.all_but else None)
+        held = reduce(of_block, self.frame.precise, holds)
         marked = {plan.row_of_single(int(number)): facts for number, facts in held.marked}
         tally.add_rows(Fold(plan.single_rows(*marked)), models, held, plan.rows)
         for row, facts in marked.items():

@@ -13,6 +13,7 @@ from .._controls.constraints import Linear, Principal, parts_of
 from .._controls.penalties import Penalty, Ridge
 from .._model.candidates import Candidate
 from .._numerics.jit import Array
+from .._solvers.demands import components_of
 from .._sources.selection import positions_of
 from .frames import nested_frames, principal_frames, strength_frames
 from .plan import Plan
@@ -68,7 +69,7 @@ class Lines:
         if not model.constraint and solver.row_space(entry.penalty):
             return _wide, (study, entry.penalty.form)
         if isinstance(model.constraint, Principal) and entry.penalty.form == _PLAIN.form:
-            solver.components(model.constraint)
+            components_of(model.constraint, solver.design)
             has_components = solver.design.intercept and len(solver.design.names) > 1
             return _principal if has_components else _refit, study
         if not is_linear(model) or not (has_leverages(model) or solver.design.intercept):

@@ -162,7 +162,7 @@ class _View:
             def of_block(block: Block) -> Held:
                 return tally.held(residuals_of(block, rows.scaling, working) * units, weights_of(block))
 
-            held = rows.reduce(of_block, True, 6 * chosen.shape[1], fold.test)
+            held = rows.reduce.among(fold.test)(of_block, True, 6 * chosen.shape[1])
             sizes = np.sqrt(held.sums[:, : len(units), 0]) / units.T
             fine = (errors[again] <= allowed(sizes, spread)).all(axis=1)
             if fine.any():

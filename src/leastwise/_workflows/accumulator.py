@@ -18,7 +18,6 @@ from .._design.products import variables_of
 from .._design.survey import Survey
 from .._errors import InputError, counted, listing
 from .._model.matching import conformed_rows, matched_rows
-from .._model.task import Task, Weighing
 from .._saving import file as saving
 from .._saving.accumulator import summary_from, summary_record
 from .._saving.values import basis_from, basis_record, typed
@@ -106,7 +105,7 @@ class Accumulator:
             scope = earlier.scope | scope if earlier else scope
             if len(scope.design.names) > MOST_RANK:
                 raise InputError(f"An Accumulator takes at most {MOST_RANK:,} terms.")
-            task = Task(source, scope.design, inputs.responses, inputs.single, Weighing.of(source))
+            task = inputs.task(scope.design)
             with task.naming_bad_values():
                 summary = Summary.of(scope, task)
             self._summary = earlier + summary if earlier else summary
@@ -174,7 +173,7 @@ class Accumulator:
                 raise InputError(
                     "The sums are beyond the range of float64. Change the units of x or y."
                 ) from None
-            return assembled(summary, solution, penalty, constraint)
+            return assembled(summary.subject, solution, penalty, constraint)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, from which `load` resumes. A failed write leaves the old file whole."""

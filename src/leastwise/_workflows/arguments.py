@@ -16,15 +16,15 @@ from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._controls.values import switch
 from .._design.bases import Basis
-from .._design.design import Recipe, learn_design
+from .._design.design import Design, Recipe
 from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
 from .._design.parser import parse
-from .._design.survey import Survey
 from .._errors import InputError, counted
 from .._files.options import DataFile
 from .._model.opening import as_store, open_table
-from .._model.task import Task, Weighing
+from .._model.subject import Weighing
+from .._model.task import Task
 from .._sources.column import Column, Kind
 from .._sources.convert import check_same_rows
 from .._sources.device import fetched
@@ -80,8 +80,7 @@ class Inputs:
         )
         return Recipe(terms, self.intercept)
 
-    def task(self, model: Basis | str | None, loss: Criterion | None, sgd: SGD | None) -> Task:
-        design = learn_design(Survey(self.source), self.recipe(model))
+    def task(self, design: Design, loss: Criterion | None = None, sgd: SGD | None = None) -> Task:
         return Task(self.source, design, self.responses, self.single, Weighing.of(self.source), loss, sgd)
 
 

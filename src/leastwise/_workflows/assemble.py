@@ -2,19 +2,15 @@
 
 import math
 import warnings
-from typing import Literal, Protocol
 
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.losses import Criterion, Quantile
+from .._controls.losses import Quantile
 from .._controls.penalties import Penalty
-from .._controls.sgd import SGD
-from .._design.design import Design
-from .._design.expression import Expression
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
 from .._model.curve import Curve
-from .._model.task import Weighing
+from .._model.subject import Subject
 from .._numerics.jit import ROUNDOFF, Array
 from .._numerics.state import State
 from .._solvers.solution import Solution
@@ -24,46 +20,21 @@ _MOST_DIGITS = 15.0
 _MOST_RANGES = 1000  # With more inputs, almost any new row is outside the range of one.
 
 
-class Subject(Protocol):
-    """What was fitted."""
-
-    @property
-    def design(self) -> Design: ...
-    @property
-    def responses(self) -> tuple[Expression, ...]: ...
-    @property
-    def single(self) -> bool: ...
-    @property
-    def weighting(self) -> Literal["none", "weights", "sigma"]: ...
-    @property
-    def weighing(self) -> Weighing: ...
-    @property
-    def weight_column(self) -> str | None: ...
-    @property
-    def loss(self) -> Criterion | None: ...
-    @property
-    def sgd(self) -> SGD | None: ...
-    @property
-    def origin(self) -> str: ...
-    def limits(self) -> Array: ...
-    def dropped(self, used: int) -> int: ...
-
-
 def assembled(
-    task: Subject,
+    subject: Subject,
     solution: Solution,
     penalty: Penalty | None,
     constraint: Constraint | None,
     stacklevel: int = 3,
 ) -> Fit:
-    result, doubts = described(task, solution, penalty, constraint)
+    result, doubts = described(subject, solution, penalty, constraint)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=stacklevel)
     return result
 
 
 def described(
-    task: Subject, solution: Solution, penalty: Penalty | None, constraint: Constraint | None
+    subject: Subject, solution: Solution, penalty: Penalty | None, constraint: Constraint | None
 ) -> tuple[Fit, list[Warning]]:
     """The fit, back in the units of y and of the weights, and what to warn of."""
     scaling, estimate, totals = solution.scaling, solution.estimate, solution.totals
@@ -79,29 +50,29 @@ def described(
     result = Fit(
         rank=solution.rank,
         rows=totals.rows,
-        rows_dropped=task.dropped(totals.rows),
+        rows_dropped=subject.dropped(totals.rows),
         digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
-        method=_method(task, solution),
-        origin=task.origin,
-        weighting=task.weighting,
+        method=_method(subject, solution),
+        origin=subject.origin,
+        weighting=subject.weighting,
         penalty=penalty,
         constraint=constraint,
-        loss=task.loss,
-        solver=task.sgd,
-        curve=Curve(task.design, scaling, estimate.working, solution.null_space),
-        responses=task.responses,
-        single=task.single,
+        loss=subject.loss,
+        solver=subject.sgd,
+        curve=Curve(subject.design, scaling, estimate.working, solution.null_space),
+        responses=subject.responses,
+        single=subject.single,
         _coef=coef,
         _root=estimate.root,
         _residual_norm=np.sqrt(estimate.squares) / scale,
         _total_norm=np.sqrt(variation) / scale,
         _plain_norm=np.hypot(np.sqrt(abs(variation)), mean * totals.weight**0.5) / scale,
         _weight=totals.weight,
-        _root_weight=task.weighing.root,
-        _log_weight=task.weighing.logs,
-        _weight_column=task.weight_column,
+        _root_weight=subject.weighing.root,
+        _log_weight=subject.weighing.logs,
+        _weight_column=subject.weight_column,
         _axes=estimate.axes,
-        _limits=_limits(task, totals),
+        _limits=_limits(subject, totals),
         _sandwich=None,
         _control=solution.control,
         _runs=solution.runs,
@@ -112,19 +83,19 @@ def described(
     return result, doubts
 
 
-def _limits(task: Subject, totals: State) -> Array | None:
-    design = task.design
+def _limits(subject: Subject, totals: State) -> Array | None:
+    design = subject.design
     if not design.plain or not 0 < len(design.inputs) <= _MOST_RANGES:
         return None
     seen = totals.limits is not None and totals.limits.shape[1] == len(design.inputs)
-    return totals.limits if seen else task.limits()
+    return totals.limits if seen else subject.limits()
 
 
-def _method(task: Subject, solution: Solution) -> str:
-    if task.sgd:
-        return "variance-reduced SGD" if task.sgd.step is None else "SGD with a fixed step"
-    if task.loss:
-        return "interior point" if isinstance(task.loss, Quantile) else "reweighted least squares"
+def _method(subject: Subject, solution: Solution) -> str:
+    if subject.sgd:
+        return "variance-reduced SGD" if subject.sgd.step is None else "SGD with a fixed step"
+    if subject.loss:
+        return "interior point" if isinstance(subject.loss, Quantile) else "reweighted least squares"
     steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
     if solution.estimate.refinements:
         steps.append("refined")

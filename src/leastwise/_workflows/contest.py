@@ -17,7 +17,6 @@ from .._design.parser import MOST_CANDIDATES, variants
 from .._design.survey import Survey
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted
 from .._model.candidates import Candidate
-from .._model.task import Task, Weighing
 from .._validation.folds import WHOLE
 from .._validation.plan import Plan
 from .._validation.routes import has_leverages
@@ -68,7 +67,6 @@ class Contest:
             for model, one, other in itertools.product(models, penalties, constraints)
         ]
 
-        weight = Weighing.of(inputs.source)
         usable = inputs.source.only_usable()
         rows, survey = usable.count, Survey(usable)
         if not rows:
@@ -80,15 +78,7 @@ class Contest:
             plan = Plan(scheme.rows(usable), [WHOLE], all_but=())
         else:
             plan = Plan(rows, [WHOLE, *(scheme.folds(usable) if scheme else [])])
-        task = Task(
-            usable,
-            learn_design(survey, Recipe((), True)),
-            inputs.responses,
-            inputs.single,
-            weight,
-            loss,
-            solver,
-        )
+        task = replace(inputs, source=usable).task(learn_design(survey, Recipe((), True)), loss, solver)
         return Contest(inputs, candidates, scheme, Validator(task, survey, plan))
 
     def with_components(self) -> list[Candidate]:
@@ -122,7 +112,11 @@ class Contest:
             self.validator.task, source=self.inputs.source, design=self.validator.design(candidate.recipe)
         )
         return assembled(
-            task, self.validator.solve(candidate), candidate.penalty, candidate.constraint, stacklevel=4
+            task.subject,
+            self.validator.solve(candidate),
+            candidate.penalty,
+            candidate.constraint,
+            stacklevel=4,
         )
 
     @property

@@ -10,6 +10,8 @@ from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._design.bases import Basis
+from .._design.design import learn_design
+from .._design.survey import Survey
 from .._errors import InputError
 from .._inference.sandwich import with_errors
 from .._sources.device import on_cpu
@@ -97,7 +99,7 @@ def fit(
         inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
         if errors:
             on_cpu(inputs.source.rows.x)
-        task = inputs.task(model, loss, solver)
+        task = inputs.task(learn_design(Survey(inputs.source), inputs.recipe(model)), loss, solver)
         with task.naming_bad_values():
-            result = assembled(task, task.solve(penalty, constraint), penalty, constraint)
+            result = assembled(task.subject, task.solve(penalty, constraint), penalty, constraint)
             return with_errors(result, task, errors) if errors else result

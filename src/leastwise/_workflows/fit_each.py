@@ -13,7 +13,7 @@ from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._design.bases import Basis
-from .._errors import InputError, counted
+from .._errors import InputError, check_count, counted
 from .._model.candidates import Candidate, Setting, settings_of
 from .arguments import Reading
 from .contest import Contest, at_strength
@@ -58,14 +58,21 @@ class Fits(tuple[Fit, ...]):
         ]
         return plot_fits(self, names, x, y, ax, path)
 
-    def plot_path(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Figure:
-        """Draw each coefficient but the intercept against the thing varied, such as a ridge strength."""
+    def plot_path(
+        self, *, chosen: int | None = None, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
+    ) -> Figure:
+        """Draw each coefficient but the intercept against the thing varied, such as a ridge strength.
+
+        A line marks the fit whose index is `chosen`.
+        """
         from .._presentation.figures import panels
         from .._presentation.plot_choice import draw_path
 
+        if chosen is not None:
+            check_count("chosen", chosen, 0, len(self) - 1)
         with panels(len(self[0].targets), ax, path) as (figure, axes):
             for target, panel in enumerate(axes):
-                draw_path(panel, self, self.settings, target)
+                draw_path(panel, self, self.settings, target, chosen)
         return figure
 
     def __repr__(self) -> str:

@@ -16,7 +16,7 @@ from .._design.notation import label
 from .._design.survey import Survey
 from .._errors import InputError, counted
 from .._model.many import GroupEstimates
-from .._model.task import Task, Weighing
+from .._model.task import Task
 from .._numerics.batched import SOLVED
 from .._presentation import frames
 from .._presentation.blocks import Blocks, Shown
@@ -89,9 +89,7 @@ def fit_groups(
         inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
         on_cpu(inputs.source.rows.x)
         source, survey, recipe = inputs.source, Survey(inputs.source), inputs.recipe(model)
-        task = Task(
-            source, learn_design(survey, recipe), inputs.responses, inputs.single, Weighing.of(source), loss
-        )
+        task = inputs.task(learn_design(survey, recipe), loss)
         with task.naming_bad_values():
             if penalty or constraint or loss or len(task.design.names) > MOST_TERMS:
                 table, left = _blank(task, group_sizes(source))
@@ -108,7 +106,7 @@ def fit_groups(
                             table,
                             key,
                             place,
-                            *described(alone, alone.solve(penalty, constraint), penalty, constraint),
+                            *described(alone.subject, alone.solve(penalty, constraint), penalty, constraint),
                         )
                     except InputError as error:
                         table.problems[key] = str(error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from .._design.design import learn_design
 from .._design.notation import label
 from .._design.survey import Survey
 from .._errors import InputError, RankWarning, check_count, counted, listing
-from .._model.task import Task, Weighing
+from .._model.task import Task
 from .._numerics.batched import HAS_CONSTANT, SOLVED, UNSURE
 from .._numerics.jit import Array
 from .._presentation import frames
@@ -90,9 +90,7 @@ def fit_rolling(
         on_cpu(inputs.source.rows.x)
         source = _in_memory(inputs.source).only_usable()
         survey, recipe = Survey(source), inputs.recipe(model)
-        task = Task(
-            source, learn_design(survey, recipe), inputs.responses, inputs.single, Weighing.of(source)
-        )
+        task = replace(inputs, source=source).task(learn_design(survey, recipe))
         least = _checked(window, len(task.design.names), source.count)
         length = source.count if switch("expanding", expanding) or window is None else least
 
@@ -104,7 +102,7 @@ def fit_rolling(
             status[: least - 1], coef[: least - 1], norms[: least - 1] = SOLVED, np.nan, np.nan
             (unsure,) = (status == UNSURE).nonzero()
             if len(unsure) > _MANY_REFITS and (
-                redundant := described(task, task.solve(None, None), None, None)[0].redundant
+                redundant := described(task.subject, task.solve(None, None), None, None)[0].redundant
             ):
                 raise InputError(
                     f"No window can determine {listing(redundant)}, since all the rows do not. Drop a term."
@@ -112,7 +110,7 @@ def fit_rolling(
             with progress("Refitting", "windows", len(unsure)) as advance:
                 for end in unsure.tolist():
                     alone = on_rows(slice(max(end + 1 - length, 0), end + 1))
-                    fit, doubts = described(alone, alone.solve(None, None), None, None)
+                    fit, doubts = described(alone.subject, alone.solve(None, None), None, None)
                     coef[end], status[end] = (
                         fit.coef.reshape(coef.shape[1:]),
                         HAS_CONSTANT if doubts else SOLVED,

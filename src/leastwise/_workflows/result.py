@@ -180,9 +180,9 @@ class Fit(Estimates, Shown):
         """As JSON with no rows, for `load`. A failed write leaves the old file whole."""
         saving.write(path, "fit", fit_record(self))
 
-    def export(self, to: Literal["c", "python", "excel", "sql", "latex"]) -> str:
-        """The model as source text in that language, in the same well-scaled form as `equation`."""
-        return export(self, to)
+    def export(self, to: Literal["c", "python", "excel", "sql", "latex"], *, name: str = "predict") -> str:
+        """The model as source text, in the well-scaled form of `equation`. A function gets this `name`."""
+        return export(self, to, name)
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each term, and for each target if there are several."""
