@@ -255,3 +255,20 @@ def test_single_rows_that_are_put_by_count_everywhere(weighted, tmp_path):
     assert (sums.rows, lw.load(tmp_path / "sums.json").rows, fit.weighting) == (600, 301, twin.weighting)
     assert exact.digits(fit.coef, twin.coef) > 15
     assert (fit.ranges, fit.aic) == (twin.ranges, pytest.approx(twin.aic))
+
+
+def test_digits_fall_where_one_huge_row_hides_the_others():
+    random = np.random.default_rng(0)
+    X = random.normal(1000, 1, (30, 2))
+    X[7] *= 1e12
+    y, sums = X @ [1.0, 2] + random.normal(size=30), lw.Accumulator(intercept=False)
+    sums.add(X, y)
+    fit = sums.fit()
+    assert fit.digits <= max(exact.digits(fit.coef, exact.least_squares(X, y).coef), 0)
+
+
+def test_a_chunk_of_subnormal_values():
+    sums = lw.Accumulator()
+    sums.add([1.0, 2, 3], [2.0, 4, 7])
+    sums.add([1e-310, 2e-310], [1.0, 1])
+    assert exact.digits(sums.fit().coef, np.array([12, 32.5]) / 17) > 15

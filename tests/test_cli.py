@@ -340,13 +340,24 @@ def test_keeping_the_predicted_column_scores_the_model(run, tmp_path):
         ("1", "3..1..-1", [3, 2, 1]),
         ("1", "1..2.5", [1, 2]),
         ("2024-01-01", "2024-02-22..2024-03-08..7", ["2024-02-22", "2024-02-29", "2024-03-07"]),
+        ("2024-01-01", "20240131..20240201", ["2024-01-31", "2024-02-01"]),
     ],
 )
 def test_a_range_of_values_to_predict_at(first, given, right, run, tmp_path):
     (tmp_path / "two.csv").write_text(f"x,y\n{first},1\n{first[:-1]}2,2\n")
     run("fit", "two.csv", "--save", "m.json")
     assert json.loads(run("predict", "m.json", "--at", f"x={given}", "--json")[1])["x"] == right
-    for wrong in ("3..1", "1..2..0", "1..inf", "0..1e9", "a..b", "1..2..3..4", "2024-01-01..5", "nan..1"):
+    for wrong in (
+        "3..1",
+        "1..2..0",
+        "1..inf",
+        "0..1e9",
+        "a..b",
+        "1..2..3..4",
+        "2024-01-01..5",
+        "nan..1",
+        "0...5",
+    ):
         code, _, error = run("predict", "m.json", "--at", f"x={wrong}")
         assert (code, "A range in --at" in error) == (2, True)
 

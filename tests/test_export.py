@@ -129,7 +129,14 @@ def test_a_function_can_be_named(tmp_path):
     fit = fitted("plain")
     assert "double to_load(" in fit.export("c", name="to_load")
     assert "def to_load(" in fit.export("python", name="to_load")
-    for to, name in [("c", "double"), ("python", "f(x): pass #"), ("python", "")]:
+    for to, name in [
+        ("c", "double"),
+        ("c", "round"),
+        ("c", "y1"),
+        ("c", "NAN"),
+        ("python", "f(x): pass #"),
+        ("python", ""),
+    ]:
         with pytest.raises(lw.InputError, match="A function cannot be called"):
             fit.export(to, name=name)
 

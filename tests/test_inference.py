@@ -360,3 +360,11 @@ def test_a_note_on_unequal_noise(noise, shuffled, unequal, monkeypatch):
     y = 1e9 + 9 * x + noise(x) * random.normal(size=400)
     assert any("larger in some rows" in note for note in lw.fit(x, y).diagnose(x, y).notes) == unequal
     assert not lw.fit(x, y, sigma=noise(x)).diagnose(x, y, sigma=noise(x)).notes
+
+
+def test_a_note_on_an_outlier_that_has_little_pull():
+    x, y = np.arange(200.0), np.random.default_rng(0).normal(size=200)
+    y[100] = 30
+    assert [note.split(" (")[0] for note in lw.fit(x, y).diagnose(x, y).notes] == [
+        "There is an outlier in row 100"
+    ]

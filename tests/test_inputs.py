@@ -188,7 +188,7 @@ def test_datetimes_count_days(dates, basis):
         np.datetime64("2024-03-04"),
     ):
         assert_allclose(fit.predict(later), 13, rtol=1e-12)
-    with pytest.raises(lw.InputError, match="fitted with dates in 'x', but x has numbers"):
+    with pytest.raises(lw.InputError, match="fitted with dates in 'x', but is given numbers"):
         fit.predict([2024])
 
 

@@ -385,3 +385,39 @@ def test_ditto_marks_do_not_merge_rows(order, tmp_path):
     (tmp_path / "log.csv").write_text("".join(order.format(*row) + "\n" for row in rows))
     with pytest.raises(lw.InputError, match=r"Lines 4 and 5 .* lone quote"):
         lw.fit("y ~ x", tmp_path / "log.csv")
+
+
+@pytest.mark.parametrize(
+    ("upper", "lower", "fault"),
+    [('" (wet)', '"', "lone quote"), ('"', 'pipe 12"', "lone quote"), ('""""', '""""', "same as above")],
+)
+def test_other_marks_that_may_be_dittos(upper, lower, fault, tmp_path):
+    (tmp_path / "log.csv").write_text(f"x,y,site\n1,2,a\n2,4,{upper}\n3,7,{lower}\n4,8,a\n5,9,a\n")
+    with pytest.raises(lw.InputError, match=fault):
+        lw.fit("y ~ .", tmp_path / "log.csv")
+
+
+def test_a_remark_of_several_lines_is_one_cell(tmp_path):
+    (tmp_path / "log.csv").write_text('x,y,note\n1,2,ok\n2,4,"\nSee above, below,"\n3,6,ok\n')
+    assert lw.fit("y ~ x", tmp_path / "log.csv").rows == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "dates", "fault"),
+    [
+        ("date,y\n45292,1\n0,2\n45294,3\n", None, "could be a number or Excel's"),
+        ("date,y\n45292,1\n0,2\n45294,3\n", "excel", "0 in line 3 .* no date of Excel's"),
+        ("when,y\n45292,45001\n45294,45002\n", "excel", "could each be meant"),
+        ("when,y\n1,1\n2,3\n", "excel", "no column has numbers such as"),
+        ("when,y\n45292,1\n45294,3\n", "excel", ""),
+        ("date,y\n9000,1\n9002,3\n", "excel", ""),
+    ],
+)
+def test_day_numbers_are_never_left_as_numbers_unasked(text, dates, fault, tmp_path):
+    (tmp_path / "log.csv").write_text(text)
+    data = lw.DataFile(tmp_path / "log.csv", dates=dates)
+    if fault:
+        with pytest.raises(lw.InputError, match=fault):
+            lw.fit("y ~ .", data)
+    else:
+        assert lw.fit("y ~ .", data).coef.tolist() == [1 - (int(text.split()[1][:-2]) - 25569), 1]

@@ -33,7 +33,11 @@ class _Commands(click.Group):
 
 def main() -> None:
     functions: list[Any] = [fit, select, saved.predict, saved.invert, saved.export, demo]
-    group = _Commands(commands=list(map(Command, functions)), help=lw.__doc__)
+    group = _Commands(
+        commands=list(map(Command, functions)),
+        help=lw.__doc__,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     with plain_messages():
         click.version_option(package_name="leastwise", message="%(prog)s %(version)s")(group)(
             prog_name="leastwise"
@@ -117,8 +121,8 @@ def select(
 
 
 def _plot_path(choice: Choice, models: dict[str, Any], path: Path) -> None:
-    if models["penalty"][0]:  # A search has found its own strengths.
-        models |= {"penalty": list(dict.fromkeys(one.penalty for one in choice.candidates))}
+    for name in ("penalty", "constraint"):  # A search has found its own.
+        models[name] = list(dict.fromkeys(getattr(one, name) for one in choice.candidates))
     fits, winner = lw.fit_each(**models), (choice.best.penalty, choice.best.constraint)
     chosen = next((k for k, one in enumerate(fits) if (one.penalty, one.constraint) == winner), None)
     fits.plot_path(chosen=chosen, path=path)

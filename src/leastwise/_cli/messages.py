@@ -14,6 +14,8 @@ from .._presentation.blocks import printable
 
 @contextmanager
 def plain_messages() -> Iterator[None]:
+    if sys.stdout is None:
+        sys.exit("error: Standard output is closed.")
     # A console that lacks a character shows its escape instead.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with warnings.catch_warnings(), event.install_listener("numba:compile", _CompileNotice()):

@@ -39,8 +39,6 @@ class Output:
         if self.until and not self.plot:
             raise InputError("--until extends the curve of a picture, so it needs --plot.")
         until = self.until and number_or_date("--until", self.until)
-        if self.save:
-            fit.save(self.save)
         if self.report:
             (choice or fit).report(data, path=self.report)
         diagnostics = fit.diagnose(data) if self.diagnose or self.plot_diagnostics else None
@@ -54,6 +52,8 @@ class Output:
             plot_overview(choice, fit, data, self.plot, until)
         elif self.plot:
             fit.plot(data, until=until, path=self.plot)
+        if self.save:
+            fit.save(self.save)
         if self.as_json:
             facts = record(fit) | ({"downweighted": downweighted(fit, data)} if discounts(fit) else {})
             facts |= {"notes": diagnostics.notes} if diagnostics else {}

@@ -155,7 +155,7 @@ def _write(pieces: Iterable[Table], path: Path | None, as_json: bool) -> None:
 
 
 def _emit(pieces: Iterable[bytes], path: Path | None) -> None:
-    if path:
+    if path and str(path) != "-":
         write_whole(path, pieces)
     else:
         sys.stdout.buffer.writelines(pieces)

@@ -2,8 +2,9 @@
 
 import math
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from .._errors import InputError, listing
 from .._files.cells import typed
 from .._files.style import Style
 from .._model.opening import uses_of
-from .._sources.column import Column, Kind, iso_date
+from .._sources.column import Column, Kind
 from .._sources.table import Table
 from .._workflows.result import Fit
 
@@ -21,6 +22,7 @@ _MOST_STEPS = 100_000
 def values_at(fit: Fit, settings: list[str]) -> Table:
     """One value stands for every row. A category that has a comma in it is not split."""
     levels = fit.curve.design.categories
+    dated = [name for name, kind in zip(fit.inputs, fit.curve.design.kinds, strict=True) if kind.is_date]
     known, texts = [*fit.inputs, *filter(None, [fit._weight_column])], {}
     names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
     for setting in (one for text in settings for one in re.split(f",\\s*(?=(?:{names})=)", text)):
@@ -31,7 +33,9 @@ def values_at(fit: Fit, settings: list[str]) -> Table:
         name, known_levels = match[1], levels.get(match[1], ())
         items = [match[2]] if match[2] in known_levels else match[2].split(",")
         texts[name] = [
-            one for item in items for one in ([item] if item in known_levels else _spelled_out(item))
+            one
+            for item in items
+            for one in ([item] if item in known_levels else _spelled_out(item, name in dated))
         ]
     rows = max(map(len, texts.values()), default=1)
     if any(len(own) not in (1, rows) for own in texts.values()):
@@ -46,24 +50,21 @@ def values_at(fit: Fit, settings: list[str]) -> Table:
     return Table(tuple(texts), rows, column, lambda _: "--at")
 
 
-def _spelled_out(item: str) -> list[str]:
+def _spelled_out(item: str, dated: bool) -> list[str]:
     """FIRST..LAST or FIRST..LAST..STEP, in decimals, so that 0..1..0.1 ends on 1. Dates step in days."""
     if ".." not in item:
         return [item]
     try:
-        first, last, *rest = map(str.strip, item.split(".."))
-        (step,) = map(Decimal, rest or ["1"])
-        if "-" in first[1:5] and (start := iso_date(first)) and (end := iso_date(last)):
-            gap = timedelta(days=float(step))
-            count, at = (end - start) // gap + 1, lambda k: (start + k * gap).isoformat()
-        else:
-            low = Decimal(first)
-            count, at = math.floor((Decimal(last) - low) / step) + 1, lambda k: f"{low + k * step:f}"
+        ends = [part.strip() for part in re.split(r"(?<!\.)\.\.(?!\.)", item)]
+        read: Any = datetime.fromisoformat if dated else Decimal
+        first, last = map(read, ends[:2])
+        (step,) = map(Decimal, ends[2:] or ["1"])
+        gap: Any = timedelta(days=float(step)) if dated else step
+        count = math.floor((last - first) / gap) + 1
     except (ValueError, TypeError, ArithmeticError):
-        count = 0
+        example = "2024-01-01..2024-12-31..7, with a step in days" if dated else "0..1..0.1"
+        raise InputError(f"A range in --at is written as {example}, unlike {item!r}.") from None
     if not 0 < count <= _MOST_STEPS:
-        raise InputError(
-            f"A range in --at is FIRST..LAST or FIRST..LAST..STEP, in numbers or dates such as 2024-01-31, "
-            f"with 1 to {_MOST_STEPS:,} values. {item!r} is not."
-        )
-    return list(map(at, range(count)))
+        fault = f"has over {_MOST_STEPS:,} values" if count > 0 else "needs a step that leads to its end"
+        raise InputError(f"A range in --at, {item!r}, {fault}.")
+    return [f"{first + k * gap:{'' if dated else 'f'}}" for k in range(count)]

@@ -18,17 +18,16 @@ from .._presentation.equation import expression
 from .._saving.values import refuse_function
 from .._sources.column import LARGEST_EXACT_INTEGER
 
+DEFAULT_NAME = "predict"
+
 _COMPARING = {*COMPARISONS, "min", "max"}
 _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, and a long sum is deep.
 
 
 class Language(Notation, ABC):
-    reserved: frozenset[str] = frozenset()  # No function or parameter can have these names.
-
     def __init__(self, fit: Estimates, function: str) -> None:
-        if (allowed := identifiers([function], self.reserved)[0]) != function:
-            raise InputError(f"A function cannot be called {function!r}. Try {allowed!r}.")
-        self.function = function
+        if function != DEFAULT_NAME:
+            raise InputError("Only an export to C or Python is a function, and so has a name.")
         design = fit.curve.design
         self.fit, self.variables = fit, design.variables if isinstance(design, ProductDesign) else []
         if any(getattr(node, "function", None) for one in self.variables for node in walk(one.expression)):

@@ -6,7 +6,9 @@ from functools import cached_property
 
 from .._design.expression import COMPARISONS, FUNCTIONS
 from .._design.notation import Notation
-from .language import Language, comment, identifiers
+from .._errors import InputError
+from .._model.estimates import Estimates
+from .language import DEFAULT_NAME, Language, comment, identifiers
 
 _C_WORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else enum errno
@@ -14,9 +16,28 @@ _C_WORDS = """
     short signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
     union unix unsigned void volatile while i386 fabs fmax fmin pow strcmp
 """
+# A compiler may put its own function in the place of one with such a name. Capitals are macros.
+_C_LIBRARY = re.compile(
+    r"""(a?(sin|cos|tan)h?|atan2|cbrt|ceil|copysign|drem|erfc?|exp(2|10|m1)?|f(abs|dim|inite|ma|max|min|mod)|floor
+    |frexp|[lt]?gamma|hypot|ilogb|[jy][01n]|ldexp|l{0,2}(rint|round)|log(10|1p|2|b)?|modf|nan|nearbyint|pow
+    |next(after|toward)|rem(ainder|quo)|scalbl?n|signbit|sincos|sqrt|trunc|is(finite|inf|nan|normal))[fl]?
+    |main|index|free|exit|(str|mem)(len|cpy|cmp|chr|set)|[A-Z0-9_]+""",
+    re.VERBOSE,
+)
 
 
 class _Program(Language):
+    reserved: frozenset[str]  # No function or parameter can have these names.
+
+    def __init__(self, fit: Estimates, function: str) -> None:
+        super().__init__(fit, DEFAULT_NAME)
+        if not self.can_name(function):
+            raise InputError(f"A function cannot be called {function!r}. Use a name such as to_load.")
+        self.function = function
+
+    def can_name(self, function: str) -> bool:
+        return identifiers([function], self.reserved) == [function]
+
     @cached_property
     def parameters(self) -> dict[str, str]:
         raise NotImplementedError
@@ -50,6 +71,9 @@ class C(_Program):
         # In lower case, a name is none of the headers' macros.
         words = identifiers([name.lower() for name in self.fit.inputs], self.reserved)
         return dict(zip(self.fit.inputs, words, strict=True))
+
+    def can_name(self, function: str) -> bool:
+        return super().can_name(function) and not _C_LIBRARY.fullmatch(function)
 
     def string(self, value: str) -> str:
         escaped = re.sub(rb"[^\w .-]", lambda match: b"\\%03o" % match[0][0], value.encode())

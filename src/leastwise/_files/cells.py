@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import InputError
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.column import EXCEL_SERIAL_OF_1970, Column, Kind, column_of, dates_of
 from .options import SERIAL, override
+from .records import DITTO_ADVICE
 from .spellings import NUMERAL, TRUTHS, is_numeral, is_value
 from .style import Style, clues_in
 
 _SAMPLE = 500
+_SERIALS = range(61, 2_958_466)  # From March 1900, since Excel takes that year for a leap year, to 9999.
+_DITTO_MARKS = ('"', "''", "〃")
 _ANY_VALUE = re.compile(rf"^(?:{NUMERAL}|-?inf|true|false)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -28,11 +32,17 @@ def typed(column: Column, name: str, place: Callable[[int], str], style: Style) 
     serials = rounded(column.numbers())
     # A spreadsheet keeps times to the millisecond.
     dates = dates_of(serials - EXCEL_SERIAL_OF_1970 + 0.5 / 86_400e3).astype("datetime64[ms]")
+    usable = (serials >= _SERIALS.start) & (serials < _SERIALS.stop)
     if style.dates == SERIAL:
+        if (wrong := ~usable & ~np.isnan(serials)).any():
+            raise InputError(
+                f"Column {name!r} has {serials[wrong][0]:.12g} in {place(int(wrong.argmax()))}, which "
+                f"is no date of Excel's. If it marks a missing value, pass {override('na', 'TEXT')}."
+            )
         return Column(Kind.DATE, dates)
-    if np.isnat(dates).all():
+    if not usable.any():
         return column
-    row = int(np.isnat(dates).argmin())
+    row = int(usable.argmax())
     doubt = (
         f"Column {name!r} has {serials[row]:.12g} in {place(row)}, which could be a number or Excel's "
         f"{dates[row].astype('datetime64[D]')}. Pass --dates none or {override('dates', SERIAL)}."
@@ -134,9 +144,11 @@ def collide(spellings: Collection[str], style: Style) -> bool:
 
 
 def lookalikes(name: str, levels: dict[str, str]) -> str:
-    """A doubt about levels, given with their places, that differ only in case, encoding or a full stop."""
+    """A doubt about levels, given with their places, that may stand for others."""
     first: dict[str, str] = {}
     for level, place in levels.items():
+        if level in _DITTO_MARKS:
+            return f"Column {name!r} has {level} in {place}. {DITTO_ADVICE} If not, use C(...)."
         earlier = first.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip(".,;"), level)
         if earlier != level:
             return (

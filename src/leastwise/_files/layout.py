@@ -112,8 +112,8 @@ class Layout:
             line > self.body[1]
         )
         raise InputError(
-            f"There are {counted(len(cells), 'field')} in line {line} of {self.file.label}, "
-            f"but the table has {width}.{hint}"
+            f"There {'are' if cells[1:] else 'is'} {counted(len(cells), 'field')} in line {line} of "
+            f"{self.file.label}, but the table has {width}.{hint}"
         )
 
     def described(self, names: tuple[str, ...]) -> str:

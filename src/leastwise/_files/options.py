@@ -29,8 +29,8 @@ class DataFile:
     decimal : "point" or "comma"
         The other one then separates thousands.
     dates : "dmy", "mdy", "ymd", or a format for `strptime` such as "%Y%m%d"
-        With "excel", a column of the likes of 45292 that is named as dates holds a spreadsheet's day
-        numbers. With "none", these and the likes of 19580329 are numbers.
+        With "excel", the likes of 45292 are a spreadsheet's dates.
+        With "none", these and the likes of 19580329 are numbers.
     na : a value or a list of them
         More marks of a missing value. Numbers match by value, so -999 matches -999.0.
     header : a line, or False if there is none

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from .._errors import InputError
 from .options import override
+from .spellings import is_missing, is_value
 
 BLANKS = ' \t,;|"\x1a'  # An empty row has nothing else.
 COMMENT_STARTS = ("#", "# ")  # A comment's first two signs. Among the rows, '#N/A' and '#3' are values.
+DITTO_ADVICE = "If it means 'the same as above', write the value out."
 
 _BLANK = re.compile(rf"[\s{BLANKS}]*")
 Line = tuple[int, str]  # With its number.
@@ -60,7 +62,7 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
     try:
         for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
             if len(own) > 1:  # Two stray quotes would pass for a field, and swallow the rows between them.
-                _refuse_ditto_marks(own[0], own[-1], separator, label)
+                _refuse_stray_quotes(own[0], own[-1], separator, label)
                 text = (re.sub(r'" +(?=[,;|\t\n])', '"', line) for _, line in own)
                 next(csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True))
             line = own[0][0]
@@ -73,13 +75,18 @@ def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Recor
         ) from None
 
 
-def _refuse_ditto_marks(first: Line, last: Line, separator: str, label: str) -> None:
-    rows = [[cell.strip() for cell in text.split(separator.strip() or None)] for _, text in (first, last)]
-    if len(rows[0]) == len(rows[1]) > 1 and all('"' in cells for cells in rows):
+def _refuse_stray_quotes(first: Line, last: Line, separator: str, label: str) -> None:
+    """If the line that closes a quote is as much a row as the one that opens it."""
+    upper, lower = (
+        [cell.strip() for cell in text.split(separator.strip() or None)] for _, text in (first, last)
+    )
+    below_values = [other for cell, other in zip(upper, lower, strict=False) if is_value(cell)]
+    alike = any(map(is_value, below_values)) and all(
+        is_value(cell) or is_missing(cell) for cell in below_values
+    )
+    if len(upper) == len(lower) and alike:
         raise _Unreadable(
-            f"Lines {first[0]} and {last[0]} of {label} each have a lone quote. "
-            f"If it means 'the same as above', write the value out.",
-            first[0],
+            f"Lines {first[0]} and {last[0]} of {label} each have a lone quote. {DITTO_ADVICE}", first[0]
         )
 
 

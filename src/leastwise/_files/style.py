@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from .._errors import InputError, listing
 from .._sources.column import PACKED_DATE, packed_date
 from .options import ORDERS, SERIAL, override
-from .spellings import date_by_format, date_in, is_missing, number_in
+from .spellings import date_by_format, date_in, is_missing, is_number, number_in
 
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+\W+)?\d\d?([-/.]) ?\d\d?[-/.]")
 _SURELY_POINTED = re.compile(r"-?[0-9]{1,99}\.([0-9]{1,2}|[0-9]{4,99})")
@@ -124,17 +125,40 @@ def styles_of(
     )
     if separator == "," and agreed.pop(",", 0):  # There "1,2" may as well be a list.
         base = replace(base, trusts_points=False)
+    undated = {
+        name: own for name, own in columns.items() if own and dates != "none" and "%" not in base.dates
+    }
+    packed = {name for name, own in undated.items() if all(map(packed_date, own))}
+    serials = _serial_columns(
+        {name: own for name, own in undated.items() if name not in packed}, dates == SERIAL
+    )
 
     def style_of(name: str, cells: list[str]) -> Style:
-        open_to_dates = cells and dates != "none" and "%" not in base.dates
-        if open_to_dates and all(map(packed_date, cells)):
+        if name in packed:
             return replace(base, dates=PACKED_DATE)
         style = _before_clues(base, cells, separator).settled(clues[name]).settled(agreed)
-        if open_to_dates and _NAMED_AS_DATES.search(name) and all(map(_SERIAL.fullmatch, cells)):
-            return replace(style, dates=SERIAL) if dates == SERIAL else replace(style, may_be_serials=True)
-        return style
+        if name not in serials:
+            return style
+        return replace(style, dates=SERIAL) if dates == SERIAL else replace(style, may_be_serials=True)
 
     return {name: style_of(name, cells) for name, cells in columns.items()}
+
+
+def _serial_columns(columns: dict[str, list[str]], promised: bool) -> list[str]:
+    """Those that look like a spreadsheet's dates. If some are `promised`, a name or the values will do."""
+
+    def mostly(test: Callable[[str], object], names: Iterable[str]) -> list[str]:
+        return [name for name in names if 2 * len(list(filter(test, columns[name]))) > len(columns[name])]
+
+    named = list(filter(_NAMED_AS_DATES.search, columns))
+    if not promised:
+        return mostly(_SERIAL.fullmatch, named)
+    if found := mostly(is_number, named):
+        return found
+    if len(found := mostly(_SERIAL.fullmatch, columns)) != 1:
+        cause = f"{listing(found)} could each be meant" if found else "no column has numbers such as 45292"
+        raise InputError(f"The dates are said to be Excel's, but {cause}. Put 'date' in the column's name.")
+    return found
 
 
 def _before_clues(base: Style, cells: list[str], separator: str) -> Style:

@@ -77,7 +77,7 @@ class Examiner:
 
         def of_rows(rows: Rows) -> tuple[Findings, list[RowNumbers]]:
             numbers = self.numbers(rows)
-            return Findings.of(numbers, rows, fit.curve.scaling), [numbers] * keep
+            return Findings.of(numbers, rows, fit.curve.scaling), [numbers] if keep else []
 
         fit = self.fit
         found, kept = self.task.source.reduce(
@@ -137,13 +137,15 @@ class Findings:
         return Findings(len(values), values.sum(axis=0), *sums, values[[0, -1]], spread, _worst(suspects))
 
     def __add__(self, later: Findings) -> Findings:
+        across, spread = self.ends[1] * later.ends[0], self.spread + later.spread
+        spread[-1] += abs(across)
         return Findings(
             self.rows + later.rows,
             self.total + later.total,
             self.squares + later.squares,
-            self.neighbours + later.neighbours + self.ends[1] * later.ends[0],
+            self.neighbours + later.neighbours + across,
             np.array([self.ends[0], later.ends[1]]),
-            self.spread + later.spread + np.eye(5)[4, :, None] * abs(self.ends[1] * later.ends[0]),
+            spread,
             _worst(self.suspects + later.suspects),
         )
 
@@ -168,8 +170,12 @@ class Findings:
         variance = self.squares / self.rows - s * s
         with_fitted = (fs - f * s) / np.sqrt(np.where(ff - f * f > 1e-9 * ff, ff - f * f, np.inf) * variance)
         # Residuals that follow each other take their sizes along, by up to the square of their correlation.
-        in_runs = (neighbours - s * s) / variance - self.autocorrelation**2
-        return np.maximum(abs(with_fitted), in_runs) > max(0.1, 3.3 / self.rows**0.5)
+        alike = self.autocorrelation**2
+        in_runs, independent_rows = (
+            (neighbours - s * s) / variance - alike,
+            self.rows * (1 - alike) / (1 + alike),
+        )
+        return np.maximum(abs(with_fitted), in_runs) > np.maximum(0.1, 3.3 / np.sqrt(independent_rows))
 
     def autocorrelated(self, terms: Array) -> Array:
         """Beyond chance, and enough to matter. Fitting alone takes it down by up to terms / rows."""

@@ -109,6 +109,6 @@ def as_kind(column: Column, name: str, kind: Kind) -> Column:
             Kind.NUMBER: f" {_AS_NUMBERS}" * (found is Kind.DATE),
         }
         raise InputError(
-            f"The model was fitted with {kind} in {name!r}, but x has {found} there.{advice.get(kind, '')}"
+            f"The model was fitted with {kind} in {name!r}, but is given {found} there.{advice.get(kind, '')}"
         )
     return column

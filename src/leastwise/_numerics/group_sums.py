@@ -11,7 +11,7 @@ from .elementary import written_out
 from .error_free import Pair, normalised, plus, times
 from .jit import INDICES, OUT, STRIDED, Array, helper, kernel
 from .precise import get, pairs, parts, put
-from .simd import LANES, fma, lanes, prefetch, splat, times_plus, total
+from .simd import LANES, lanes, prefetch, splat
 
 _PANEL = 16  # Vectors of rows. So few products can be summed before the low part needs normalising.
 
@@ -28,23 +28,8 @@ def group_sums(shape: Shape, block: Block, codes: Array | None = None, groups: i
         counts = np.bincount(codes, minlength=groups)
     data = *parts(written_out(block.columns)), *parts(block.targets), *parts(block.weights_or_ones())
     hi, lo = np.zeros((2, groups, shape.entries))
-    values, weighted, norms = (
-        pairs(shape.size * _PANEL),
-        pairs(shape.size * _PANEL),
-        np.empty((1, shape.size)),
-    )
-    _group_sums(
-        *data,
-        shape.frame,
-        order,
-        counts,
-        values,
-        weighted,
-        norms,
-        pairs(shape.entries),
-        hi,
-        lo,
-    )
+    values, weighted = pairs(shape.size * _PANEL), pairs(shape.size * _PANEL)
+    _group_sums(*data, shape.frame, order, counts, values, weighted, pairs(shape.entries), hi, lo)
     return DD(hi, lo).T
 
 
@@ -79,35 +64,18 @@ def _pack(
 
 
 @helper
-def _plus_product(sums: Pair, a: Pair, b: Pair) -> Pair:
-    """The high part must stay within a factor of 2, so that its steps are exact. That halves the work."""
-    hi = fma(a[0], b[0], sums[0])
-    return hi, sums[1] + fma(a[1], b[0], fma(a[0], b[1], fma(a[0], b[0], sums[0] - hi)))
-
-
-@helper
-def _add_panel(values: Array, weighted: Array, vectors: int, norms: Array, sums: Array) -> None:
-    """Each sum starts from three times the most that it can reach, which comes off at the end."""
-    zero = splat(0.0)
-    for i in range(len(norms)):
-        squares, own = zero, i * (i + 1) // 2
-        for slot in range(i * _PANEL, i * _PANEL + vectors):
-            squares = times_plus(get(weighted, slot)[0], get(values, slot)[0], squares)
-        norms[i] = np.sqrt(3.01 * total(squares))
-        for j in range(0, i + 1, 2):
-            k = min(j + 1, i)
-            offsets = splat(norms[i] * norms[np.uint64(j)]), splat(norms[i] * norms[np.uint64(k)])
-            first, second = (offsets[0], zero), (offsets[1], zero)
+def _add_panel(values: Array, weighted: Array, vectors: int, sums: Array) -> None:
+    entry = 0
+    for i in range(0, len(values), _PANEL):
+        for j in range(0, i + 1, _PANEL):
+            recent = splat(0.0), splat(0.0)
             for slot in range(vectors):
-                factor = get(weighted, i * _PANEL + slot)
-                first = _plus_product(first, factor, get(values, j * _PANEL + slot))
-                second = _plus_product(second, factor, get(values, k * _PANEL + slot))
-            put(sums, own + j, normalised(plus(get(sums, own + j), (first[0] - offsets[0], first[1]))))
-            if k > j:
-                put(sums, own + k, normalised(plus(get(sums, own + k), (second[0] - offsets[1], second[1]))))
+                recent = plus(recent, times(get(weighted, i + slot), get(values, j + slot)))
+            put(sums, entry, normalised(plus(get(sums, entry), recent)))
+            entry += 1
 
 
-@kernel(*[STRIDED] * 7, INDICES, INDICES, *[OUT] * 6)
+@kernel(*[STRIDED] * 7, INDICES, INDICES, *[OUT] * 5)
 def _group_sums(
     columns_hi: Array,
     columns_lo: Array,
@@ -120,7 +88,6 @@ def _group_sums(
     counts: Array,
     values: Array,
     weighted: Array,
-    norms: Array,
     sums: Array,
     sums_hi: Array,
     sums_lo: Array,
@@ -148,7 +115,7 @@ def _group_sums(
                     terms * _PANEL + slot,
                     panels,
                 )
-            _add_panel(values, weighted, vectors, norms[0], sums)
+            _add_panel(values, weighted, vectors, sums)
         for entry in range(len(sums)):
             value = 0.0, 0.0
             for lane in range(LANES):

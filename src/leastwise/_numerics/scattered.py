@@ -18,8 +18,11 @@ class Scattered(NamedTuple):
     positions: Array  # Of the rows in them, ascending, unless it is `ALL_ROWS`.
 
     @staticmethod
-    def of(columns: list[Array]) -> "Scattered":
-        arrays = [np.ascontiguousarray(column, np.float64) for column in columns]
+    def can_read(array: object) -> bool:
+        return type(array) is np.ndarray and array.dtype == np.float64 and array.flags.c_contiguous
+
+    @staticmethod
+    def of(arrays: list[Array]) -> "Scattered":
         return Scattered(arrays, np.array([one.ctypes.data for one in arrays]), len(arrays[0]), ALL_ROWS)
 
     def dense(self) -> Array:
@@ -40,17 +43,19 @@ def fetch(addresses: Array, positions: Array, start: int, count: int, matrix: Ar
     """Copy `count` rows from `start`, and ask for the next as many to be brought into cache."""
     for j in range(len(addresses)):
         column, whole, at = pointer_to(addresses[j]), count - count % LANES, np.uint64
-        for i in range(0, 0 if len(positions) else whole, LANES):
-            prefetch(column, 0, start + i + count)
-            store(matrix, j, i, load(column, 0, start + i))
-        for i in range(0, whole if len(positions) else 0, LANES):
-            row = positions[at(start + i)]
-            prefetch(column, 0, row + count)
-            if positions[at(start + i + LANES - 1)] == row + LANES - 1:
-                store(matrix, j, i, load(column, 0, row))
-            else:
-                for k in range(i, i + LANES):
-                    matrix[j, at(k)] = column[positions[at(start + k)]]
+        if len(positions):
+            for i in range(0, whole, LANES):
+                row = positions[at(start + i)]
+                prefetch(column, 0, row + count)
+                if positions[at(start + i + LANES - 1)] == row + LANES - 1:
+                    store(matrix, j, i, load(column, 0, row))
+                else:
+                    for k in range(i, i + LANES):
+                        matrix[j, at(k)] = column[positions[at(start + k)]]
+        else:
+            for i in range(0, whole, LANES):
+                prefetch(column, 0, start + i + count)
+                store(matrix, j, i, load(column, 0, start + i))
         for i in range(whole, count):
             matrix[j, i] = column[positions[start + i] if len(positions) else start + i]
 

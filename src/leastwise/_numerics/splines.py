@@ -109,8 +109,8 @@ def _b_splines(
     for i in range(rows):
         if first < x_hi[0, i] < last:
             continue
-        for k in range(0 if precise else 5):
-            lo[k, i] = 0.0
+        if not precise:
+            lo[0, i] = lo[1, i] = lo[2, i] = lo[3, i] = lo[4, i] = 0.0
         beyond = plus((x_hi[0, i], x_lo[0, i] if len(x_lo) else 0.0), (-hi[4, i], -lo[4, i]))
         side = beyond[0] + beyond[1]
         if side != 0:  # At an end only the outer two splines have a slope.

@@ -33,9 +33,8 @@ class State:
     squares: Array  # The diagonal of YᵀWY.
     guess: Array | None = None
     limits: Array | None = None  # Of the columns as they came, if the pass saw them so.
-    exact: tuple[DD, DD] | None = (
-        None  # The gram, and the next two stacked, if the pass had 24 digits of them.
-    )
+    # If the pass had 24 digits of them: `gram`, and `cross` with `squares` as one more row.
+    exact: tuple[DD, DD] | None = None
 
     @staticmethod
     def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> State:

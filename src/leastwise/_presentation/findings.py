@@ -10,9 +10,12 @@ from .._model.estimates import Estimates
 from .blocks import Blocks, Grid, number
 
 _MOST_TARGETS = 6
+_CHANCE = 0.001  # That normal noise alone has some row called an outlier.
 
 
 def notes(fit: Estimates, findings: Findings) -> list[str]:
+    from scipy.special import stdtrit
+
     found = []
     (correlated,) = (
         findings.autocorrelated(np.nan_to_num(fit._effect.effective_df)) & ~fit._is_exact
@@ -35,16 +38,19 @@ def notes(fit: Estimates, findings: Findings) -> list[str]:
     unequal = findings.unequal_noise & ~fit._is_exact
     for target in unequal.nonzero()[0][: 0 if fit.loss else _MOST_TARGETS]:
         whose = f" of {fit.targets[target]}" * (len(fit.targets) > 1)
-        advice = "weights or log(y)" if fit.errors else "weights, log(y) or HC3 standard errors"
+        advice = "weights" if fit.errors else "weights, or HC3 standard errors"
         found.append(
             f"The noise{whose} is larger in some rows than in others, so intervals are too narrow there and "
             f"too wide elsewhere. Consider {advice}."
         )
+    far = -stdtrit(np.inf if fit.noise_is_known else fit._residual_df.min() - 1, _CHANCE / 2 / findings.rows)
     for one in findings.suspects:
         if math.isinf(one.cooks_distance):
             found.append(f"Some coefficient rests on {one.place} alone, so nothing checks it.")
         elif one.cooks_distance > 1 and not (fit.loss or fit._is_exact[one.target]):
             found.append(f"The fit leans heavily on {one.place} (Cook's distance {one.cooks_distance:.3g}).")
+        elif abs(one.studentised) > far and not (fit.loss or fit._is_exact[one.target]):
+            found.append(f"There is an outlier in {one.place} (studentised residual {one.studentised:.3g}).")
     return list(dict.fromkeys(found))
 
 
@@ -63,4 +69,5 @@ def findings_table(fit: Estimates, findings: Findings) -> Blocks:
         f"Durbin-Watson {number(ratio, '.2f')}."
         for name, size, ratio in statistics
     ]
-    return [Grid(rows, range(1 + several)), "", *lines] if findings.suspects else [*lines]
+    lacking = ["This kind of fit has no leverages, so no row is singled out."] * (fit._axes is None)
+    return [Grid(rows, range(1 + several)), "", *lines] if findings.suspects else [*lacking, *lines]

@@ -70,7 +70,7 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
     loss_scale(ax)
     _leave_out_vanishing_training(ax)
     label(ax, along.name, choice.measure)
-    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 3 else {}
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 2 else {}
     ax.legend(frameon=False, fontsize="small", **beside)
 
 

@@ -21,6 +21,9 @@ from .._sources.selection import Selection
 from .passes import Reduce
 
 _ROWS_TO_SCALE_BY = 101
+_MOST_GROWTH = 500  # Of the squared errors of the sums beside the noise, before one pass may be too few.
+_LEAST_GAIN = 4  # In the targets' squares, for a guess to be worth its cost.
+_MOST_INFLATION_TO_GUESS = 1e5
 
 
 Probe = Callable[[Callable[[Block], Any]], Any]  # Gives a function's answer for a sample of the rows.
@@ -122,7 +125,7 @@ class Problem:
         return problem, state
 
     def guess(self) -> Array | None:
-        """Coefficients from the sample, if they fit it so well that the sums would need a second pass."""
+        """Coefficients from the sample, if taking them off the targets is likely to spare a second pass."""
         scaling = self.scaling
         state = self.probe and self.probe(
             lambda block: block.rows >= 2 * scaling.terms and State.of(block, scaling)
@@ -132,9 +135,11 @@ class Problem:
         step, inflation = orthonormalise(state.gram, np.zeros((1, self.scaling.terms)), 1e-12)
         explained = step.T @ state.cross
         guess, left = step @ explained, state.squares - (explained**2).sum(axis=0)
-        # The sums' errors grow with the targets and with the inflation, and must stay small beside the noise.
-        needed = (left * max(500 / inflation, 4) < state.squares).any() if 0 < inflation < 1e5 else False
-        return guess if needed and (state.gram.diagonal() @ guess**2 <= 1000 * state.squares).all() else None
+        if not 0 < inflation < _MOST_INFLATION_TO_GUESS:
+            return None
+        needed = (inflation * state.squares > _MOST_GROWTH * left) & (state.squares > _LEAST_GAIN * left)
+        tame = state.gram.diagonal() @ guess**2 <= 2 * _MOST_GROWTH * state.squares
+        return guess if needed.any() and tame.all() else None
 
     def _within_scale(self, state: State) -> tuple[Problem, State]:
         """Scale down, exactly, the columns that are larger than the sample showed."""

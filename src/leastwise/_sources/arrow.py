@@ -15,8 +15,7 @@ def arrow_column(array: Any, name: str) -> Column:
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) and array.num_chunks != 1 else array
     array = array.chunk(0) if isinstance(array, pa.ChunkedArray) else array
     if pa.types.is_dictionary(kind := array.type):
-        column = arrow_column(array.dictionary_decode(), name)
-        return Column(Kind.CATEGORY, *column.categories(), column.missing() if array.null_count else None)
+        return _categories(arrow_column(array.indices, name), arrow_column(array.dictionary, name))
     if pa.types.is_null(kind):
         return Column(Kind.NUMBER, np.full(len(array), np.nan))
     if pa.types.is_nested(kind):
@@ -38,3 +37,11 @@ def arrow_column(array: Any, name: str) -> Column:
         return Column(Kind.NUMBER, values, masked=masked)
     values = array.to_numpy(zero_copy_only=False)
     return Column(Kind.ZONED_DATE, values) if getattr(kind, "tz", None) else column_of(values, name)
+
+
+def _categories(indices: Column, entries: Column) -> Column:
+    """Each row is an index among the entries, which may repeat or be missing."""
+    codes, levels = entries.categories()
+    by_index = np.append(np.where(entries.missing(), -1, codes), -1).astype(np.int32)
+    values = by_index[np.where(indices.missing(), len(codes), indices.values.astype(np.int64))]
+    return Column(Kind.CATEGORY, values, levels, values < 0 if values.min(initial=0) < 0 else None)

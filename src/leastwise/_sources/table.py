@@ -87,19 +87,18 @@ class Table:
     def in_place(self) -> Numbers | Scattered:
         """The same, but columns in float64 that are stored apart are not copied together."""
         whole, positions = self.picked or (self, ALL_ROWS)
-        if not whole._scattered or whole._masked[positions if self.picked else ...].any():
+        if not whole._scattered:
             return self.numbers()
-        return whole._scattered._replace(rows=self.rows, positions=positions)
+        has_gaps = (whole._masked[positions] if self.picked else whole._masked).any()
+        return self.numbers() if has_gaps else whole._scattered._replace(rows=self.rows, positions=positions)
 
     @cached_property
     def _scattered(self) -> Scattered | None:
-        """Whatever is under the masks."""
+        """If every column lies in one piece. Masks play no part."""
         if self.matrix is not None or self.sparse or self.devices or self.rows < _WORTH_ADDRESSES:
             return None
-        arrays = [self[name].values for name in self.names]
-        if {array.dtype for array in arrays} != {np.dtype(np.float64)}:
-            return None
-        return Scattered.of(arrays)
+        arrays = [self[name].stored for name in self.names]
+        return Scattered.of(arrays) if arrays and all(map(Scattered.can_read, arrays)) else None
 
     @cached_property
     def _masked(self) -> Array:
@@ -178,7 +177,11 @@ class Table:
             )
         if self.sparse:
             return Table(self.names, len(positions), None, place, sparse=self.sparse.take(index))
-        most = not isinstance(index, slice) and 2 * len(index) > self.rows and (np.diff(index) > 0).all()
+        most = (
+            not isinstance(index, slice)
+            and 2 * len(index) > self.rows
+            and (np.diff(index, prepend=-1) > 0).all()
+        )
         picked = (self, np.ascontiguousarray(index, np.int64)) if most else None
         return Table(
             self.names,

@@ -27,8 +27,8 @@ _ROUNDING = 2.0**-99  # Of a sum of products, beside the norms of its two column
 def solve_summary(summary: Summary, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
     """The sums' own rounding is allowed for by solving again with them jolted by as much."""
 
-    def solve(gram: DD) -> Solution:
-        block = _rows_with(gram, summary.shift, summary.scale, len(summary.responses))
+    def solve(gram: DD, keep_faint: bool) -> Solution:
+        block = _rows_with(gram, summary.shift, summary.scale, len(summary.responses), keep_faint)
         problem = Problem.of_block(block, summary.design.intercept, True, not summary.design.plain)
         return Solver(problem, summary.design, False).solve(penalty, constraint)
 
@@ -39,7 +39,8 @@ def solve_summary(summary: Summary, penalty: Penalty | None, constraint: Constra
     # A computed column is rounded before its shift comes off.
     unshifted = np.hypot(norms, summary.shift * summary.scale * norms[0] * (not summary.design.plain))
     jolts *= _ROUNDING * unshifted * norms[:, None]
-    solution, jolted = solve(summary.gram), solve(summary.gram + jolts + jolts.T)
+    solution = solve(summary.gram, False)
+    jolted = solve(summary.gram + jolts + jolts.T, solution.null_space is None)
     estimate, ratio = solution.estimate, solution.scaling.target_scale / jolted.scaling.target_scale
     moved = abs(jolted.estimate.coef * ratio - estimate.coef)
     moved += _knot_rounding(summary.design) * abs(estimate.coef).max(axis=0)
@@ -62,15 +63,20 @@ def _knot_rounding(design: Design) -> float:
     return max((np.spacing(o.variable.size) / np.diff(o.knots).min() for o in finer), default=0)
 
 
-def _rows_with(gram: DD, shift: Array, scale: Array, targets: int) -> Block:
-    """The mean, and a row on either side of it for each column of L in the gram's LDLᵀ."""
+def _rows_with(gram: DD, shift: Array, scale: Array, targets: int, keep_faint: bool) -> Block:
+    """The mean, and a row on either side of it for each column of L in the gram's LDLᵀ.
+
+    A term's pivot that rounding hides counts as 0 or, to `keep_faint` ones, as the most that it could be.
+    """
     size, total = len(gram), gram[0, 0]
     left, loads = gram * 1.0, np.diag(np.sqrt(gram.hi.diagonal()))
     rows: list[DD] = []
     weights: list[DD] = []
     for p in range(size):
-        if not left.hi[p, p] > 64 * _ROUNDING * (loads[p] ** 2).sum():
-            continue
+        if not left.hi[p, p] > (faint := 64 * _ROUNDING * (loads[p] ** 2).sum()):
+            if not (keep_faint and faint and p < size - targets):
+                continue
+            left[p, p] = faint
         column = DD.zeros(1, size)
         column[0, p:] = left[p, p:] / left[p, p]
         # A power of two that gives every row about the same weight.

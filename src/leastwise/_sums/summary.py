@@ -31,6 +31,8 @@ from .._sources.source import InMemory
 from .._sources.table import Table
 from .rebasing import rebased
 
+_LARGEST_SCALE = 2.0**1000  # Subnormal values would call for an infinite one.
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -111,6 +113,7 @@ class Summary:
         if not np.isfinite(extent.summary - extent.summary[0]).all():
             raise NotFinite
         scaling = Scaling.of(extent, True, targets)
+        scaling = replace(scaling, scale=np.minimum(scaling.scale, _LARGEST_SCALE))
         frame = np.array([scaling.scale, scaling.shift * scaling.scale])[:, 1:]
         shape = Shape(True, scaling.terms - 1, targets, frame)
 

@@ -78,22 +78,22 @@ class Diagnostics(Shown):
 
 def diagnose(fit: Estimates, source: Source) -> Diagnostics:
     findings, blocks = Examiner.of(fit, source).findings(keep=True)
-    used: Any = slice(None)
-    if findings.rows < source.count:
-        sigma = source.sigma
-        used = np.asarray(source.stacked(lambda rows: InMemory(rows, True, sigma).usable(), ()), dtype=bool)
-
-    def by_row(pieces: tuple[Array, ...]) -> Array:
-        if isinstance(used, slice):
-            return np.concatenate(pieces)
-        values = np.full((source.count, len(fit.responses)), np.nan)
-        values[used] = np.concatenate(pieces)
-        return values
-
-    numbers = RowNumbers(*map(by_row, zip(*blocks, strict=True)))
+    numbers = _by_row(blocks, source, findings.rows)
     arrays = [
         *(getattr(numbers, name) for name in _PER_ROW),
         findings.autocorrelation,
         findings.durbin_watson,
     ]
     return Diagnostics(*map(fit.shaped, arrays), notes(fit, findings), fit, numbers, findings)  # type: ignore[call-arg]
+
+
+def _by_row(blocks: list[RowNumbers], source: Source, used: int) -> RowNumbers:
+    """It empties `blocks`, and lets go of each field once that is joined."""
+    fields, sigma = [list(pieces) for pieces in zip(*blocks, strict=True)], source.sigma
+    blocks.clear()
+    joined = (np.concatenate(fields.pop(0)) for _ in RowNumbers._fields)
+    if used == source.count:
+        return RowNumbers(*joined)
+    usable = np.asarray(source.stacked(lambda rows: InMemory(rows, True, sigma).usable(), ()), bool)
+    places = np.maximum(usable.cumsum() - 1, 0)
+    return RowNumbers(*(np.where(usable[:, None], values[places], np.nan) for values in joined))
