@@ -1,5 +1,7 @@
 """Each compiled kernel beside its slow, obvious twin."""
 
+from functools import partial
+
 import exact
 import numpy as np
 import pytest
@@ -25,6 +27,21 @@ from leastwise._numerics.state import State, residual_state
 
 seeds = st.integers(0, 2**32)
 row_counts = st.sampled_from([1, 2, 3, 4, 5, 31, 33, 255, 256, 257, 700, 4500])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def unwritten_memory_holds_nan():
+    """So that a kernel which reads past its rows fails every time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np, "empty", partial(poisoned, np.empty))
+        yield
+
+
+def poisoned(empty, *arguments, **options):
+    array = empty(*arguments, **options)
+    if array.dtype == float:
+        array.fill(np.nan)
+    return array
 
 
 def random_dd(random, *shape):

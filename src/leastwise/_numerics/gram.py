@@ -60,7 +60,7 @@ def cross_products(
         values, polynomial = columns.x[None], columns[1:]
     elif isinstance(columns, Scattered):
         addresses, positions = columns.addresses, columns.positions
-        values = fetched = np.empty((len(addresses), _PANEL_ROWS + _LINE))
+        values = fetched = np.zeros((len(addresses), _PANEL_ROWS + _LINE))
     else:
         values = columns
     terms = intercept + (polynomial[2] or len(values))
