@@ -10,7 +10,7 @@ from .double_double import DD
 from .elementary import written_out
 from .error_free import Pair, normalised, plus, times
 from .jit import INDICES, OUT, STRIDED, Array, helper, kernel
-from .precise import get, pairs, parts, put
+from .precise import get, parts, put
 from .simd import LANES, lanes, prefetch, splat
 
 _PANEL = 16  # Vectors of rows. So few products can be summed before the low part needs normalising.
@@ -28,9 +28,16 @@ def group_sums(shape: Shape, block: Block, codes: Array | None = None, groups: i
         counts = np.bincount(codes, minlength=groups)
     data = *parts(written_out(block.columns)), *parts(block.targets), *parts(block.weights_or_ones())
     hi, lo = np.zeros((2, groups, shape.entries))
-    values, weighted = pairs(shape.size * _PANEL), pairs(shape.size * _PANEL)
-    _group_sums(*data, shape.frame, order, counts, values, weighted, pairs(shape.entries), hi, lo)
+    values, weighted = _pairs(shape.size * _PANEL), _pairs(shape.size * _PANEL)
+    _group_sums(*data, shape.frame, order, counts, values, weighted, _pairs(shape.entries), hi, lo)
     return DD(hi, lo).T
+
+
+def _pairs(count: int) -> Array:
+    """Zeros for `get` and `put`, each pair on a cache line, since a vector across two loads slowly."""
+    spare = np.zeros((count + 1) * 2 * LANES)
+    skip = -spare.ctypes.data // 8 % (2 * LANES)
+    return spare[skip : skip + count * 2 * LANES].reshape(count, 2 * LANES)
 
 
 @helper

@@ -50,17 +50,10 @@ def residual_products(
     terms, count = coef.shape
     hi, lo = np.empty((2, terms + 1, count))
     slots = min(count, _TARGETS_AT_ONCE) * (terms + 1)
-    recent, sums, scratch = pairs(3 * slots).reshape(3, slots, -1)
+    recent, sums, scratch = np.zeros((3, slots, 2 * LANES))
     data = *parts(columns), *parts(targets), *parts(weights)
     _residual_products(coef.hi, coef.lo, *data, shift, scale, intercept, scratch, recent, sums, hi, lo)
     return DD(hi, lo)
-
-
-def pairs(count: int) -> Array:
-    """Zeros for `get` and `put`, each pair on a cache line, since a vector across two loads slowly."""
-    spare = np.zeros((count + 1) * 2 * LANES)
-    skip = -spare.ctypes.data // 8 % (2 * LANES)
-    return spare[skip : skip + count * 2 * LANES].reshape(count, 2 * LANES)
 
 
 def parts(values: Numbers) -> tuple[Array, Array]:
