@@ -26,8 +26,8 @@ _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, 
 
 class Language(Notation, ABC):
     def __init__(self, fit: Estimates, function: str) -> None:
-        if function != DEFAULT_NAME:
-            raise InputError("Only an export to C or Python is a function, and so has a name.")
+        self.check_name(function)
+        self.function = function
         design = fit.curve.design
         self.fit, self.variables = fit, design.variables if isinstance(design, ProductDesign) else []
         if any(getattr(node, "function", None) for one in self.variables for node in walk(one.expression)):
@@ -41,6 +41,10 @@ class Language(Notation, ABC):
         self.notes += ["Some terms were redundant, so new rows must relate them as the data did."] * bool(
             fit.redundant
         )
+
+    def check_name(self, function: str) -> None:
+        if function != DEFAULT_NAME:
+            raise InputError("Only an export to C or Python is a function, and so has a name.")
 
     @abstractmethod
     def source(self) -> str: ...

@@ -7,8 +7,7 @@ from functools import cached_property
 from .._design.expression import COMPARISONS, FUNCTIONS
 from .._design.notation import Notation
 from .._errors import InputError
-from .._model.estimates import Estimates
-from .language import DEFAULT_NAME, Language, comment, identifiers
+from .language import Language, comment, identifiers
 
 _C_WORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else enum errno
@@ -29,11 +28,9 @@ _C_LIBRARY = re.compile(
 class _Program(Language):
     reserved: frozenset[str]  # No function or parameter can have these names.
 
-    def __init__(self, fit: Estimates, function: str) -> None:
-        super().__init__(fit, DEFAULT_NAME)
+    def check_name(self, function: str) -> None:
         if not self.can_name(function):
             raise InputError(f"A function cannot be called {function!r}. Use a name such as to_load.")
-        self.function = function
 
     def can_name(self, function: str) -> bool:
         return identifiers([function], self.reserved) == [function]

@@ -24,7 +24,7 @@ _COSINE = DD.of_fractions(Fraction((-1) ** k, math.factorial(2 * k)) for k in ra
 _EXP = DD.of_fractions(Fraction(1, math.factorial(k)) for k in range(24))
 
 _HALVINGS = np.ldexp(1.0, -np.arange(1200))  # A device's own powers of two need not be exact.
-_STRETCH = 512  # Values that stay in the first-level cache through a recurrence.
+STRETCH = 512  # Values that stay in the first-level cache through a recurrence.
 
 
 class Chebyshev(NamedTuple):
@@ -95,10 +95,10 @@ def _series(coefficients: DD, x: DD) -> DD:
 
 @kernel(VECTOR, VECTOR, VECTOR, VECTOR, OUT)
 def _horner(coefficients_hi: Array, coefficients_lo: Array, hi: Array, lo: Array, result: Array) -> None:
-    for start in range(0, len(hi), _STRETCH):
+    for start in range(0, len(hi), STRETCH):
         for k in range(len(coefficients_hi) - 1, -1, -1):
             coefficient = coefficients_hi[k], coefficients_lo[k]
-            for i in range(np.uint64(start), np.uint64(min(start + _STRETCH, len(hi)))):
+            for i in range(np.uint64(start), np.uint64(min(start + STRETCH, len(hi)))):
                 value = plus(times((result[0, i], result[1, i]), (hi[i], lo[i])), coefficient)
                 result[0, i], result[1, i] = value
     for i in range(len(hi)):
@@ -107,8 +107,8 @@ def _horner(coefficients_hi: Array, coefficients_lo: Array, hi: Array, lo: Array
 
 @kernel(VECTOR, FLOAT, FLOAT, OUT)
 def _chebyshev(x: Array, centre: float, radius: float, table: Array) -> None:
-    for start in range(0, len(x), _STRETCH):
-        stretch = range(np.uint64(start), np.uint64(min(start + _STRETCH, len(x))))
+    for start in range(0, len(x), STRETCH):
+        stretch = range(np.uint64(start), np.uint64(min(start + STRETCH, len(x))))
         for i in stretch:
             table[0, i] = (x[i] - centre) * (1 / radius)
         for k in range(1, len(table)):
@@ -121,9 +121,9 @@ def _chebyshev(x: Array, centre: float, radius: float, table: Array) -> None:
 @kernel(STRIDED, STRIDED, FLOAT, FLOAT, OUT, OUT)
 def _chebyshev_precise(x_hi: Array, x_lo: Array, centre: float, radius: float, hi: Array, lo: Array) -> None:
     inverse, zero = (splat(1 / radius), splat(fma(-1 / radius, radius, 1.0) / radius)), splat(0.0)
-    for start in range(0, x_hi.shape[1], _STRETCH):
+    for start in range(0, x_hi.shape[1], STRETCH):
         for k in range(len(hi)):
-            for i in range(start, min(start + _STRETCH, x_hi.shape[1]), LANES):
+            for i in range(start, min(start + STRETCH, x_hi.shape[1]), LANES):
                 if k == 0:
                     x = gather_padded(x_hi, 0, i), gather_padded(x_lo, 0, i)
                     value = times(normalised(plus(x, (splat(-centre), zero))), inverse)

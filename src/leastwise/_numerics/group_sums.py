@@ -10,10 +10,10 @@ from .double_double import DD
 from .elementary import written_out
 from .error_free import Pair, normalised, plus, times
 from .jit import INDICES, OUT, STRIDED, Array, helper, kernel
-from .precise import get, parts, put
+from .precise import VECTORS_PER_SUM, get, lane_total, parts, put
 from .simd import LANES, lanes, prefetch, splat
 
-_PANEL = 16  # Vectors of rows. So few products can be summed before the low part needs normalising.
+_PANEL = VECTORS_PER_SUM
 
 Picks = tuple[Any, Any, Any, Any]
 
@@ -124,8 +124,5 @@ def _group_sums(
                 )
             _add_panel(values, weighted, vectors, sums)
         for entry in range(len(sums)):
-            value = 0.0, 0.0
-            for lane in range(LANES):
-                value = plus(value, (sums[entry, lane], sums[entry, LANES + lane]))
-            sums_hi[group, entry], sums_lo[group, entry] = normalised(value)
+            sums_hi[group, entry], sums_lo[group, entry] = lane_total(sums, entry)
             put(sums, entry, (zero, zero))

@@ -14,7 +14,7 @@ from .simd import LANES, gather_padded, load, prefetch, splat, store
 
 _TARGETS_AT_ONCE = 8  # Their running sums stay in cache.
 _ROWS_AHEAD = 64
-_VECTORS_PER_SUM = 16  # So few products can be summed before the low part needs normalising.
+VECTORS_PER_SUM = 16  # So few products can be summed before the low part needs normalising.
 _NOTHING = np.empty((0, 0))  # Stands for a `lo` of zeros, since reading past its end gives zeros.
 
 
@@ -69,6 +69,14 @@ def get(scratch: Array, row: int) -> Pair:
 def put(scratch: Array, row: int, value: Pair) -> None:
     store(scratch, row, 0, value[0])
     store(scratch, row, LANES, value[1])
+
+
+@helper
+def lane_total(scratch: Array, row: int) -> Pair:
+    value = 0.0, 0.0
+    for lane in range(LANES):
+        value = plus(value, (scratch[row, lane], scratch[row, LANES + lane]))
+    return normalised(value)
 
 
 @helper
@@ -168,13 +176,10 @@ def _residual_products(
                 for j in range(terms + 1):
                     slot = (target - first) * (terms + 1) + j
                     put(recent, slot, plus(get(recent, slot), times(weighted, get(scratch, j))))
-            if (at // LANES + 1) % _VECTORS_PER_SUM == 0 or at + LANES >= targets_hi.shape[1]:
+            if (at // LANES + 1) % VECTORS_PER_SUM == 0 or at + LANES >= targets_hi.shape[1]:
                 for slot in range(len(sums)):
                     put(sums, slot, normalised(plus(get(sums, slot), get(recent, slot))))
                     put(recent, slot, (splat(0.0), splat(0.0)))
         for slot in range((last - first) * (terms + 1)):
-            value = 0.0, 0.0
-            for lane in range(LANES):
-                value = plus(value, (sums[slot, lane], sums[slot, LANES + lane]))
             place = slot % (terms + 1), first + slot // (terms + 1)
-            hi[place], lo[place] = normalised(value)
+            hi[place], lo[place] = lane_total(sums, slot)

@@ -3,13 +3,12 @@
 import numpy as np
 
 from .double_double import DD
-from .elementary import Chebyshev
+from .elementary import STRETCH, Chebyshev
 from .error_free import plus, times
 from .jit import FLOAT, OUT, STRIDED, VECTOR, Array, kernel
 from .simd import LANES, gather, gather_padded, greater, lesser, prefetch, splat, store, times_plus, total
 
 _ROWS_AHEAD = 48
-_STRETCH = 512  # Values that stay in the first-level cache through a recurrence.
 
 
 def predict_into(values: Array, columns: Array, coef: DD, least: float) -> None:
@@ -20,14 +19,14 @@ def predict_into(values: Array, columns: Array, coef: DD, least: float) -> None:
 def sum_series_into(values: Array, series: Chebyshev, coef: Array) -> None:
     """coef · [1, T₁, T₂, ...] in float64."""
     _sum_series(
-        series.x[None], series.centre, series.radius, coef.copy(), np.empty((3, _STRETCH)), values[None]
+        series.x[None], series.centre, series.radius, coef.copy(), np.empty((3, STRETCH)), values[None]
     )
 
 
 @kernel(STRIDED, FLOAT, FLOAT, VECTOR, OUT, OUT)
 def _sum_series(x: Array, centre: float, radius: float, coef: Array, scratch: Array, values: Array) -> None:
-    for start in range(0, x.shape[1], _STRETCH):
-        t, earlier, last, sums = scratch[0], scratch[1], scratch[2], values[0, start : start + _STRETCH]
+    for start in range(0, x.shape[1], STRETCH):
+        t, earlier, last, sums = scratch[0], scratch[1], scratch[2], values[0, start : start + STRETCH]
         for i in range(len(sums)):
             t[i] = last[i] = (x[0, np.uint64(start + i)] - centre) * (1 / radius)
             earlier[i], sums[i] = 1.0, times_plus(coef[1], t[i], coef[0])

@@ -73,9 +73,8 @@ class State:
         return State(sums.rows, weight, gram.hi, pulls.hi[:-1], pulls.hi[-1], guess, None, exact)
 
     def with_guess(self, change: Array) -> State:
-        """With this added to its guess, if it is `exact` enough for that. It spares a pass."""
-        if self.exact is None:
-            return self
+        """With this added to its guess, unless that cancels too much of what is `exact`. It spares a pass."""
+        assert self.exact
         (gram, pulls), old = self.exact, 0.0 if self.guess is None else self.guess
         step = DD.of(guess := change + old) - old
         cross = pulls[:-1] - matmul(gram, step)

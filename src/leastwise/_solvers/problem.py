@@ -10,7 +10,6 @@ import numpy as np
 
 from .._numerics.block import Block
 from .._numerics.dense import orthonormalise
-from .._numerics.device import device_of
 from .._numerics.double_double import DD, FLOOR, taken
 from .._numerics.elementary import written_out
 from .._numerics.jit import ROUNDOFF, Array
@@ -157,12 +156,7 @@ class Problem:
         def chosen(block: Block) -> Block:
             columns = written_out(block.columns)
             wanted = block.targets if targets is None else columns[targets - offset]
-            own = (
-                columns[terms[offset:] - offset]
-                if device_of(columns)
-                else taken(columns.T, terms[offset:] - offset).T
-            )
-            return Block(own, wanted, block.weights)
+            return Block(taken(columns.T, terms[offset:] - offset).T, wanted, block.weights)
 
         own_targets = np.arange(self.scaling.terms, len(self.scaling.shift))
         scaling = self.scaling.select(terms, own_targets if targets is None else targets)
