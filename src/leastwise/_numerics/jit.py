@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
 from numpy.typing import NDArray
+
+from .._errors import InputError
+from .kernel_cache import KernelCache, source_hash
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,14 +37,19 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
 
     def decorate(function: F) -> F:
+        stamp = None
+        with suppress(OSError):  # A frozen program has no source, and so no cache.
+            # Hashed at import, since an upgrade may replace the files while this code still runs.
+            stamp = source_hash(Path(function.__code__.co_filename))
+
         @cache
         def compiled() -> Any:
+            if numba.config.DISABLE_JIT:
+                raise InputError("leastwise needs numba's compiler, so unset NUMBA_DISABLE_JIT.")
             dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-            with suppress(RuntimeError):  # Raised when no folder is writable: compile each run instead.
-                dispatcher.enable_caching()
-            with suppress(AttributeError):
-                # Before it loads anything, numba imports all that it can compile: a third of a second.
-                dispatcher._cache.load_overload = dispatcher._cache._load_overload
+            if stamp:
+                with suppress(RuntimeError):  # Raised when no folder is writable: compile each run instead.
+                    dispatcher._cache = KernelCache(function, stamp)
             dispatcher.compile(arguments)
             dispatcher.disable_compile()
             return dispatcher
