@@ -35,8 +35,9 @@ def stream(monkeypatch, chunk_bytes=900, cells=150):
         "_sources.store.HELD_CELLS": 0,
         "_files.spool.HELD_BYTES": 0,
         "_files.cutting.CHUNK_BYTES": chunk_bytes,
+        "_files.cutting.TAIL_BYTES": 2 * chunk_bytes,
         "_files.text.STRETCH_BYTES": 3 * chunk_bytes,
-        "_files.parquet.PIECE_CELLS": cells,
+        "_files.columnar.PIECE_CELLS": cells,
         "_validation.schemes._FEW_ROWS": 0,
     }
     for name, size in sizes.items():

@@ -95,7 +95,7 @@ def test_text_and_dates(fit_text):
         ('x,note,y\n1,"two\nlines",2\n2x,,3\n', "'2x' in line 4"),
         ("x,y\n2024-01-01T00:00Z,1\n2024-01-02,2\n", "in line 3 .* time zone|time zone .* in line 3"),
         ("x,x,y\n1,2,3\n", "Two columns are called 'x'"),
-        ("x\ty\n1\t2\t0.1\n2\t4\t0.3\n", "3 fields in line 2"),
+        ("x\ty\n1.5\t2\t0.1\n2\t4\t0.3\n", "3 fields in line 2"),
         ("x,y\n1,2\n2,4\nx,y,z\n4,12,1\n5,15,2\n6,18,3\n", "rows from line 2, and others from line 5"),
         ("s,x,y\na,1,2\nb,2,3\nc,3,5\nMean,2,3.3\nSD,1,1.5\n", "Line 5 .* 'Mean'"),
         ("x,y\nA,ND\nA,4\nB,6\nB,7\n", "'ND' in line 2"),

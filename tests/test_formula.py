@@ -197,3 +197,20 @@ def test_any_text_fits_or_is_refused(right_side):
 def test_the_power_of_a_sum_is_not_taken_for_its_terms(term):
     with pytest.raises(lw.InputError, match=r"write I\("):
         lw.fit(f"y ~ {term}", {"a": [1, 2, 4, 7], "b": [3, 1, 2, 2], "y": [1, 0, 2, 5]})
+
+
+@pytest.mark.parametrize("date", ["2024-03-06", "'2024-03-06'", '"2024-03-06T01:00+01:00"', "20240306"])
+@pytest.mark.parametrize("days", [["2024-03-04", "2024-03-06", "2024-03-09"], [20240304, 20240306, 20240309]])
+def test_a_date_in_a_formula_is_a_date(days, date):
+    data = {"day": days, "y": [-2, 0, 3]}
+    assert lw.fit(f"y ~ I(day - {date})", data).coef.tolist() == [0, 1]
+    assert lw.fit(f"y ~ I({date} - day)", data).coef.tolist() == [0, -1]
+    assert lw.fit(f"y ~ I(day >= {date})", data).coef.tolist() == [-2, 3.5]
+
+
+@pytest.mark.parametrize(
+    ("term", "message"), [("I(day - 2024-02-30)", "is no date"), ("floor(day/10000)", "not their year")]
+)
+def test_misuses_of_dates_in_a_formula(term, message):
+    with pytest.raises(lw.InputError, match=message):
+        lw.fit(f"y ~ {term}", {"day": [20240304, 20250306, 20260309], "y": [1, 2, 4]})

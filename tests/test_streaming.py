@@ -35,7 +35,7 @@ def table(rows=150):
     """Sorted, with gaps, with rows of no weight, and with a level that comes only at the end."""
     random = np.random.default_rng(0)
     x, z = np.sort(random.uniform(1900, 2000, rows)), random.normal(size=rows)
-    g = np.where(np.arange(rows) >= rows - 9, "A", random.choice(["b", "NA"], rows))
+    g = np.where(np.arange(rows) >= rows - 9, "A", random.choice(["b", "None"], rows))
     y = np.sin(x / 9) + z + (g == "A") + 0.1 * random.standard_t(3, rows)
     when = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(rows), "s")
     y[[0, 17, 18, 100]], w = np.nan, random.integers(0, 9, rows)
@@ -150,9 +150,12 @@ def test_all_the_folds_share_one_pass_over_a_file(tmp_path, streamed, monkeypatc
     streamed()
     monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
     table(6000).to_parquet(tmp_path / "data.parquet", row_group_size=500)
-    read, original = [], lw._files.parquet.Table
-    monkeypatch.setattr("leastwise._files.parquet.Table", lambda *own: read.append(own[:2]) or original(*own))
+    read, original = [], lw._files.columnar.Table
+    monkeypatch.setattr(
+        "leastwise._files.columnar.Table", lambda *own: read.append(own[:2]) or original(*own)
+    )
     lw.select("z ~ x + w", tmp_path / "data.parquet", penalty=[lw.Ridge(1), lw.Ridge(2)], cv=10)
+    assert read.pop(0) == (("w",), 38)  # One piece tells that these whole numbers are no dates.
     assert {frozenset(names) for names, _ in read} == {frozenset("xwz")}
     assert 6000 < sum(rows for _, rows in read) < 6500
 
@@ -370,9 +373,10 @@ def test_standard_input_is_a_file_that_leaves_nothing_behind(write, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="signals differ")
-def test_ctrl_c_stops_with_no_output_and_no_traceback(tmp_path):
-    (tmp_path / "old.png").write_text("old")
-    arguments = [sys.executable, "-m", "leastwise", "fit", "-", "--plot", "old.png"]
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_stops_with_no_output_no_traceback_and_no_file_left(name, tmp_path):
+    (tmp_path / "old.svg").write_text("<svg>")
+    arguments = [sys.executable, "-m", "leastwise", "fit", "-", "--plot", "old.svg"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen(
         arguments, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes
@@ -380,10 +384,14 @@ def test_ctrl_c_stops_with_no_output_and_no_traceback(tmp_path):
         while not list(Path(tmp_path).glob("leastwise-*")) and process.poll() is None:
             time.sleep(0.02)
         time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number := getattr(signal, name))
         process.wait(30)
-        assert (process.returncode, process.stdout.read(), process.stderr.read().strip()) == (130, b"", b"")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old.png", "old")]
+        assert (process.returncode, process.stdout.read(), process.stderr.read().strip()) == (
+            128 + number,
+            b"",
+            b"",
+        )
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old.svg", "<svg>")]
 
 
 @pytest.mark.parametrize(

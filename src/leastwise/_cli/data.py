@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from .._errors import InputError, listing
+from .._files.implicit_dates import with_dates
 from .._files.opening import open_files
 from .._sources.column import Kind
 from .._sources.store import Store, Uses
@@ -68,18 +69,18 @@ class Data:
         """For a library call. `groups` names a column that is no input."""
         reserved = [name for name in (self.weights, self.sigma, groups) if name is not None]
         formula, table = (
-            (self.formula, store)
-            if self.formula is not None
-            else self._default(store.open(uses=Uses(labels=[groups] if groups else [])), reserved)
+            (self.formula, store) if self.formula is not None else self._default(store, reserved, groups)
         )
         options = {"weights": self.weights, "sigma": self.sigma, "intercept": not self.no_intercept}
         return {"x": formula, "data": table, "missing": "drop", **options}
 
-    def _default(self, table: Table, reserved: list[str]) -> tuple[str, Table]:
+    def _default(self, store: Store, reserved: list[str], groups: str | None) -> tuple[str, Table]:
         """The formula, and the columns that its '.' stands for."""
+        table = store.open([*store.names, *reserved], Uses(labels=[groups] if groups else []))
         # A trailing separator makes a column with nothing in it.
         reserved = list(map(table.require, reserved))
         names = [name for name in table.names if name not in reserved and not table.is_empty(name)]
+        table = with_dates(table, names[:-1], store.dates)
         inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].doubt]
         if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].doubt):
             raise InputError(
@@ -90,4 +91,5 @@ class Data:
 
 
 def files_named(patterns: list[str]) -> list[Path | None]:
-    return [Path(name) for pattern in patterns for name in (pattern, *glob.glob(pattern, recursive=True))]
+    expanded = map(os.path.expanduser, patterns)
+    return [Path(name) for pattern in expanded for name in (pattern, *glob.glob(pattern, recursive=True))]

@@ -21,6 +21,8 @@ class Reading:
     na: Annotated[list[str] | None, flag("TEXT", "Another mark of a missing value. It can be repeated.")] = (
         None
     )
+    labels: Annotated[list[str] | None, flag("TEXT", "A label, such as NA, that is no missing value.")] = None
+    totals: Annotated[str | None, flag("drop|keep", "For rows that hold the sums of others.")] = None
     header: Annotated[str | None, flag("LINE|none", "Where the columns' names are.")] = None
     first_line: Annotated[int | None, flag("LINE", "Where the rows begin.")] = None
     last_line: Annotated[int | None, flag("LINE", "Where they end.")] = None

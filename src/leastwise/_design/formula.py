@@ -10,10 +10,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 from .._errors import InputError
-from .._sources.column import Kind
+from .._sources.column import Kind, days_to, packed_date
 from .._sources.table import Table
 from .bases import MOST_DEGREE, Basis, Factor, Fourier, Gaussian, Polynomial, Power, Spline
-from .expression import FUNCTIONS, OPERATIONS, Call, Constant, Expression, Name, evaluate, names_in
+from .expression import (
+    COMPARISONS,
+    FUNCTIONS,
+    OPERATIONS,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    evaluate,
+    names_in,
+)
 from .parser import parse, refuse
 
 # Factors multiplied together. The empty term is the intercept.
@@ -26,6 +36,7 @@ _BASES: dict[str, type[Basis]] = {
     "gaussian": Gaussian,
 }
 _CATEGORY_CALLS = ("C", "factor")
+_TAKING_DATES = {"+", "min", "max", *COMPARISONS}
 _MOST_WRITTEN_TERMS = 100_000
 
 
@@ -33,6 +44,7 @@ class Formula(NamedTuple):
     targets: list[Expression]
     terms: list[Term]
     intercept: bool
+    declared: frozenset[str]  # The columns that it takes only as categories, by C(...).
 
 
 def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[str]) -> Formula:
@@ -48,7 +60,12 @@ def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[st
     terms = reader.terms(right, [()])
     if any(term == (Factor(Power(1), (target,)),) for term in terms for target in targets):
         reader.fail(left, "The left side is also a term on the right, where it would explain itself.")
-    return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms)
+    declared = frozenset(reader.declared) - set(columns_of([(f,) for term in terms for f in term if f.basis]))
+    # Only now, since '. - a + C(a)' takes back what it first says of a.
+    for name in columns_of(terms):
+        if name in reader.plain and name not in declared:
+            table[name].refuse_if_doubtful()
+    return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms, declared)
 
 
 def _resolved(node: Expression, table: Table) -> Expression:
@@ -65,6 +82,10 @@ def columns_of(terms: Sequence[Term]) -> list[str]:
 def column_factor(table: Table, name: str) -> Factor:
     """A column as it stands: categories if it is text."""
     table[name].refuse_if_doubtful()
+    return _as_it_stands(table, name)
+
+
+def _as_it_stands(table: Table, name: str) -> Factor:
     return Factor(None if table[name].kind is Kind.CATEGORY else Power(1), (Name(name),))
 
 
@@ -90,6 +111,8 @@ class _Reader:
     def __init__(self, text: str, table: Table) -> None:
         self._text, self._table = text, table
         self.others: list[str] = []
+        self.plain: set[str] = set()  # The columns met as they stand,
+        self.declared: set[str] = set()  # and inside C(...).
 
     def fail(self, node: Expression, problem: str) -> NoReturn:
         refuse(self._text, node.at, problem)
@@ -155,10 +178,12 @@ class _Reader:
             if len(node.arguments) != 1 or node.keywords or not isinstance(node.arguments[0], Name):
                 self.fail(node, f"{node.name}(...) takes the name of one column.")
             self._require(node.arguments[0])
+            self.declared.add(node.arguments[0].name)
             return Factor(None, node.arguments)
         match self.arithmetic(node):
             case Name(name):
-                return column_factor(self._table, name)
+                self.plain.add(name)
+                return _as_it_stands(self._table, name)
             case Call("^", (base, Constant(float() as exponent))) if exponent in range(1, MOST_DEGREE + 1):
                 return Factor(Power(int(exponent)), (base,))
             case expression:
@@ -222,4 +247,24 @@ class _Reader:
         if node.keywords or (len(node.arguments) != needed and node.name != "+"):
             self.fail(node, f"{node.name} takes {'one argument' if needed == 1 else 'two arguments'}.")
         arguments = tuple(map(self.arithmetic, node.arguments))
+        if any(map(self._is_date, arguments)):
+            if node.name == "/" and arguments[1] == Constant(10_000):
+                self.fail(node, "This column holds dates, which count days, so this is not their year.")
+            arguments = tuple(map(_unpacked, arguments)) if node.name in _TAKING_DATES else arguments
         return arguments[0] if node.name == "I" else replace(node, arguments=arguments)
+
+    def _is_date(self, node: Expression) -> bool:
+        match node:
+            case Name(name) | Call("neg", (Name(name),)):
+                return self._table[name].kind.is_date
+        return False
+
+
+def _unpacked(node: Expression) -> Expression:
+    """Beside a date, the likes of 20240306 are one too."""
+    match node:
+        case Constant(float(value)) if date := packed_date(repr(value).removesuffix(".0")):
+            return Constant(days_to(date), node.at)
+        case Call("neg", (inner,)):
+            return replace(node, arguments=(_unpacked(inner),))
+    return node

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from .._errors import InputError
+from .._sources.column import days_to, iso_date
 from .expression import Call, Constant, Expression, Name
 from .notation import BINDING
 
@@ -16,7 +17,9 @@ MOST_CANDIDATES = 10_000
 
 _TOKEN = re.compile(
     r"""\s*(?:
-        (?P<range>[0-9]+\s*\.\.\s*[0-9]+(?![.\w]))
+        (?P<date>(?P<mark>["'])[0-9]{4}-[0-9][0-9]-[0-9][^"']{0,30}(?P=mark)
+          | [0-9]{4}-[01][0-9]-[0-3][0-9](?![.\w]))
+      | (?P<range>[0-9]+\s*\.\.\s*[0-9]+(?![.\w]))
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
       | (?P<name>[^\W\d][\w.]*|\.)
       | `(?P<quoted>[^`]+)`
@@ -143,10 +146,15 @@ class _Parser:
             return self._call("c", "]", at, depth)
         if kind == "range":
             self.fail("A range is several models. Write one number, or compare them with select.")
-        if kind not in ("number", "name", "quoted"):
+        if kind not in ("number", "date", "name", "quoted"):
             self.fail(
                 "The formula ends too soon." if kind == "end" else f"Unexpected {text!r} in the formula."
             )
+        if kind == "date":
+            if not (date := iso_date(text.strip("\"'"))):
+                self.fail(f"{text} is no date.")
+            self._advance()
+            return Constant(days_to(date), at)
         self._advance()
         if kind == "number":
             return Constant(float(text), at)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from .._numerics.jit import Array
 from .._sources.column import EXCEL_SERIAL_OF_1970, Column, Kind, column_of, dates_of
 from .options import SERIAL, override
 from .records import DITTO_ADVICE
-from .spellings import NUMERAL, TRUTHS, is_numeral, is_value
-from .style import Style, clues_in
+from .spellings import NUMERAL, TRUTHS, duration_in, is_numbered_label, is_numeral, is_value
+from .style import Style, clues_in, currency_of
+
+Place = Callable[[int], str]  # Gives words for a row.
 
 _SAMPLE = 500
 _SERIALS = range(61, 2_958_466)  # From March 1900, since Excel takes that year for a leap year, to 9999.
@@ -23,10 +26,13 @@ _DITTO_MARKS = ('"', "''", "〃")
 _ANY_VALUE = re.compile(rf"^(?:{NUMERAL}|-?inf|true|false)", re.IGNORECASE | re.MULTILINE)
 
 
-def typed(column: Column, name: str, place: Callable[[int], str], style: Style) -> Column:
-    """Text that may be numbers or dates comes with a doubt, so that it never passes for categories."""
+def typed(column: Column, name: str, place: Place, style: Style, advice: Place = lambda _: "") -> Column:
+    """Text that may be numbers or dates comes with a doubt, so that it never passes for categories.
+
+    `advice` says, for a row, which override may help if it is no part of the table.
+    """
     is_text = column.kind is Kind.CATEGORY
-    column = _of_text(column, name, place, style) if is_text else without_sentinels(column, style)
+    column = _of_text(column, name, place, style, advice) if is_text else without_sentinels(column, style)
     if column.kind is not Kind.NUMBER or not (style.may_be_serials or style.dates == SERIAL):
         return column
     serials = rounded(column.numbers())
@@ -50,7 +56,7 @@ def typed(column: Column, name: str, place: Callable[[int], str], style: Style) 
     return replace(column, doubt=doubt)
 
 
-def _of_text(column: Column, name: str, place: Callable[[int], str], style: Style) -> Column:
+def _of_text(column: Column, name: str, place: Place, style: Style, advice: Place) -> Column:
     column = stripped(column, style)
     cells, codes = column.levels, column.values
     if all(map(style.is_missing, cells)):
@@ -70,20 +76,39 @@ def _of_text(column: Column, name: str, place: Callable[[int], str], style: Styl
     failures = []
     for values in _readings(cells, style):
         if not (unread := _each(lambda value: value is None, values)[codes] & present).any():
-            return column_of(np.where(present, np.array(values, dtype=object)[codes], np.array(None)), name)
+            found = column_of(np.where(present, np.array(values, dtype=object)[codes], np.array(None)), name)
+            return _checked_for_midnight(found, name, place) if found.kind is Kind.DURATION else found
         failures.append(unread)
-    unread = min(failures[:2], key=np.count_nonzero)
-    if unread[present].all() and _each(is_numeral, cells)[codes][present].mean() <= 0.5:
-        return column
+    unread = min(failures[:3], key=np.count_nonzero)
+    if unread[present].all():
+        numerals = _each(
+            lambda cell: is_numeral(cell) and (is_value(cell) or not is_numbered_label(cell)), cells
+        )
+        if numerals[codes][present].mean() <= 0.5:
+            return column
     # Under a convention that is not known yet, a cell that no convention reads is the real fault.
     wrong = unread & ~_each(style.ambiguity, cells)[codes]
     row = int((wrong if wrong.any() else unread).argmax())
-    doubt = _doubt(name, cells[codes[row]], place(row), style)
+    doubt = _doubt(name, cells[codes[row]], place(row), style, advice(row))
     return replace(column, doubt=doubt, clues=None if wrong.any() else clues_in(cells))
 
 
-def _doubt(name: str, cell: str, place: str, style: Style) -> str:
-    return f"Column {name!r} has {cell!r} in {place}, which {_fault(cell, style)}"
+def _checked_for_midnight(column: Column, name: str, place: Place) -> Column:
+    """Times that rise, but for falls of half a day, may come from a clock that passed midnight."""
+    (rows,) = (~column.missing()).nonzero()
+    days = rounded(column.numbers())[rows]
+    falls = (steps := np.diff(days)) < 0
+    if not (len(days) > 2 and days.max() < 1 and falls.any() and (steps[falls] < -0.5).all()):
+        return column
+    doubt = (
+        f"The time in {name!r} falls in {place(rows[falls.argmax() + 1])}, as a clock's does at midnight. "
+        f"Write the dates with the times or, for the time of day alone, pass {override('dates', '%H:%M:%S')}."
+    )
+    return replace(column, doubt=doubt)
+
+
+def _doubt(name: str, cell: str, place: str, style: Style, advice: str = "") -> str:
+    return f"Column {name!r} has {cell!r} in {place}, which {_fault(cell, style, advice)}"
 
 
 def _each(test: Callable[[Any], object], values: Collection[Any]) -> Array:
@@ -102,20 +127,26 @@ def _readings(cells: tuple[str, ...], style: Style) -> Any:
 
     yield (dates if "%" in style.dates else numbers)()
     yield dates()
+    yield list(map(duration_in, cells))
     yield [TRUTHS.get(cell.casefold()) for cell in cells]
 
 
-def _fault(cell: str, style: Style) -> str:
+def _fault(cell: str, style: Style, advice: str) -> str:
     if ambiguity := style.ambiguity(cell):
         return ambiguity
     if "%" in style.dates:
         return f"is no date of the form {style.dates}."
-    if style.number(cell) is not None or style.date(cell):
+    if (currency := currency_of(cell)) not in ("", style.currency):
+        return f"is in {currency}, where the others are in {style.currency}. Convert them to one currency."
+    if re.fullmatch(r"\d\d?:\d\d", cell):
+        return f"could begin with hours or with minutes. Pass --dates %H:%M or {override('dates', '%M:%S')}."
+    if style.number(cell) is not None or style.date(cell) or duration_in(cell) is not None:
         return "is unlike the others. They must all be numbers, or dates with or without a time zone."
     if is_value(cell):
         return "does not follow the others' decimal mark, or order of day and month."
-    return (
-        f"is neither a number nor a date. If it marks a missing value, pass {override('na', 'TEXT')}. "
+    return "is neither a number nor a date. " + (
+        advice
+        or f"If it marks a missing value, pass {override('na', 'TEXT')}. "
         f"If the column holds categories, write C(...) around its name."
     )
 
@@ -135,6 +166,14 @@ def stripped(column: Column, style: Style) -> Column:
     levels = {cell: code for code, cell in enumerate(dict.fromkeys(filter(None, cells)))}
     codes = np.array([*(levels.get(cell, -1) for cell in cells), -1], dtype=np.int32)[column.values]
     return Column(Kind.CATEGORY, codes, tuple(levels), codes < 0 if (codes < 0).any() else None)
+
+
+def without_marks(column: Column, marks: Collection[str], kept: Array | bool) -> Column:
+    """Categories in which these levels are missing values, except in the `kept` rows."""
+    gaps = column.missing() | _each(marks.__contains__, column.levels)[column.values] & np.logical_not(kept)
+    used = np.bincount(column.values[~gaps], minlength=len(column.levels)) > 0
+    codes = np.where(gaps, -1, (used.cumsum() - 1)[column.values]).astype(np.int32)
+    return replace(column, stored=codes, levels=tuple(compress(column.levels, used)), masked=gaps)
 
 
 def collide(spellings: Collection[str], style: Style) -> bool:

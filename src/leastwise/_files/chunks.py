@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,21 +17,42 @@ from .._sources.arrow import arrow_column
 from .._sources.column import Column, check_level_count
 from .._sources.store import Uses
 from .._sources.table import Table
-from .cells import stripped, typed
-from .layout import Layout
+from .cells import stripped, typed, without_marks
+from .file import SHEET
+from .layout import Layout, Quoting
+from .options import override
+from .preview import TOTAL_WORDS
 from .quick_dates import quick_dates
-from .records import BLANKS, COMMENT_STARTS, decoded, records
-from .spellings import MISSING_MARKS, is_numeral
+from .records import BLANKS, COMMENT_STARTS, Record, decoded, lenient_records, records
+from .spellings import MISSING_MARKS, TEXT_MARKS, is_numeral, is_value
 from .style import Style
+from .workbook import refuse_uncomputed
 
 Bytes = bytes | bytearray
 Parsed = tuple[Any, Array | int]  # Arrow's table, and the line of each row or of the first.
 _BLANKS, _COMMENT_STARTS = BLANKS.encode(), tuple(map(str.encode, COMMENT_STARTS))
 _COMMENT = re.compile(rb"#(?<![^\r\n]#)([ \r\n]|$)")
+_END = re.compile(rf"(?i)\W*(end|eof|eod|stop|(grand )?({TOTAL_WORDS}))\b.*")
+_QUOTED = "\ue000"  # A private-use character, which no label has.
 
 _NULLS = sorted(
     {spelling for mark in MISSING_MARKS for spelling in (mark, mark.upper(), mark.title())} | {"NaN"}
 )
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Where the rows of a chunk stand in its file. Called with a row, it says so in words."""
+
+    label: str
+    numbers: Array | int  # The line of each row, or of the first.
+    left_out: tuple[int, ...]  # The lines of totals.
+
+    def of(self, row: int) -> int:
+        return self.numbers + row if isinstance(self.numbers, int) else int(self.numbers[row])
+
+    def __call__(self, row: int) -> str:
+        return f"line {self.of(row)} of {self.label}"
 
 
 @dataclass(frozen=True)
@@ -41,30 +62,97 @@ class Chunk:
     line: int  # The number of its first.
 
     def table(self, names: tuple[str, ...], raw: Collection[str], uses: Uses) -> Table:
-        """The `raw` columns are categories, whatever they look like. Labels keep their spellings."""
+        """The `raw` columns are categories, whatever they look like. Labels keep their spellings.
+
+        The table's `place` is a `Lines`.
+        """
         text, layout = [*raw, *(name for name in names if name in uses.labels)], self.layout
-        own = self._up_to(layout.last_line)
-        parsed, lines = own._as_it_stands(names, text) or own._sifted(names, text) or own._tidied(names, text)
-        place = partial(_place, layout.file.label, lines)
+        own, left_out = self._up_to(layout.last_line)._without_totals()
+        parsed, numbers = own._parsed(names, text)
+        place = Lines(layout.file.label, numbers, left_out)
 
         def column(name: str) -> Column:
             style = layout.styles[name]
             if name not in raw and not style.na and (dates := quick_dates(parsed[name], style)) is not None:
                 return arrow_column(dates, name)
             cells = arrow_column(parsed[name], name)
+            if layout.file.form == SHEET:
+                refuse_uncomputed(cells.levels, layout.file)
             if name in uses.terms and (name in uses.labels or not any(map(is_numeral, cells.levels[:99]))):
                 check_level_count(name, len(cells.levels))
-            found = stripped(cells, style) if name in raw else typed(cells, name, place, style)
+            if name in raw:
+                found = stripped(cells, style)
+            else:
+                found = typed(cells, name, place, style, lambda row: own._advice(place.of(row)))
+            if name not in uses.verbatim:
+                found = own._without_marks(found, name)
             return replace(found, spellings=frozenset(cells.levels)) if name in uses.labels else found
 
         return Table.of({name: column(name) for name in names}, parsed.num_rows, place=place)
 
+    @cached_property
+    def _lines(self) -> list[bytes]:
+        return bytes(self.data).splitlines(keepends=True)
+
+    def record(self, line: int) -> Record:
+        """The cells of one line."""
+        text = self._lines[line - self.line].decode(errors="replace").rstrip("\r\n")
+        return next(iter(lenient_records([(line, text)], self.layout.separator, 1)), Record(line, [""]))
+
+    def _advice(self, line: int) -> str:
+        """For a cell of words among numbers, if its line may be no row of the table."""
+        if header := self.layout.advice_on_header(line):
+            return header.strip()
+        cells = self.record(line).cells
+        if line == self.layout.body[1] or (any(map(is_value, cells)) and not _END.fullmatch(cells[0])):
+            return ""
+        return (
+            f"If the table ends above it, pass {override('last_line', str(line - 1))}. "
+            f"If it marks a missing value, pass --na TEXT."
+        )
+
+    def _without_marks(self, column: Column, name: str) -> Column:
+        """Among labels, the likes of NA are missing, unless quotes or the other labels say otherwise."""
+        layout = self.layout
+        marks = (
+            TEXT_MARKS.intersection(column.levels) - layout.styles[name].labels - set(layout.options.labels)
+        )
+        if not marks:
+            return column
+        if layout.quoting is Quoting.GAPS or b'"' not in self.data:
+            return without_marks(column, marks, False)
+        # Arrow does not tell which cells had quotes, so they are read again in disguise.
+        data = self.data
+        for mark in marks:
+            data = data.replace(f'"{mark}"'.encode(), _QUOTED.encode())
+        if data == self.data:
+            return without_marks(column, marks, False)
+        parsed, _ = replace(self, data=data)._parsed((name,), [name])
+        cells = stripped(arrow_column(parsed[name], name), Style())
+        return without_marks(column, marks, cells.values == [*cells.levels, _QUOTED].index(_QUOTED))
+
+    def _without_totals(self) -> tuple[Chunk, tuple[int, ...]]:
+        """With empty lines in their place, and the numbers of those."""
+        totals = self.layout.totals
+        labels = [encoded for _, label in totals.labels if (encoded := label.encode()) in self.data]
+        if not (labels or any(0 <= line - self.line < len(self.data) for line in totals.lines)):
+            return self, ()
+        found = {
+            line
+            for line, text in enumerate(self._lines, self.line)
+            if line in totals.lines
+            or (any(one in text for one in labels) and totals.include(self.record(line)))
+        }
+        lines = (b" \n" if line in found else text for line, text in enumerate(self._lines, self.line))
+        return replace(self, data=b"".join(lines)), tuple(sorted(found))
+
+    def _parsed(self, names: tuple[str, ...], text: Collection[str]) -> Parsed:
+        return self._as_it_stands(names, text) or self._sifted(names, text) or self._tidied(names, text)
+
     def _up_to(self, last: int | None) -> Chunk:
         if last is None or last > self.line + len(self.data):
             return self
-        return replace(
-            self, data=b"".join(self.data.splitlines(keepends=True)[: max(last + 1 - self.line, 0)])
-        )
+        return replace(self, data=b"".join(self._lines[: max(last + 1 - self.line, 0)]))
 
     def _as_it_stands(self, names: tuple[str, ...], text: Collection[str]) -> Parsed | None:
         """None unless each line is one plain record."""
@@ -79,7 +167,7 @@ class Chunk:
         if separator == " ":
             data = b"\n".join([b" ".join(line.split()) for line in data.splitlines()]) + b"\n"
         try:
-            parsed = _parse(data, self.layout, separator, names, text)
+            parsed = _parse(data, self.layout, separator, names, text, self.layout.width)
         except pa.ArrowInvalid:
             return None
         if quoted and parsed.num_rows != len(data.splitlines()):
@@ -110,15 +198,14 @@ class Chunk:
         csv.writer(tidy, delimiter=";").writerows(
             list(map(layout.fitted, found)) or [[""] * len(layout.names)]
         )
-        parsed = _parse(tidy.getvalue().encode(), layout, ";", names, text)
+        parsed = _parse(tidy.getvalue().encode(), layout, ";", names, text, len(layout.names))
         return parsed.slice(0, len(found)), np.array([number for number, _ in found])
 
 
-def _place(label: str, lines: Array | int, row: int) -> str:
-    return f"line {lines + row if isinstance(lines, int) else lines[row]} of {label}"
-
-
-def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], raw: Collection[str]) -> Any:
+def _parse(
+    data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], raw: Collection[str], width: int
+) -> Any:
+    """Every row must have the first `width` fields."""
     import pyarrow as pa
     from pyarrow import csv as arrow
 
@@ -128,7 +215,7 @@ def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], 
     def read(types: dict[str, Any]) -> Any:
         return arrow.read_csv(
             pa.py_buffer(data),
-            arrow.ReadOptions(use_threads=False, column_names=layout.names, block_size=len(data) + 1),
+            arrow.ReadOptions(use_threads=False, column_names=layout.names[:width], block_size=len(data) + 1),
             arrow.ParseOptions(
                 delimiter=separator,
                 ignore_empty_lines=False,
@@ -142,6 +229,7 @@ def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], 
                 true_values=[],
                 false_values=[],
                 include_columns=names or layout.names[:1],
+                include_missing_columns=True,
             ),
         )
 
@@ -161,7 +249,18 @@ def _parse(data: Bytes, layout: Layout, separator: str, names: tuple[str, ...], 
         for name in parsed.column_names
         if name not in layout.fractional and _is_suspect(parsed[name], layout.styles[name])
     ]
+    whole = [field.name for field in parsed.schema if field.type == pa.int64()]
+    others += whole if whole and _may_have_hexadecimal(data) else []
     return read(text | dict.fromkeys(others, pa.string())) if others else parsed
+
+
+def _may_have_hexadecimal(data: Bytes) -> bool:
+    """Arrow takes 0x10 for 16. Among digits, this is several times as fast as `b"0x" in data`."""
+    if b"x" not in data and b"X" not in data:
+        return False
+    signs = np.frombuffer(data, np.uint8)
+    pieces = (signs[start : start + 2**17 + 1] for start in range(0, len(signs), 2**17))
+    return any(((own[:-1] == ord("0")) & (own[1:] | 32 == ord("x"))).any() for own in pieces)
 
 
 def _is_suspect(column: Any, style: Style) -> bool:
@@ -174,9 +273,3 @@ def _may_have_empty_rows(parsed: Any) -> bool:
     import pyarrow as pa
 
     return all(column.null_count or column.type == pa.string() for column in parsed.columns)
-
-
-def line_ends(data: Bytes, layout: Layout) -> int:
-    """Ten times as fast as `bytes.count`."""
-    pieces = np.array_split(np.frombuffer(data, np.uint8), len(data) // 2**18 + 1)
-    return sum(int(np.count_nonzero(piece == layout.newline[0])) for piece in pieces)

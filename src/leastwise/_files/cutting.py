@@ -4,18 +4,35 @@ from __future__ import annotations
 
 import csv
 import io
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .._errors import InputError
-from .chunks import Bytes, Chunk, line_ends
-from .layout import MOST_LINE_BYTES, Layout
+from .chunks import Bytes, Chunk
+from .layout import MOST_LINE_BYTES, TAIL_BYTES, Layout
+from .records import line_ends
 
 CHUNK_BYTES = 2**22
 
 
 def chunks_of(layout: Layout) -> Iterator[Chunk]:
-    """In order, each cut where no quote is open."""
+    """In order. The last ones wait for the file's end, since their layout must know of notes there."""
+    waiting: deque[Chunk] = deque()
+    behind = 0  # Bytes after the first that is waiting.
+    for chunk in _cut(layout):
+        behind += len(chunk.data) * bool(waiting)
+        waiting.append(chunk)
+        while behind >= TAIL_BYTES:
+            yield waiting.popleft()
+            behind -= len(waiting[0].data)
+    if waiting and not layout.ending:
+        layout = layout.ended(b"".join(chunk.data for chunk in waiting), waiting[0].line)
+    yield from (replace(chunk, layout=layout) for chunk in waiting)
+
+
+def _cut(layout: Layout) -> Iterator[Chunk]:
+    """Each is cut where no quote is open."""
     (start, line), rest = layout.body, b""
     # Each column of each chunk costs some Python, so a wide file has larger ones.
     chunk_bytes = CHUNK_BYTES * min(len(layout.names) // 1000 + 1, 8)
@@ -35,7 +52,7 @@ def chunks_of(layout: Layout) -> Iterator[Chunk]:
             # A stray quote, as in 5", must not keep the rest of the file in one chunk.
             if cut and not (b'"' in data and data.count(b'"') % 2 and _ends_in_a_quote(data, layout)):
                 yield Chunk(layout, data, line)
-                if (line := line + line_ends(data, layout)) > (layout.last_line or line):
+                if (line := line + line_ends(data, layout.newline)) > (layout.last_line or line):
                     return
             elif len(rest := bytes(data) + rest) > MOST_LINE_BYTES + chunk_bytes:
                 raise InputError(f"From line {line} of {layout.file.label} on, a line or a quote has no end.")
@@ -58,6 +75,7 @@ class Stretch:
 
     layout: Layout
     size: int | None = None
+    is_last: bool = True
 
     @staticmethod
     def all_of(layout: Layout, size: int) -> list[Stretch]:
@@ -67,9 +85,12 @@ class Stretch:
         with layout.file.content() as stream:
             end = stream.seek(0, io.SEEK_END)
             while start < end:
-                stream.seek(min(start + size, end))
+                # The last one takes in a short rest, so that it holds any notes below the table.
+                stream.seek(start + size if start + size + TAIL_BYTES < end else end)
                 stream.readline(MOST_LINE_BYTES)
-                found.append(Stretch(replace(layout, body=(start, line)), stream.tell() - start))
+                found.append(
+                    Stretch(replace(layout, body=(start, line)), stream.tell() - start, stream.tell() == end)
+                )
                 start = stream.tell()
         return found
 
@@ -79,10 +100,14 @@ class Stretch:
             return
         with self.layout.file.content() as stream:
             stream.seek(self.layout.body[0])
-            yield Chunk(self.layout, stream.read(self.size), self.layout.body[1])
+            data = stream.read(self.size)
+        line = self.layout.body[1]
+        yield Chunk(self.layout.ended(data, line) if self.is_last else self.layout, data, line)
 
     def lines(self) -> list[int]:
-        return [sum(line_ends(chunk.data, self.layout) for chunk in self.chunks()) if self.size else 0]
+        return [
+            sum(line_ends(chunk.data, self.layout.newline) for chunk in self.chunks()) if self.size else 0
+        ]
 
     def after(self, lines: int) -> Stretch:
         start, line = self.layout.body

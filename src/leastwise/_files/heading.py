@@ -9,10 +9,12 @@ from .._errors import InputError, counted
 from .._sources.table import folded
 from .options import DataFile, override
 from .preview import Preview
-from .records import Line, Record, lenient_records
-from .spellings import is_value
+from .records import Line, Record, filled_width, lenient_records
+from .spellings import duration_in, is_date, is_number, is_value
 
 _COMMENT_SIGN = re.compile(r"^#+(?![,;\t|])\s*")
+# A last column that rows may leave off.
+REMARKS = re.compile(r"(?i).*(comment|note|remark|flag|status|annotation|description|event|marker|message)s?")
 
 
 class Heading(NamedTuple):
@@ -21,7 +23,10 @@ class Heading(NamedTuple):
     cells: list[str]  # A name, or nothing, for each field.
 
 
-def find_heading(preview: Preview, lines: list[Line], separator: str, options: DataFile) -> Heading:
+def find_heading(
+    preview: Preview, lines: list[Line], separator: str, options: DataFile, insisted: bool
+) -> Heading:
+    """If the user has `insisted` on its line, a header may differ from the rows in length."""
     start = _start(preview, options)
     first, none = (
         preview.found[min(start, len(preview.found) - 1)],
@@ -39,16 +44,31 @@ def find_heading(preview: Preview, lines: list[Line], separator: str, options: D
     header = next(iter(found or lenient_records([(line, text)], separator, 1)), Record(line, [""]))
     if commented and not (len(header.cells) == preview.used and preview.is_header(header.cells)):
         return none
-    for cells in _splits(header.cells, text, separator, first.cells[0], lines[first.line - 1][1]):
-        if preview.fits(cells):
-            return Heading(
-                start, line, [" ".join(cell.split()) for cell in cells + none.cells][: preview.width]
-            )
+    rows = [cells for _, cells in preview.found[start:] if preview.fits(cells)]
+    splits = _splits(header.cells, text, separator)
+    quoted = text.startswith('"') and lines[first.line - 1][1].startswith('"')
+    if quoted or insisted or _may_be_row_labels(rows, separator == ","):
+        splits.append(["", *header.cells])  # R writes no name above them.
+    names = next(filter(preview.fits, splits), None)
+    if not names and (spare := header.cells[preview.width : filled_width(header.cells)]):
+        filled = separator != " " and any(
+            len(cells) == len(header.cells) for _, cells in preview.found[start:]
+        )
+        names = header.cells if insisted or filled or all(map(REMARKS.fullmatch, spare)) else None
+    if names:
+        names = (names + none.cells)[: max(preview.width, filled_width(names))]
+        return Heading(start, line, [" ".join(name.split()) for name in names])
     if separator == " " and len(header.cells) > preview.width and not options.header:
         return none  # It is a title.
+    other = f" If the rows leave off their last fields, pass --header {line}." * (
+        len(header.cells) > preview.width
+    )
+    other += f" If each row begins with a label, pass --header {line}." * (
+        len(header.cells) == preview.used - 1
+    )
     raise InputError(
         f"There are {counted(preview.width, 'field')} in line {first.line} of {preview.label}, but "
-        f"{len(header.cells)} in line {line}. If that is a title, pass {override('header', 'none')}."
+        f"{len(header.cells)} in line {line}. If that is a title, pass {override('header', 'none')}.{other}"
     )
 
 
@@ -78,15 +98,23 @@ def _start(preview: Preview, options: DataFile) -> int:
     return start - bool(above and preview.fits(above) and (any(map(is_value, above)) or not preview.valued))
 
 
-def _splits(cells: list[str], text: str, separator: str, first_cell: str, first_row: str) -> list[list[str]]:
+def _splits(cells: list[str], text: str, separator: str) -> list[list[str]]:
     """The ways to take a header, the likeliest first."""
     splits = [cells]
     if separator == " ":  # As in 'flow rate  mass', 'Time (s) Mass (g)' and 'Data: y x'.
         splits += [re.split(r"\s\s+|\t", text.strip()), re.split(r"\s+(?![(\[])", text.strip())]
         splits += [cells[1:]] * cells[0].endswith(":")
-    # R has no name over the rows' own names, which are quoted or are words.
-    if (text.startswith('"') and first_row.startswith('"')) or (
-        separator != "," and not is_value(first_cell)
-    ):
-        splits.append(["", *cells])
     return splits
+
+
+def _may_be_row_labels(rows: list[list[str]], commas: bool) -> bool:
+    """Whether the first cells are words, or distinct dates or whole numbers, and no value is cut in two."""
+    if not rows or len(rows[0]) < 2 or (is_date(rows[0][0]) and duration_in(rows[0][1]) is not None):
+        return False
+    pointed = any(re.search(r"\d\.\d", cell) for row in rows for cell in row)
+    grouped = all(any(re.fullmatch(r"\d{3}(\.\d+)?", cell) for cell in row[1:]) for row in rows)
+    if commas and (grouped or not pointed):  # As in 1,234.5 and 1,5.
+        return False
+    labels = [row[0] for row in rows]
+    whole = all(cell.isdigit() or not is_number(cell) for cell in labels)
+    return not is_value(labels[0]) or (whole and len(set(labels)) == len(labels))

@@ -3,22 +3,23 @@
 from .._errors import InputError, listing
 from .._sources.engine import Engine
 from .._sources.store import Store
+from .columnar import ColumnarStore
+from .formats import format_of
 from .options import DataFile
-from .parquet import ParquetStore
-from .paths import files_of
+from .paths import files_of, refuse_managed_tables
 from .text import TextStore
 
 
 def open_files(options: DataFile, engine: Engine | None = None) -> Store:
     """The rows of all the files that match, in order. Their columns are matched by name."""
-    files = files_of(options.path)
-    parquet = [file.signature.startswith(b"PAR1") or file.path.suffix.lower() == ".parquet" for file in files]
-    if any(parquet) and not all(parquet):
-        raise InputError(
-            f"{files[parquet.index(True)].label} is Parquet, but {files[parquet.index(False)].label} is not."
-        )
-    engine = engine or Engine()
-    store = ParquetStore(files, engine, options) if parquet[0] else TextStore(files, engine, options)
+    files, engine = files_of(options.path), engine or Engine()
+    formats = {format_of(file): file for file in reversed(files)}
+    if (form := next(filter(None, formats), None)) and len(formats) > 1:
+        label = formats.pop(form).label
+        raise InputError(f"{label} is {form.name}, but {formats.popitem()[1].label} is not.")
+    if form:
+        refuse_managed_tables(files)
+    store = ColumnarStore(files, form, engine, options) if form else TextStore(files, engine, options)
     for file, names in zip(files, store.columns, strict=True):
         for one, other, extra in (
             (file, files[0], set(names) - set(store.names)),

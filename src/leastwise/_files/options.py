@@ -33,6 +33,11 @@ class DataFile:
         With "none", these and the likes of 19580329 are numbers.
     na : a value or a list of them
         More marks of a missing value. Numbers match by value, so -999 matches -999.0.
+    labels : a text or a list of them
+        Labels that would be taken for missing values, such as "NA".
+    totals : "drop" or "keep"
+        What to do with a row that holds the sums of others. By default it is dropped, or is an error
+        where it could be a coincidence.
     header : a line, or False if there is none
     first_line, last_line
         Of the rows.
@@ -46,6 +51,8 @@ class DataFile:
     decimal: str | None = None
     dates: str | None = None
     na: Any = ()
+    labels: Any = ()
+    totals: str | None = None
     header: int | Literal[False] | None = None
     first_line: int | None = None
     last_line: int | None = None
@@ -56,10 +63,11 @@ class DataFile:
         paths = self.path if isinstance(self.path, list | tuple) else [self.path]
         if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
             raise InputError(f"DataFile takes a path or a list of them, not {self.path!r:.80}.")
-        marks = self.na if isinstance(self.na, Iterable) and not isinstance(self.na, str) else [self.na]
         vars(self).update(
             path=tuple(paths),
-            na=tuple(str(mark).strip() for mark in marks if mark is not None),
+            na=_texts(self.na),
+            labels=_texts(self.labels),
+            totals=_one_of("choice for totals", self.totals, {"drop": "drop", "keep": "keep"}, False),
             separator=_one_of("separator", self.separator, SEPARATORS | {"pipe": "|", r"\t": "\t"}, True),
             decimal=_one_of("decimal mark", self.decimal, DECIMALS, False),
         )
@@ -78,6 +86,11 @@ class DataFile:
             raise InputError(
                 f"There is no text encoding {self.encoding!r}. Try one such as cp1251."
             ) from None
+
+
+def _texts(given: Any) -> tuple[str, ...]:
+    values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(str(value).strip() for value in values if value is not None)
 
 
 def _one_of(what: str, given: object, named: dict[str, str], any_sign: bool) -> str | None:

@@ -1,114 +1,96 @@
-"""From what the user names to files that can be read more than once."""
+"""From the paths, globs and folders that the user names to the files of one table."""
 
 from __future__ import annotations
 
-import bz2
 import glob
-import gzip
-import lzma
 import os
 import re
 import shutil
 import sys
-import tempfile
-import weakref
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
 from .._errors import InputError
+from .file import File, Version, temporary
 
 Pattern = str | os.PathLike[str]
-SHEET = "a workbook"
 
-
-def _zstd(path: Path) -> Any:
-    import pyarrow as pa
-
-    return pa.input_stream(path, compression="zstd")
-
-
-def _only_member(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
-        if len(members) != 1:
-            raise OSError(f"it holds {len(members)} files, not one")
-        return archive.open(members[0])
-
-
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": _zstd,
-    b"PK\x03\x04": _only_member,
+# What Spark and Hadoop leave beside their output.
+_LEFTOVER = re.compile(r"_(temporary|SUCCESS|(common_)?metadata|(started|committed)_\d+)")
+# In these a log says which files count, and the others hold deleted rows.
+_TABLE_FORMATS = {
+    "_delta_log": "a Delta",
+    "metadata/*.metadata.json": "an Iceberg",
+    ".hoodie": "a Hudi",
+    "snapshot/snapshot-[0-9]*": "a Paimon",
 }
 
 
-@dataclass(frozen=True)
-class File:
-    path: Path
-    label: str  # As the user would name it.
-    form: str = "UTF-8"  # What it was before it became UTF-8 text.
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-            cause = (
-                getattr(error, "strerror", None) or f"it is damaged or cut short ({str(error).rstrip('.')})"
-            )
-            raise InputError(f"Cannot read {self.label}: {cause}.") from None
-
-    @property
-    def signature(self) -> bytes:
-        with self.reading(), self.path.open("rb") as stream:
-            return stream.read(6)
-
-    @property
-    def decompressor(self) -> Any:
-        signature = self.signature
-        return next((opener for start, opener in _DECOMPRESSORS.items() if signature.startswith(start)), None)
-
-    @contextmanager
-    def content(self) -> Iterator[Any]:
-        decompressor = self.decompressor
-        with self.reading(), decompressor(self.path) if decompressor else self.path.open("rb") as stream:
-            yield stream
-
-
-def origin_of(files: Sequence[File], how: str) -> str:
-    """Without folders, since it goes into reports and saved models."""
-    name = re.sub(r"(?s).*[/\\]", "", files[0].label)
-    return f"{name}{f' and {len(files) - 1:,} more' * (len(files) > 1)} as {how}"
-
-
 def files_of(patterns: Sequence[Pattern]) -> list[File]:
-    return [file for pattern in patterns for file in _matches(os.fspath(pattern))]
+    """In order, with the folder that they share as their `root`."""
+    found = [file for pattern in patterns for file in _matches(os.fspath(pattern))]
+    if len(found) == 1 or not all(file.version for file in found):
+        return found
+    try:
+        root = Path(os.path.commonpath([file.root or file.path.parent for file in found]))
+    except ValueError:  # They are on different drives.
+        return found
+    kept = [file for file in found if not any(map(_LEFTOVER.fullmatch, file.path.relative_to(root).parts))]
+    return [replace(file, root=root) for file in kept or found]
+
+
+def is_parquet(file: File) -> bool:
+    return file.path.suffix.lower() == ".parquet" or file.signature.startswith(b"PAR1")
 
 
 def _matches(pattern: str) -> list[File]:
     path = Path(pattern).expanduser()
     if pattern == "-":
+        if sys.stdin is None:
+            raise InputError("Standard input is closed.")
         return [_spooled(sys.stdin.buffer, "standard input")]
-    if os.path.exists(path) and not (path.is_file() or path.is_dir()):
+    if os.path.isdir(path):
+        return _in_folder(path, pattern)
+    if os.path.exists(path) and not path.is_file():
         with File(path, pattern).reading(), path.open("rb") as pipe:
             return [_spooled(pipe, pattern)]
-    if os.path.isdir(path):
-        if not (found := [str(one) for one in path.glob("*.parquet")]):
-            raise InputError(f"Cannot read {pattern}: it is a folder with no .parquet file. Name the files.")
-    elif os.path.exists(path) or not glob.has_magic(pattern):
-        found = []
-    elif not (found := list(filter(os.path.isfile, glob.glob(os.path.expanduser(pattern), recursive=True)))):
+    if os.path.exists(path) or not glob.has_magic(pattern):
+        return [_found(path, pattern)]
+    root = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
+    names = filter(os.path.isfile, glob.glob(os.path.expanduser(pattern), recursive=True))
+    files = [_found(Path(name), name, root) for name in sorted(names, key=_naturally)]
+
+    def is_hidden(file: File) -> bool:
+        """In a Parquet data set, a wildcard passes over folders such as _staging."""
+        folders = set(Path(file.label).parts[:-1]) - set(path.parts)
+        return any(name.startswith("_") for name in folders) and is_parquet(file)
+
+    if not (files := [file for file in files if not is_hidden(file)]):
         raise InputError(f"No file matches {pattern}.")
-    return [File(Path(name).absolute(), name) for name in sorted(found, key=_naturally)] or [
-        File(path.absolute(), pattern)
-    ]
+    return files
+
+
+def _in_folder(path: Path, label: str) -> list[File]:
+    """The Parquet files that `pyarrow.dataset` finds, at any depth."""
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    with File(path, label).reading():
+        names = dataset.dataset(path, schema=pa.schema([]), format="parquet").files
+    files = [File(Path(name), name) for name in sorted(names, key=_naturally)]
+    if not (files := [_found(file.path, file.label, path) for file in files if is_parquet(file)]):
+        raise InputError(f"Cannot read {label}: it is a folder with no .parquet file. Name the files.")
+    return files
+
+
+def _found(path: Path, label: str, root: Path | None = None) -> File:
+    file = File(path.absolute(), label, root=root and root.absolute())
+    with file.reading():
+        return replace(file, version=Version.of(path))
 
 
 def _naturally(name: str) -> list[Any]:
@@ -116,17 +98,20 @@ def _naturally(name: str) -> list[Any]:
     return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
-@contextmanager
-def temporary(label: str, form: str = "UTF-8") -> Iterator[tuple[File, IO[bytes]]]:
-    """A file to write, which lasts on disk as long as it does here."""
-    handle, name = tempfile.mkstemp(prefix="leastwise-")
-    file = File(Path(name), label, form)
-    weakref.finalize(file, os.unlink, name)
-    with file.reading(), open(handle, "wb") as stream:
-        yield file, stream
-
-
 def _spooled(stream: IO[bytes], label: str) -> File:
     with temporary(label) as (file, copy):
         shutil.copyfileobj(stream, copy, 2**20)
     return file
+
+
+def refuse_managed_tables(files: Sequence[File]) -> None:
+    """One such file that is named alone means just its own rows."""
+    for folder in {parent for file in files if file.root for parent in file.path.resolve().parents}:
+        for sign, name in _TABLE_FORMATS.items():
+            with suppress(OSError):
+                if any(folder.glob(sign)):
+                    raise InputError(
+                        f"{folder} is {name} table, whose files also hold rows that were deleted or "
+                        f"replaced. Read it with a library for that format, and pass the frame, or write it "
+                        f"as plain Parquet."
+                    )

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import filterfalse, pairwise
+from typing import NamedTuple
 
 from .._errors import InputError
 from .options import override
@@ -19,7 +20,11 @@ from .spellings import TRUTHS, is_number, is_numeral, is_value, number_in
 _RULE = re.compile(r"[-=+|: ]*(---|===|--:|:--)[-=+|: ]*")
 _CLOSING = re.compile(rf"{_RULE.pattern}|\(\d+ rows?\)|```")
 _YEAR = re.compile(r"(19|20)\d\d(?!\d)")
-_TOTAL = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
+TOTAL_WORDS = r"(sub-?|zwischen|gesamt)?(tota+l[est]?|sum(s|m[ae]|a)?|somm[ae]|(ins)?gesamt)"
+TOTAL_WORDS += "|итого|[合总總小][計计]"
+_SUMMARY = re.compile(
+    rf"(grand )?({TOTAL_WORDS}|means?|averages?|avg|median|mittelwert|moyenne)[:.]?", re.IGNORECASE
+)
 _UNIT = re.compile(
     r"""[(\[].*[)\]] | .*[°%µμ‰²³$€£].* | [\w ]{1,6}[/^·*][-\w/^·*() ]{1,10} | .*(yyyy|hh:mm).*
     | [pnumcdhkMG]?(m|s|g|l|L|A|V|W|N|J|K|Pa|Hz|T|F|C|Wh|Ah|eV|mol|bar|[Oo]hms?|Ω|rad|S|B|t)[23]?
@@ -28,6 +33,11 @@ _UNIT = re.compile(
         |(milli|centi|kilo)?(second|minute|hour|day|year|met(er|re)|gram|volt|amp|count|degree)s?)""",
     re.VERBOSE,
 )
+
+
+class Ending(NamedTuple):
+    last_line: int | None = None  # Of the rows, if notes follow them after an empty line.
+    summaries: tuple[tuple[int, str], ...] = ()  # The line and the label of late rows such as Total or Mean.
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Preview:
     @cached_property
     def used(self) -> int:
         """The width without the columns that trailing separators make."""
-        return max(map(filled_width, self.rows))
+        return max(map(filled_width, self.rows), default=self.width)
 
     @cached_property
     def valued(self) -> list[int]:
@@ -92,10 +102,23 @@ class Preview:
         # Whatever lies between the header and the rows must not vanish unseen.
         headers = [k for k in range(start) if self.fits(own := self.found[k].cells) and self.is_header(own)]
         if headers and self.found[start].line - self.found[headers[-1]].line == start - headers[-1]:
-            start = headers[-1] + 1
+            below = self.found[headers[-1] + 1].cells
+            start = headers[-1] + 1 + (not self.fits(below) and self._are_units(below))
         while start + 1 < len(self.found) and _RULE.fullmatch("".join(self.found[start].cells)):
             start += 1
         return start + (not headers and self._names_despite_numbers(start))
+
+    def later_header(self, start: int) -> int | None:
+        """The line of what looks like a header among the first rows, as under a box of settings."""
+        pairs = pairwise(self.found[start : start + 100])
+        return next(
+            (
+                line
+                for (line, cells), (_, below) in pairs
+                if self.is_header(cells) and not any(map(is_value, cells)) and any(map(is_value, below))
+            ),
+            None,
+        )
 
     def is_header(self, cells: list[str]) -> bool:
         return self._is_wordy(cells) and not self._is_title(cells) and not _RULE.fullmatch("".join(cells))
@@ -154,29 +177,31 @@ class Preview:
         return self.is_header(cells) and len(cells) >= self.used and (bracketed or not apart)
 
     def _are_units(self, cells: list[str]) -> bool:
-        own = self._valued_cells(cells)
+        own = self._valued_cells(cells) if self.fits(cells) else list(filterfalse(self.is_missing, cells))
         return bool(own) and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in own) >= len(own) + (len(own) < 3)
 
-    def last_line(self, start: int) -> int | None:
-        """For a preview of a whole file: that of the last row, if notes follow it after an empty line."""
+    def ending(self, start: int) -> Ending:
+        """For records that reach the file's end, and are rows from `start` on."""
         if (end := len(self.found)) <= start:
-            return None
-        while end > start + 1 and (self._is_note(self.found[end - 1].cells)):
+            return Ending()
+        while end > start + 1 and self._is_note(self.found[end - 1].cells):
             end -= 1
         apart = [k for k in range(end, len(self.found)) if self.found[k].line > self.found[k - 1].line + 1]
         apart += [k for k in range(end, len(self.found)) if _CLOSING.fullmatch("".join(self.found[k].cells))]
         end = min(apart, default=len(self.found))
-        for line, cells in self.found[max(start + 3, end - 8) : end]:
-            name = next(filter(None, cells), "")
-            if _TOTAL.fullmatch(name) and sum(name in row for _, row in self.found[start:]) == 1:
-                raise InputError(
-                    f"Line {line} of {self.label} is called {name!r}, so it may sum up the others. "
-                    f"Pass {override('last_line', str(line - 1))} to stop above it, "
-                    f"or a later line to keep it."
-                )
-        return self.found[end].line - 1 if apart else None
+        late = (
+            (line, next(filter(None, cells), "")) for line, cells in self.found[max(start + 3, end - 8) : end]
+        )
+        summaries = tuple(
+            (line, name)
+            for line, name in late
+            if _SUMMARY.fullmatch(name) and sum(name in row for _, row in self.found[start:]) == 1
+        )
+        return Ending(self.found[end].line - 1 if apart else None, summaries)
 
     def _is_note(self, cells: list[str]) -> bool:
+        if self._is_wordy(cells) and not any(map(is_value, cells)):
+            return True
         return (
             bool(self.valued)
             and self._is_title(cells)

@@ -22,10 +22,20 @@ def find_separator(lines: list[Line], decimal: str | None) -> str:
     tried = {sign: lenient_records(lines, sign, _CELLS) for sign in signs}
     end = min((found[-1].line for found in tried.values() if found), default=0)
     scores = {sign: _score([one for one in found if one.line <= end]) for sign, found in tried.items()}
+    if "\t" in tried and _are_tabbed(tried["\t"]):
+        del scores[" "]  # It would gain only the settings above the table, and lose the empty fields.
     best = max(scores, key=scores.__getitem__, default=" ")
     if not (scores and scores[best][0]):  # One column, whose cells may have spaces in them.
         return (";" if decimal == "," else ",") if best == " " else best
     return best
+
+
+def _are_tabbed(found: list[Record]) -> bool:
+    """Whether tabs alone make the last rows alike, with values, under words that are no fewer."""
+    rows = [cells for _, cells in found[-5:]]
+    alike = len(set(map(len, rows))) == 1 and all(_values_in(cells) > 1 for cells in rows)
+    headed = alike and any(len(cells) >= len(rows[0]) and not _values_in(cells) for _, cells in found)
+    return headed and not any(" " in cell for cells in rows for cell in cells)
 
 
 def usual_width(found: list[Record]) -> int:

@@ -11,17 +11,18 @@ from functools import cached_property
 from .._errors import InputError, listing
 from .._sources.column import PACKED_DATE, packed_date
 from .options import ORDERS, SERIAL, override
-from .spellings import date_by_format, date_in, is_missing, is_number, number_in
+from .spellings import date_by_format, date_in, is_missing, is_number, number_in, without_currency
 
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+\W+)?\d\d?([-/.]) ?\d\d?[-/.]")
 _SURELY_POINTED = re.compile(r"-?[0-9]{1,99}\.([0-9]{1,2}|[0-9]{4,99})")
 _SHORT_DATE = re.compile(r"(\d\d)[-/]\d\d[-/](\d\d)(?!\d)")
-_NAMED_AS_DATES = re.compile(
+NAMED_AS_DATES = re.compile(
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=D))(?i:dates?|datetime|timestamp|day|datum|fecha)(?![a-z])"
 )
 _SERIAL = re.compile(r"[1-6][0-9]{4}([.,][0-9]*)?")  # From 1927 to 2091.
 CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy")}
 EITHER = "either mark"
+_PRICED = "in "  # Before a currency, as a clue.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Style:
     trusts_points: bool = True  # Whether 1.234 is taken at its face until something says otherwise.
     years_last: bool = True  # Whether 24-01-15 is taken to end in its year.
     may_be_serials: bool = False  # Whether its numbers look like a spreadsheet's dates.
+    currency: str = ""
+    labels: frozenset[str] = frozenset()  # Marks of a missing value that are labels in this column.
 
     @cached_property
     def sentinels(self) -> list[float]:
@@ -52,6 +55,9 @@ class Style:
 
     def number(self, cell: str) -> float | None:
         """None also if it depends on a convention that is not known."""
+        return self._amount(cell) if currency_of(cell) in ("", self.currency) else None
+
+    def _amount(self, cell: str) -> float | None:
         if self.decimal:
             return number_in(cell, self.decimal)
         if "," in cell or ("." in cell and not self.trusts_points and number_in(cell, ",") is not None):
@@ -76,13 +82,14 @@ class Style:
         for name, (one, other) in CHOICES.items():
             if not getattr(self, name) and clues[one] != clues[other] and not held[name]:
                 style = replace(style, **{name: one if clues[one] > clues[other] else other})  # type: ignore[arg-type]
-        return style
+        prices = [clue.removeprefix(_PRICED) for clue, _ in clues.most_common() if clue.startswith(_PRICED)]
+        return replace(style, currency=prices[0]) if prices and not self.currency else style
 
     def ambiguity(self, cell: str) -> str:
         """What a cell that it could not read may be, if a convention would settle that."""
         numbers = (
             []
-            if self.decimal or self.number(cell) is not None
+            if self.decimal or self._amount(cell) is not None
             else [number_in(cell, mark) for mark in CHOICES["decimal"]]
         )
         if known := [f"{number:.15g}" for number in numbers if number is not None]:
@@ -92,7 +99,13 @@ class Style:
         )
         if known := [f"{date:%d %B %Y}".lstrip("0") for date in dates if date]:
             return f"could be {' or '.join(known)}. Pass --dates dmy, mdy or {override('dates', 'ymd')}."
-        return ""
+        return "has a currency, unlike the others." * bool(not self.currency and currency_of(cell))
+
+
+def currency_of(cell: str) -> str:
+    """Nothing unless it is a price."""
+    currency = "" if cell[:1].isdigit() and cell[-1:].isdigit() else without_currency(cell)[1]
+    return currency if currency and is_number(cell) else ""
 
 
 def clues_in(cells: Iterable[str]) -> Counter[str]:
@@ -102,6 +115,8 @@ def clues_in(cells: Iterable[str]) -> Counter[str]:
         if _SURELY_POINTED.fullmatch(cell):  # Most are, and need no closer look.
             clues["."] += 1
             continue
+        if currency := currency_of(cell):
+            clues[_PRICED + currency] += 1
         if match := _DAY_AND_MONTH.match(cell):
             fitting = [order for order in CHOICES["dates"] if date_in(cell, order)]
             fitting = fitting[:1] if match[1] == "." else fitting  # With points, the day comes first.
@@ -150,7 +165,7 @@ def _serial_columns(columns: dict[str, list[str]], promised: bool) -> list[str]:
     def mostly(test: Callable[[str], object], names: Iterable[str]) -> list[str]:
         return [name for name in names if 2 * len(list(filter(test, columns[name]))) > len(columns[name])]
 
-    named = list(filter(_NAMED_AS_DATES.search, columns))
+    named = list(filter(NAMED_AS_DATES.search, columns))
     if not promised:
         return mostly(_SERIAL.fullmatch, named)
     if found := mostly(is_number, named):

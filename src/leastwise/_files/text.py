@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
-from functools import reduce
-from itertools import accumulate
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+from itertools import accumulate, islice
 from typing import Any
 
-from .._errors import InputError
+from .._errors import InputError, counted, listing
 from .._sources.column import Column, Kind
 from .._sources.engine import Dask, Engine
 from .._sources.outline import Outline
@@ -21,47 +22,54 @@ from .cells import collide, lookalikes
 from .chunks import Chunk
 from .cutting import Stretch, chunks_of
 from .decoding import as_utf8
+from .file import File, origin_of
 from .layout import Layout
 from .options import DataFile
-from .paths import File, origin_of
 from .spool import Held, Spool
+from .totals import MOST_COLUMNS, TotalFinder, summable
 
 STRETCH_BYTES = 2**25
 _MOST_LEVELS_COMPARED = 10_000
+_MOST_READINGS = 8
 
 Part = tuple[Any, int, list[Outline]]  # Its reader, its rows, and what its columns hold.
+Parse = Callable[[Chunk], Table]
 
 
 class TextStore(Store):
+    dates = "none"  # It reads dates itself.
+
     def __init__(self, files: Sequence[File], engine: Engine, options: DataFile) -> None:
-        self._engine, self._options = engine, options
+        self._engine = engine
         self._lay_out([Layout.of(as_utf8(file, options), options) for file in files])
 
     def seek(self, names: Collection[str]) -> None:
-        layouts = [layout.seeking(names, self._options) for layout in self._layouts]
-        if len({frozenset(layout.columns) for layout in layouts}) == 1:
+        layouts = [layout.seeking(names) for layout in self._layouts]
+        if layouts != self._layouts and len({frozenset(layout.columns) for layout in layouts}) == 1:
             self._lay_out(layouts)
 
     def _lay_out(self, layouts: list[Layout]) -> None:
         self._layouts = layouts
-        self.columns = [layout.columns for layout in self._layouts]
+        self.columns = [layout.columns for layout in layouts]
         self.names = self.columns[0]
-        self._describe(self.names)
-
-    def _describe(self, names: tuple[str, ...]) -> None:
-        self.origin = origin_of([layout.file for layout in self._layouts], self._layouts[0].described(names))
+        self.row_labels = min((layout.row_labels for layout in layouts), key=len)
+        self.origin = origin_of([layout.file for layout in layouts], layouts[0].described(self.names))
 
     def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
-        parts, outlines = self._read(names, uses, uses.text)
-        # Rows beyond the preview, or in another file, may settle what it left open.
-        if clues := {one.name: one.column.clues for one in outlines if one.column.clues}:
-            self._layouts = [layout.settled(clues) for layout in self._layouts]
-            parts, outlines = self._read(names, uses, uses.text)
-        self._describe(names)
-        columns = {
-            one.name: replace(one.column, doubt=one.column.doubt or lookalikes(one.name, one.levels))
-            for one in outlines
-        }
+        # Rows beyond the preview, or in another file, may settle what it left open. Then they are read again.
+        for _ in range(_MOST_READINGS):
+            finders = list(map(TotalFinder, self._layouts))
+            parts, outlines = self._read(names, uses, uses.text, finders)
+            if (settled := self._settled(outlines, finders)) == self._layouts:
+                break
+            self._layouts = settled
+        else:
+            raise InputError(
+                f"{self._layouts[0].file.label} has totals within totals. Label them Total, or delete them."
+            )
+        self.origin = origin_of([layout.file for layout in self._layouts], _described(finders, names))
+        self.totals = sum(len(finder.left_out) for finder in finders)
+        columns = {one.name: replace(one.column, doubt=self._doubt(one)) for one in outlines}
         # Where only some chunks looked like text, or labels differ only as text, all are read as text.
         if raw := [
             one.name
@@ -69,35 +77,65 @@ class TextStore(Store):
             if (one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps))
             or collide(one.column.spellings, self._layouts[0].styles[one.name])
         ]:
-            parts, _ = self._read(names, Uses(), [*raw, *uses.text])
+            finders = list(map(TotalFinder, self._layouts))
+            parts, _ = self._read(names, Uses(verbatim=uses.verbatim), [*raw, *uses.text], finders)
             columns |= {name: replace(columns[name], kind=Kind.CATEGORY) for name in raw}
         return parts, columns
 
-    def _read(self, names: tuple[str, ...], uses: Uses, raw: Collection[str]) -> tuple[Parts, list[Outline]]:
+    def _settled(self, outlines: list[Outline], finders: list[TotalFinder]) -> list[Layout]:
+        layouts = [layout.without(own.finish()) for layout, own in zip(self._layouts, finders, strict=True)]
+        if layouts != self._layouts:
+            return layouts
+        clues = {one.name: one.column.clues for one in outlines if one.column.clues}
+        levels = {one.name: one.levels for one in outlines if one.column.kind is Kind.CATEGORY}
+        return [layout.settled(clues, levels) for layout in layouts]
+
+    def _doubt(self, outline: Outline) -> str:
+        name = outline.name
+        prices = {
+            own.styles[name].currency: own.file.label for own in self._layouts if own.styles[name].currency
+        }
+        if len(prices) > 1:
+            each = " and in ".join(f"{currency} in {label}" for currency, label in list(prices.items())[:2])
+            return f"Column {name!r} is in {each}. Convert them to one currency."
+        return outline.column.doubt or lookalikes(name, outline.levels)
+
+    def _read(
+        self, names: tuple[str, ...], uses: Uses, raw: Collection[str], finders: list[TotalFinder]
+    ) -> tuple[Parts, list[Outline]]:
+        """Parse every line once, and show the rows of each file to its finder."""
+
         def parse(chunk: Chunk) -> Table:
             return chunk.table(names, raw, uses)
 
+        # A total shows best in the target, which is the last column unless a formula says otherwise.
+        labels = {*raw, *uses.labels, *self._layouts[0].wordy}
+        summed = sorted((name for name in reversed(names) if name not in labels), key=uses.terms.__contains__)
+        read = self._by_workers if self._engine.remote else self._by_threads
         readers: list[Any] = []
         counts: list[int] = []
         outlines: list[Outline] = []
-        for reader, rows, more in (self._by_workers if self._engine.remote else self._by_threads)(parse):
+        for reader, rows, more in read(parse, summed[:MOST_COLUMNS], finders):
             outlines = list(map(operator.add, outlines, more)) if counts else more
             readers.append(reader)
             counts.append(rows)
             for outline in outlines:
-                if outline.name in uses.numbers and outline.column.doubt and outline.column.clues is None:
+                hopeless = (
+                    outline.name in uses.numbers and outline.column.doubt and outline.column.clues is None
+                )
+                if hopeless and not any(finder.suspects for finder in finders):
                     raise InputError(outline.column.doubt)
         if not sum(counts):
             raise InputError(f"{self._layouts[0].file.label} has a header but no rows.")
         empty = frozenset(outline.name for outline in outlines if not outline.start)
         return Parts(self._engine, readers, counts, empty), outlines
 
-    def _by_threads(self, parse: Callable[[Chunk], Table]) -> Iterator[Part]:
+    def _by_threads(self, parse: Parse, summed: list[str], finders: list[TotalFinder]) -> Iterator[Part]:
         spool = Spool()
 
-        def keep(chunk: Chunk) -> tuple[Part, int]:
-            table = parse(chunk)
-            return (spool.keep(table), *_outlined([table])), len(chunk.data)
+        def keep(item: tuple[TotalFinder, Chunk]) -> tuple[Any, ...]:
+            table = parse(item[1])
+            return *item, (spool.keep(table), *_outlined([table])), summable(table, summed), table.place
 
         files = [layout.file for layout in self._layouts]
         total = (
@@ -105,14 +143,15 @@ class TextStore(Store):
             if any(file.decompressor for file in files)
             else sum(file.path.stat().st_size for file in files)
         )
+        items = ((finder, chunk) for finder in finders for chunk in chunks_of(finder.layout))
         with progress("Parsing", "B", total) as advance:
-            for part, size in ordered_map(
-                keep, (chunk for layout in self._layouts for chunk in chunks_of(layout))
-            ):
-                advance("", size)
+            for finder, chunk, part, values, lines in ordered_map(keep, items):
+                finder.layout = chunk.layout
+                finder.add(values, lines, chunk.record)
+                advance("", len(chunk.data))
                 yield part
 
-    def _by_workers(self, parse: Callable[[Chunk], Table]) -> Iterator[Part]:
+    def _by_workers(self, parse: Parse, summed: list[str], finders: list[TotalFinder]) -> Iterator[Part]:
         import dask
 
         engine, calls = self._engine, []
@@ -124,14 +163,51 @@ class TextStore(Store):
             before = accumulate([next(lines) for _ in own], initial=0)
             calls += [[one.after(count)] for one, count in zip(own, before, strict=False)]
 
-        def hold(stretch: Stretch) -> Held:
-            return Held(list(map(parse, stretch.chunks())))
+        def hold(stretch: Stretch) -> _HeldStretch:
+            parsed = [(parse(chunk), chunk.layout) for chunk in stretch.chunks()]
+            return _HeldStretch(
+                [table for table, _ in parsed], stretch, parsed[-1][1] if parsed else stretch.layout
+            )
 
         readers = dask.persist(*Dask.delayed(hold, calls))
         found = engine.reduce(
             lambda held: [_outlined(held.tables)], [[reader] for reader in readers], operator.add
         )
+        # A finder travels from part to part, so that the rows stay where they are.
+        show, each = dask.delayed(partial(_show, summed)), iter(readers)
+        chains = [
+            reduce(show, islice(each, len(own)), dask.delayed(finder, traverse=False))
+            for finder, own in zip(finders, by_file, strict=True)
+        ]
+        finders[:] = dask.compute(*chains)
         return ((reader, *facts) for reader, facts in zip(readers, found or [], strict=True))
+
+
+@dataclass(frozen=True)
+class _HeldStretch(Held):
+    stretch: Stretch
+    layout: Layout  # As its last chunk had it.
+
+
+def _show(summed: list[str], finder: TotalFinder, held: _HeldStretch) -> TotalFinder:
+    finder = deepcopy(finder)  # Dask may run a task again.
+    finder.layout, chunks = held.layout, enumerate(held.stretch.chunks())
+
+    @lru_cache(maxsize=1)
+    def chunk(number: int) -> Chunk:
+        return next(one for k, one in chunks if k == number)
+
+    for number, table in enumerate(held.tables):
+        finder.add(summable(table, summed), table.place, lambda line, k=number: chunk(k).record(line))  # type: ignore[arg-type, misc]
+    return finder
+
+
+def _described(finders: list[TotalFinder], names: tuple[str, ...]) -> str:
+    how, totals = finders[0].layout.described(names), [line for one in finders for line in one.left_out]
+    if not totals:
+        return how
+    where = f" (line{'s' * (len(totals) > 1)} {listing(totals, 3)})" * (len(finders) == 1)
+    return f"{how}, {counted(len(totals), 'row')} of totals left out{where}"
 
 
 def _outlined(tables: list[Table]) -> tuple[int, list[Outline]]:

@@ -9,6 +9,7 @@ import numpy as np
 from .._design.design import Design
 from .._design.expression import Expression, names_in
 from .._errors import InputError, counted, listing
+from .._files.implicit_dates import with_dates
 from .._files.options import override
 from .._sources.column import Column, Kind, parsed_dates
 from .._sources.convert import as_table, check_same_rows
@@ -101,6 +102,9 @@ def as_kind(column: Column, name: str, kind: Kind) -> Column:
     ):
         return column
     column.refuse_if_doubtful()
+    column = (
+        with_dates(Table.of({name: column}, len(column.values)), [name])[name] if kind.is_date else column
+    )
     column = parsed_dates(column, name)
     if column.kind is not kind:
         found = "dates without one" if (kind, column.kind) == (Kind.ZONED_DATE, Kind.DATE) else column.kind

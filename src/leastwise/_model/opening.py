@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 from .._design.design import Design
+from .._files.implicit_dates import with_dates
 from .._files.opening import open_files
 from .._files.options import DataFile
+from .._files.spellings import TEXT_MARKS
 from .._sources.column import Kind
 from .._sources.convert import as_table
 from .._sources.dask_store import FrameStore, dask_table, is_dask
@@ -34,13 +36,21 @@ def open_table(
     """Of a store, only these `names` can be read if it has them all. A `design` says which are categories."""
     if store := as_store(data):
         store.seek(names if names and design and design.labelled else ())
-        blank = Table(store.names, 0, None)
-        has_all = names is not None and all(map(blank.has, names))
-        return store.open(names if has_all else None, uses_of(design) if design else Uses())
+        has_all = names is not None and all(map(store.blank().has, names))
+        return opened_for(design, store, names if has_all else None, uses_of(design) if design else Uses())
     return dask_table(data, partial(as_table, stem=stem)) if is_dask(data) else as_table(data, stem)
+
+
+def opened_for(design: Design | None, store: Store, names: Sequence[str] | None, uses: Uses) -> Table:
+    """With dates wherever the design has them, however the store spells them."""
+    table = store.open(names, uses)
+    kinds = zip(design.inputs, design.kinds, strict=True) if design else ()
+    return with_dates(table, [name for name, kind in kinds if kind.is_date and table.has(name)], store.dates)
 
 
 def uses_of(design: Design) -> Uses:
     kinds, levels = dict(zip(design.inputs, design.kinds, strict=True)), design.categories
     text = [name for name in levels if kinds[name] is Kind.CATEGORY and isinstance(levels[name][-1], str)]
-    return Uses(labels=levels, text=text)
+    return Uses(
+        labels=levels, text=text, verbatim=[name for name in text if TEXT_MARKS.intersection(levels[name])]
+    )

@@ -44,4 +44,6 @@ def _categories(indices: Column, entries: Column) -> Column:
     codes, levels = entries.categories()
     by_index = np.append(np.where(entries.missing(), -1, codes), -1).astype(np.int32)
     values = by_index[np.where(indices.missing(), len(codes), indices.values.astype(np.int64))]
-    return Column(Kind.CATEGORY, values, levels, values < 0 if values.min(initial=0) < 0 else None)
+    return Column(
+        Kind.CATEGORY, values, levels, values < 0 if values.min(initial=0) < 0 else None, declared=True
+    )

@@ -53,6 +53,7 @@ class Column:
     doubt: str = ""  # Why it may be misread, if it may.
     spellings: frozenset[str] = frozenset()  # The text of numbers that label rows, in which 01 is not 1.
     clues: Counter[str] | None = None  # To a convention, if knowing that is all it takes to end the doubt.
+    declared: bool = False  # Whether its type says categories, so that its text is never read as dates.
 
     @property
     def values(self) -> Array:
@@ -228,7 +229,12 @@ def _column_of_objects(values: Array, name: str) -> Column:
         case Kind.DURATION:
             distinct = pd.to_timedelta(levels).to_numpy()
         case _:
-            distinct = pd.to_datetime(levels, utc=True).tz_localize(None).to_numpy()
+            # Nanoseconds reach only from 1677 to 2262, so they are for the values that have some.
+            fine = any(
+                getattr(one, "nanosecond", 0) or getattr(one, "dtype", "") == "M8[ns]" for one in levels
+            )
+            instants = pd.DatetimeIndex(levels, dtype=f"datetime64[{'ns' if fine else 'us'}, UTC]")
+            distinct = instants.tz_localize(None).to_numpy()
     assert kinds[0] is not None
     return Column(kinds[0], distinct[codes], masked=masked)
 
@@ -242,6 +248,11 @@ def _numbers_array(values: list[Any]) -> Array:
         return np.array([value if abs(value) < 1e308 else np.inf for value in values], dtype=np.float64)
     large = any(isinstance(value, int) and abs(value) >= LARGEST_EXACT_INTEGER for value in values)
     return np.array(values, dtype=object if large else np.float64)
+
+
+def days_to(date: datetime.datetime) -> float:
+    """Since 1970, in UTC if it has a time zone."""
+    return (date - datetime.datetime(1970, 1, 1, tzinfo=date.tzinfo and datetime.UTC)) / datetime.timedelta(1)
 
 
 def iso_date(text: str) -> datetime.datetime | None:

@@ -24,10 +24,10 @@ def as_table(data: object, stem: str) -> Table:
         return _array_table(_as_array(data, stem), stem)
     if is_tensor(data):
         return _array_table(array_of(data, stem), stem)
+    if hasattr(type(data), "tocsr"):  # First, since the DOK format is a dict too.
+        return _sparse_table(data, stem)
     if isinstance(data, Mapping):
         return _mapping_table(data)
-    if hasattr(data, "tocsr"):
-        return _sparse_table(data, stem)
     from .frames import frame_table  # Importing narwhals takes as long as a small fit of a file.
 
     return frame_table(data, stem) or _array_table(_as_array(data, stem), stem)

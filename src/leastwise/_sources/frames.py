@@ -68,7 +68,7 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
         named = tuple(
             level if isinstance(level, str | int | float) else str(level) for level in levels.tolist()
         )
-        return Column(Kind.CATEGORY, codes, named, masked)
+        return Column(Kind.CATEGORY, codes, named, masked, declared=dtype != nw.String)
     if dtype in (nw.Int128, nw.UInt128):
         return column_of(np.array(series.to_list(), dtype=object), name)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
@@ -96,7 +96,10 @@ def _matrix_of(frame: nw.DataFrame[Any]) -> Array | None:
     """All the columns, if pandas holds them as one array of floats. It marks such a view as read-only."""
     native = frame.to_native()
     head = native.iloc[:2].to_numpy() if frame.implementation.is_pandas() else None
-    return None if head is None or head.flags.writeable or head.dtype != float else native.to_numpy().T
+    if head is None or head.flags.writeable or head.dtype != float:
+        return None
+    # It marks the values of a lone column so too, be they categories.
+    return native.to_numpy().T if head.shape[1] != 1 or native.dtypes.iloc[0] == head.dtype else None
 
 
 def _lacks_view(series: nw.Series[Any]) -> bool:

@@ -41,5 +41,23 @@ def _joined_columns(columns: list[Column]) -> Column:
         return column.values
 
     masked, doubt = np.concatenate(gaps), next((column.doubt for column in filled if column.doubt), "")
-    stored = np.concatenate(list(map(values, columns, gaps)))
-    return Column(filled[0].kind, stored, tuple(levels), masked if masked.any() else None, doubt)
+    pieces = list(map(values, columns, gaps))
+    stored = np.concatenate(
+        pieces, dtype=_date_type(pieces) if filled[0].kind.is_date else None, casting="unsafe"
+    )
+    return Column(
+        filled[0].kind,
+        stored,
+        tuple(levels),
+        masked if masked.any() else None,
+        doubt,
+        declared=filled[0].declared,
+    )
+
+
+def _date_type(pieces: list[np.ndarray]) -> np.dtype[np.generic]:
+    """The finest of theirs, unless some year such as 9999 would wrap around in nanoseconds."""
+    finest = np.result_type(*pieces)
+    coarse = (piece.astype("datetime64[D]") for piece in pieces if piece.dtype != finest == "datetime64[ns]")
+    wraps = any((abs(days[~np.isnat(days)].astype(np.int64)) > 106_750).any() for days in coarse)
+    return np.dtype("datetime64[us]") if wraps else finest

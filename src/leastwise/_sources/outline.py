@@ -36,6 +36,7 @@ class Outline:
             column.doubt,
             column.spellings,
             column.clues,
+            column.declared,
         )
         present = ~column.take(slice(1)).missing()
         present = present if present.all() and len(present) else ~column.missing()
@@ -65,7 +66,14 @@ class Outline:
         doubters = [one for one in (ours, theirs) if one.doubt]
         open_ones = [one.clues for one in doubters if one.clues is not None]
         clues = sum(open_ones, Counter[str]()) if open_ones and len(open_ones) == len(doubters) else None
-        column = Column(kind, stored, doubt=doubt, spellings=ours.spellings | theirs.spellings, clues=clues)
+        column = Column(
+            kind,
+            stored,
+            doubt=doubt,
+            spellings=ours.spellings | theirs.spellings,
+            clues=clues,
+            declared=ours.declared,
+        )
         return Outline(self.name, column, self.start, gaps, mixed, levels)
 
     def unmixed(self) -> Column:

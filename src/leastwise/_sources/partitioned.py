@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .engine import Engine
 from .rows import Rows
 from .selection import Selection, touches
 from .source import SAMPLE_ROWS, InMemory, Merge, Result, Size, Source
-from .store import Parts, Reader
+from .store import REPEATABLE, Parts, Reader
 from .table import Table
 from .threads import check_not_stopped, merge_pairwise, merged
 
@@ -31,9 +31,21 @@ def source_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origi
         return OnOneDevice(rows, drop_missing, sigma)
     if not stores:
         return InMemory(rows, drop_missing, sigma, origin)
+    # One weight for all the rows goes with any order.
+    paired = [table for table in rows if table and getattr(table.matrix, "strides", (1,))[-1]]
+    if len({table.parts.shuffles if table.parts else frozenset() for table in paired}) > 1:
+        _refuse_chance_order()
     homes = tuple(stores.index(table.parts) if table and table.parts else None for table in rows)
     return Partitioned(
         rows, drop_missing, sigma, origin, tuple(_cut_like(stores[0], parts) for parts in stores), homes
+    )
+
+
+def _refuse_chance_order() -> NoReturn:
+    raise InputError(
+        "These rows come from a Dask frame that was sorted, merged or shuffled. Dask orders them anew each "
+        "time, so they cannot be paired by position. Pass the frame itself with a formula, or persist the "
+        "frame before taking columns from it."
     )
 
 
@@ -116,7 +128,14 @@ class Partitioned(Source):
 
         return self.engine.reduce(count, self._calls(unknown), operator.add)
 
+    def _check_order(self) -> None:
+        """For what counts on a row having the same position in every pass."""
+        if self.stores[0].shuffles - REPEATABLE:
+            _refuse_chance_order()
+
     def take(self, selection: Selection | None) -> Self:
+        if selection is not _USABLE:
+            self._check_order()
         return replace(self, steps=(*self.steps, selection), earlier=(*self.earlier, self._counts))
 
     def only_usable(self) -> Self:
@@ -163,7 +182,9 @@ class Partitioned(Source):
             return merge_pairwise((of_piece(*pair) for pair in recipe.pieces(*call)), merge_each)
 
         # Numbering the rows that some steps left takes a pass, which only a selection needs.
-        counts = self._counts if any(one is not None for one in selections) else self.stores[0].counts
+        if selects := any(one is not None for one in selections):
+            self._check_order()
+        counts = self._counts if selects else self.stores[0].counts
         return self.engine.reduce(of_part, self._calls(counts, selections), merge_each) or [None] * len(
             selections
         )
@@ -205,6 +226,7 @@ class Partitioned(Source):
         return self.engine.reduce(count, whole._calls(whole._counts), operator.add)
 
     def stacked(self, function: Callable[[Rows], Array], shape: tuple[int, ...]) -> Any:
+        self._check_order()
         recipe = self._recipe
 
         def of_part(*call: Any) -> Array:

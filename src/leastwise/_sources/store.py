@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from .column import Column
-from .engine import Engine
+import numpy as np
+
+from .column import Column, Kind
+from .engine import Dask, Engine
 from .joining import joined_tables
 from .table import Table
 
 # Gives the named columns of one part, in pieces that fit in memory.
 Reader = Callable[[tuple[str, ...]], Iterable[Table]]
+
+# The shuffles of a frame, which are made to repeat for our passes, though not for the user's `compute`.
+REPEATABLE = frozenset({"a frame's"})
 
 HELD_CELLS = 2**22  # A table on this machine that has no more is simply read into memory.
 
@@ -24,10 +30,30 @@ class Parts:
     counts: Sequence[int]
     empty: frozenset[str] = frozenset()  # Columns known to have no value at all.
     recut: Callable[[Sequence[int]], Parts] | None = None  # The same rows in parts of other sizes.
+    shuffles: frozenset[str] = frozenset()  # Dask's, that leave the order of the rows to chance.
+
+    def through(self, change: Callable[[Table], Table]) -> Parts:
+        """With every piece changed as it is read."""
+        wrap, recut = partial(_Changed, change), self.recut
+        readers = (
+            Dask.delayed(wrap, [[one] for one in self.readers])
+            if self.engine.remote
+            else list(map(wrap, self.readers))
+        )
+        return replace(self, readers=readers, recut=recut and (lambda sizes: recut(sizes).through(change)))
 
     def whole(self, names: tuple[str, ...]) -> Table:
         calls = [[reader] for reader in self.readers]
         return joined_tables(self.engine.reduce(lambda reader: list(reader(names)), calls, list.__add__))
+
+
+@dataclass(frozen=True)
+class _Changed:
+    change: Callable[[Table], Table]
+    reader: Reader
+
+    def __call__(self, names: tuple[str, ...]) -> Iterable[Table]:
+        return map(self.change, self.reader(names))
 
 
 class Uses(NamedTuple):
@@ -37,6 +63,7 @@ class Uses(NamedTuple):
     labels: Collection[str] = ()  # Numbers, unless that would make two of them the same.
     text: Collection[str] = ()  # Whatever they look like.
     terms: Collection[str] = ()  # If these are categories, their levels are limited.
+    verbatim: Collection[str] = ()  # In these the likes of NA are labels.
 
 
 _ANY_USE = Uses()
@@ -46,21 +73,32 @@ class Store:
     """A table whose columns are known by name alone until it is opened."""
 
     names: tuple[str, ...]
+    row_labels: tuple[str, ...] = ()  # More columns, which are read only where they are asked for by name.
     origin = ""  # How it was read, if it is a file.
+    totals = 0  # The rows that were left out when it was opened, since they sum up others.
+    dates: str | None = None  # The user's word on its dates, as for `DataFile`.
     _opened: tuple[set[str], Table] | None = None
 
     def seek(self, names: Collection[str]) -> None:
         """These are about to be asked for, which may tell a file's header from its titles and units."""
 
+    def blank(self) -> Table:
+        """Its columns with no rows, each taken for numbers, to look names up in."""
+        numbers = Column(Kind.NUMBER, np.empty(0))
+        return Table(self.names, 0, lambda _: numbers, origin=self.origin, row_labels=self.row_labels)
+
     def open(self, names: Collection[str] | None = None, uses: Uses = _ANY_USE) -> Table:
         """For reading these columns, or all. The table has all the store's names, for messages."""
-        find = Table(self.names, 0, None).find
-        wanted = tuple(
-            filter(set(self.names if names is None else map(find, names)).__contains__, self.names)
-        )
+        find = self.blank().find
+        asked = set(self.names if names is None else map(find, names))
+        labels = tuple(filter(asked.__contains__, self.row_labels))
+        wanted = (*labels, *filter(asked.__contains__, self.names))
         uses = Uses(*({find(name) for name in own} for own in uses))
         if not (self._opened and self._opened[0] >= set(wanted)):
-            self._opened = set(wanted), replace(self._table(wanted, uses), origin=self.origin)
+            self._opened = (
+                set(wanted),
+                replace(self._table(wanted, uses), origin=self.origin, row_labels=labels),
+            )
         return self._opened[1]
 
     def _table(self, wanted: tuple[str, ...], uses: Uses) -> Table:

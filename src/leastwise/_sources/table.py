@@ -39,6 +39,7 @@ class Table:
     origin: str = ""  # How it was read, if it is from a file.
     devices: tuple[str, ...] = ()  # Where its columns are, if some are on a GPU.
     picked: tuple[Table, Array] | None = None  # If these are most rows of a table: that, and which.
+    row_labels: tuple[str, ...] = ()  # More columns, which count only where they are asked for by name.
     _columns: dict[str, Column] = field(default_factory=dict)
 
     @staticmethod
@@ -47,7 +48,7 @@ class Table:
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.names)}
+        return {name: position for position, name in enumerate(self.names + self.row_labels)}
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
@@ -195,7 +196,7 @@ class Table:
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
         alike = defaultdict(list)
-        for name in self.names:
+        for name in self.positions:
             alike[folded(name)].append(name)
         return alike
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from .._design.notation import label
 from .._design.products import variables_of
 from .._design.survey import Survey
 from .._errors import InputError, counted, listing
+from .._files.implicit_dates import with_dates
 from .._model.matching import conformed_rows, matched_rows
 from .._saving import file as saving
 from .._saving.accumulator import summary_from, summary_record
@@ -69,29 +71,42 @@ class Accumulator:
         self._waiting: tuple[Chunk, ...] = ()
         self._waiting_rows = 0
         self._dropped = 0  # In chunks that had no usable row.
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     @property
     def rows(self) -> int:
-        return self._summary.rows + self._waiting_rows if self._summary else 0
+        with self._lock:
+            return self._summary.rows + self._waiting_rows if self._summary else 0
 
     def add(self, x: Any, y: Any, weights: Any = None) -> None:
         """Some rows, or one, whose columns are matched to the first chunk's. An error changes nothing.
 
         A first chunk of two 1-D arrays is many rows. For one row with several targets, pass `[x], [y]`.
+        Several threads may add at once.
         """
-        if self._summary and (chunk := Chunk.of(self._summary.scope, x, y, weights)):
-            self._waiting += (chunk,)
-            self._waiting_rows += len(chunk.x)
-            if self._waiting_rows >= MOST_ROWS:
-                self._catch_up()
-        else:
-            self._sum(x, y, weights)
+        with self._lock:
+            if self._summary and (chunk := Chunk.of(self._summary.scope, x, y, weights)):
+                self._waiting += (chunk,)
+                self._waiting_rows += len(chunk.x)
+                if self._waiting_rows >= MOST_ROWS:
+                    self._catch_up()
+            else:
+                self._sum(x, y, weights)
 
-    def _catch_up(self) -> Summary | None:
-        if self._waiting:
-            self._sum(*Chunk.joined(self._waiting))
-            self._waiting, self._waiting_rows = (), 0
-        return self._summary
+    def _catch_up(self) -> tuple[Summary | None, int]:
+        """The sums with no row waiting, and the rows dropped beside them, as of one moment."""
+        with self._lock:
+            if self._waiting:
+                self._sum(*Chunk.joined(self._waiting))
+                self._waiting, self._waiting_rows = (), 0
+            return self._summary, self._dropped
 
     def _sum(self, x: Any, y: Any, weights: Any) -> None:
         with np.errstate(all="ignore"), kept_threads():
@@ -122,6 +137,8 @@ class Accumulator:
             design, responses = self._summary.design, self._summary.responses
             y = [y] if len(responses) > 1 and np.ndim(y) == 1 and not hasattr(y, "keys") else y
             rows = matched_rows(design, responses, x, y)
+            dated = [name for name, kind in zip(rows.x.names, design.kinds, strict=True) if kind.is_date]
+            rows = rows._replace(x=with_dates(rows.x, dated)) if rows.x.parts else rows
             x, y, *_ = rows if rows.x.parts else conformed_rows(design, responses, rows)
         elif is_single_value(y) and np.ndim(x) == 1 and len(x) > 1:
             x = x.to_dict() if hasattr(x, "to_dict") else [x]
@@ -152,20 +169,21 @@ class Accumulator:
         if (parts_of_basis(self.basis), self.intercept) != (parts_of_basis(other.basis), other.intercept):
             raise InputError(f"Only accumulators of the same model merge, unlike {self!r} and {other!r}.")
         union = Accumulator(self.basis, self.intercept, self.missing)
-        ours, theirs = self._catch_up(), other._catch_up()
+        (ours, dropped), (theirs, also_dropped) = self._catch_up(), other._catch_up()
         if ours and theirs:
             _check_alike(ours.scope, theirs.scope)
         with np.errstate(all="ignore"):
             union._summary = ours + theirs if ours and theirs else ours or theirs
-        union._dropped = self._dropped + other._dropped
+        union._dropped = dropped + also_dropped
         return union
 
     def fit(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Fit:
         """As `fit` on all the rows so far."""
         check_kinds(penalty=penalty, constraint=constraint)
-        if not (summary := self._catch_up()):
+        summary, dropped = self._catch_up()
+        if not summary:
             raise InputError("There are no rows to fit. Add some first.")
-        summary = replace(summary, rows_dropped=summary.rows_dropped + self._dropped)
+        summary = replace(summary, rows_dropped=summary.rows_dropped + dropped)
         with np.errstate(all="ignore"):
             try:
                 solution = solve_summary(summary, penalty, constraint)
@@ -182,8 +200,8 @@ class Accumulator:
             "intercept": self.intercept,
             "missing": self.missing,
         }
-        summary = self._catch_up()
-        state = {"dropped": self._dropped, "summary": summary and summary_record(summary)}
+        summary, dropped = self._catch_up()
+        state = {"dropped": dropped, "summary": summary and summary_record(summary)}
         saving.write(path, "accumulator", model | state)
 
     @staticmethod

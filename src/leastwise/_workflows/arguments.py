@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -21,18 +21,19 @@ from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
 from .._design.parser import parse
 from .._errors import InputError, counted
+from .._files.implicit_dates import with_dates
 from .._files.options import DataFile
 from .._model.opening import as_store, open_table
 from .._model.subject import Weighing
 from .._model.task import Task
-from .._sources.column import Column, Kind
+from .._sources.column import Kind
 from .._sources.convert import check_same_rows
 from .._sources.device import fetched
 from .._sources.partitioned import source_of
 from .._sources.row_labels import check_same_index
 from .._sources.rows import Rows
 from .._sources.source import Source
-from .._sources.store import Uses
+from .._sources.store import Store, Uses
 from .._sources.table import Table
 
 _KINDS = {
@@ -128,12 +129,23 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
 
     formulas: dict[str, Formula] = {}
     if texts:
-        table = _table_for(texts, y, intercept, given, groups)
+        store = as_store(list(map(Path, y)) if _are_paths(y) else y)
+        table = _table_for(texts, store, intercept, given, groups) if store else open_table(y, "x")
         if not table.labelled or table.flat:
             raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
         if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
             reserved += [name for name in table.names if table.is_empty(name)]
         formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
+        own = [
+            name for one in formulas.values() for name in columns_of(one.terms) if name not in one.declared
+        ]
+        # A table has been through this, or has a fit's kinds.
+        if (
+            not isinstance(y, Table)
+            and (dated := with_dates(table, own, store.dates if store else None)) is not table
+        ):
+            table = dated
+            formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
         responses = formulas[texts[0]].targets
         if other := next((text for text in texts if formulas[text].targets != responses), None):
             raise InputError(
@@ -146,6 +158,7 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
         table, targets = open_table(x, "x"), open_table(y, "y")
         check_same_rows("x", table, "y", targets)
+        table = table if isinstance(x, Table) else with_dates(table, table.names)
         inputs = (
             table.only([name for name in table.names if name not in map(table.find, reserved)])
             if reserved
@@ -159,14 +172,14 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
     return Inputs(source, tuple(responses), single, intercept, formulas)
 
 
-def _table_for(texts: list[str], data: object, intercept: bool, weights: object, groups: object) -> Table:
+def _are_paths(data: Any) -> TypeGuard[list[str]]:
+    return isinstance(data, list | tuple) and len(data) > 0 and all(isinstance(path, str) for path in data)
+
+
+def _table_for(texts: list[str], store: Store, intercept: bool, weights: object, groups: object) -> Table:
     """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
-    if isinstance(data, list | tuple) and data and all(isinstance(path, str) for path in data):
-        data = list(map(Path, data))
-    if not (store := as_store(data)):
-        return open_table(data, "x")
     store.seek(set(names_in(list(parse(texts[0])))) - {".", "pi"})
-    blank = Table(store.names, 0, lambda _: Column(Kind.NUMBER, np.empty(0)), origin=store.origin)
+    blank = store.blank()
     reserved = blank.only([name for name in (weights, groups) if isinstance(name, str)]).names
     formulas = [read_formula(text, blank, intercept, reserved) for text in texts]
     factors = [factor for formula in formulas for term in formula.terms for factor in term]
@@ -185,6 +198,7 @@ def _table_for(texts: list[str], data: object, intercept: bool, weights: object,
         table.place,
         parts=table.parts,
         origin=table.origin,
+        row_labels=store.row_labels,
     )
 
 

@@ -13,7 +13,6 @@ from .._sources.row_labels import check_same_index
 from .._sources.rows import Rows
 from .._sources.source import Source
 from .._sources.store import Store
-from .._sources.table import Table
 from .arguments import weights_in, weights_or_sigma
 
 
@@ -57,7 +56,7 @@ def _with_columns(
     check_same_index(x=x, weights=weights)
     if (groups or (weights is None and fit._weight_column)) and not is_one_text(design, x):
         x = as_store(x) or x
-        known = Table(x.names, 0, None) if isinstance(x, Store) else open_table(x, "x")
+        known = x.blank() if isinstance(x, Store) else open_table(x, "x")
         column, groups = (n if n and known.has(n) else None for n in (fit._weight_column, groups))
         weights = column if weights is None else weights
     if named := [name for name in (weights, groups) if isinstance(name, str)]:

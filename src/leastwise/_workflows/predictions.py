@@ -9,7 +9,7 @@ from .._errors import InputError
 from .._inference.intervals import Band, check_kind, interval
 from .._model.estimates import Estimates
 from .._model.matching import conformed
-from .._model.opening import uses_of
+from .._model.opening import opened_for, uses_of
 from .._numerics.double_double import rounded
 from .._sources.column import Column, Kind
 from .._sources.rows import Rows
@@ -38,7 +38,8 @@ def predictions(
         kept = [name for name in kept if name not in fit.inputs]
         names = [*kept, *fit.inputs, *filter(None, [fit._weight_column])]
         text = [*uses.text, *(name for name in kept if name not in fit.targets)]
-        data = data.open(names if design.labelled else None, uses._replace(text=text))
+        uses = uses._replace(text=text, verbatim=[*uses.verbatim, *kept])
+        data = opened_for(design, data, names if design.labelled else None, uses)
     rows = new_rows(fit, data, None, None)._replace(y=data.only(kept))
     ends = ("", "_lower", "_upper") if kind else ("",)
     results = [target + end for target in fit.targets for end in ends]

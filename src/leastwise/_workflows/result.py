@@ -19,10 +19,12 @@ from .._presentation.summary import summary
 from .._saving import file as saving
 from .._saving.fit import fit_record
 from .._sources.column import is_single_value
+from .._sources.dask_store import by_partition, is_dask_frame
 from .._sources.device import check_one_device, naming_a_full_device
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
 from .._sources.tensors import like_input
+from .arguments import weights_or_sigma
 from .diagnose import Diagnostics, diagnose
 from .invert import Inversion, invert
 from .new_rows import fitted_rows, new_rows
@@ -87,8 +89,12 @@ class Fit(Estimates, Shown):
 
         A frame or dict is matched to `inputs` by name, and an array by position. A 1-D array is one
         row if the model has several inputs. Warns with `RankWarning` if the data do not determine a
-        prediction. Dask, CuPy or PyTorch in gives the same out, on the same device.
+        prediction. CuPy, PyTorch or a Dask array in gives the same out, on the same device. A Dask frame
+        gives a Dask series that is aligned with it.
         """
+        if is_dask_frame(x):
+            matched_inputs(self.curve.design, x._meta)  # A missing column is an error now, not on computing.
+            return by_partition(self.predict, self.targets, self.single, x)
         curve, table = self.curve, matched_inputs(self.curve.design, x)
         if table.parts:
             source = source_of(Rows(table, table.only(())))
@@ -117,6 +123,16 @@ class Fit(Estimates, Shown):
         x that has the name used in fitting, and otherwise each has the mean weight of the fitted rows.
         """
         check_kind(self, kind)
+        role, given = weights_or_sigma(weights, sigma)
+        if is_dask_frame(x) and (is_dask_frame(given) or given is None or is_single_value(given)):
+            matched_inputs(self.curve.design, x._meta)
+
+            def end(side: int, rows: Any, own: Any = given) -> Any:
+                return self.interval(rows, kind, level, **{role: own})[side]
+
+            frames = [x, *[given] * is_dask_frame(given)]
+            lower, upper = (by_partition(partial(end, k), self.targets, self.single, *frames) for k in (0, 1))
+            return lower, upper
         band, rows = Band.of(self, level), new_rows(self, x, weights, sigma)
 
         def of_rows(rows: Rows) -> Any:
@@ -193,6 +209,8 @@ class Fit(Estimates, Shown):
 
         Pass `x` and `y`, or one table that holds both. A row that lacks a value gets NaN.
         """
+        if is_dask_frame(x) and (y is None or is_dask_frame(y)):
+            return by_partition(self.robust_weights, self.targets, self.single, x, *[y] * (y is not None))
         source = source_of(matched_rows(self.curve.design, self.responses, x, y))
         return self.shaped(source.stacked(partial(robust_weights, self), self._row_shape))
 
