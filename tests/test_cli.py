@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 import leastwise as lw
@@ -366,3 +368,99 @@ def test_a_range_of_values_to_predict_at(first, given, right, run, tmp_path):
 def test_the_path_marks_the_winner(flags, run, tmp_path):
     assert run("select", "data.csv", "y ~ x + w", *flags, "--plot-path", "path.svg")[0] == 0
     assert "chosen" in (tmp_path / "path.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit --save other.csv data.csv",
+        "fit data.csv --report other.csv",
+        "fit data.csv --plot link.png",
+        "fit data.csv --save sums.json",
+        "fit folder --save folder/a.parquet",
+        "select data.csv y~poly(x,0..1) --save other.csv",
+        "predict m.json --output other.csv data.csv",
+        "predict m.json data.csv --output data.csv",
+        "export m.json --to c --output other.csv",
+        "export m.json --to sql --output m.json",
+    ],
+)
+def test_no_output_replaces_a_file_of_another_kind(run, command, tmp_path):
+    run("fit", "data.csv", "y ~ x", "--save", "m.json")
+    shutil.copy("data.csv", "other.csv")
+    os.symlink("other.csv", "link.png")
+    os.mkdir("folder")
+    pd.read_csv("data.csv").to_parquet("folder/a.parquet")
+    lw.Accumulator().save("sums.json")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    code, out, err = run(*command.split())
+    assert (code, out, "would overwrite" in err) == (2, "", True)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_nor_does_the_library(run):
+    fit = lw.fit("y ~ x", "data.csv", missing="drop")
+    for write in (fit.save, lw.Accumulator().save, lambda path: fit.report(path, path=path)):
+        with pytest.raises(lw.InputError, match="would overwrite"):
+            write("data.csv")
+    assert lw.fit("y ~ x", "data.csv", missing="drop").rows == 5
+
+
+def test_an_output_replaces_an_empty_file_or_its_own_kind(run):
+    commands = ["fit data.csv y~x --save m.json --report out.html", "fit data.csv y~1 --save c.json"]
+    commands += ["fit data.csv y~poly(x,2)+site --save p.json"]
+    commands += [f"fit data.csv --plot out.{kind}" for kind in ("png", "svg", "pdf", "jpg", "eps", "svgz")]
+    commands += [
+        f"predict m.json {rows} --output out.txt"
+        for rows in ("data.csv", "--json --at x=1", "data.csv --json")
+    ]
+    commands += [
+        f"export {model}.json --to {to} --output code.txt"
+        for model in "mcp"
+        for to in ("c", "python", "excel", "sql", "latex")
+    ]
+    Path("m.json").touch()
+    for command in commands:
+        assert [run(*command.split())[0] for _ in range(2)] == [0, 0], command
+
+
+def started(script, folder):
+    return subprocess.run(
+        script.replace("leastwise", f"{sys.executable} -m leastwise"),
+        shell=True,
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a POSIX shell")
+def test_standard_input_is_an_input_too(run, tmp_path):
+    run("fit", "data.csv", "y ~ x", "--save", "m.json")
+    run("predict", "m.json", "data.csv", "--output", "p.csv")
+    done = started("leastwise predict m.json - --output p.csv < p.csv", tmp_path)
+    assert done.stderr == "error: Writing p.csv would overwrite standard input. Choose another name.\n"
+    assert started("leastwise fit - <&-", tmp_path).stderr == "error: Standard input is closed.\n"
+
+
+def test_on_windows_the_globs_are_left_to_us(run, monkeypatch):
+    monkeypatch.setattr("click.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    Path("part-10.csv").write_text("x,y\n3,*\n4,oops\n")
+    Path("part-2.csv").write_text("x,y\n1,2\n2,4\n")
+    assert "Read part-2.csv and 1 more" in run("fit", "part-*.csv", "--na", "*", "--na", "oops")[1]
+
+
+@pytest.mark.parametrize("command", ["predict m.json new.csv", "export m.json --to sql"])
+def test_a_terminal_gets_no_escape_sequence(run, command, monkeypatch):
+    Path("new.csv").write_text("g,y\n\x1b[31mred,1\nblue,2\n")
+    run("fit", "new.csv", "y ~ g", "--save", "m.json")
+    assert "\x1b[31m" in run(*command.split())[1]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    out = run(*command.split())[1]
+    assert (r"\x1b[31mred" in out, "\x1b" in out) == (True, False)
+
+
+def test_running_out_of_memory_is_one_message(run, monkeypatch):
+    monkeypatch.setattr(lw, "fit", lambda **_: bytearray(2**60))
+    code, _, err = run("fit", "data.csv")
+    assert (code, err.count("\n"), err.startswith("error: Out of memory.")) == (1, 1, True)

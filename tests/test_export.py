@@ -2,11 +2,14 @@
 
 import ctypes
 import math
+import os
 import re
 import shutil
 import sqlite3
 import subprocess
+from contextlib import closing
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,12 +51,36 @@ def in_c(fit, data, folder):
     return np.transpose(columns)
 
 
-def in_sql(fit, data, _):
-    database = sqlite3.connect(":memory:")
-    data[[*fit.inputs, "y"]].to_sql("t", database)
-    found = database.execute(f"SELECT {fit.export('sql')} FROM t").fetchall()
-    database.close()
-    return np.array(found, dtype=float)
+def selected(connect, fit, data):
+    """From a table with the database's own type for each column. Each row is inserted as it stands."""
+    types = {"b": "BOOLEAN", "i": "BIGINT", "f": "DOUBLE PRECISION", "M": "TIMESTAMP", "O": "TEXT"}
+    data = data[[*fit.inputs, "y"]]
+    declared = {name: data.attrs.get(name, types[kind.kind]) for name, kind in data.dtypes.items()}
+    columns = ", ".join('"{}" {}'.format(name.replace('"', '""'), kind) for name, kind in declared.items())
+    rows = (
+        ", ".join("'{}'".format(str(x).replace("'", "''")) for x in row)
+        for row in data.itertuples(index=False)
+    )
+    with closing(connect()) as database:
+        database.execute(f"CREATE TEMPORARY TABLE t ({columns})")
+        database.execute(f"INSERT INTO t VALUES ({'), ('.join(rows)})".replace("'None'", "NULL"))
+        return np.array(database.execute(f"SELECT {fit.export('sql')} FROM t").fetchall(), dtype=float)
+
+
+def in_sqlite(fit, data, _):
+    return selected(lambda: sqlite3.connect(":memory:"), fit, data)
+
+
+def in_duckdb(fit, data, _):
+    return selected(duckdb.connect, fit, data)
+
+
+def in_postgresql(fit, data, _):
+    if not (address := os.environ.get("LEASTWISE_POSTGRESQL")):
+        pytest.skip("LEASTWISE_POSTGRESQL names no server")
+    import psycopg
+
+    return selected(lambda: psycopg.connect(address), fit, data)
 
 
 def counted(cells):
@@ -86,13 +113,14 @@ def in_excel(fit, data, _):
     return [[eval(formula, functions | own) for formula in formulas] for own in cells]
 
 
-RUNNERS = [in_python, in_c, in_sql, in_excel]
+DATABASES = [in_sqlite, in_duckdb, in_postgresql]
+RUNNERS = [in_python, in_c, in_excel, *DATABASES]
 
 
 @pytest.mark.parametrize("run", RUNNERS)
 @pytest.mark.parametrize("name", MODELS)
 def test_exports_match_predict(name, run, tmp_path):
-    if (name, run) == ("awkward names", in_sql):  # To SQLite, u and U are one column.
+    if name == "awkward names" and run in DATABASES:  # To most, u and U are one column.
         fit, data = lw.fit("cbind(y, w) ~ . - site - U", DATA), NUMERIC.drop(columns="U")
     else:
         fit, data = fitted(name), NUMERIC
@@ -111,7 +139,7 @@ def test_an_unknown_category_does_not_pass_for_the_base(run, tmp_path):
     assert np.isnan(run(fitted("categories"), NUMERIC[:1].assign(site="[RED]"), tmp_path)).all()
 
 
-@pytest.mark.parametrize("run", [in_python, in_sql])
+@pytest.mark.parametrize("run", [in_python, *DATABASES])
 def test_a_sum_of_very_many_terms(run, tmp_path):
     data = pd.DataFrame({"g": np.arange(2400) // 2, "y": 2 + np.sin(np.arange(2400))})
     fit = lw.fit("y ~ C(g)", data)
@@ -147,8 +175,68 @@ def test_a_missing_number_does_not_hide_in_a_comparison(run, tmp_path):
     assert np.isnan(run(fit, NUMERIC[:1].assign(u=np.nan), tmp_path)).all()
 
 
-def test_sql_does_not_take_a_date_for_its_year():
-    assert np.isnan(in_sql(lw.fit("y ~ day", DATA), DATA.assign(day="2024-01-31"), None)).all()
+@pytest.mark.parametrize("run", DATABASES)
+@pytest.mark.parametrize("formula", ["y ~ u", "y ~ I(u > 2) + spline(u, 2)"])
+def test_sql_gives_null_for_what_is_no_number(formula, run):
+    fit = lw.fit(formula, DATA)
+    words = pd.DataFrame({"u": ["", "NA", "-", ".", "1,5", "2 kg", None, "2.5"], "y": 0})
+    floats = pd.DataFrame({"u": [np.nan, np.inf, 2.5], "y": 0})
+    for data in (words, floats):
+        *others, last = run(fit, data, None).ravel()
+        assert np.isnan(others).all()
+        assert last == pytest.approx(fit.predict(2.5), rel=1e-13)
+
+
+@pytest.mark.parametrize("run", DATABASES)
+@pytest.mark.parametrize(
+    "formula", ["y ~ gaussian(x, 40, width=2.5)", "y ~ gaussian(x, 4, 4):gaussian(z, 4, 4)", "y ~ exp(-9*x)"]
+)
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+def test_sql_does_not_underflow(formula, run):
+    x, z = np.random.default_rng(0).uniform(0, 100, (2, 400))
+    fit = lw.fit(formula, data := pd.DataFrame({"x": x, "z": z, "y": 3 + np.sin(x / 9)}))
+    assert_allclose(run(fit, data, None).ravel(), fit.predict(data), rtol=1e-10)
+
+
+@pytest.mark.parametrize("run", DATABASES)
+@pytest.mark.parametrize("formula", ["y ~ u*wet", "y ~ C(wet)", "y ~ I(u*wet)"])
+@pytest.mark.parametrize("stored", [bool, int, float])
+def test_sql_takes_booleans(stored, formula, run):
+    fit = lw.fit(formula, data := DATA.assign(wet=DATA.n == 1))
+    assert_allclose(run(fit, data.astype({"wet": stored}), None).ravel(), fit.predict(data), rtol=1e-13)
+
+
+@pytest.mark.parametrize("run", DATABASES)
+@pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP", "TIMESTAMPTZ", "TEXT"])
+def test_sql_takes_dates(kind, run):
+    fit = lw.fit("y ~ day", DATA.assign(day=DATA.day.dt.tz_localize("UTC")) if "TZ" in kind else DATA)
+    # Every day of the year, and the centuries with a leap day and without.
+    days = np.datetime64("1599-12-25") + np.r_[:440, 440:200_000:997, 109_630:109_650]
+    times = pd.Series(days + np.arange(len(days)) * np.timedelta64(97_125, "ms") * (kind != "DATE"))
+    written = times.dt.strftime(
+        {"DATE": "%Y-%m-%d", "TEXT": "%Y-%m-%dT%H:%M:%S.%f"}.get(kind, "%Y-%m-%d %H:%M:%S.%f")
+    )
+    if "TZ" in kind:
+        written, times = written + "-05:30", (times + np.timedelta64(330, "m")).dt.tz_localize("UTC")
+    data = pd.DataFrame({"day": [*written, None], "y": 0}, dtype=object)
+    data.attrs["day"] = kind
+    assert_allclose(run(fit, data, None).ravel(), [*fit.predict(times), np.nan], rtol=1e-11)
+
+
+@pytest.mark.parametrize("run", DATABASES)
+def test_sql_does_not_take_a_date_for_its_year(run):
+    data = pd.DataFrame({"day": ["31/01/2024", "31-01-2024", "2024-01", "2024-01-31 00:00+05"], "y": 0})
+    assert np.isnan(run(lw.fit("y ~ day", DATA), data, None)).all()
+
+
+def test_latex_brackets_what_it_raises():
+    cubic = lw.fit("time ~ poly(year, 3)", lw.olympics()).export("latex")
+    assert r"\left(\frac{\text{year} - 1952}{56}\right)^{2}" in cubic
+    powers = lw.fit("y ~ log(u)^2 + abs(u)^3", DATA).export("latex")
+    assert (r"\left(\ln\left(u\right)\right)^{2}" in powers, r"\cdot \left|u\right|^{3}" in powers) == (
+        True,
+        True,
+    )
 
 
 def test_latex():

@@ -150,11 +150,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     def fail(_):
         raise OSError(28, "No space left on device")
 
-    (old := tmp_path / "fit.png").write_text("old")
+    (old := tmp_path / "fit.svg").write_text("<svg>")
     monkeypatch.setattr("os.fsync", fail)
     with pytest.raises(lw.InputError, match="No space left"):
         lw.fit(U, Y).plot(U, Y, path=old)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["<svg>"]
 
 
 def test_a_curve_goes_on_until_a_value_beyond_the_data():

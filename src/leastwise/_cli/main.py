@@ -20,7 +20,7 @@ from .data import Data
 from .flags import Command, flag
 from .messages import plain_messages
 from .method import ERRORS, Method, errors_named
-from .output import Output, Plot, check_apart
+from .output import Output, Plot, check_outputs, pictures
 from .reading import Reading
 from .validation import Choosing
 
@@ -39,9 +39,9 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     with plain_messages():
-        click.version_option(package_name="leastwise", message="%(prog)s %(version)s")(group)(
-            prog_name="leastwise"
-        )
+        command = click.version_option(package_name="leastwise", message="%(prog)s %(version)s")(group)
+        # On Windows click would expand a glob itself, in the alphabet's order, and even that of `--na *`.
+        command(prog_name="leastwise", windows_expand_args=False)
 
 
 def fit(
@@ -67,9 +67,9 @@ def fit(
       'y ~ spline(x, 8)'                 a cubic spline with 8 knots
       'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """
-    check_apart([*data.files, *controls.files], output.files)
+    check_outputs([*data.files, *controls.files], output.files)
     model = controls.single() | method.arguments()
-    if by and (model.pop("solver") or errors or output.diagnose or any(output.files)):
+    if by and (model.pop("solver") or errors or output.diagnose or output.files):
         raise InputError(
             "--by gives a table of direct fits, so it takes no SGD, --errors, --diagnose or file to write."
         )
@@ -109,7 +109,7 @@ def select(
       'y ~ .' --ridge 0.01,0.1,1 --cv 5     which of three strengths?
       'y ~ .' --principal auto              how many components?
     """
-    check_apart([*data.files, *controls.files], [*output.files, plot_path])
+    check_outputs([*data.files, *controls.files], output.files + pictures(plot_path))
     how = choosing.arguments(method.seed)
     models = controls.candidates() | method.arguments(choosing.draws)
     with data.opened(reading) as store:

@@ -1,11 +1,14 @@
 """The flags that say what to write."""
 
 import json
+import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from .._errors import InputError
+from .._files.writing import REPORT, FileType, check_replaceable, picture_type, saved_type
 from .._presentation.outliers import discounts, downweighted, outliers
 from .._presentation.record import choice_record, record
 from .._workflows.choice import Choice
@@ -13,6 +16,7 @@ from .._workflows.result import Fit
 from .controls import number_or_date
 from .flags import flag, switch
 
+Targets = list[tuple[Path, FileType]]
 Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).")]
 
 
@@ -32,8 +36,10 @@ class Output:
     as_json: Annotated[bool, switch("--json", "Print one JSON object, not the summary.")] = False
 
     @property
-    def files(self) -> list[Path | None]:
-        return [self.plot, self.plot_history, self.plot_diagnostics, self.report, self.save]
+    def files(self) -> Targets:
+        others = (self.report, REPORT), (self.save, saved_type("fit"))
+        drawn = pictures(self.plot, self.plot_history, self.plot_diagnostics)
+        return drawn + [(path, file_type) for path, file_type in others if path]
 
     def show(self, fit: Fit, data: object, choice: Choice | None = None) -> None:
         if self.until and not self.plot:
@@ -64,12 +70,24 @@ class Output:
             )
 
 
-def check_apart(read: list[Path | None], written: list[Path | None]) -> None:
-    """No output may replace an input, or another output."""
-    taken = [path for path in read if path]
-    for path in filter(None, written):
-        for other in taken:
-            both_exist = path.exists() and other.exists()
-            if path.samefile(other) if both_exist else path.resolve() == other.resolve():
-                raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
-        taken.append(path)
+def check_outputs(read: list[Path | None], written: Targets) -> None:
+    """Before any work: no output may replace an input, another output, or a file of another kind."""
+    taken = {_identity(path): "standard input" if str(path) == "-" else path for path in read if path}
+    for path, file_type in written:
+        if (identity := _identity(path.absolute())) in taken:
+            raise InputError(f"Writing {path} would overwrite {taken[identity]}. Choose another name.")
+        check_replaceable(path, file_type)
+        taken[identity] = path
+
+
+def _identity(path: Path) -> object:
+    """The same for all the names of one file. A terminal or a pipe is like no other."""
+    try:
+        status = os.fstat(0) if str(path) == "-" else path.stat()
+    except OSError:
+        return path.resolve()
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else object()
+
+
+def pictures(*paths: Path | None) -> Targets:
+    return [(path, picture_type(path)) for path in paths if path]

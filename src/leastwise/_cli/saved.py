@@ -13,11 +13,12 @@ import leastwise as lw
 
 from .._errors import InputError, counted
 from .._export.formulas import cell
-from .._export.languages import LANGUAGES
+from .._export.languages import EXPORT, LANGUAGES
 from .._files.opening import open_files
-from .._files.writing import write_whole
+from .._files.writing import FileType, write_whole
 from .._numerics.double_double import rounded
 from .._presentation import sheet
+from .._presentation.blocks import printable
 from .._sources.column import column_of
 from .._sources.table import Table
 from .._sources.threads import ordered_map
@@ -28,11 +29,14 @@ from .controls import number_or_date
 from .data import files_named
 from .flags import argument, flag, switch
 from .messages import say
-from .output import check_apart
+from .output import check_outputs
 from .reading import Reading
 from .values import values_at
 
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
+_PREDICTIONS = FileType(
+    "a table of predictions", rb'\A[^\n]*,%b\S*\r?\n|\A\{".*[ \[](false|true)\]\}\n\Z' % OUTSIDE.encode()
+)
 
 Model = Annotated[Path, argument("MODEL", "A file that --save wrote.")]
 Level = Annotated[float, flag("P", "The chance that an interval holds the truth.")]
@@ -63,7 +67,7 @@ def predict(
     """
     if bool(files) == bool(at):
         raise InputError("Pass a file of new rows, or their values as in --at x=3, and not both.")
-    check_apart([model, *files_named(files or [])], [output])
+    _check_destination([model, *files_named(files or [])], output, _PREDICTIONS)
     if output and output.suffix.lower() in (".parquet", ".xlsx"):
         raise InputError(f"The output is CSV or JSON, so it cannot be called {output}.")
     fit, outside = _fit_in(model), []
@@ -83,6 +87,8 @@ def predict(
         output,
         as_json,
     )
+    if count := getattr(rows, "totals", 0):
+        say(f"Left out {counted(count, 'row')} of totals. To predict them too, pass --totals keep.")
     if count := sum(outside):
         rows_lie = counted(count, "row lies", "rows lie")
         say(f"warning: {rows_lie} outside the fitted range: see {OUTSIDE}.{_STILL_HOLDS * bool(interval)}")
@@ -125,9 +131,9 @@ def export(
     output: Destination = None,
 ) -> None:
     """Write a saved model in another language."""
-    check_apart([model], [output])
+    _check_destination([model], output, EXPORT)
     fit = _fit_in(model)
-    _emit([fit.export(to, name=name).encode()], output)  # type: ignore[arg-type]
+    _emit([fit.export(to, name=name).encode()], output, EXPORT)  # type: ignore[arg-type]
     if to.lower() == "excel":
         say("It reads " + ", ".join(f"{own} from {cell(k)}" for k, own in enumerate(fit.inputs)) + ".")
 
@@ -147,15 +153,22 @@ def _write(pieces: Iterable[Table], path: Path | None, as_json: bool) -> None:
                 own += [
                     None if x in (np.inf, -np.inf) else x for x in sheet.cells(piece[name], False).to_pylist()
                 ]
-        return _emit([f"{json.dumps(lists)}\n".encode()], path)
+        return _emit([f"{json.dumps(lists)}\n".encode()], path, _PREDICTIONS)
     body: Iterator[bytes] = ordered_map(
         lambda piece: sheet.lines(map(piece.__getitem__, piece.names)), chain([first], pieces)
     )
-    return _emit(chain([sheet.header(first.names)], body), path)
+    return _emit(chain([sheet.header(first.names)], body), path, _PREDICTIONS)
 
 
-def _emit(pieces: Iterable[bytes], path: Path | None) -> None:
+def _check_destination(read: list[Path | None], path: Path | None, file_type: FileType) -> None:
+    check_outputs(read, [(path, file_type)] if path and str(path) != "-" else [])
+
+
+def _emit(pieces: Iterable[bytes], path: Path | None, file_type: FileType) -> None:
     if path and str(path) != "-":
-        write_whole(path, pieces)
+        write_whole(path, pieces, file_type)
+    elif sys.stdout.isatty():  # A level may hold an escape sequence.
+        for piece in pieces:
+            print(*map(printable, piece.decode().split("\n")), sep="\n", end="")
     else:
         sys.stdout.buffer.writelines(pieces)

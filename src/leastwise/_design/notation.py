@@ -35,6 +35,10 @@ class Notation:
     def template(self, node: Call) -> str | None:
         return self.templates.get(node.name)
 
+    def is_unit(self, template: str) -> bool:
+        """Whether it can be raised to a power without brackets."""
+        return True
+
     def text(self, expression: Expression, least: int = 0) -> str:
         """In brackets unless it binds at `least` so tightly."""
         written, holds = self._written(expression)
@@ -55,7 +59,7 @@ class Notation:
             for letter, (written, holds) in zip("ab", map(self._written, arguments), strict=False):
                 fields[letter] = written
                 fields[letter.upper()] = written if holds == _TIGHTEST else self.brackets.format(written)
-            return template.format(**fields), BINDING["^"] if "}^" in template else _TIGHTEST
+            return template.format(**fields), _TIGHTEST if self.is_unit(template) else BINDING["^"]
         if name not in BINDING or node.function is not None:
             return f"{name}({', '.join(map(self.text, arguments))})", _TIGHTEST
         binding = BINDING[name]

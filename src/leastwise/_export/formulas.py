@@ -1,30 +1,20 @@
-"""A model as one formula in Excel, SQL or LaTeX."""
+"""A model as one formula in Excel or LaTeX."""
 
 import re
 from string import ascii_uppercase
 
-from .._design.expression import COMPARISONS, FUNCTIONS
+from .._design.expression import FUNCTIONS
 from .._errors import InputError
 from .._sources.column import EXCEL_SERIAL_OF_1970
-from .language import Language, comment
+from .language import CAPITALISED, EQUATION_SIGNS, Language, comment
 
 _MOST_EXCEL_CHARACTERS = 8192
-
-_SHARED = {
-    **{name: f"{name.upper()}({{a}})" for name in FUNCTIONS},
-    "^": "POWER({a},{b})",
-    "log": "LN({a})",
-    "log2": "(LN({a})/LN(2))",
-    # Neither has this or log1p, and the obvious forms lose the digits of a small argument.
-    "expm1": "(2*SINH({A}/2)*EXP({A}/2))",
-}
-_SIGNS = {sign: {"==": "=", "!=": "<>"}.get(sign, sign) for sign in COMPARISONS}
 
 
 class Excel(Language):
     templates = {
-        **_SHARED,
-        **{name: f"IF({{a}}{sign}{{b}},1,0)" for name, sign in _SIGNS.items()},
+        **CAPITALISED,
+        **{name: f"IF({{a}}{sign}{{b}},1,0)" for name, sign in EQUATION_SIGNS.items()},
         "same text": "IF(EXACT({a},{b}),1,0)",
         "log1p": "IF({a}<1,2*ATANH({A}/(2+{A})),LN(1+{A}))",
         "ceil": "(-INT(-{A}))",
@@ -68,48 +58,11 @@ def cell(place: int) -> str:
     return f"{cell(before - 1)[:-1] if before else ''}{ascii_uppercase[letter]}2"
 
 
-class SQL(Language):
-    templates = {
-        **_SHARED,
-        **{name: f"(1e0*CAST({{a}} {sign} {{b}} AS INTEGER))" for name, sign in _SIGNS.items()},
-        "log1p": "CASE WHEN {a} < 1 THEN 2*ATANH({A}/(2+{A})) ELSE LN(1+{A}) END",
-        # Each database has another name for these.
-        "max": "CASE WHEN {a} < {b} THEN {b} ELSE {a} END",
-        "min": "CASE WHEN {a} > {b} THEN {b} ELSE {a} END",
-    }
-
-    def number(self, value: float) -> str:
-        return repr(value)
-
-    def string(self, value: str) -> str:
-        return _quoted(value, "'")
-
-    def name(self, name: str) -> str:
-        quoted = _quoted(name, '"')
-        return quoted if name in self.texts else f"CAST({quoted} AS DOUBLE PRECISION)"
-
-    def presence(self, hidden: set[str]) -> list[str]:
-        """SQLite would also cast the date '2024-01-31' to 2024."""
-        dated = self.fit.units.keys() - self.fit.curve.design.categories.keys()
-        names = [name for name in self.fit.inputs if name in hidden or name in dated]
-        return [f"CAST({_quoted(name, chr(34))} = {self.name(name)} AS INTEGER)" for name in names]
-
-    def source(self) -> str:
-        known, values = self.known, [self.value(target, "\n ") for target in range(len(self.sums))]
-        columns = [f"CASE WHEN {known} > 0 THEN\n  {value}\nEND" if known else value for value in values]
-        return "".join(f"/* {comment(note)} */\n" for note in self.notes) + ",\n".join(columns) + "\n"
-
-
-def _quoted(text: str, quote: str) -> str:
-    if "\0" in text:
-        raise InputError(f"SQL cannot hold the null character in {text!r}.")
-    return quote + text.replace(quote, 2 * quote) + quote
-
-
 _TEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
 _TEX_WORDS |= {"<": "textless", ">": "textgreater", "|": "textbar"}
-_TEX_SIGNS = _SIGNS | {"<=": r"\le", ">=": r"\ge", "!=": r"\ne"}
+_TEX_SIGNS = EQUATION_SIGNS | {"<=": r"\le", ">=": r"\ge", "!=": r"\ne"}
 _TEX_NAMES = {"log": "ln", "acos": "arccos", "asin": "arcsin", "atan": "arctan"}
+_TEX_WIDTH = 62  # Printed characters.
 
 
 class LaTeX(Language):
@@ -129,6 +82,10 @@ class LaTeX(Language):
         "expm1": r"\left(\exp\left({a}\right) - 1\right)",
     }
 
+    def is_unit(self, template: str) -> bool:
+        """Only what has brackets of its own: a power above a fraction would belong to the numerator."""
+        return template.startswith(r"\left")
+
     def number(self, value: float) -> str:
         digits, _, exponent = super().number(value).replace("pi", r"\pi").partition("e")
         return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits
@@ -144,5 +101,21 @@ class LaTeX(Language):
 
     def source(self) -> str:
         sides = enumerate(map(self.text, self.fit.responses))
-        lines = [f"{left} = {self.value(target)}" for target, left in sides]
-        return "".join(f"% {comment(note)}\n" for note in self.notes) + " \\\\\n".join(lines) + "\n"
+        equations = [(left, _tex_lines(self.value(target, "\n").split("\n"))) for target, left in sides]
+        match equations:
+            case [(left, [line])]:
+                body = f"{left} = {line}"
+            case _:
+                rows = [f"{left} ={{}} & " + " \\\\\n  &".join(lines) for left, lines in equations]
+                body = "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+        return "".join(f"% {comment(note)}\n" for note in self.notes) + body + "\n"
+
+
+def _tex_lines(terms: list[str]) -> list[str]:
+    """As many terms on each as fit a page, since TeX breaks no displayed equation."""
+    lines = terms[:1]
+    for term in terms[1:]:
+        if len(re.sub(r"\\[a-z]+|[{}^ ]", "", lines[-1] + term)) > _TEX_WIDTH:
+            lines.append("")
+        lines[-1] += term
+    return lines

@@ -10,7 +10,17 @@ from functools import cached_property
 import numpy as np
 
 from .._design.design import ProductDesign
-from .._design.expression import COMPARISONS, Call, Constant, Expression, Name, call, names_in, walk
+from .._design.expression import (
+    COMPARISONS,
+    FUNCTIONS,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    call,
+    names_in,
+    walk,
+)
 from .._design.notation import BINDING, Notation, signed
 from .._errors import InputError
 from .._model.estimates import Estimates
@@ -19,6 +29,17 @@ from .._saving.values import refuse_function
 from .._sources.column import LARGEST_EXACT_INTEGER
 
 DEFAULT_NAME = "predict"
+
+# What Excel and SQL write alike.
+CAPITALISED = {
+    **{name: f"{name.upper()}({{a}})" for name in FUNCTIONS},
+    "^": "POWER({a},{b})",
+    "log": "LN({a})",
+    "log2": "(LN({a})/LN(2))",
+    # Neither has this or log1p, and the obvious forms lose the digits of a small argument.
+    "expm1": "(2*SINH({A}/2)*EXP({A}/2))",
+}
+EQUATION_SIGNS = {sign: {"==": "=", "!=": "<>"}.get(sign, sign) for sign in COMPARISONS}
 
 _COMPARING = {*COMPARISONS, "min", "max"}
 _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, and a long sum is deep.
@@ -36,11 +57,14 @@ class Language(Notation, ABC):
             if any(isinstance(level, int) and abs(level) > LARGEST_EXACT_INTEGER for level in levels):
                 raise InputError(f"The levels of {name!r} are too long for float64. Fit them as text.")
         self.sums, errors = zip(*(expression(fit.curve, k) for k in range(len(fit.targets))), strict=True)
-        self.notes = [f"{name} is in {unit}." for name, unit in fit.units.items()]
+        self.notes = [self.unit_note(name, unit) for name, unit in fit.units.items()]
         self.notes += [f"Its terms cancel, so it can be off by {max(errors):.0e}."] * any(errors)
         self.notes += ["Some terms were redundant, so new rows must relate them as the data did."] * bool(
             fit.redundant
         )
+
+    def unit_note(self, name: str, unit: str) -> str:
+        return f"{name} is in {unit}."
 
     def check_name(self, function: str) -> None:
         if function != DEFAULT_NAME:

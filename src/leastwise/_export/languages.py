@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from .._errors import InputError, listing
+from .._files.writing import FileType
 from .._model.estimates import Estimates
-from .formulas import SQL, Excel, LaTeX
+from .formulas import Excel, LaTeX
 from .language import Language
 from .programs import C, Python
+from .sql import SQL
 
 LANGUAGES: dict[str, Callable[[Estimates, str], Language]] = {
     "c": C,
@@ -15,6 +17,14 @@ LANGUAGES: dict[str, Callable[[Estimates, str], Language]] = {
     "sql": SQL,
     "latex": LaTeX,
 }
+
+_SHAPES = [
+    rb"(?s:(#include|import math|def ).*Fitted by leastwise\.)",  # C and Python
+    rb"(=.+\n)+\Z",  # Excel
+    rb"(/\*.*\n)*(CASE WHEN |[-\d.e+]+\s+[-+] |[-\d.e+]+\*|[-\d.e+]+\n\Z)",  # SQL
+    rb"(%.*\n)*(\\begin\{aligned\}\n.+ =\{\} &|(.+? = .+ \\\\\n)*+.+? = .+\n\Z)",  # LaTeX
+]
+EXPORT = FileType("an exported model", rb"\A(%b)" % b"|".join(_SHAPES))
 
 
 def export(fit: Estimates, to: str, function: str) -> str:

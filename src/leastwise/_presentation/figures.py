@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from .._errors import InputError
-from .._files.writing import write_whole
+from .._files.writing import picture_type, write_whole
 from .blocks import printable
 
 Destination = str | os.PathLike[str] | None
@@ -61,7 +61,7 @@ def _save(figure: Figure, path: Path) -> None:
     kind = path.suffix[1:].lower()
     if kind not in figure.canvas.get_supported_filetypes():
         raise InputError(f"Cannot tell what kind of picture {path} is. End its name in .png, .svg or .pdf.")
-    write_whole(path, [picture(figure, kind)])
+    write_whole(path, [picture(figure, kind)], picture_type(path))
 
 
 def picture(figure: Figure, kind: str, dots_per_inch: int = 150) -> bytes:

@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._errors import listing
-from .._files.writing import write_whole
+from .._files.writing import REPORT, write_whole
 from .._inference.diagnostics import Examiner
 from .._model.comparison import Comparison
 from .._model.estimates import Estimates
@@ -75,7 +75,7 @@ def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | 
         sections=sections,
         version=version("leastwise"),
     )
-    write_whole(path, [page.encode()])
+    write_whole(path, [page.encode()], REPORT)
 
 
 def _names(names: list[str]) -> str:

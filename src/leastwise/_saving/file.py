@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
-from .._files.writing import write_whole
+from .._files.writing import saved_type, write_whole
 
 VERSION = 1
 MOST_BYTES = 2**30
@@ -24,7 +24,7 @@ def write(path: str | os.PathLike[str], kind: str, content: dict[str, Any]) -> N
     lines = ",\n".join(f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in entries)
     if len(lines) > MOST_BYTES - 10:
         raise InputError(f"The model would take over {MOST_BYTES:,} bytes, which is more than load reads.")
-    write_whole(Path(path), [f"{{\n{lines}\n}}\n".encode()])
+    write_whole(Path(path), [f"{{\n{lines}\n}}\n".encode()], saved_type(kind))
 
 
 def read(path: str | os.PathLike[str], readers: dict[str, Callable[[dict[str, Any]], Any]]) -> Any:
