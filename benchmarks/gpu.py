@@ -13,6 +13,17 @@ from timing import describe_machine, exact, milliseconds, timed
 import leastwise as lw
 
 SHRINK = int(sys.argv[1]) if sys.argv[1:] else 1
+SECONDS = 0.3  # For each timing.
+PLAIN = [
+    ("", (100_000, 10)),
+    ("", (8_000_000, 20)),
+    ("", (20_000_000, 20)),
+    ("", (5_000_000, 100)),
+    ("", (1_000_000, 300)),
+    ("", (500_000, 1000)),
+    (", float32", (5_000_000, 100, 1.0, np.float32)),
+    (", no noise", (5_000_000, 100, 0.0)),
+]
 
 
 class Library:
@@ -35,30 +46,33 @@ class Library:
         return self.fetched(self.module.linalg.lstsq(A, y[:, None], rcond=None)[0])[:, 0]
 
 
-def problem(rows, columns):
+def problem(rows, columns, noise=1.0, dtype=float):
     random = np.random.default_rng(0)
-    X = random.normal(size=(rows // SHRINK, columns))
-    return X, X @ random.normal(size=columns) + random.normal(size=len(X))
+    X = random.standard_normal((rows // SHRINK, columns), dtype)
+    return X, (X @ random.normal(size=columns) + noise * random.normal(size=len(X))).astype(dtype)
 
 
 def row(work, library, ours, right, peers):
-    seconds, found = timed(ours)
+    seconds, found = timed(ours, SECONDS)
     left = f"| {work} | {library.name} | {milliseconds(seconds)} | {exact.digits(found, right):.1f}"
     for name, peer in peers.items():
         try:
-            peer_seconds, found = timed(peer)
+            peer_seconds, found = timed(peer, SECONDS)
         except (MemoryError, RuntimeError) as error:
-            print(f"{left} | {name} | {type(error).__name__} | | |")
-            continue
-        digits = f"{exact.digits(found, right):.1f}" if found.shape == right.shape else ""
-        print(f"{left} | {name} | {milliseconds(peer_seconds)} | {digits} | {peer_seconds / seconds:.1f}× |")
+            print(f"{left} | {name} | {type(error).__name__} | | |", flush=True)
+        else:
+            digits = f"{exact.digits(found, right):.1f}" if found.shape == right.shape else ""
+            ratio = f"{peer_seconds / seconds:.2g}×"
+            print(f"{left} | {name} | {milliseconds(peer_seconds)} | {digits} | {ratio} |", flush=True)
+        left = "| | | |"
 
 
-def plain(library, rows, columns):
-    X, y = problem(rows, columns)
-    x, A, b = map(library.put, (X, np.c_[np.ones(len(X)), X], y))
-    peers = {"lstsq": lambda: library.lstsq(A, b), "X.T @ X": lambda: library.fetched(x.T @ x)}
-    row(f"{len(X):,} × {columns}", library, lambda: lw.fit(x, b).coef, lw.fit(X, y).coef, peers)
+def beside_lstsq(library, work, X, y, right):
+    x, b = library.put(X), library.put(y)
+    A = library.module.concatenate([x[:, :1] * 0 + 1, x], axis=1)
+    peers = {"lstsq": lambda: library.lstsq(A, b)}
+    peers |= {"X.T @ X": lambda: library.fetched(x.T @ x)} if library.name == "torch" else {}
+    row(work, library, lambda: lw.fit(x, b).coef, right, peers)
 
 
 def beside_the_cpu(library, work, X, y, call):
@@ -71,17 +85,20 @@ def main(libraries):
     print(*(f"{one.name} {one.module.__version__} on {one.card()}" for one in libraries), sep="\n")
     print("\nDigits are beside leastwise on the CPU.\n")
     print("| Work | Arrays | leastwise, ms | digits | Peer | ms | digits | Ratio |\n" + "|---" * 8 + "|")
-    ridges = [lw.Ridge(strength) for strength in np.geomspace(1e-6, 1, 50)]
-    for library in libraries:
-        for shape in [(20_000_000, 20), (5_000_000, 100), (500_000, 1000)]:
-            plain(library, *shape)
-        x = np.random.default_rng(0).uniform(-3, 3, 10**8 // SHRINK)
+    for label, (rows, columns, *options) in PLAIN:
+        X, y = problem(rows, columns, *options)
+        right = lw.fit(X, y).coef
+        for library in libraries:
+            beside_lstsq(library, f"{len(X):,} × {columns}{label}", X, y, right)
+    for rows in (30_000_000, 100_000_000):  # The larger needs a pass in double-double.
+        x = np.random.default_rng(0).uniform(-3, 3, rows // SHRINK)
         y = np.sin(x) + np.random.default_rng(1).normal(0, 0.1, len(x))
         work = f"Degree 10, {len(x):,} points"
-        beside_the_cpu(library, work, x, y, lambda x, y: lw.fit(x, y, basis=lw.Polynomial(10)).coef)
-        X, y = problem(5_000_000, 100)
-        work = f"10 folds × 50 strengths, {len(X):,} × 100"
-        beside_the_cpu(library, work, X, y, lambda x, y: lw.select(x, y, penalty=ridges, cv=10).loss)
+        beside_the_cpu(libraries[0], work, x, y, lambda x, y: lw.fit(x, y, basis=lw.Polynomial(10)).coef)
+    X, y = problem(5_000_000, 100)
+    ridges = [lw.Ridge(strength) for strength in np.geomspace(1e-6, 1, 50)]
+    work = f"10 folds × 50 strengths, {len(X):,} × 100"
+    beside_the_cpu(libraries[0], work, X, y, lambda x, y: lw.select(x, y, penalty=ridges, cv=10).loss)
 
 
 if __name__ == "__main__":

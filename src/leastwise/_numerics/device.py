@@ -6,7 +6,10 @@ answer that has lost that axis is small, and comes to the host. Of the others, o
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +22,12 @@ from .jit import Array
 _STANDARD = {"absolute": "abs", "power": "pow", "rint": "round", "invert": "bitwise_invert"}
 _STANDARD |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan")}
 _KEEPING_TYPES = ("bitwise", "add", "subtract", "negative", "remainder")
+# Not division, which PyTorch does by the reciprocal of a number.
+_OPERATORS = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
+
+# Small constants that are on a device already. Sending one makes the host wait for the device to catch up.
+_SENT: dict[Any, Any] = {}
+_MOST_KEPT, _MOST_KEPT_VALUES = 256, 2048
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # NumPy's, as `device_functions.py` gives them.
 
@@ -33,13 +42,26 @@ class OnDevice(NDArrayOperatorsMixin):
         return OnDevice(native, self.xp)
 
     def brought(self, value: Any) -> Any:
-        """As a native array on this device."""
+        """As a native array on this device, for reading only."""
         if isinstance(value, OnDevice):
             return value.native
         array = np.asarray(value)
         # What is broadcast is sent once.
         stored = np.array(array[tuple(slice(None if stride else 1) for stride in array.strides)])
-        return self.xp.broadcast_to(self.xp.asarray(stored, device=self.native.device), array.shape)
+        device = self.native.device
+        key = stored.size <= _MOST_KEPT_VALUES and (
+            self.xp,
+            str(device),
+            stored.dtype,
+            stored.shape,
+            stored.tobytes(),
+        )
+        if (sent := _SENT.get(key)) is None:
+            sent = self.xp.asarray(stored, device=device)
+            if len(_SENT) >= _MOST_KEPT:
+                _SENT.clear()
+            _SENT.update({key: sent} if key else {})
+        return sent if stored.shape == array.shape else self.xp.broadcast_to(sent, array.shape)
 
     def floats(self, value: Any) -> Any:
         return self.xp.astype(self.brought(value), self.xp.float64, copy=False)
@@ -64,6 +86,8 @@ class OnDevice(NDArrayOperatorsMixin):
         return FUNCTIONS[function](self, *arguments, **options) if function in FUNCTIONS else self.refuse()
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
+        if ufunc in _OPERATORS and method == "__call__" and all(map(_is_float64, operands)):
+            return self.like(_OPERATORS[ufunc](*(getattr(one, "native", one) for one in operands)))
         if not all(isinstance(one, OnDevice | np.ndarray | np.generic | int | float) for one in operands):
             return NotImplemented
         name, kinds = _STANDARD.get(ufunc.__name__, ufunc.__name__), set(map(_kind, operands))
@@ -87,12 +111,11 @@ class OnDevice(NDArrayOperatorsMixin):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        name = str(self.native.dtype).rpartition(".")[2]
-        return np.dtype(name.removeprefix("b") if "float" in name else name)
+        return _numpy_type(str(self.native.dtype))
 
     @property
     def T(self) -> Any:
@@ -186,6 +209,16 @@ class OnDevice(NDArrayOperatorsMixin):
 
     def nonzero(self) -> tuple[Array, ...]:
         return tuple(self.like(places).fetched() for places in self.xp.nonzero(self.native))
+
+
+@cache
+def _numpy_type(spelling: str) -> np.dtype[Any]:
+    name = spelling.rpartition(".")[2]
+    return np.dtype(name.removeprefix("b") if "float" in name else name)
+
+
+def _is_float64(value: Any) -> bool:
+    return type(value) is float or (type(value) is OnDevice and value.native.dtype == value.xp.float64)
 
 
 def _kind(value: Any) -> str:

@@ -2,49 +2,64 @@
 
 import math
 from collections.abc import Iterator
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from . import device_functions  # noqa: F401  Importing it registers them.
-from .device import OnDevice, looked_up
+from .device import OnDevice, device_of, looked_up
 from .double_double import DD, Numbers, concatenate, rounded
+from .error_free import Pair, two_sum
 from .jit import Array
 
 _ROWS_PER_SUM = 1024  # Summing in two levels keeps rounding small, and gives a narrow product work to share.
-_PRECISE_BITS = 106
+_SAFE_SCALES = 1e-60, 1e60  # Within these, products neither overflow nor underflow before they are scaled.
+_EXACT_BITS = 64  # Of a product's terms, from the largest. The rest lose only 2⁻¹¹⁷ to rounding.
 
 
 def cross_products(
     columns: Any, targets: Any, roots: Any, shift: Array, scale: Array, intercept: bool, guess: Array | None
 ) -> tuple[Array, Array, Array, Array]:
-    terms, xp = intercept + len(columns), targets.xp
-    values: Any = np.concatenate(
-        [np.zeros((int(intercept), targets.shape[1]), like=targets) + 1, columns, targets]
-    )
-    ends = [values.like(end(values.native, axis=1)[None, :]) for end in (xp.min, xp.max)]
-    # It is a copy of our own, so it can be changed in place.
-    frame = values.floats(np.array([shift, scale])[..., None])
-    values.native -= frame[0, ...]
-    values.native *= frame[1, ...]
+    """The answers stay on the device, so that it need not wait while the host adds up the blocks."""
+    xp, terms, (count, rows) = targets.xp, intercept + len(columns), targets.shape
+    width, there, flip = terms + count, targets.floats, xp.matrix_transpose
+    # Row by row, as nearly all data come. It is a copy of our own, so it can be changed in place.
+    pieces = np.broadcast_to(1.0, (int(intercept), rows)), columns, targets
+    values = xp.concat([flip(there(piece)) for piece in pieces], axis=1)
+    size = max(_ROWS_PER_SUM, 4 * width)
+    whole = rows - rows % size
+    limits = xp.stack([_extreme(end, values, whole, size, xp) for end in (xp.min, xp.max)])
+    if shift.any():
+        values -= there(shift)
+    late = scale if _SAFE_SCALES[0] < scale.min() and scale.max() < _SAFE_SCALES[1] else np.ones(width)
+    if late is not scale:
+        values *= there(scale)
     if roots is not None:
-        values.native *= values.floats(roots)
+        values *= flip(there(roots))
     if guess is not None:
-        values[terms:] = values[terms:] - guess.T @ values[:terms]
-    (width, rows), size = values.shape, max(_ROWS_PER_SUM, 4 * len(values))
-    whole, rest = values[:, : rows - rows % size], values[:, rows - rows % size :]
-    stack = xp.permute_dims(whole.reshape(width, rows // size, size).native, (1, 0, 2))
-    sums = values.like(xp.sum(stack @ xp.matrix_transpose(stack), axis=0)) + rest @ rest.T
-    found: Any = np.concatenate([sums, *ends])
-    found = found.fetched()  # Together, since each wait leaves the device idle.
-    sums, limits = np.tril(found[:-2]) + np.tril(found[:-2], -1).T, found[-2:, int(intercept) : terms]
-    return sums[:terms, :terms], sums[:terms, terms:], sums.diagonal()[terms:].copy(), limits
+        values[:, terms:] = values @ there(
+            np.vstack([-guess * late[:terms, None] / late[terms:], np.eye(count)])
+        )
+    stack, rest = xp.reshape(values[:whole, :], (whole // size, size, width)), values[whole:, :]
+    sums = xp.sum(flip(stack) @ stack, axis=0) + flip(rest) @ rest
+    sums = (sums + flip(sums)) * there(late[:, None] / 2) * there(late)
+    found = sums[:terms, :terms], sums[:terms, terms:], xp.linalg.diagonal(sums)[terms:]
+    return (*map(targets.like, found), targets.like(limits[:, int(intercept) : terms]))
+
+
+def _extreme(end: Any, values: Any, whole: int, size: int, xp: Any) -> Any:
+    """Of each column. The `whole` rows are first folded wide, since CuPy is slow on a few long columns."""
+    if whole:
+        folded = end(xp.reshape(values[:whole, :], (whole // size, -1)), axis=0)
+        values = xp.concat([xp.reshape(folded, (size, -1)), values[whole:, :]], axis=0)
+    return end(values, axis=0)
 
 
 def limits_of(columns: Any) -> Array:
-    return np.array([columns.min(axis=1), columns.max(axis=1)])
+    xp, values, rows = columns.xp, columns.T.native, columns.shape[1]
+    whole = (rows - rows % _ROWS_PER_SUM) * bool(len(columns))
+    ends = [_extreme(end, values, whole, _ROWS_PER_SUM, xp) for end in (xp.min, xp.max)]
+    return columns.like(xp.stack(ends)).fetched()
 
 
 def extent(values: Any, weights: Any) -> tuple[float, Array]:
@@ -55,8 +70,9 @@ def extent(values: Any, weights: Any) -> tuple[float, Array]:
 def chebyshev(x: Numbers, centre: float, radius: float, degree: int) -> Numbers:
     t = (x - centre) / radius
     values: list[Any] = [1.0, t]
+    twice = t + t
     while len(values) <= degree:
-        values.append((t + t) * values[-1] - values[-2])
+        values.append(twice * values[-1] - values[-2])
     return concatenate([value[None] for value in values[1:]])
 
 
@@ -96,40 +112,67 @@ def residual_products(
     terms = _working(columns, shift, scale, intercept)
     left = _working(targets, shift[len(coef) :], scale[len(coef) :], False) - exact_product(coef.T, terms)
     pulls = left * weights
-    gradient: Any = exact_product(terms, pulls.T)
-    squares = (pulls.hi * left.hi).sum(axis=1)
-    return DD(np.vstack([gradient.hi.fetched(), squares]), np.vstack([gradient.lo.fetched(), 0 * squares]))
+    gradient = exact_product(terms, pulls.T)
+    squares: Any = pulls.hi * left.hi
+    squares = squares.like(squares.xp.sum(squares.native, axis=1)[None, :])  # `sum` would wait for it.
+    both: Any = np.concatenate([gradient.hi, squares, gradient.lo, squares * 0.0])
+    return DD(*np.split(both.fetched(), 2))
 
 
-def _working(columns: Numbers, shift: Array, scale: Array, intercept: bool) -> DD:
-    ones = np.zeros((int(intercept), columns.shape[1]), like=rounded(columns)) + 1
-    own = slice(intercept + len(columns))
-    shifted = DD.of(concatenate([ones, columns])) - shift[own, None]
+def _working(columns: Any, shift: Array, scale: Array, intercept: bool) -> DD:
+    own, high = slice(intercept + len(columns)), rounded(columns)
+    if intercept:
+        columns = concatenate([np.zeros((1, columns.shape[1]), like=high) + 1, columns])
+    if isinstance(columns, DD):
+        shifted = columns - shift[own, None]
+    else:
+        shifted = DD(*_two_sum(columns, -shift[own, None]))
     return DD(shifted.hi * scale[own, None], shifted.lo * scale[own, None])
 
 
 def exact_product(left: Numbers, right: Numbers) -> DD:
-    """In double-double. Both are cut into slices so short that their products sum exactly (Ozaki, 2012)."""
-    own: Any = rounded(right)
-    bits = (49 - math.ceil(math.log2(left.shape[1]))) // 2
-    count = -(-_PRECISE_BITS // bits)
-    lefts, rights = (
-        list(_slices(DD.of(left), 1, bits, count, own)),
-        list(_slices(DD.of(right), 0, bits, count, own)),
-    )
-    levels = (sum(lefts[k] @ rights[level - k] for k in range(level + 1)) for level in reversed(range(count)))
-    return reduce(add, levels, DD.of(0.0))
+    """In double-double. Both are cut into slices so short that their products sum exactly (Ozaki, 2012).
+
+    The larger matrix gets few, long slices, since each costs passes over it. The other's are stacked, so
+    that one product serves them all.
+    """
+    if math.prod(left.shape) > math.prod(right.shape):
+        return exact_product(right.T, left.T).T
+    device = device_of(left, right)
+    assert device
+    xp, height = device.xp, len(left)
+    bits = 51 - math.ceil(math.log2(left.shape[1]))  # That a product of two slices may have.
+    long = min(_EXACT_BITS // 2, bits * 2 // 3)
+    short = bits - long
+    stacked = xp.concat(list(_slices(left, 1, short, device)), axis=0)
+    hi = lo = 0.0
+    for level, piece in enumerate(_slices(right, 0, long, device)):
+        products = stacked @ piece
+        exact = max(-((level * long - _EXACT_BITS) // short), 0)
+        for k in range(exact):
+            hi, error = _two_sum(products[k * height : (k + 1) * height, :], hi)
+            lo = error + lo
+        small = xp.reshape(products[exact * height :, :], (-1, height, products.shape[1]))
+        hi, lo = _two_sum(hi, xp.sum(small, axis=0) + lo)
+    return DD(device.like(hi), device.like(lo))
 
 
-def _slices(values: DD, axis: int, bits: int, count: int, device: OnDevice) -> Iterator[Any]:
-    """Along the `axis`, each holds multiples of one power of two, with this many bits."""
-    hi, lo = (device.like(device.floats(part)) for part in (values.hi, values.lo))
-    largest = device.like(device.xp.max(abs(hi).native, axis=axis, keepdims=True))
+def _two_sum(a: Any, b: Any) -> Pair:
+    return two_sum.py_func(a, b)  # type: ignore[attr-defined]
+
+
+def _slices(values: Numbers, axis: int, bits: int, device: OnDevice) -> Iterator[Any]:
+    """Along the `axis`, each holds multiples of one power of two, with so many bits. Last is the rest."""
+    xp, rest = device.xp, device.floats(rounded(values))
+    low = device.floats(values.lo) if isinstance(values, DD) else None
+    largest = xp.max(xp.abs(rest), axis=axis, keepdims=True)
     # Adding a number to its 2⁵³-fold rounds it up to a power of two, unless it is one (Rump, 2008).
-    grid = np.maximum((largest * 2.0**53 + largest) - largest * 2.0**53, largest) * (1.5 * 2.0**52)
-    for _ in range(count):
+    grid = xp.maximum((largest * 2.0**53 + largest) - largest * 2.0**53, largest) * (1.5 * 2.0**52)
+    for done in range(0, _EXACT_BITS, bits):
+        if low is not None and done + bits > 50:  # The slices now reach the low part.
+            rest, low = _two_sum(rest, low)
         grid = grid * 2.0**-bits
-        piece = (hi + grid) - grid
+        piece = (rest + grid) - grid
         yield piece
-        rest = DD.of(hi - piece) + lo
-        hi, lo = rest.hi, rest.lo
+        rest = rest - piece
+    yield rest if low is None else rest + low

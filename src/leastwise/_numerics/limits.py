@@ -30,7 +30,7 @@ def limits_in(lanes: Array) -> Array:
 
 
 def widest(ours: Array, theirs: Array) -> Array:
-    return np.array([np.minimum(ours[0], theirs[0]), np.maximum(ours[1], theirs[1])])
+    return np.concatenate([np.minimum(ours[:1], theirs[:1]), np.maximum(ours[1:], theirs[1:])])
 
 
 @helper

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from .block import Block
 from .dense import product, row_norms
+from .device import device_of
 from .double_double import DD, rounded
 from .elementary import Chebyshev, written_out
 from .gram import cross_products
@@ -87,6 +89,15 @@ class State:
         products = self.gram + other.gram, self.cross + other.cross, self.squares + other.squares
         limits = None if self.limits is None or other.limits is None else widest(self.limits, other.limits)
         return State(self.rows + other.rows, self.weight + other.weight, *products, self.guess, limits)
+
+    def fetched(self) -> State:
+        """On the host. The states of a device's blocks stay there while they are merged."""
+        if not device_of(self.gram):
+            return self
+        parts: dict[str, Any] = {name: getattr(self, name) for name in ("gram", "cross", "squares", "limits")}
+        return replace(
+            self, **parts | {name: own.fetched() for name, own in parts.items() if own is not None}
+        )
 
     def without_guess(self) -> State:
         return self if self.guess is None else self.about(np.zeros_like(self.guess))

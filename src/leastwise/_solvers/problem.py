@@ -92,11 +92,14 @@ class Problem:
         if basis is None and self._sparse:
             sums = self._sparse(lambda block: SparseSums.of(block, self.scaling, guess), False)
             return State.of_sums(sums, self.scaling, guess)
-        return self.reduce(lambda block: State.of(block, self.scaling, basis, guess), basis is not None)
+        return self.reduce(
+            lambda block: State.of(block, self.scaling, basis, guess), basis is not None
+        ).fetched()
 
     def states(self, selections: list[Selection], guess: Array | None) -> list[State]:
         reduce = (self._sparse or self.reduce).among(selections)
-        return reduce(lambda block: State.of(block, self.scaling, None, guess), False)
+        states = reduce(lambda block: State.of(block, self.scaling, None, guess), False)
+        return [state.fetched() for state in states]
 
     def residuals(self, coef: DD) -> tuple[DD, Array]:
         """The gradient AᵀWr, and Σ w r²."""
@@ -127,7 +130,7 @@ class Problem:
         """Coefficients from the sample, if taking them off the targets is likely to spare a second pass."""
         scaling = self.scaling
         state = self.probe and self.probe(
-            lambda block: block.rows >= 2 * scaling.terms and State.of(block, scaling)
+            lambda block: block.rows >= 2 * scaling.terms and State.of(block, scaling).fetched()
         )
         if not state:
             return None

@@ -16,10 +16,10 @@ from .table import Table
 from .tensors import CPU
 from .threads import serially
 
-LEAST_ROOM = 2**26  # Bytes that a block may take, however small x is.
+LEAST_ROOM = 2**29  # Bytes that a block may take, however small x is.
 _SHARE_OF_X = 0.08
 _COPIES = 2  # Of each value, that are alive at once in a pass in float64,
-_PRECISE_COPIES = 22  # and more for double-double, which is what holds more than it reads.
+_PRECISE_COPIES = 17  # and more of each term for double-double, which is what holds more than it reads.
 
 
 def arrays_of(table: Table | None) -> list[Any]:
@@ -94,7 +94,7 @@ class OnOneDevice(InMemory):
 def device_blocks(x: Table, rows: int, read: int, held: int, copied: int = 0) -> list[slice]:
     size = sum(array.size * array.dtype.itemsize for array in arrays_of(x))
     room = max(size * _SHARE_OF_X, LEAST_ROOM) / 8
-    cells = _COPIES * (read + 2 + held + copied) + _PRECISE_COPIES * max(held - read, 0)
+    cells = _COPIES * (read + 2 + held + copied) + _PRECISE_COPIES * min(max(held - read, 0), read)
     return even_cuts(rows, max(int(room / cells), 16))
 
 
