@@ -124,6 +124,7 @@ def test_rows_that_dask_orders_by_chance_are_not_paired(shuffled):
     x, y, both = (own.to_dask_array(lengths=True) for own in (frame.x, frame.y, frame[["x", "y"]]))
     for call in (
         lambda: lw.fit(x, y),
+        lambda: lw.fit(frame[["x"]].values, frame.y.values),
         lambda: lw.fit(frame[["x"]], y),
         lambda: lw.fit("y ~ x", frame, weights=frame.w.compute().to_numpy()),
         lambda: lw.cross_validate(both[:, 0], both[:, 1], cv=3),

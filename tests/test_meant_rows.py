@@ -113,9 +113,7 @@ def survey():
     return frame[frame.index % 7 > 0].sort_values("y")
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"na_rep": "NA"}, {"sep": "\t", "index_label": False}, {"quoting": 2}]
-)
+@pytest.mark.parametrize("options", [{}, {"na_rep": "NA"}, {"sep": "\t"}, {"quoting": 2}])
 @pytest.mark.parametrize(
     "index",
     [
@@ -151,8 +149,9 @@ def test_what_r_writes_gives_the_fit_of_the_frame(writer, tmp_path):
         ",,x,y\na,7,1,3\na,2,2,5\nb,4,4,9\n",
         "Unnamed: 0,x,y\n7,1,3\n2,2,5\n4,4,9\n",
         '"x" "y"\n"7" 1 3\n"2" 2 5\n"4" 4 9\n',
+        ",Unnamed: 0.1,Unnamed: 0,x,y\n0,5,7,1,3\n1,9,2,2,5\n2,3,4,4,9\n",
         "x y\n7 1 3\n2 2 5\n4 4 9\n",
-        "x,y\n7,1.0,3\n2,2.0,5\n4,4.0,9\n",
+        "x y\na 1 3\nb 2 5\nc 4 9\n",
     ],
 )
 def test_row_labels_are_no_input(read, text):
@@ -173,6 +172,7 @@ def test_row_labels_can_be_asked_for(read):
         "x,y\n1,2,5\n2,3,7\n4,5,1\n",
         "x,y\n1,1,234.5\n2,2,345.5\n4,5,000.5\n",
         "x y\n2024-01-01 06:00:00 1\n2024-01-02 07:00:00 2\n",
+        "x,y\n1,2.0,0.1\n2,4.1,0.3\n3,6.2,0.1\n",
         "x,z,y\n1,2\n2,3\n4,5\n",
     ],
 )
@@ -272,6 +272,98 @@ def test_chance_seldom_makes_a_total(tmp_path):
     assert asked <= 1
 
 
+def test_a_level_called_total_is_fitted(read, tmp_path):
+    assert read("op,x,y\nPartial,1,2\nPartial,2,3\nTotal,3,6\nPartial,4,5\nTotal,5,9\nTotal,6,11\n").rows == 6
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        rows = zip(random.choice(["Partial", "Total"], 30), *random.integers(0, 6, (2, 30)), strict=True)
+        assert read(lines(("op", "x", "y"), *rows)).rows == 30
+
+
+def by_year(first):
+    for year in range(3):
+        own = [(shop, x + year, y) for shop, x, y in SHOPS]
+        yield from [(first.format(year), 39 + 6 * year, 165), *own]
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ([*SHOPS, ("Total", 78, 330), *SHOPS], 12),
+        ([*SHOPS, ("World", 78, 330), *SHOPS], 12),
+        ([*SHOPS * 3, *[("Total", 39, 165)] * 3, *SHOPS * 2], 30),
+        (list(by_year("Total")), 18),
+        (list(by_year("Year {} total")), 18),
+        ([*SHOPS, ("All", 45, 190)], 6),
+        ([*SHOPS, ("All", 6.5, 27.5)], 6),
+    ],
+)
+def test_a_row_that_is_called_a_total_but_matches_no_sum_is_asked_about(read, rows, kept):
+    text = lines(("shop", "x", "y"), *rows)
+    with pytest.raises(lw.InputError, match=r"is called .* --totals drop"):
+        read(text)
+    assert (read(text, totals="drop").rows, read(text, totals="keep").rows) == (kept, len(rows))
+
+
+@pytest.mark.parametrize("x", [[0, 1, 2, 3], [0, 0.5, 1, 1.5, 2, 5], [1, 2, 2, 5, 10]])
+def test_a_calibration_has_no_total(x, tmp_path):
+    for noise in np.random.default_rng(0).normal(0, 0.001, (20, len(x))):
+        (tmp_path / "data.csv").write_text(
+            lines("xy", *zip(x, (np.divide(x, 10) + noise).round(3), strict=True))
+        )
+        assert lw.fit("y ~ x", tmp_path / "data.csv").rows == len(x)
+
+
+def test_every_row_of_a_file_is_predicted(tmp_path):
+    fit = lw.fit("y ~ x + z", {"x": [1, 2, 4, 7], "z": [3, 1, 4, 1], "y": [2, 7, 1, 8]})
+    (path := tmp_path / "new.csv").write_text("x,z\n101,33\n252,41\n375,17\n728,91\n")
+    assert len(fit.predict(path)) == len(fit.interval(path)[0]) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,city\n800,16,a\n900,18,b\n1,200,24,c\n500,10,a\n",
+        "t x y status\n1 1 2 0\n2 2 4.1 0\n3 6 1\n4 4 8 0\n5 5 10 0\n",
+        "x,y\n1.0+/-0.1,2\n2.0+/-0.1,4.1\n3.0+/-0.1,6.3\n",
+        "x,y\n1.000-5,2\n2.000-5,4.1\n3.000+1,6.3\n",
+    ],
+)
+def test_shifted_cells_and_unread_measurements_are_refused(read, text):
+    with pytest.raises(lw.InputError, match=r"line [24]"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "labels", [("3.10.12", "3.11.10", "3.12.11"), ("10-10-10", "12-12-12"), ("2009-10", "2010-11", "2011-12")]
+)
+def test_labels_that_look_like_dates_are_asked_about_in_a_frame(labels):
+    frame = pd.DataFrame({"g": labels * 3, "y": np.arange(3 * len(labels))})
+    with pytest.raises(lw.InputError, match="dates, or labels"):
+        lw.fit("y ~ g", frame)
+    assert len(lw.fit("y ~ C(g)", frame).coef) == len(labels)
+
+
+def test_quotes_that_first_appear_late_count(tmp_path):
+    (tmp_path / "data.csv").write_text('"g","y"\n' + "NA,1\n" * 90_000 + '"EU",1\n"US",2\n')
+    assert lw.fit("y ~ g", tmp_path / "data.csv", missing="drop").rows == 2
+
+
+@pytest.mark.parametrize(
+    "start", ['{"gain": 2}\nsp,x,y\nA,1,3\n', "FEA1,x,y\nA,1,3\n", "sp,x,y\r\nDUCK,1,3\r\n"]
+)
+def test_text_is_not_taken_for_another_format(read, start):
+    assert read(start + "B,2,5\nC,4,9\n").coef.tolist() == [1, 2]
+
+
+def test_an_index_stays_a_label_through_typed_files(tmp_path):
+    frame = pd.DataFrame({"Unnamed: 0": [7, 2, 4], "x": [1, 2, 4], "y": [3, 5, 9]})
+    frame.to_parquet(tmp_path / "data.parquet")
+    assert lw.fit("y ~ .", tmp_path / "data.parquet").inputs == ["x"]
+    pd.DataFrame({"index": frame.x / 2, "y": frame.y}).to_stata(tmp_path / "data.dta", write_index=False)
+    assert lw.fit("y ~ .", tmp_path / "data.dta").inputs == ["index"]
+
+
 PRICES = [3.5, -310, 1200]
 
 
@@ -286,6 +378,8 @@ PRICES = [3.5, -310, 1200]
         ("3,50 €", "−310,00 €", "1 200,00 €"),
         ("EUR 3.50", "EUR -310", "EUR 1200"),
         ("kr 3,50", "kr -310", "kr 1200"),
+        ("Rs.3.50", "-Rs.310", "Rs.1200"),
+        ("KES 3.50", "-KES310", "KES1200"),
         ("3.50", "(310.00)", "1200*"),
     ],
 )
@@ -435,6 +529,7 @@ def by_xlsxwriter(path, rows):
         sheet = book.add_worksheet("Data")
         for number, row in enumerate(rows):
             sheet.write_row(number, 0, row)
+        sheet.write_formula(0, 5, "=1+1", None, 2)
 
 
 @pytest.mark.parametrize("write", [by_openpyxl, by_xlsxwriter])

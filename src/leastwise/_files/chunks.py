@@ -19,7 +19,7 @@ from .._sources.store import Uses
 from .._sources.table import Table
 from .cells import stripped, typed, without_marks
 from .file import SHEET
-from .layout import Layout, Quoting
+from .layout import Label, Layout, Quoting
 from .options import override
 from .preview import TOTAL_WORDS
 from .quick_dates import quick_dates
@@ -46,7 +46,7 @@ class Lines:
 
     label: str
     numbers: Array | int  # The line of each row, or of the first.
-    left_out: tuple[int, ...]  # The lines of totals.
+    left_out: dict[int, Label | None]  # The lines of totals, with their labels.
 
     def of(self, row: int) -> int:
         return self.numbers + row if isinstance(self.numbers, int) else int(self.numbers[row])
@@ -131,20 +131,19 @@ class Chunk:
         cells = stripped(arrow_column(parsed[name], name), Style())
         return without_marks(column, marks, cells.values == [*cells.levels, _QUOTED].index(_QUOTED))
 
-    def _without_totals(self) -> tuple[Chunk, tuple[int, ...]]:
-        """With empty lines in their place, and the numbers of those."""
+    def _without_totals(self) -> tuple[Chunk, dict[int, Label | None]]:
+        """With empty lines in their place, and those lines."""
         totals = self.layout.totals
         labels = [encoded for _, label in totals.labels if (encoded := label.encode()) in self.data]
         if not (labels or any(0 <= line - self.line < len(self.data) for line in totals.lines)):
-            return self, ()
-        found = {
-            line
-            for line, text in enumerate(self._lines, self.line)
-            if line in totals.lines
-            or (any(one in text for one in labels) and totals.include(self.record(line)))
-        }
+            return self, {}
+        found: dict[int, Label | None] = {}
+        for line, text in enumerate(self._lines, self.line):
+            label = totals.label_of(self.record(line)) if any(one in text for one in labels) else None
+            if label or line in totals.lines:
+                found[line] = label
         lines = (b" \n" if line in found else text for line, text in enumerate(self._lines, self.line))
-        return replace(self, data=b"".join(lines)), tuple(sorted(found))
+        return replace(self, data=b"".join(lines)), found
 
     def _parsed(self, names: tuple[str, ...], text: Collection[str]) -> Parsed:
         return self._as_it_stands(names, text) or self._sifted(names, text) or self._tidied(names, text)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +29,9 @@ PIECE_CELLS = 2**20
 
 class ColumnarStore(Store):
     def __init__(self, files: Sequence[File], form: Format, engine: Engine, options: DataFile) -> None:
-        if options != DataFile(options.path, na=options.na, dates=options.dates):
+        if options != DataFile(
+            options.path, na=options.na, dates=options.dates, totals=options.totals and "keep"
+        ):
             raise InputError(f"{files[0].label} is {form.name}, which says itself how it is to be read.")
         self._style, self.origin, self.dates = (
             Style(na=options.na),
@@ -43,13 +44,11 @@ class ColumnarStore(Store):
         stored = [own.schema.names for own in self._contents]
         if len(set(stored[0])) < len(stored[0]):
             raise InputError(f"Two columns of {files[0].label} have the same name.")
-        labels = re.compile(form.row_labels).fullmatch
-        self.row_labels = tuple(
-            name for name in stored[0] if labels(name) and all(name in own for own in stored)
-        )
+        labels = [own.row_labels for own in self._contents]
+        self.row_labels = tuple(name for name in labels[0] if all(name in own for own in labels))
         self.columns = [
-            tuple(name for name in dict.fromkeys([*own, *self._partitions]) if not labels(name))
-            for own in stored
+            tuple(name for name in dict.fromkeys([*own, *self._partitions]) if name not in unnamed)
+            for own, unnamed in zip(stored, labels, strict=True)
         ]
         self.names = self.columns[0]
 
@@ -98,8 +97,9 @@ def _partition_columns(files: Sequence[File]) -> dict[str, Any]:
     found = [dataset.get_partition_keys(hive.parse("/".join([*own, ""]))) for own in folders]
     columns = {key: pa.array([own.get(key) for own in found], pa.string()) for key in keys}
     for key, texts in columns.items():
-        with suppress(pa.ArrowInvalid):
-            columns[key] = texts.cast(pa.int64())
+        for kind in (pa.float64(), pa.int64()):
+            with suppress(pa.ArrowInvalid):
+                columns[key] = texts.cast(kind)
     return columns
 
 

@@ -16,6 +16,9 @@ from .file import File
 from .paths import is_parquet
 from .workbook import is_workbook
 
+_UNNAMED = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|")
+_INDEX = b"leastwise.index"  # In a schema's metadata.
+
 # Gives Arrow's record batches of some columns, of at most so many rows.
 Batches = Callable[[list[str], int], Iterable[Any]]
 
@@ -24,12 +27,17 @@ class Contents(NamedTuple):
     schema: Any  # Arrow's
     parts: list[tuple[int, Batches]]  # With the rows in each.
 
+    @property
+    def row_labels(self) -> list[str]:
+        """The columns that hold a frame's index, if that had no name."""
+        index = (self.schema.metadata or {}).get(_INDEX)
+        return [name for name in self.schema.names if _UNNAMED.fullmatch(name) or name.encode() == index]
+
 
 @dataclass(frozen=True)
 class Format:
     name: str
     open: Callable[[File, bool], Contents]  # The flag says that the parts will be read on other machines.
-    row_labels: str = r"__index_level_\d+__"  # What pandas calls an index that has no name.
 
 
 @contextmanager
@@ -146,16 +154,20 @@ def _stata(stream: Any) -> Any:
     text = {
         name: own.mask(own == "") for name, own in frame.items() if own.dtype.kind == "O"
     }  # "" is missing.
-    return pa.Table.from_pandas(frame.assign(**text), preserve_index=False)
+    first = frame.iloc[:, 0]
+    is_index = first.name == "index" and first.dtype.kind != "f" and first.is_unique  # As pandas writes one.
+    table = pa.Table.from_pandas(frame.assign(**text), preserve_index=False)
+    return table.replace_schema_metadata({_INDEX: "index"} if is_index else {})
 
 
 PARQUET = Format("Parquet", _parquet)
-_STATA = Format("Stata", partial(_whole, _stata), "index")
 _SIGNATURES = {
     rb"ARROW1": Format("Feather", _feather),
     rb"\xff{4}": Format("an Arrow stream", partial(_whole, _arrow_stream)),
-    rb'(\xef\xbb\xbf)?\s*\{\s*"': Format("JSON Lines", partial(_whole, _json_lines)),
-    rb"<stata_dta>|[f-s][\x01\x02]\x01": _STATA,
+    rb'(\xef\xbb\xbf)?\s*\{\s*"(?![^\n]*\}\s*\n\s*[^\s{])': Format(
+        "JSON Lines", partial(_whole, _json_lines)
+    ),
+    rb"<stata_dta>|[f-s][\x01\x02]\x01": Format("Stata", partial(_whole, _stata)),
 }
 _UNREAD = {
     rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "a SAS file",
@@ -164,8 +176,8 @@ _UNREAD = {
     rb"MATLAB \d": "a MATLAB file",
     rb"\x89HDF|CDF[\x01\x02\x05]": "an HDF5 or netCDF file",
     rb"\x93NUMPY": "a NumPy file",
-    rb"SQLite format|.{8}DUCK": "a database",
-    rb"FEA1": "Feather of version 1",
+    rb"SQLite format|.{8}DUCK.\0": "a database",
+    rb"FEA1\0": "Feather of version 1",
     rb"\s*\[\s*\{": "a JSON array, and not JSON Lines",
 }
 
@@ -177,7 +189,7 @@ def format_of(file: File) -> Format | None:
     if is_workbook(file):
         return None
     with file.content() as stream:
-        start = stream.read(256)
+        start = stream.read(2**16)
     for signature, name in _UNREAD.items():
         if re.match(signature, start, re.DOTALL):
             raise InputError(

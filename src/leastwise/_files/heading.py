@@ -10,7 +10,7 @@ from .._sources.table import folded
 from .options import DataFile, override
 from .preview import Preview
 from .records import Line, Record, filled_width, lenient_records
-from .spellings import duration_in, is_date, is_number, is_value
+from .spellings import duration_in, is_date, is_value
 
 _COMMENT_SIGN = re.compile(r"^#+(?![,;\t|])\s*")
 # A last column that rows may leave off.
@@ -47,7 +47,7 @@ def find_heading(
     rows = [cells for _, cells in preview.found[start:] if preview.fits(cells)]
     splits = _splits(header.cells, text, separator)
     quoted = text.startswith('"') and lines[first.line - 1][1].startswith('"')
-    if quoted or insisted or _may_be_row_labels(rows, separator == ","):
+    if quoted or insisted or _may_be_row_labels(rows, separator):
         splits.append(["", *header.cells])  # R writes no name above them.
     names = next(filter(preview.fits, splits), None)
     if not names and (spare := header.cells[preview.width : filled_width(header.cells)]):
@@ -107,14 +107,17 @@ def _splits(cells: list[str], text: str, separator: str) -> list[list[str]]:
     return splits
 
 
-def _may_be_row_labels(rows: list[list[str]], commas: bool) -> bool:
-    """Whether the first cells are words, or distinct dates or whole numbers, and no value is cut in two."""
+def _may_be_row_labels(rows: list[list[str]], separator: str) -> bool:
+    """Whether the first cells are words or distinct dates, and no value is cut in two.
+
+    Between spaces, as R writes them, they may be distinct whole numbers.
+    """
     if not rows or len(rows[0]) < 2 or (is_date(rows[0][0]) and duration_in(rows[0][1]) is not None):
         return False
     pointed = any(re.search(r"\d\.\d", cell) for row in rows for cell in row)
     grouped = all(any(re.fullmatch(r"\d{3}(\.\d+)?", cell) for cell in row[1:]) for row in rows)
-    if commas and (grouped or not pointed):  # As in 1,234.5 and 1,5.
+    if separator == "," and (grouped or not pointed):  # As in 1,234.5 and 1,5.
         return False
     labels = [row[0] for row in rows]
-    whole = all(cell.isdigit() or not is_number(cell) for cell in labels)
-    return not is_value(labels[0]) or (whole and len(set(labels)) == len(labels))
+    apt = is_date(labels[0]) or (separator == " " and all(map(str.isdigit, labels)))
+    return not is_value(labels[0]) or (apt and len(set(labels)) == len(labels))

@@ -24,6 +24,7 @@ from .style import NAMED_AS_DATES, Style, clues_in
 
 _SAMPLE = 50  # Levels of each piece, which decide whether its text is dates.
 _MANY_LEVELS = 2000  # Fewer are read sooner than Arrow is imported.
+_LABEL = "dates that could be labels"
 _DATES, _OTHERS, _PACKED, _ZONED = "dates", "other values", "packed dates", "zoned dates"
 
 Evidence = Counter[tuple[str, str]]  # By column: those counts, and the clues to the order of day and month.
@@ -49,6 +50,13 @@ def with_dates(table: Table, names: Sequence[str], order: str | None = None) -> 
     styles, kinds = {}, {}
     for name in names:
         if evidence[name, _DATES] and _are_dates(table[name], name, evidence):
+            if evidence[name, _LABEL] == evidence[name, _DATES] and not (
+                order or NAMED_AS_DATES.search(name)
+            ):
+                raise InputError(
+                    f"{name!r} could hold dates, or labels such as versions or seasons. Convert the column "
+                    f"to dates yourself or, if it holds categories, write C(...) around its name."
+                )
             clues = Counter({clue: count for (own, clue), count in evidence.items() if own == name})
             packed = evidence[name, _PACKED] and not evidence[name, _OTHERS]
             styles[name] = Style(dates=PACKED_DATE) if packed else style.settled(clues)
@@ -107,12 +115,19 @@ def _evidence(column: Column, style: Style) -> dict[str, int]:
     if all(map(packed_date, cells)):
         return {_DATES: len(cells), _PACKED: 1}
     dates = [cell for cell in cells if is_date(cell) or style.date(cell)]
-    found = {_DATES: len(dates), _OTHERS: len(cells) - len(dates)}
+    found = {_DATES: len(dates), _OTHERS: len(cells) - len(dates), _LABEL: sum(map(_may_be_label, dates))}
     found[_ZONED] = sum(
         getattr(Style(dates=style.dates or "dmy").date(cell), "tzinfo", None) is not None
         for cell in dates[:1]
     )
     return found | (clues_in(column.levels) if dates and not all(map(style.date, dates)) else clues_in(dates))
+
+
+def _may_be_label(date: str) -> bool:
+    """Like the version 3.10.12, the grade 10-10-10 or the season 2009-10."""
+    if season := re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", date):
+        return int(season[2]) == int(season[1]) + 1
+    return re.fullmatch(r"\d\d?[-.]\d\d?[-.]\d\d", date) is not None
 
 
 def _unpacked(numbers: Array) -> Array:

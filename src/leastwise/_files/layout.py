@@ -32,7 +32,7 @@ _STYLE_CELLS = 2000
 _BOM = "\ufeff".encode()
 _COMMENT = re.compile(r'#(?![,;\t|]|N/A|[A-Z/0]+!)|"?sep=')
 _NO_NAME = re.compile(
-    r"|Unnamed: \d|\.\.\.1"
+    r"|Unnamed: \d(\.\d+)?|\.\.\.1"
 )  # The others are how pandas and readr save such a column again.
 _PLAIN = re.compile(r"-?[0-9]*([.,][0-9]*)?([eE][+-]?[0-9]+)?")
 
@@ -45,14 +45,30 @@ class Quoting(Enum):
     GAPS = "missing values too, so that quotes say nothing"
 
 
+Label = tuple[int, str]  # A field, and the text in it.
+
+
+class Evidence(NamedTuple):
+    """That a label marks totals."""
+
+    certain: int = 0  # The rows with it that hold sums,
+    doubtful: int = 0  # and those that may.
+    towering: bool = False  # Whether one of them is far larger than the rows before it.
+    line: int = 0  # Of the first of all these.
+
+
 class Totals(NamedTuple):
     """The rows that are left out, since they sum up others."""
 
     lines: frozenset[int] = frozenset()
-    labels: frozenset[tuple[int, str]] = frozenset()  # A field, and the text in it that marks every such row.
+    labels: Mapping[Label, Evidence] = {}  # Every row that has one is left out.
+    ordinary: frozenset[Label] = frozenset()  # Those that proved to be levels, as Total is beside Partial.
+
+    def label_of(self, record: Record) -> Label | None:
+        return next(filter(self.labels.__contains__, enumerate(record.cells)), None) if self.labels else None
 
     def include(self, record: Record) -> bool:
-        return record.line in self.lines or not self.labels.isdisjoint(enumerate(record.cells))
+        return record.line in self.lines or self.label_of(record) is not None
 
 
 NO_TOTALS = Totals()
@@ -76,7 +92,8 @@ class Layout:
     styles: dict[str, Style]
     text: frozenset[str]  # Columns that began with something other than plain numbers,
     fractional: frozenset[str]  # and with numbers that are not whole.
-    wordy: frozenset[str]  # Columns that began with cells, but no number.
+    wordy: frozenset[str]  # Columns that began with cells, but no number,
+    numeric: frozenset[str]  # and with some number.
     quoting: Quoting
 
     @staticmethod
@@ -108,6 +125,7 @@ class Layout:
         columns = {name: list(filterfalse(base.is_missing, own[:some])) for name, own in columns.items()}
         styles = styles_of(columns, base, separator, options.dates)
         line = [*(one.line for one in found), len(raw) + 1][heading.start]
+        numeric = frozenset(name for name, own in columns.items() if any(map(is_number, own[:9])))
         unnamed = takewhile(_NO_NAME.fullmatch, heading.cells if heading.line else ())
         return Layout(
             file=file,
@@ -128,10 +146,14 @@ class Layout:
             fractional=frozenset(
                 name for name, own in columns.items() if any("." in cell or "," in cell for cell in own)
             ),
-            wordy=frozenset(
-                name for name, own in columns.items() if own and not any(map(is_number, own[:9]))
+            wordy=frozenset(name for name, own in columns.items() if own) - numeric,
+            numeric=numeric,
+            quoting=_quoting(
+                lines[heading.line - 1][1] if heading.line else "",
+                [lines[one.line - 1][1] for one in records[:some]],
+                separator,
+                preview.valued,
             ),
-            quoting=_quoting([lines[one.line - 1][1] for one in records[:some]], separator, preview.valued),
         ).settled({}, {name: set(own) for name, own in columns.items() if own and own[0].isalpha()})
 
     @property
@@ -195,10 +217,12 @@ class Layout:
             if self.separator == " " and REMARKS.fullmatch(self.names[-1]):
                 return [*cells[: width - 1], " ".join(cells[width - 1 :])]
             last, remark = cells[width - 1], next(filter(None, cells[width:]))
-            if (is_number(last) or is_missing(last)) and _is_remark(remark):
+            in_place = self.names[-1] not in self.wordy and (is_number(last) or is_missing(last))
+            if in_place and _is_remark(remark):
                 return cells[:width]
         elif all(
-            name in self.hidden or REMARKS.fullmatch(name) for name in self.names[len(cells) : self.width]
+            name in self.hidden or (REMARKS.fullmatch(name) and name not in self.numeric)
+            for name in self.names[len(cells) : self.width]
         ):
             return (cells + [""] * width)[:width]
         hint = f" If the table ends above it, pass {override('last_line', str(line - 1))}." * (
@@ -283,13 +307,16 @@ def _hidden(columns: dict[str, list[str]], heading: Heading, unsure: int) -> fro
     return frozenset(name for j, name in unnamed if not any(columns[name]) and (heading.line or j >= unsure))
 
 
-def _quoting(rows: list[str], separator: str, valued: list[int]) -> Quoting:
+def _quoting(header: str, rows: list[str], separator: str, valued: list[int]) -> Quoting:
     """From the text of some rows, where the `valued` columns hold numbers."""
     split = [[field.strip() for field in row.split(separator.strip() or None)] for row in rows if '"' in row]
     quoted = {field for fields in split for field in fields if re.fullmatch(r'"\w+"', field)}
     marks = {f'"{mark}"' for mark in TEXT_MARKS}
     if not split:
-        return Quoting.LITTLE
+        # The first labels may lie beyond these rows.
+        cells = (cell.strip() for row in rows for cell in row.split(separator.strip() or None))
+        unlabelled = header.startswith('"') and all(is_missing(cell) or is_value(cell) for cell in cells)
+        return Quoting.LABELS if unlabelled else Quoting.LITTLE
     if not any(field[:1] != '"' and is_number(field) for fields in split for field in fields):
         return Quoting.GAPS
     if any(fields[j] in marks for fields in split if quoted & marks for j in valued if j < len(fields)):

@@ -23,7 +23,8 @@ _YEAR = re.compile(r"(19|20)\d\d(?!\d)")
 TOTAL_WORDS = r"(sub-?|zwischen|gesamt)?(tota+l[est]?|sum(s|m[ae]|a)?|somm[ae]|(ins)?gesamt)"
 TOTAL_WORDS += "|итого|[合总總小][計计]"
 _SUMMARY = re.compile(
-    rf"(grand )?({TOTAL_WORDS}|means?|averages?|avg|median|mittelwert|moyenne)[:.]?", re.IGNORECASE
+    rf"(grand )?({TOTAL_WORDS}|all|overall|means?|averages?|avg|median|mittelwert|moyenne)[:.]?",
+    re.IGNORECASE,
 )
 _UNIT = re.compile(
     r"""[(\[].*[)\]] | .*[°%µμ‰²³$€£].* | [\w ]{1,6}[/^·*][-\w/^·*() ]{1,10} | .*(yyyy|hh:mm).*

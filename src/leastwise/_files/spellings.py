@@ -42,18 +42,19 @@ _SIGNS = r"[A-Z]{0,3}\$(?:US)?|[¢-¥฿元円\u20a0-\u20c0]"
 _CODES = (
     "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|KRW|MXN|MYR|NGN|NOK|NZD|PLN"
 )
+_CODES += "|BDT|BGN|EGP|GHS|KES|KWD|KZT|LKR|NPR|PKR|QAR|SAR|TZS|UGX"
 _CODES += r"|RMB|RON|RUB|SEK|SGD|THB|TWD|UAH|USD|VND|ZAR|[kK]r\.?|Kč|zł|Ft|Rs\.?|Rp|S?Fr\.|lei"
 _CENTS = r"\s?[-(]?\d[\d.,' ]*[.,]\d\d\)?$"
-# CAD1 and 'RM 101' are labels, so letters need a space after them, and some need cents.
-_BEFORE = rf"{_SIGNS}|(?:{_CODES})(?=\s)|(?:{_CODES}|RM?|PHP|TRY)(?={_CENTS})"
+# CAD1 and 'RM 101' are labels, so letters need a space or two digits after them, and some need cents.
+_BEFORE = rf"{_SIGNS}|(?:{_CODES})(?=\s|[1-9][\d.,])|(?:{_CODES}|RM?|PHP|TRY)(?={_CENTS})"
 _MONEY = re.compile(rf"([-+(]?)\s*({_BEFORE})\s*(.+)|(.*?[-\d)])\s*({_SIGNS}|{_CODES})(\)?)")
 _DURATION = re.compile(
     r"(?:(-?\d{1,4}) days?,? \+?)?(-?)(\d{1,6}):([0-5]\d):([0-5]\d)(?:[.,](\d+))?", re.ASCII
 )
 # Such as 25-34, 75+, <18, (0,10], 1st, '1. White' and '2 - Fair'.
 _NUMBERED_LABEL = re.compile(
-    r"""[<>≤≥]=?\s?\d.* | [\d.,]+\s?\+.* | [(\[][^,]+,[^,]+[)\]] | \d+(st|nd|rd|th)(\W\D*)?
-    | \d{1,3}([.):]|\s?[-=])\s*[^\d\s].* | [$€£]?\d[\d.,]*\D{0,3}\s?(-|–|to)\s?[$€£]?\d[\d.,]*[^\d:]*""",
+    r"""[<>≤≥]=?\s?\d.* | [\d.,]+\s?\+[^\d/]* | [(\[][^,]+,[^,]+[)\]] | \d+(st|nd|rd|th)(\W\D*)?
+    | \d{1,3}([.):]|\s?[-=])\s*[^\d\s].* | [$€£]?\d[\d.,]*[^\d+]{0,3}\s?(-|–|to)\s?[$€£]?\d[\d.,]*[^\d:]*""",
     re.VERBOSE | re.IGNORECASE,
 )
 NUMERAL = rf"[^\w\n]*\d|[^\n]{{0,20}}\b({_MONTH})[a-z]*[^\w\n]+\d"
@@ -88,7 +89,8 @@ def is_numeral(cell: str) -> bool:
 
 def is_numbered_label(cell: str) -> bool:
     """Whether a numeral is a range, a rank or a numbered answer, and so no mistyped number or date."""
-    return _NUMBERED_LABEL.fullmatch(cell) is not None and not re.search(rf"(?i)\W({_MONTH})\b", cell)
+    other = rf"(?i)\W({_MONTH})\b|^\d\.\d{{3,}}-\d\d?$"  # A date, or Fortran's exponent without its E.
+    return _NUMBERED_LABEL.fullmatch(cell) is not None and not re.search(other, cell)
 
 
 def is_number(cell: str) -> bool:

@@ -97,9 +97,13 @@ def _uncomputed_cells(file: File, sheet: str) -> list[tuple[bytes, bytes]]:
         target = next(one.attrib["Target"] for one in ElementTree.fromstring(links) if one.get("Id") == link)
         member = target[1:] if target.startswith("/") else f"xl/{target}"
         formulas = list(_formula_cells(archive.open(member))) if member in archive.namelist() else []
-    zeros = b'fullCalcOnLoad="1"' in book and all(value == b"0" for _, value in formulas)
-    cells = b" ".join(cell for cell, value in formulas if zeros or not (value or b't="str"' in cell))
-    return re.findall(rb'\br="([A-Z]{1,3})(\d{1,7})"', cells)
+    cells = [
+        (place[1], place[2], value or b't="str"' in attributes)
+        for attributes, value in formulas
+        if (place := re.search(rb'\br="([A-Z]{1,3})(\d{1,7})"', attributes))
+    ]
+    trusted = {column for column, _, value in cells if value != b"0" or b'fullCalcOnLoad="1"' not in book}
+    return [(column, row) for column, row, value in cells if not (value and column in trusted)]
 
 
 def _formula_cells(stream: Any) -> Iterator[tuple[bytes, bytes]]:

@@ -17,14 +17,14 @@ from .._sources.device import on_cpu
 from .._sources.row_labels import check_same_index, index_of
 from .._sources.rows import Rows
 from .._sources.table import Table
-from .opening import open_table
+from .opening import open_table, with_every_row
 
 _AS_NUMBERS = f"To read a file's 19580329 as a number, pass {override('dates', 'none')}."
 
 
 def matched_inputs(design: Design, x: Any) -> Table:
     """The columns of x that the design expects: by name where both have names, else by position."""
-    names, x = design.inputs, as_row(design, x)
+    names, x = design.inputs, _as_row(design, x)
     table = open_table([x] if is_one_text(design, x) else x, "x", names, design)
     if table.flat and len(names) > 1 and not table.parts:
         table = as_table(_one_row(design, x, table), "x")
@@ -36,7 +36,12 @@ def matched_inputs(design: Design, x: Any) -> Table:
     return table
 
 
-def as_row(design: Design, x: Any) -> Any:
+def as_new(design: Design, x: Any) -> Any:
+    """Rows to predict. Each gets a result, even one that holds the sums of others."""
+    return x if is_one_text(design, x) else with_every_row(_as_row(design, x))
+
+
+def _as_row(design: Design, x: Any) -> Any:
     """A pandas series that is labelled by the inputs' names is one row."""
     labels = index_of(x)
     if labels is None or x.ndim > 1 or not design.labelled or labels.inferred_type != "string":

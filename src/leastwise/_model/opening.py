@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,14 +18,22 @@ from .._sources.store import Store, Uses
 from .._sources.table import Table
 
 
+def _as_files(data: Any) -> DataFile | None:
+    several = isinstance(data, list | tuple) and data and all(isinstance(path, os.PathLike) for path in data)
+    if several or isinstance(data, str | os.PathLike):
+        return DataFile(data)
+    return data if isinstance(data, DataFile) else None
+
+
+def with_every_row(data: Any) -> Any:
+    """Files with their totals, unless the user has said otherwise."""
+    return replace(files, totals=files.totals or "keep") if (files := _as_files(data)) else data
+
+
 def as_store(data: Any) -> Store | None:
     """The store, if the data are in one whose columns have names."""
-    if isinstance(data, str | os.PathLike):
-        return open_files(DataFile(data))
-    if isinstance(data, list | tuple) and data and all(isinstance(path, os.PathLike) for path in data):
-        return open_files(DataFile(data))
-    if isinstance(data, DataFile):
-        return open_files(data)
+    if files := _as_files(data):
+        return open_files(files)
     if is_dask(data) and hasattr(data, "columns") and data.ndim == 2:
         return FrameStore(data, partial(as_table, stem="x"))
     return data if isinstance(data, Store) else None

@@ -32,7 +32,9 @@ def source_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origi
     if not stores:
         return InMemory(rows, drop_missing, sigma, origin)
     # One weight for all the rows goes with any order.
-    paired = [table for table in rows if table and getattr(table.matrix, "strides", (1,))[-1]]
+    paired = [
+        table for table in rows if table and (table.parts or getattr(table.matrix, "strides", (1,))[-1])
+    ]
     if len({table.parts.shuffles if table.parts else frozenset() for table in paired}) > 1:
         _refuse_chance_order()
     homes = tuple(stores.index(table.parts) if table and table.parts else None for table in rows)

@@ -5,7 +5,7 @@ from typing import Any
 from .._design.expression import names_in
 from .._errors import InputError
 from .._model.estimates import Estimates
-from .._model.matching import as_row, is_one_text, matched_inputs, matched_rows
+from .._model.matching import as_new, is_one_text, matched_inputs, matched_rows
 from .._model.opening import as_store, open_table
 from .._sources.device import on_cpu
 from .._sources.partitioned import source_of
@@ -18,7 +18,7 @@ from .arguments import weights_in, weights_or_sigma
 
 def new_rows(fit: Estimates, x: Any, weights: Any, sigma: Any) -> Rows:
     """With no targets. Their weights are of the same kind as the fit's."""
-    x, given, _ = _with_columns(fit, as_row(fit.curve.design, x), [], own_weights(fit, weights, sigma))
+    x, given, _ = _with_columns(fit, as_new(fit.curve.design, x), [], own_weights(fit, weights, sigma))
     inputs = on_cpu(matched_inputs(fit.curve.design, x))
     return Rows(
         inputs, inputs.only(()), weights_in(given, fit.weighting, x if isinstance(given, str) else inputs)

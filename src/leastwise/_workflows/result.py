@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .._export.languages import export
 from .._inference.intervals import Band, check_kind, interval
 from .._model.estimates import Estimates
-from .._model.matching import conformed, matched_inputs, matched_rows
+from .._model.matching import as_new, conformed, matched_inputs, matched_rows
 from .._model.residuals import robust_weights
 from .._presentation import frames
 from .._presentation.blocks import Blocks, Shown
@@ -95,7 +95,7 @@ class Fit(Estimates, Shown):
         if is_dask_frame(x):
             matched_inputs(self.curve.design, x._meta)  # A missing column is an error now, not on computing.
             return by_partition(self.predict, self.targets, self.single, x)
-        curve, table = self.curve, matched_inputs(self.curve.design, x)
+        curve, table = self.curve, matched_inputs(self.curve.design, as_new(self.curve.design, x))
         if table.parts:
             source = source_of(Rows(table, table.only(())))
             return self.shaped(
