@@ -1,9 +1,12 @@
+import sys
 from functools import partial
 from pathlib import Path
 
 import matplotlib as mpl
 import pytest
 from hypothesis import settings
+
+from leastwise._cli.main import main
 
 mpl.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -47,3 +50,17 @@ def stream(monkeypatch, chunk_bytes=900, cells=150):
 @pytest.fixture
 def streamed(monkeypatch):
     return partial(stream, monkeypatch)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data.csv").write_text("x,site,w,y\n1,a,1,3\n2,b,2,5\n3,a,1,\n4,b,3,9\n5,a,1,12\n6,a,2,13\n")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["leastwise", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

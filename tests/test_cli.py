@@ -11,21 +11,6 @@ import pandas as pd
 import pytest
 
 import leastwise as lw
-from leastwise._cli.main import main
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "data.csv").write_text("x,site,w,y\n1,a,1,3\n2,b,2,5\n3,a,1,\n4,b,3,9\n5,a,1,12\n6,a,2,13\n")
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["leastwise", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_demo(run, tmp_path):

@@ -145,8 +145,12 @@ def check_optimal(fit, terms, penalty, constraint, loss):
     )
 
     def objective(c):
-        losses = LOSSES[loss](Y - A @ c, fit.scale) if len(c) == 4 else c[4:]
-        return np.average(losses, weights=DATA.w.to_numpy()) + c[1:4] @ matrix @ c[1:4]
+        w = DATA.w.to_numpy()
+        if isinstance(loss, lw.Quantile):
+            losses = w * (LOSSES[loss](Y - A @ c, 1) if len(c) == 4 else c[4:])
+        else:
+            losses = LOSSES[loss]((Y - A @ c) * w**0.5, fit.scale)
+        return losses.sum() / w.sum() + c[1:4] @ matrix @ c[1:4]
 
     for limit in limits:
         assert (
@@ -181,15 +185,14 @@ def check(model, scheme, source, folder):
             for train, test in SCHEMES[scheme]
         ]
     )
-    scores = (
-        left**2
-        if not loss
-        else abs(left)
-        if loss.measure.startswith("mean absolute")
-        else LOSSES[loss](left, 1)
-    )
-    weights = DATA.w[np.concatenate([test for _, test in SCHEMES[scheme]])]
-    assert_allclose(found.loss, np.average(scores, weights=weights), rtol=1e-3 if solver else 1e-7)
+    w = DATA.w.to_numpy()[np.concatenate([test for _, test in SCHEMES[scheme]])]
+    if loss and loss.measure.startswith("mean absolute"):
+        right = np.average(abs(left), weights=w**0.5)
+    elif isinstance(loss, lw.Quantile):
+        right = np.average(LOSSES[loss](left, 1), weights=w)
+    else:
+        right = LOSSES[loss](left * w**0.5, 1).sum() / w.sum()
+    assert_allclose(found.loss, right, rtol=1e-3 if solver else 1e-7)
 
 
 def mixes(rounds):

@@ -62,11 +62,12 @@ def test_prediction_intervals_and_criteria_agree_with_statsmodels(weights):
     assert_allclose([fit.log_likelihood, fit.aic, fit.bic], [right.llf, right.aic, right.bic], rtol=1e-13)
 
 
-def test_new_rows_have_their_named_weight_or_else_the_mean():
+def test_new_rows_have_their_named_weight():
     fit = lw.fit("y ~ a", FRAME, weights="w")
     assert_array_equal(fit.interval(FRAME), fit.interval(X[:, 0], weights=W))
-    assert_allclose(fit.interval(3.0), fit.interval(3.0, weights=W.mean()))
-    assert_allclose(fit.interval(3.0), lw.fit(X[:, 0], Y, weights=1e-99 * W).interval(3.0))
+    assert_allclose(
+        fit.interval(3.0, weights=2), lw.fit(X[:, 0], Y, weights=1e-99 * W).interval(3.0, weights=2e-99)
+    )
 
 
 def test_known_sigma():
@@ -280,7 +281,7 @@ def test_an_accumulator_and_a_winner_have_the_same_statistics():
         sums.add(X[some], Y[some], W[some])
     for fit in (sums.fit(), lw.select(X, Y, weights=W, penalty=[None], cv=5).best):
         assert (fit.ranges, fit.aic) == (right.ranges, pytest.approx(right.aic, rel=1e-13))
-        assert_allclose(fit.interval(NEW), right.interval(NEW), rtol=1e-12)
+        assert_allclose(fit.interval(NEW, weights=2), right.interval(NEW, weights=2), rtol=1e-12)
 
 
 def test_degenerate_cases_report_no_rounding_as_a_finding():
@@ -339,10 +340,8 @@ def test_what_is_undefined_is_refused(call, message):
 def test_weights_computed_from_a_column_are_not_that_column(role):
     data = pd.DataFrame(lw.olympics())
     computed = (data.year - 1800) ** -2.0
-    as_series, as_array = (
-        lw.fit("time ~ year", data, **{role: own}) for own in (computed, computed.to_numpy())
-    )
-    assert_allclose(as_series.interval(data), as_array.interval(data), rtol=1e-14)
+    with pytest.raises(lw.InputError, match="noise of these rows is unknown"):
+        lw.fit("time ~ year", data, **{role: computed}).interval(data)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
 import leastwise as lw
+from leastwise._model.weighting import Repeats
 from leastwise._numerics.block import Block
 from leastwise._robust.order import quantile
 from leastwise._solvers.passes import Reduce
@@ -24,13 +25,13 @@ def spoiled(rows=25, columns=3, seed=0):
     return X, 1 + X @ np.linspace(-1, 2, columns) + 0.3 * random.standard_t(2, size=rows)
 
 
-def reweighted(A, y, loss, coef, rounds=1):
+def reweighted(A, y, loss, coef, rounds=1, scale=None):
     """Plain iteration as R's rlm does it, with no rounding."""
     A, y, coef = exactly(A), exactly(y), exactly(coef)
     for _ in range(rounds):
         sizes = abs(y - A @ coef)
         middle = np.sort(sizes)[[(len(y) - 1) // 2, len(y) // 2]].sum() / 2
-        u = sizes / (exactly(loss.k) * middle / exactly(0.6745))
+        u = sizes / (exactly(loss.k) * (exactly(scale) if scale else middle / exactly(0.6745)))
         w = np.array([1 / max(v, 1) if isinstance(loss, lw.Huber) else max(1 - v * v, 0) ** 2 for v in u])
         coef = solved((A.T * w) @ A, (A.T * w) @ y)
     return coef
@@ -38,14 +39,16 @@ def reweighted(A, y, loss, coef, rounds=1):
 
 @pytest.mark.parametrize("loss", ROBUST, ids=str)
 @pytest.mark.parametrize("kind", ["plain", "offsets", "powers of years", "far outlier"])
-def test_robust_fits_equal_plain_iteration_from_least_squares(loss, kind, any_size):
+def test_robust_fits_equal_plain_iteration(loss, kind, any_size):
     X, y = spoiled(seed=len(kind))
     X, y = (X + 1e9, 1e-9 * y + 1e-3) if kind == "offsets" else (X, y)
     y[3] = 1e15 if kind == "far outlier" else y[3]
     (X, y), basis = ((YEAR, TIME), lw.Polynomial(6)) if kind == "powers of years" else ((X, y), None)
     A, fit = powers(X, 6) if basis else with_ones(X), lw.fit(X, y, basis=basis, loss=loss)
     with mp.workdps(80):
-        right = reweighted(A, y, loss, solved(A.T @ A, A.T @ exactly(y)), 200)
+        # The bisquare keeps the scale of its start, and has several minima.
+        start, scale = (fit.coef, fit.scale) if loss.resistant else (solved(A.T @ A, A.T @ exactly(y)), None)
+        right = reweighted(A, y, loss, start, 200, scale)
     assert digits(fit.coef, right) >= (13 if any_size == "one block" else 8)
     assert 7 < fit.digits <= digits(fit.coef, right) + 0.05
 
@@ -79,10 +82,10 @@ def test_exact_data(loss, y):
 
 
 @pytest.mark.parametrize("loss", [*ROBUST, lw.Quantile(0.3)], ids=str)
-def test_whole_weights_are_repeated_rows_and_units_do_not_matter(loss, any_size):
+def test_repeats_are_repeated_rows_and_units_do_not_matter(loss, any_size):
     (X, y), w = spoiled(), np.arange(25) % 4
     repeated = lw.fit(X.repeat(w, axis=0), y.repeat(w), loss=loss, penalty=lw.Ridge(0.05, standardize=True))
-    fit = lw.fit(X, y, weights=w, loss=loss, penalty=repeated.penalty)
+    fit = lw.fit(X, y, weights=Repeats(w), loss=loss, penalty=repeated.penalty)
     assert_allclose(
         [*fit.coef, fit.scale, fit.train_loss],
         [*repeated.coef, repeated.scale, repeated.train_loss],
@@ -109,7 +112,8 @@ def test_a_controlled_fit_is_least_squares_with_its_own_weights(loss, options, s
     penalty = fit.penalty and fit.penalty.at(fit.penalty.strength / w.mean())
     right = controlled(with_ones(X), y, w, penalty, fit.constraint, hint=fit.coef)
     assert_allclose(fit.coef, right.astype(float), rtol=1e-8, atol=1e-12)
-    assert fit.scale == pytest.approx(np.median(abs(y - fit.predict(X))) / 0.6745, rel=1e-8)
+    if not loss.resistant:
+        assert fit.scale == pytest.approx(np.median(abs(y - fit.predict(X))) / 0.6745, rel=1e-8)
 
 
 def test_scales_and_components_are_learned_from_the_rows_as_they_came():
@@ -143,7 +147,7 @@ def test_a_category_whose_rows_all_look_like_outliers():
     X, y = spoiled(60)
     X = np.c_[X, np.arange(60) < 3]
     assert abs(lw.fit(X, y + np.r_[5, 5, 100, [0] * 57], loss=lw.Bisquare()).coef[4] - 5) < 1
-    with pytest.warns(lw.RankWarning, match="rejects every row that bears on 'x4'"):
+    with pytest.warns(lw.RankWarning, match="at most one of the rows that bear on 'x4'"):
         fit = lw.fit(X[1:], y[1:] + np.r_[-50, 50, [0] * 57], loss=lw.Bisquare())
     assert np.isnan(fit.stderr).tolist() == [False] * 4 + [True]
 
@@ -287,9 +291,9 @@ def test_bad_losses_are_named(loss, message, solver):
 @pytest.mark.parametrize(
     ("loss", "measure", "score"),
     [
-        (lw.Bisquare(), "mean absolute residual", abs),
-        (lw.Quantile(0.8), "mean quantile loss", lambda r: np.maximum(0.8 * r, -0.2 * r)),
-        (lw.Loss(*CUSTOM["fourth power"]), "mean of the custom loss", lambda r: r**4),
+        (lw.Bisquare(), "mean absolute residual", lambda r, w: (abs(r), w**0.5)),
+        (lw.Quantile(0.8), "mean quantile loss", lambda r, w: (np.maximum(0.8 * r, -0.2 * r), w)),
+        (lw.Loss(*CUSTOM["fourth power"]), "mean of the custom loss", lambda r, w: (w * r**4, w)),
     ],
 )
 def test_candidates_are_scored_by_one_measure(loss, measure, score):
@@ -299,7 +303,8 @@ def test_candidates_are_scored_by_one_measure(loss, measure, score):
         kept = [np.delete([YEAR, TIME, w], test, axis=1) for test in folds]
         fits = [lw.fit(x, y, weights=weights, basis=basis, loss=loss) for x, y, weights in kept]
         held = np.concatenate([fit.predict(YEAR[test]) for fit, test in zip(fits, folds, strict=True)])
-        assert found == pytest.approx(np.average(score(TIME - held), weights=w), rel=1e-9)
+        scores, weights = score(TIME - held, w)
+        assert found == pytest.approx(np.average(scores, weights=weights), rel=1e-9)
     assert (choice.measure, choice.best.loss, measure in str(choice)) == (measure, loss, True)
     assert lw.cross_validate(YEAR, TIME, loss=loss).cv == lw.KFold(10)
 

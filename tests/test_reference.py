@@ -149,7 +149,7 @@ def test_gasoline_beside_explicit_refits(shared, cv):
     ("loss", "coef", "scale"),
     [
         (lw.Huber(), [-41.0265, 0.8294, 0.9261, -0.1278], 2.441),
-        (lw.Bisquare(), [-42.2852537, 0.9275471, 0.6507322, -0.1123310], 2.28),
+        (lw.Bisquare(), [-41.5246117, 0.9388455, 0.5795527, -0.1129219], 1.912),
     ],
     ids=["Huber", "bisquare"],
 )

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ._controls.penalties import Ridge
+from ._model.weighting import Repeats
 from ._numerics.jit import Array
 from ._workflows.fit import fit
 from ._workflows.result import Fit
@@ -22,7 +23,9 @@ _CHECKS = {"accept_sparse": ["csr", "csc", "coo"], "ensure_all_finite": False, "
 
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` holds precision weights. A frame may have columns of text and dates."""
+        """`sample_weight` holds precision weights, which a robust loss takes as repeated rows.
+
+        A frame may have columns of text and dates."""
         return self._fit(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Self:
@@ -34,7 +37,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
         if weights is not None and not weights.any():
             raise ValueError("Every weight is zero, so there are no rows to fit.")
         options = {name: getattr(self, name) for name in ("basis", "penalty", "constraint", "loss", "solver")}
-        options |= {"intercept": self.fit_intercept, "weights": weights}
+        options |= {"intercept": self.fit_intercept, "weights": None if weights is None else Repeats(weights)}
         self.fit_ = fitted = self._solve(self._checked(X, True), y, groups, options)
         first = int(self.fit_intercept)
         self.coef_, self.rank_ = fitted.coef[first:].T.copy(), fitted.rank

@@ -18,10 +18,10 @@ from .._design.parser import parse, variants
 from .._errors import InputError
 from .._files.opening import open_files
 from .._files.options import DataFile
+from .._model.weighting import check_numeric
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.rows import check_finite
-from .._workflows.arguments import check_numeric
 from .flags import flag, switch
 
 

@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from .._design.expression import Name
+from .._design.formula import read_expression
 from .._errors import InputError, listing
 from .._files.implicit_dates import with_dates
 from .._files.opening import open_files
+from .._model.weighting import texts_in
 from .._sources.column import Kind
 from .._sources.store import Store, Uses
 from .._sources.table import Table
@@ -32,8 +35,12 @@ class Data:
             "column is fitted on the other numeric ones.",
         ),
     ]
-    weights: Annotated[str | None, flag("COLUMN", "Precision weights of the rows.")] = None
-    sigma: Annotated[str | None, flag("COLUMN", "Known standard deviations of y.")] = None
+    weights: Annotated[str | None, flag("RULE", "Precision weights: a column, or the likes of 1/conc^2.")] = (
+        None
+    )
+    sigma: Annotated[
+        str | None, flag("RULE", "Known standard deviations of y. n=s says that s is that of n.")
+    ] = None
     no_intercept: Annotated[bool, switch("--no-intercept", "Leave out the constant term.")] = False
     workers: Annotated[int | None, flag("N", "Work on a local Dask cluster of N processes.")] = None
     scheduler: Annotated[
@@ -67,12 +74,22 @@ class Data:
 
     def arguments(self, store: Store, groups: str | None = None) -> dict[str, Any]:
         """For a library call. `groups` names a column that is no input."""
-        reserved = [name for name in (self.weights, self.sigma, groups) if name is not None]
+        blank, sigma = store.blank(), self._sigma(store.blank())
+        texts = [*texts_in(self.weights), *texts_in(sigma)]
+        # The columns of an expression stay inputs.
+        reserved = [
+            text for text in texts if self.formula is None and isinstance(read_expression(text, blank), Name)
+        ]
+        reserved += texts_in(groups)
         formula, table = (
             (self.formula, store) if self.formula is not None else self._default(store, reserved, groups)
         )
-        options = {"weights": self.weights, "sigma": self.sigma, "intercept": not self.no_intercept}
+        options = {"weights": self.weights, "sigma": sigma, "intercept": not self.no_intercept}
         return {"x": formula, "data": table, "missing": "drop", **options}
+
+    def _sigma(self, table: Table) -> str | dict[str, str] | None:
+        pair = self.sigma and not table.has(self.sigma) and re.fullmatch(r"([^<>!=]+)=([^=].*)", self.sigma)
+        return {pair[1].strip(): pair[2].strip()} if pair else self.sigma
 
     def _default(self, store: Store, reserved: list[str], groups: str | None) -> tuple[str, Table]:
         """The formula, and the columns that its '.' stands for."""

@@ -16,13 +16,13 @@ from .._export.formulas import cell
 from .._export.languages import EXPORT, LANGUAGES
 from .._files.opening import open_files
 from .._files.writing import FileType, write_whole
+from .._model.weighting import check_numeric
 from .._numerics.double_double import rounded
 from .._presentation import sheet
 from .._presentation.blocks import printable
 from .._sources.column import column_of
 from .._sources.table import Table
 from .._sources.threads import ordered_map
-from .._workflows.arguments import check_numeric
 from .._workflows.predictions import OBSERVED, OUTSIDE, predictions
 from .._workflows.result import Fit
 from .controls import number_or_date
@@ -111,10 +111,7 @@ def invert(
     fit = _fit_in(model)
     given = values_at(fit, at or [])
     ends: Any = within and [number_or_date("--within", end) for end in within.split(",")]
-    own = str(fit._weight_column)
-    weights = {fit.weighting: given[own].values[0]} if own in set(given.names) - set(fit.inputs) else {}
-    given = given.only([name for name in given.names if name in fit.inputs])
-    found = fit.invert(y, level, repeats=repeats, within=ends, given=given, **weights)
+    found = fit.invert(y, level, repeats=repeats, within=ends, given=given)
     x = next(name for name in fit.inputs if name not in given.names)
     names = (fit.targets[0], x, f"{x}_lower", f"{x}_upper")
     columns = {name: column_of(np.array(own), name) for name, own in zip(names, [y, *found], strict=True)}

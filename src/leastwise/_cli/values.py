@@ -23,7 +23,7 @@ def values_at(fit: Fit, settings: list[str]) -> Table:
     """One value stands for every row. A category that has a comma in it is not split."""
     levels = fit.curve.design.categories
     dated = [name for name, kind in zip(fit.inputs, fit.curve.design.kinds, strict=True) if kind.is_date]
-    known, texts = [*fit.inputs, *filter(None, [fit._weight_column])], {}
+    known, texts = [*fit.inputs, *fit._weight_columns], {}
     names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
     for setting in (one for text in settings for one in re.split(f",\\s*(?=(?:{names})=)", text)):
         if not (match := re.fullmatch(f"\\s*({names})\\s*=(.*)", setting, re.DOTALL)):

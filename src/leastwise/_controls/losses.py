@@ -25,6 +25,7 @@ class Criterion:
 
     scale: float | None = None  # If the user has fixed it.
     convex: ClassVar[bool] = False
+    resistant: ClassVar[bool] = False  # Whether it starts from an S-estimate, and keeps that scale.
     has_errors: ClassVar[bool] = False  # Whether its fits have standard errors.
     bounded_by_squares: ClassVar[bool] = True  # Whether those of `linearised` are known to lie above it.
     measure: ClassVar[str] = "mean absolute residual"  # What `scores` averages to.
@@ -107,8 +108,11 @@ class Huber(_Bent):
 class Bisquare(_Bent):
     """Tukey's loss: r² near 0, and flat beyond |r| = k · scale, so that such rows do not count at all.
 
-    The scale is as for `Huber`. There can be several minima; the search starts from least squares.
+    The fit is the MM-estimate, as in R's `lmrob`. It starts from an S-estimate and keeps that scale, so up to
+    half the rows can be bad, also far out in x.
     """
+
+    resistant: ClassVar = True
 
     def __init__(self, k: float = 4.685, scale: float | None = None) -> None:
         self._set(k, scale)
@@ -163,8 +167,8 @@ class Quantile(Criterion):
 class Loss(Criterion):
     """Your own loss: `value` and `derivative` each map an array of residuals y − f(x) to one of its shape.
 
-    They get residuals in the units of y. If `scaled`, the loss is scale² · value(r / scale), with the scale
-    of `Huber`. They may be called from several threads.
+    They get residuals in the units of y, times the root of any weight. If `scaled`, the loss is
+    scale² · value(r / scale), with the scale of `Huber`. They may be called from several threads.
     """
 
     value: Callable[[Array], Any]

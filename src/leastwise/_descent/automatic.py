@@ -84,7 +84,7 @@ class Automatic:
         def slope(at: Position) -> float:
             return float(np.einsum("j,j", land.downhill(at, self.multiplier), move))
 
-        for _ in range(30 if land.loss and not land.loss.bounded_by_squares else 0):
+        for _ in range(30 if land.loss and not land.loss.criterion.bounded_by_squares else 0):
             if slope(land.survey(here.coef + move, here.scale)) >= -0.5 * abs(slope(here)):
                 break
             move = move / 2
@@ -136,7 +136,9 @@ class _Sample:
     def _run(self, here: Position, start: Array, drift: Array | float, decay: Array) -> tuple[Array, Array]:
         land, weights = self._land, weights_of(self._block)
         if land.loss:
-            weights = weights * land.linearised(land.residuals(self._block, here.coef), here.scale)[1]
+            weights = (
+                weights * land.linearised(land.residuals(self._block, here.coef), self._block, here.scale)[1]
+            )
         curvature = here.curvature or 1
         self._updates.aim(self._step, drift / curvature, decay / curvature)
         order = self._random.integers(self._block.rows, size=self._count)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._controls.constraints import Ball
-from .._controls.losses import MAD_OF_NORMAL, Criterion
+from .._controls.losses import MAD_OF_NORMAL
+from .._controls.row_loss import RowLoss
 from .._numerics.block import Block, weights_of
 from .._numerics.jit import Array
 from .._numerics.scaling import Scaling
@@ -42,12 +43,13 @@ class Pass(NamedTuple):
 class Landscape:
     rows: Standard
     target: int
-    loss: Criterion | None
+    loss: RowLoss | None
     strength: float
     penalty: Length | None
     ball: Ball | None
     reach: Length | None  # What the ball limits.
     flat: Flat
+    held_scale: float | None = None  # In the units of y, if it is not found anew at each pass.
 
     @cached_property
     def unit(self) -> float:
@@ -61,22 +63,26 @@ class Landscape:
         targets = self.rows.targets(block, self.target)
         return targets - self.rows.times(block, coef[:, None])[0] if coef.any() else targets
 
-    def linearised(self, residuals: Array, scale: float) -> tuple[Array, Array | float]:
+    def linearised(self, residuals: Array, block: Block, scale: float) -> tuple[Array, Array | float]:
         if self.loss is None:
             return residuals, 1.0
-        pulls, weights = self.loss.linearised(residuals / self.unit, scale / self.unit)
+        pulls, weights = self.loss.linearised(residuals / self.unit, weights_of(block), scale / self.unit)
         return pulls * self.unit, weights
 
     def scale_at(self, coef: Array) -> float:
-        if self.loss is None or self.loss.scale:
-            return self.unit * self.loss.scale if self.loss and self.loss.scale else np.nan
+        if (loss := self.loss) is None:
+            return np.nan
+        if loss.fixed_scale:
+            return self.unit * loss.fixed_scale
+        if self.held_scale:
+            return max(self.unit * self.held_scale, _FINEST * float(abs(coef).max()), 1e-60)
         rows = self.rows
         size = quantile(
             rows.reduce,
-            lambda block: abs(self.residuals(block, coef)),
+            lambda block: loss.sizes(self.residuals(block, coef), weights_of(block)),
             0.5,
             rows.rows,
-            rows.weighted,
+            rows.weighted and not loss.root,
             False,
         )
         return max(size / MAD_OF_NORMAL, _FINEST * float(abs(coef).max()), 1e-60)
@@ -84,11 +90,13 @@ class Landscape:
     def survey(self, coef: Array, scale: float) -> Position:
         def sums(block: Block) -> Array:
             residuals, weights = self.residuals(block, coef), weights_of(block)
-            pulls, curvatures = self.linearised(residuals, scale)
+            pulls, curvatures = self.linearised(residuals, block, scale)
             squares = np.einsum("i,i,i", residuals, residuals, weights)
             loss = squares / self.unit / self.unit
             if self.loss:
-                loss = np.einsum("i,i", self.loss.values(residuals / self.unit, scale / self.unit), weights)
+                loss = np.einsum(
+                    "i,i", self.loss.values(residuals / self.unit, weights, scale / self.unit), weights
+                )
             return np.append(
                 self.rows.back(block, pulls * weights), [loss, squares, (curvatures * weights).sum()]
             )
@@ -124,7 +132,7 @@ class Landscape:
         def sums(block: Block) -> Array:
             moves, weights = self.rows.times(block, directions), weights_of(block)
             if self.loss:
-                weights = weights * self.linearised(self.residuals(block, here.coef), here.scale)[1]
+                weights = weights * self.linearised(self.residuals(block, here.coef), block, here.scale)[1]
             return State.of(
                 Block(moves, moves[:1], weights[None] if self.loss or self.rows.weighted else None), plain
             ).gram

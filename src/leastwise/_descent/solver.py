@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 
 from .._controls.constraints import Ball, Constraint, parts_of
-from .._controls.losses import Criterion
 from .._controls.penalties import Penalty, Ridge
+from .._controls.row_loss import RowLoss
 from .._controls.sgd import SGD
 from .._errors import counted, listing
 from .._numerics.block import Block
@@ -23,7 +23,7 @@ from .._solvers.solution import Control, Run, Solution, to_user
 from .._sources.progress import progress
 from .automatic import Automatic
 from .landscape import Landscape, Position
-from .limits import Flat, Length, check_supported
+from .limits import Flat, Length
 from .standard import Standard
 from .textbook import Textbook
 
@@ -31,11 +31,13 @@ from .textbook import Textbook
 @dataclass(frozen=True)
 class Descender:
     rows: Standard
-    loss: Criterion | None
+    loss: RowLoss | None
     options: SGD
 
-    def solve(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Solution:
-        check_supported(constraint, self.loss)
+    def solve(
+        self, penalty: Penalty | None, constraint: Constraint | None, resistant: list[tuple[DD, float]] | None
+    ) -> Solution:
+        """`resistant` has each target's robust start, for the design's columns, and its scale."""
         scaling, count = self.rows.scaling, len(self.rows.scaling.target_scale)
         starts, solutions = self.options.start_for(self.rows.design.names, count), []
         for target in range(count):
@@ -49,8 +51,16 @@ class Descender:
                 start = (
                     apply_maps(self.rows.from_user, starts[:, target : target + 1] * land.unit)[:, 0] - origin
                 ).hi
+            elif resistant:
+                start = (
+                    scaling.redo.times(resistant[target][0] * land.unit)[:, 0] - origin
+                ).hi * self.rows.spreads
             start = _feasible(land, start, origin)
-            if self.loss and not self.loss.convex and starts is None and self.options.step is None:
+            if resistant:
+                land = replace(land, held_scale=resistant[target][1])
+            elif (
+                self.loss and not self.loss.criterion.convex and starts is None and self.options.step is None
+            ):
                 start = self._least_squares(replace(land, loss=None), start)
             solutions.append(self._descend(land, start))
         return side_by_side(solutions)
@@ -81,7 +91,7 @@ class Descender:
     def _descend(self, land: Landscape, start: Array) -> Solution:
         options, scale = self.options, land.scale_at(start)
         if self.loss:
-            self.loss.check(scale / land.unit)
+            self.loss.criterion.check(scale / land.unit * self.loss.typical)
         method = (Automatic if options.step is None else Textbook)(
             land, options, np.random.default_rng(options.seed)
         )
@@ -101,9 +111,10 @@ class Descender:
             shortfall,
             len(history) - 1,
             here.loss,
-            here.scale / land.unit,
+            here.scale / land.unit * (self.loss.typical if self.loss else 1),
             np.nan,
             np.array(history),
+            bool(self.loss and self.loss.root),
             ambiguity,
         )
         return self._solution(land, here, method.multiplier, run)
@@ -119,7 +130,7 @@ class Descender:
             return f"{cause}, so many fits are equally good. Add a Ridge."
         if idle and land.flat.freedom == len(names):
             return f"The data do not determine the coefficients of constant terms: {listing(idle)}."
-        if method.flat_somewhere and (self.loss is None or self.loss.has_errors):
+        if method.flat_somewhere and (self.loss is None or self.loss.criterion.has_errors):
             return "Some terms are too nearly combinations of others for SGD. Solve directly, or add a Ridge."
         return ""
 

@@ -77,7 +77,7 @@ class Textbook:
         # What the kernel lacks is done between its updates, one at a time.
         for first in range(0, len(order), batch):
             some = block.take(chosen := order[first : first + batch])
-            pulls = land.linearised(land.residuals(some, coef), scale)[0] * weights[chosen]
+            pulls = land.linearised(land.residuals(some, coef), some, scale)[0] * weights[chosen]
             downhill = land.downhill(
                 Position(coef, scale, land.rows.back(some, pulls / len(chosen)), 0, 0, 0), 0
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
@@ -24,7 +25,7 @@ from .expression import (
     evaluate,
     names_in,
 )
-from .parser import parse, refuse
+from .parser import parse, parse_alone, refuse
 
 # Factors multiplied together. The empty term is the intercept.
 Term = tuple[Factor, ...]
@@ -66,6 +67,13 @@ def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[st
         if name in reader.plain and name not in declared:
             table[name].refuse_if_doubtful()
     return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms, declared)
+
+
+def read_expression(text: str, table: Table) -> Expression:
+    """A column's name, however odd, or else arithmetic on columns."""
+    if table.has(text) or not re.search(r"[-+*/^(`]|^[\d.]+$", text):
+        return Name(table.require(text))
+    return _Reader(text, table).arithmetic(_resolved(parse_alone(text), table))
 
 
 def _resolved(node: Expression, table: Table) -> Expression:

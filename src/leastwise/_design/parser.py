@@ -62,24 +62,26 @@ def variants(formula: str) -> list[str]:
 
 def parse(formula: str, sign: str = "~", example: str = "y ~ x") -> tuple[Expression, Expression]:
     """The two sides of `targets ~ terms`, or of another sign."""
-    if len(formula) > MOST_CHARACTERS:
-        raise InputError(f"The formula is over {MOST_CHARACTERS:,} characters long. Use '.' for all columns.")
     parser = _Parser(formula)
     left = parser.expression(0, 0)
     parser.expect(
         sign,
         f"Expected {sign!r} here, as in {example!r}. Put `backticks` around a name with spaces or signs.",
     )
-    right = parser.expression(0, 0)
-    if parser.next.kind != "end":
-        parser.fail(
-            "Expected an operator such as '+' here. Put `backticks` around a name with spaces or signs."
-        )
-    return left, right
+    return left, parser.rest()
+
+
+def parse_alone(text: str) -> Expression:
+    """One expression, such as a rule for the weights."""
+    return _Parser(text).rest()
 
 
 class _Parser:
     def __init__(self, formula: str) -> None:
+        if len(formula) > MOST_CHARACTERS:
+            raise InputError(
+                f"The formula is over {MOST_CHARACTERS:,} characters long. Use '.' for all columns."
+            )
         self._formula = formula
         self._matches = _TOKEN.finditer(formula)
         self.next = _Token("start", "", 0)
@@ -106,6 +108,14 @@ class _Parser:
     def expect(self, symbol: str, problem: str) -> None:
         if not self._accept(symbol):
             self.fail(problem)
+
+    def rest(self) -> Expression:
+        found = self.expression(0, 0)
+        if self.next.kind != "end":
+            self.fail(
+                "Expected an operator such as '+' here. Put `backticks` around a name with spaces or signs."
+            )
+        return found
 
     def expression(self, tighter_than: int, depth: int) -> Expression:
         left, compared = self._operand(depth), False

@@ -42,7 +42,7 @@ _SIGNS = r"[A-Z]{0,3}\$(?:US)?|[¢-¥฿元円\u20a0-\u20c0]"
 _CODES = (
     "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|KRW|MXN|MYR|NGN|NOK|NZD|PLN"
 )
-_CODES += "|BDT|BGN|EGP|GHS|KES|KWD|KZT|LKR|NPR|PKR|QAR|SAR|TZS|UGX"
+_CODES += "|K[Ss]h|BDT|BGN|EGP|GHS|KES|KWD|KZT|LKR|NPR|PKR|QAR|SAR|TZS|UGX"
 _CODES += r"|RMB|RON|RUB|SEK|SGD|THB|TWD|UAH|USD|VND|ZAR|[kK]r\.?|Kč|zł|Ft|Rs\.?|Rp|S?Fr\.|lei"
 _CENTS = r"\s?[-(]?\d[\d.,' ]*[.,]\d\d\)?$"
 # CAD1 and 'RM 101' are labels, so letters need a space or two digits after them, and some need cents.

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._errors import InputError, listing
 from .._model.estimates import Estimates
-from .._numerics.double_double import rounded
+from .._model.new_rows import row_variances
 from .._numerics.jit import Array
 from .._sources.rows import Rows
 from .._sources.source import blocks
@@ -70,21 +70,10 @@ def check_kind(fit: Estimates, kind: str) -> None:
         )
 
 
-def new_variances(fit: Estimates, rows: Rows) -> Array | float:
-    """Of new rows with these weights or sigmas, or else of the fitted rows' mean weight."""
-    if rows.weights is None:
-        return fit.rows / fit._weight
-    sigma = fit.weighting == "sigma"
-    rows.with_weight(sigma)  # It names a bad one.
-    given = rounded(rows.weights.numbers())[0]
-    with np.errstate(divide="ignore"):
-        return (given * fit._root_weight) ** 2 if sigma else fit._root_weight / given * fit._root_weight
-
-
 def interval(band: Band, kind: str, rows: Rows) -> Array:
     """(rows, 3, targets): the prediction, the lower end and the upper, which are infinite if it is open."""
     values, open_rows = band.fit.curve.checked(rows.x)
-    reach = band.reach(rows.x, new_variances(band.fit, rows) if kind == "prediction" else 0)
+    reach = band.reach(rows.x, row_variances(band.fit, rows) if kind == "prediction" else 0)
     reach[np.flatnonzero(open_rows)] = np.inf
     found = np.empty((3, *values.shape))
     found[0] = values

@@ -15,6 +15,10 @@ from .._sources.column import Column, Kind
 from .._sources.table import Table
 from .intervals import Band
 
+Noise = Callable[
+    [Array, Array], Array
+]  # The variances of measurements, by number, if they were made at some x.
+
 _GRID = 4097
 _STEPS = np.append(1.25 ** np.arange(-2, 30), 800 * 4.0 ** np.arange(1, 22))  # In first guesses at an end.
 
@@ -27,13 +31,15 @@ class Section:
     along: str
     others: Table
 
-    def table(self, x: Array) -> Table:
+    def table(self, x: Array, names: tuple[str, ...] | None = None) -> Table:
+        """With these columns, or the inputs."""
+
         def column(name: str) -> Column:
             if name == self.along:
                 return Column(Kind.NUMBER, x.ravel())
             return self.others[name].take(np.zeros(x.size, int))
 
-        return Table(self.curve.design.inputs, x.size, column)
+        return Table(self.curve.design.inputs if names is None else names, x.size, column)
 
     def __call__(self, x: Array) -> Array:
         """NaN where it is undefined, or the data leave it open."""
@@ -110,27 +116,31 @@ def _crossings(values: Array, y: Array) -> tuple[Array, Array]:
     return which, cells
 
 
-def ends(section: Section, band: Band, variances: Array, x: Array, y: Array, width: float) -> Array:
+def ends(section: Section, band: Band, noise: Noise, x: Array, y: Array, width: float) -> Array:
     """(2, measurements): how far from x the prediction band still holds y. It may do so for ever."""
     from scipy.optimize.elementwise import find_root
 
-    def miss(at: Array, y: Array, variances: Array) -> Array:
-        reach = band.reach(section.table(at), variances)[:, 0]
-        return np.nan_to_num(abs(section(at) - y) / reach, nan=2, posinf=2).clip(max=2) - 1
+    def reach_at(at: Array, which: Array) -> Array:
+        return band.reach(section.table(at), noise(at, which))[:, 0]
 
-    nudge, reach = 1e-4 * width, band.reach(section.table(x), variances)[:, 0]
+    def miss(at: Array, which: Array) -> Array:
+        return (
+            np.nan_to_num(abs(section(at) - y[which]) / reach_at(at, which), nan=2, posinf=2).clip(max=2) - 1
+        )
+
+    nudge, reach = 1e-4 * width, reach_at(x, np.arange(len(x)))
     guess = np.fmin(reach * 2 * nudge / abs(section(x + nudge) - section(x - nudge)), width / 100)
     start, step = np.tile(x, 2), np.concatenate([-guess, guess])
-    y, variances = np.tile(y, 2), np.tile(variances, 2)
+    which = np.tile(np.arange(len(x)), 2)
     inside, outside = start.copy(), np.where(step == 0, start, np.copysign(np.inf, step))
     for multiple in _STEPS:
         if not len(going := np.isinf(outside).nonzero()[0]):
             break
         trial = start[going] + multiple * step[going]
-        left = miss(trial, y[going], variances[going]) > 0
+        left = miss(trial, which[going]) > 0
         inside[going[~left]], outside[going[left]] = trial[~left], trial[left]
     if len(own := (np.isfinite(outside) & (inside != outside)).nonzero()[0]):
         brackets = np.minimum(inside, outside)[own], np.maximum(inside, outside)[own]
-        found = find_root(miss, brackets, args=(y[own], variances[own])).x
+        found = find_root(lambda at, k: miss(at, k.astype(int)), brackets, args=(which[own],)).x
         outside[own] = np.where(np.isnan(found), outside[own], found)
     return outside.reshape(2, -1)

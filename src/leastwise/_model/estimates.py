@@ -16,7 +16,7 @@ from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._controls.values import numbers
 from .._design.design import ProductDesign
-from .._design.expression import Expression, Name
+from .._design.expression import Expression, Name, names_in
 from .._design.notation import label
 from .._errors import InputError
 from .._numerics.dense import row_norms
@@ -60,7 +60,7 @@ class Estimates:
     _weight: float  # Σ w, likewise.
     _root_weight: float
     _log_weight: float  # Σ log w, as the weights came.
-    _weight_column: str | None
+    _weight_rule: Expression | None  # What gave the weights or sigmas, if they were no array.
     _axes: DD | None  # The root for the working terms, if the solver has one.
     _limits: Array | None  # Of the inputs of a plain design.
     _sandwich: Sandwich | None
@@ -180,10 +180,28 @@ class Estimates:
         return self._residual_norm <= 2 * ROUNDOFF * self._plain_norm
 
     @property
+    def _standardised(self) -> bool:
+        """Whether the loss saw r·√w, so that `scale` is in those units."""
+        return any(run.standardised for run in self._runs)
+
+    @property
+    def _weight_columns(self) -> list[str]:
+        """Those that a new row needs, beside its inputs, for the rule to give its weight."""
+        needed = names_in([self._weight_rule] if self._weight_rule else [])
+        return [name for name in needed if name not in self.inputs and Name(name) not in self.responses]
+
+    @property
+    def _equal_weights(self) -> bool:
+        """Only then is their geometric mean their mean."""
+        mean = math.log(self._weight / self.rows) + 2 * math.log(self._root_weight)
+        return abs(mean - self._log_weight / self.rows) < 1e-11
+
+    @property
     def row_noise(self) -> Array:
         """The standard deviation of a row of unit scaled weight, whether or not the fit is biased."""
         if self.loss:
-            return np.array([run.scale for run in self._runs]) * (self._weight / self.rows) ** 0.5
+            unit = 1 / self._root_weight if self._standardised else (self._weight / self.rows) ** 0.5
+            return np.array([run.scale for run in self._runs]) * unit
         return (
             np.full(len(self.responses), 1 / self._root_weight)
             if self.weighting == "sigma"

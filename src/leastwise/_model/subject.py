@@ -48,7 +48,7 @@ class Subject(NamedTuple):
     weighing: Weighing
     limits: Callable[[], Array]  # Of a plain design's columns. Like the next, it may take a pass.
     dropped: Callable[[int], int]  # The rows that lack a value, given how many were used.
-    weight_column: str | None = None
+    weight_rule: Expression | None = None
     loss: Criterion | None = None
     sgd: SGD | None = None
     origin: str = ""

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.losses import Criterion
+from .._controls.losses import Criterion, Quantile
 from .._controls.penalties import Penalty
+from .._controls.row_loss import RowLoss
 from .._controls.sgd import SGD
 from .._design.design import Design
 from .._design.expression import Expression, Name
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 SMALL_CELLS = 1_200_000  # Up to here, a problem is held in one block and refined to the float64 limit.
 _MOST_DENSE_CELLS = 2**25
+_MOST_TERMS_TO_START = 300  # Up to here, descent takes its robust start from the direct solver.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Task:
     weighing: Weighing
     loss: Criterion | None = None
     sgd: SGD | None = None
+    weight_rule: Expression | None = None
+    repeats: bool = False  # Whether a loss takes the weights as repeated rows.
 
     def __post_init__(self) -> None:
         if (other := self.loss or self.sgd) and isinstance(self.source, OnOneDevice):
@@ -66,11 +70,23 @@ class Task:
         return self.weighing.root
 
     @property
+    def row_loss(self) -> RowLoss | None:
+        """The loss sees r·√w, except that a quantile's `weights` multiply it, as those of R's `rq` do."""
+        multiplied = self.repeats or (isinstance(self.loss, Quantile) and self.weighting == "weights")
+        root = 0 if multiplied or self.weighting == "none" else self.root_weight
+        return (
+            RowLoss(self.loss, root, self.repeats * self.root_weight * self.root_weight)
+            if self.loss
+            else None
+        )
+
+    @property
     def subject(self) -> Subject:
-        source, weights = self.source, self.source.rows.weights
+        source = self.source
         model = self.design, self.responses, self.single, self.weighting, self.weighing
-        column = weights.names[0] if weights and weights.labelled else None
-        return Subject(*model, self._limits, source.dropped, column, self.loss, self.sgd, source.origin)
+        return Subject(
+            *model, self._limits, source.dropped, self.weight_rule, self.loss, self.sgd, source.origin
+        )
 
     def _limits(self) -> Array:
         def of_rows(rows: Rows) -> Array:
@@ -123,9 +139,8 @@ class Task:
         reduce = task._reduce(source.width)
         if source.in_memory and source.count * self.width <= SMALL_CELLS // 4:
             reduce = Reduce.held(joined([task.block(source.block(), False)]))
-        return Descender(
-            Standard.of(reduce, task.probe, self.design, self.weighting != "none"), self.loss, self.sgd
-        )
+        rows, loss = Standard.of(reduce, task.probe, self.design, self.weighting != "none"), self.row_loss
+        return Descender(rows, loss and loss.on(rows.weight / rows.rows), self.sgd)
 
     def probe(self, function: OfBlock) -> Any:
         return self.source.probe(lambda rows: function(self.block(rows, False)))
@@ -133,12 +148,21 @@ class Task:
     def solve(self, penalty: Penalty | None, constraint: Constraint | None) -> Solution:
         if not self.iterates:
             return self.solver.solve(penalty, constraint)
-        from .._robust.solver import solve_robust  # Most fits need not wait for the iterations to load.
+        from .._robust.solver import (
+            resistant_starts,
+            solve_robust,
+        )  # Most fits need not wait for the iterations to load.
 
         with kept_threads():
-            if self.loss and not self.sgd:
-                return solve_robust(self.solver, self.loss, penalty, constraint)
-            return self.descender.solve(penalty, constraint)
+            if (loss := self.row_loss) and not self.sgd:
+                return solve_robust(self.solver, loss, penalty, constraint)
+            from .._descent.limits import check_supported
+
+            check_supported(constraint, self.loss)
+            descender, starts = self.descender, None
+            if loss and loss.criterion.resistant and len(self.design.names) <= _MOST_TERMS_TO_START:
+                starts = resistant_starts(self.solver, loss, penalty, constraint)
+            return descender.solve(penalty, constraint, starts)
 
     def problem(self) -> Problem:
         source, design = self.source, self.design

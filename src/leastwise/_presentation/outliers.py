@@ -5,7 +5,7 @@ from typing import Any
 from .._controls.losses import Quantile
 from .._errors import counted
 from .._model.estimates import Estimates
-from .._model.matching import matched_rows
+from .._model.new_rows import observed_rows
 from .._model.residuals import DISCOUNTED, robust_weights
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
@@ -44,5 +44,5 @@ def _lowest(fit: Estimates, data: object, below: float, most: int) -> Lowest:
     def merge(ours: Lowest, theirs: Lowest) -> Lowest:
         return ours[0] + theirs[0], sorted(ours[1] + theirs[1], key=lambda pair: pair[0])[:most]
 
-    source = source_of(matched_rows(fit.curve.design, fit.responses, data, None), drop_missing=True)
+    source = source_of(observed_rows(fit, data, None), drop_missing=True, sigma=fit.weighting == "sigma")
     return source.reduce(of_rows, held=fit.curve.design.width + 8, merge=merge)

@@ -18,7 +18,8 @@ from .._design.variable import check_defined, numbers_of
 from .._errors import InputError
 from .._inference.intervals import Band
 from .._model.estimates import Estimates
-from .._model.matching import as_kind, conformed_rows, matched_rows
+from .._model.matching import as_kind, conformed_rows
+from .._model.new_rows import observed_rows
 from .._model.residuals import DISCOUNTED, robust_weights
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
@@ -88,7 +89,8 @@ def _draw(
     observed = rounded(numbers_of(fits[0].responses[target], rows.y))
     along, by = _layout(fits[0])
     discounted = np.zeros(len(observed), dtype=bool)
-    if len(fits) == 1 and discounts(fits[0]):
+    weighed = rows.weights is not None or fits[0]._equal_weights or not fits[0]._standardised
+    if len(fits) == 1 and discounts(fits[0]) and weighed:
         discounted = robust_weights(fits[0], rows)[:, target] < DISCOUNTED
     if along is None or (by and len(fits) > 1):
         _draw_agreement(ax, fits, names, target, rows.x, observed, discounted)
@@ -100,7 +102,9 @@ def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
     if isinstance(y, str | os.PathLike):
         raise InputError(f"To save the plot, pass path={str(y)!r}.")
-    return thinned(fit, source_of(matched_rows(fit.curve.design, fit.responses, x, y), drop_missing=True))
+    rows = observed_rows(fit, x, y)  # Their weights matter only to the rings.
+    rows = rows if fit._standardised else rows._replace(weights=None)
+    return thinned(fit, source_of(rows, drop_missing=True, sigma=fit.weighting == "sigma"))
 
 
 def thinned(fit: Estimates, source: Source) -> tuple[Rows, int]:
@@ -154,7 +158,8 @@ def _draw_curves(
         own = codes == code
         low, high = x[own].min(), x[own].max()
         grid = np.linspace(*((low, high) if end is None else (min(low, end), max(high, end))), _CURVE_POINTS)
-        beyond = (grid < low) | (grid > high)
+        fitted = fits[0].ranges.get(along, (low, high))
+        beyond = (grid < max(low, fitted[0])) | (grid > min(high, fitted[1]))
         columns = {along: Column(Kind.NUMBER, grid)}
         if by:
             columns[by] = table[by].take(np.full(len(grid), own.argmax()))

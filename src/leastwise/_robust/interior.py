@@ -73,7 +73,7 @@ def _newton(
     weights, offsets = 1 / (parts / rooms).sum(axis=0), (_SIDES * aims / rooms).sum(axis=0)
     pulls = np.where(rooms[0] < rooms[1], q - rooms[0], q - 1 + rooms[1])
 
-    def linearise(residuals: Array) -> tuple[Array, Array]:
+    def linearise(residuals: Array, _: Array) -> tuple[Array, Array]:
         return (pulls + weights * (residuals - offsets)) / 2, weights / 2
 
     step = rows.step(point, scale, linearise, weights.max(), 2.0**-110)

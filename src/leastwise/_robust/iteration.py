@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._controls.losses import MAD_OF_NORMAL, Criterion
+from .._controls.losses import MAD_OF_NORMAL
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD
 from .._numerics.jit import ROUNDOFF, Array
 from .._sources.progress import progress
-from .reweighted import Reweighted, Step
+from .reweighted import Point, Reweighted, Step
 
 MOST_ROUNDS = 1000
 _MEMORY = 5
@@ -29,27 +30,38 @@ class Settled(NamedTuple):
     converged: bool
 
 
-def reweight(rows: Reweighted, loss: Criterion, coef: DD, share: float = 0.5, enough: float = 0) -> Settled:
-    """The scale comes from this `share` of the residuals. A step of `enough` of it is the last."""
+# Gives the scale at a point. It is told the last one, which at first is infinite.
+Scale = Callable[[Reweighted, Point, float], float]
+
+
+def quantile_scale(rows: Reweighted, point: Point, _: float, share: float = 0.5) -> float:
+    return rows.size_of_residuals(point, share) / MAD_OF_NORMAL
+
+
+def reweight(rows: Reweighted, coef: DD, scale_at: Scale = quantile_scale, enough: float = 0) -> Settled:
+    """A step of `enough` of the scale is the last."""
+    loss = rows.loss
     enough = enough or (2 * ROUNDOFF if rows.problem.small else 3e-9 / rows.rows**0.5)
     mixer, scale, converged = _Mixer(), np.inf, False
     sizes: list[float] = []
     with progress("Reweighting", "rounds") as advance:
         while not converged and len(sizes) < MOST_ROUNDS:
             point = rows.point(coef, scale)
-            scale = loss.scale or rows.size_of_residuals(point, share) / MAD_OF_NORMAL
+            scale = loss.fixed_scale or scale_at(rows, point, scale)
             least = rows.least_scale(point)
             scale = max(scale, least)
             if not sizes:
-                loss.check(scale)
-            unit = float(loss.linearised(scale * np.array([-4, -1, -0.1, 0.1, 1, 4]), scale)[1].max()) or 1
+                loss.criterion.check(scale * loss.typical)
+            unit = (
+                float(loss.linearised(scale * np.array([-4, -1, -0.1, 0.1, 1, 4]), None, scale)[1].max()) or 1
+            )
             step = rows.step(rows.point(coef, scale), scale, partial(loss.linearised, scale=scale), unit)
             move = (step.coef - coef).hi
             sizes.append(_length(move))
             stalled = min(sizes[:-_STALLED_ROUNDS], default=np.inf) < 2 * min(sizes[-_STALLED_ROUNDS:])
             rounding = 1e-9 * scale + 1e-13 * point.size if stalled else least
             converged = sizes[-1] <= max(enough * scale, rounding)
-            coef = mixer.next(coef, move, loss.convex or sizes[-1] < _NEAR * scale)
+            coef = mixer.next(coef, move, loss.criterion.convex or sizes[-1] < _NEAR * scale)
             advance(f"scale {scale:.4g}")
     doubts = [DD.of(mixer.slowness * change) for change in (move, (coef - step.coef).hi)]
     return Settled(step, doubts, scale, len(sizes), converged)

@@ -20,7 +20,7 @@ def quantile(
 
     def placed(block: Block) -> tuple[Array, Array, Array]:
         values = sizes(block)
-        return values, weights_of(block), values.view(np.int64) - low
+        return values, weights_of(block) if weighted else np.ones(block.rows), values.view(np.int64) - low
 
     def histogram(block: Block) -> Array:
         _, weights, bits = placed(block)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._controls.constraints import Constraint
 from .._controls.penalties import Penalty
+from .._controls.row_loss import RowLoss
 from .._numerics.block import Block, weights_of
 from .._numerics.double_double import DD, Numbers, rounded
 from .._numerics.elementary import written_out
@@ -23,8 +24,8 @@ from .._solvers.solution import Solution
 from .._solvers.solver import Solver
 from .order import quantile
 
-# From residuals to half the loss's derivative at each, and the weights of squares with those slopes.
-Linearise = Callable[[Array], tuple[Array, Array]]
+# From residuals and weights to half the loss's derivative, and the weights of squares with those slopes.
+Linearise = Callable[[Array, Array], tuple[Array, Array]]
 
 _LEAST_WEIGHT = 2.0**-60  # Such a row holds in place what no other row determines, and does no more.
 
@@ -80,6 +81,12 @@ class Reweighted:
     constraint: Constraint | None
     rows: int
     weight: float
+    loss: RowLoss
+
+    @property
+    def counted(self) -> bool:
+        """Whether the weights count in the scale, as repeated rows would."""
+        return self.problem.weighted and not self.loss.root
 
     def coef_of(self, solution: Solution) -> DD:
         ours, theirs = self.problem.scaling, solution.scaling
@@ -92,15 +99,12 @@ class Reweighted:
 
     def size_of_residuals(self, point: Point, share: float) -> float:
         """What this share of them does not exceed."""
-        problem = self.problem
         return quantile(
-            problem.reduce,
-            lambda block: abs(point.residuals(block)),
-            share,
-            self.rows,
-            problem.weighted,
-            point.precise,
+            self.problem.reduce, partial(self.sizes, point), share, self.rows, self.counted, point.precise
         )
+
+    def sizes(self, point: Point, block: Block) -> Array:
+        return self.loss.sizes(point.residuals(block), weights_of(block))
 
     def least_scale(self, point: Point) -> float:
         """Below it, residuals are 0 for all that float64 can tell."""
@@ -121,7 +125,7 @@ class Reweighted:
 
         def reweighted(block: Block) -> Block:
             fitted, residuals = point.split(block)
-            pulls, weights = linearise(residuals)
+            pulls, weights = linearise(residuals, weights_of(block))
             weights = np.maximum(weights / unit, least)
             return Block(block.columns, fitted + pulls / unit / weights, (weights * weights_of(block))[None])
 

@@ -7,6 +7,7 @@ is exact once none of them has crossed over.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .._numerics.jit import Array
 from .._numerics.scaling import Scaling
 from .._solvers.problem import Problem
 from .interior import solve_held
-from .iteration import Settled, reweight
+from .iteration import Settled, quantile_scale, reweight
 from .order import quantile
 from .reweighted import Point, Reweighted
 
@@ -32,7 +33,7 @@ def solve_quantile(rows: Reweighted, loss: Quantile, coef: DD) -> Settled:
     if rows.rows < 2 * held:
         return solve_held(_holding(rows, rows.problem.reduce(lambda block: [block], True)), loss.q, coef)
     share = held / rows.rows
-    rough = reweight(rows, loss, coef, share / 6, enough=0.3)
+    rough = reweight(rows, coef, partial(quantile_scale, share=share / 6), enough=0.3)
     first, rounds = rows.point(rough.step.coef, rough.scale), rough.rounds
     screen = _Screen(first, rows.size_of_residuals(first, share))
     while True:

@@ -2,45 +2,102 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.losses import MAD_OF_NORMAL, Criterion, Huber, Quantile
+from .._controls.losses import Huber, Quantile
 from .._controls.penalties import Penalty
+from .._controls.row_loss import RowLoss
 from .._errors import listing
 from .._numerics.block import Block, weights_of
 from .._numerics.dense import row_norms
 from .._numerics.double_double import DD, concatenate
+from .._numerics.elementary import written_out
 from .._numerics.jit import Array
 from .._numerics.maps import apply_maps
 from .._solvers.joining import side_by_side
 from .._solvers.solution import Run, Solution, to_user
 from .._solvers.solver import Solver
-from .iteration import Settled, reweight
-from .reweighted import Point, Reweighted
+from .iteration import Scale, Settled, quantile_scale, reweight
+from .reweighted import Reweighted
+from .s_estimate import s_estimate
 from .screening import solve_quantile
 
 
 def solve_robust(
-    solver: Solver, loss: Criterion, penalty: Penalty | None, constraint: Constraint | None
+    solver: Solver, loss: RowLoss, penalty: Penalty | None, constraint: Constraint | None
 ) -> Solution:
     solutions = []
+    for rows, start in _targets(solver, loss, penalty, constraint):
+        coef, criterion, mean_loss = rows.coef_of(start), loss.criterion, None
+        if isinstance(criterion, Quantile):
+            linear = _linearly_weighted(rows)
+            found = solve_quantile(linear, criterion, coef)
+            mean_loss = None if linear is rows else _statistics(linear, found, start.rank, 1)[0].loss
+        elif criterion.resistant:
+            found = _mm_estimate(rows, start)
+        else:
+            found = reweight(rows, coef)
+        if not criterion.convex and _abandoned(start, found).any():
+            # The start was so far off that all the rows of some category, say, looked like outliers.
+            coef = reweight(replace(rows, loss=replace(rows.loss, criterion=Huber())), coef).step.coef
+            found = reweight(rows, coef, _held_at(found.scale) if criterion.resistant else quantile_scale)
+        solutions.append(_finished(rows, start, found, mean_loss))
+    return side_by_side(solutions)
+
+
+def resistant_starts(
+    solver: Solver, loss: RowLoss, penalty: Penalty | None, constraint: Constraint | None
+) -> list[tuple[DD, float]]:
+    """Each target's S-estimate: coefficients of the design's columns, and the scale."""
+    found = [(rows, *_s_estimate(rows, start)) for rows, start in _targets(solver, loss, penalty, constraint)]
+    return [(rows.problem.scaling.undo.times(coef), scale) for rows, coef, scale in found]
+
+
+def _targets(
+    solver: Solver, loss: RowLoss, penalty: Penalty | None, constraint: Constraint | None
+) -> Iterator[tuple[Reweighted, Solution]]:
+    """Each with its fit by least squares."""
     for target in range(solver.targets):
         own, limits = penalty and penalty.for_target(target, solver.targets), constraint
         limits = limits and limits.for_target(target, solver.targets)
         alone = solver.of_target(target)
         start = alone.solve(own, limits)
-        problem, totals = replace(alone.problem, scaling=start.scaling), start.totals
-        rows = Reweighted(alone, problem, own, limits, totals.rows, totals.weight)
-        coef = rows.coef_of(start)
-        found = solve_quantile(rows, loss, coef) if isinstance(loss, Quantile) else reweight(rows, loss, coef)
-        if not loss.convex and _abandoned(start, found).any():
-            # Least squares was so far off that all the rows of some category, say, looked like outliers.
-            found = reweight(rows, loss, reweight(rows, Huber(), coef).step.coef)
-        solutions.append(_finished(rows, loss, start, found))
-    return side_by_side(solutions)
+        problem, count, weight = (
+            replace(alone.problem, scaling=start.scaling),
+            start.totals.rows,
+            start.totals.weight,
+        )
+        yield Reweighted(alone, problem, own, limits, count, weight, loss.on(weight / count)), start
+
+
+def _s_estimate(rows: Reweighted, start: Solution) -> tuple[DD, float]:
+    return s_estimate(
+        rows, rows.coef_of(start), start.control.effective_df[0] if start.control else start.rank
+    )
+
+
+def _mm_estimate(rows: Reweighted, start: Solution) -> Settled:
+    coef, scale = _s_estimate(rows, start)
+    return reweight(rows, coef, _held_at(scale))
+
+
+def _held_at(scale: float) -> Scale:
+    return lambda *_: scale
+
+
+def _linearly_weighted(rows: Reweighted) -> Reweighted:
+    """A quantile's loss of r·√w is √w times that of r."""
+    if not rows.loss.root:
+        return rows
+    problem = rows.problem.changed(
+        lambda block: block._replace(weights=np.sqrt(weights_of(block))[None]), False
+    )
+    weight = problem.reduce(lambda block: weights_of(block).sum(), False)
+    return replace(rows, problem=problem, weight=weight, loss=RowLoss(rows.loss.criterion))
 
 
 def _abandoned(start: Solution, found: Settled) -> Array:
@@ -49,14 +106,43 @@ def _abandoned(start: Solution, found: Settled) -> Array:
     return (after > 1e7 * before) & (before > 0)
 
 
-def _finished(rows: Reweighted, loss: Criterion, start: Solution, found: Settled) -> Solution:
+def _unchecked(rows: Reweighted, start: Solution, found: Settled) -> Array:
+    """Which rest on one row since the others were rejected, as when a category's two rows disagree."""
+    last, point = found.step.solution, rows.point(found.step.coef, found.scale)
+    before, after = (row_norms(solution.estimate.root) for solution in (start, last))
+    halved = after > 1.35 * before
+    if not (rows.loss.criterion.resistant and halved.any()) or any(
+        one.estimate.axes is None for one in (start, last)
+    ):
+        return np.zeros_like(halved)
+
+    def lone_rows(block: Block) -> list[Array]:
+        columns, weights = written_out(block.columns), weights_of(block)
+        kept = weights * rows.loss.linearised(point.residuals(block), weights, found.scale)[1]
+        then, now = (
+            one.scaling.combine(one.estimate.axes.T, columns).hi * np.sqrt(own)  # type: ignore[union-attr]
+            for one, own in ((start, weights), (last, kept))
+        )
+        return [now[:, ((now**2).sum(axis=0) > 0.999) & ((then**2).sum(axis=0) < 0.9)]]
+
+    directions = np.hstack(rows.problem.reduce(lone_rows, point.precise, 3 * len(halved)))
+    return halved & (row_norms(last.estimate.root @ directions) > 0.5 * after)
+
+
+def _finished(rows: Reweighted, start: Solution, found: Settled, mean_loss: float | None) -> Solution:
     """The coefficients are the last step's. The rank and the shape of the covariance are the start's."""
+    loss = rows.loss.criterion
     point, last = rows.point(found.step.coef, found.scale), found.step.solution
     scaling = point.scaled_for(found.scale)
     unit, estimate = scaling.target_scale, last.estimate
     ratio, maps = unit / last.scaling.target_scale, to_user(rows.solver.design, scaling)
     doubts = abs(apply_maps(maps, DD.of(concatenate([doubt.T for doubt in found.doubts])).T).hi).sum(axis=1)
-    doubts += loss.blur(found.scale) * found.scale * rows.weight**0.5 * row_norms(start.estimate.root)
+    doubts += (
+        loss.blur(found.scale * rows.loss.typical)
+        * found.scale
+        * rows.weight**0.5
+        * row_norms(start.estimate.root)
+    )
     error = estimate.error * ratio + np.where(estimate.error > 0, doubts[:, None] * unit, 0)
     # An iteration nears an exact 0 without reaching it.
     sizes = abs(apply_maps(maps, np.random.default_rng(0).normal(size=(scaling.terms, 4))).hi).max(
@@ -68,12 +154,14 @@ def _finished(rows: Reweighted, loss: Criterion, start: Solution, found: Settled
         np.where(zero, 0, error),
         start.estimate.root,
     )
-    run, squares = _statistics(rows, loss, point, found, start.rank, float(unit[0]))
-    if not loss.convex and (abandoned := _abandoned(start, found)).any():
+    run, squares = _statistics(rows, found, start.rank, float(unit[0]))
+    run = run if mean_loss is None else replace(run, loss=mean_loss)
+    if not loss.convex and (abandoned := _abandoned(start, found) | _unchecked(rows, start, found)).any():
         names = listing([rows.solver.design.names[j] for j in abandoned.nonzero()[0]])
         run = replace(
             run,
-            ambiguity=f"{loss!r} rejects every row that bears on {names}, so the data do not determine it.",
+            ambiguity=f"{loss!r} leaves at most one of the rows that bear on {names}, "
+            f"so the data do not determine it.",
         )
         root = np.where(abandoned[:, None], np.nan, root)
     estimate = replace(
@@ -88,27 +176,25 @@ def _finished(rows: Reweighted, loss: Criterion, start: Solution, found: Settled
     )
 
 
-def _statistics(
-    rows: Reweighted, loss: Criterion, point: Point, found: Settled, rank: int, unit: float
-) -> tuple[Run, Array]:
+def _statistics(rows: Reweighted, found: Settled, rank: int, unit: float) -> tuple[Run, Array]:
     """And Σ w r² in this `unit`. The noise is Huber's (1981), with his correction for few rows."""
-    scale = rows.size_of_residuals(point, 0.5) / MAD_OF_NORMAL if isinstance(loss, Quantile) else found.scale
+    loss, point, each = rows.loss.criterion, rows.point(found.step.coef, found.scale), rows.loss
+    scale = quantile_scale(rows, point, found.scale) if isinstance(loss, Quantile) else found.scale
 
     def sums(block: Block) -> Array:
-        residuals = point.residuals(block)
-        curvatures, pulls = loss.curvatures(residuals, scale), loss.linearised(residuals, scale)[0]
-        terms = [
-            loss.values(residuals, scale),
-            (residuals * unit) ** 2,
-            (pulls * unit) ** 2,
-            curvatures,
-            curvatures**2,
-        ]
-        return np.einsum("ki,i->k", terms, weights_of(block))
+        residuals, weights = point.residuals(block), weights_of(block)
+        curvatures, pulls = (
+            each.curvatures(residuals, weights, scale),
+            each.linearised(residuals, weights, scale)[0],
+        )
+        weighted = [each.values(residuals, weights, scale), (residuals * unit) ** 2, (pulls * unit) ** 2]
+        counts = weights if rows.counted else np.ones(block.rows)
+        counted = [np.ones(block.rows), curvatures, curvatures**2]
+        return np.append(np.einsum("ki,i->k", weighted, weights), np.einsum("ki,i->k", counted, counts))
 
-    value, squares, pulls, first, second = rows.problem.reduce(sums, point.precise, 10)
-    count, curvature = rows.rows, first / rows.weight
-    variance = (second / rows.weight - curvature**2) * count / np.float64(count - 1)
+    value, squares, pulls, total, first, second = rows.problem.reduce(sums, point.precise, 12)
+    count, curvature = rows.rows, first / total
+    variance = (second / total - curvature**2) * count / np.float64(count - 1)
     noise = np.sqrt(pulls / (count - rank)) / unit * (1 + rank * variance / count / curvature**2) / curvature
     exact = scale <= 4 * rows.least_scale(point)
     run = Run(
@@ -117,7 +203,8 @@ def _statistics(
         else f"The fit with {loss!r} had not settled after {found.rounds:,} rounds.",
         passes=found.rounds,
         loss=value / rows.weight,
-        scale=0.0 if exact else scale,
+        scale=0.0 if exact else scale * each.typical,
+        standardised=bool(each.root),
         noise=noise if loss.has_errors and curvature > 0 and count > rank and not exact else np.nan,
     )
     return run, np.array([squares])

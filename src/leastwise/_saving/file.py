@@ -13,8 +13,9 @@ import numpy as np
 
 from .._errors import InputError
 from .._files.writing import saved_type, write_whole
+from .migration import migrated
 
-VERSION = 1
+VERSION = 2
 MOST_BYTES = 2**30
 
 
@@ -47,12 +48,12 @@ def read(path: str | os.PathLike[str], readers: dict[str, Callable[[dict[str, An
             f"{path} has format version {version}, and this release reads up to {VERSION}. Upgrade leastwise."
         )
     try:
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise ValueError(f"its version is {version!r}")
         if content.pop("sha256") != _checksum(content):
             raise ValueError("it has changed since it was saved")
         with np.errstate(all="ignore"):
-            return readers[content["kind"]](content)
+            return readers[content["kind"]](migrated(content))
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{path} is damaged: {cause:.200}.") from None

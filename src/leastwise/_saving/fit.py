@@ -47,7 +47,7 @@ def fit_record(fit: Estimates) -> dict[str, Any]:
         "digits": fit.digits,
         **{name: choice_record(getattr(fit, name)) for name in (*_CHOICES, "errors")},
         "constraint": constraint_record(fit.constraint),
-        "weight_column": fit._weight_column,
+        "weight_rule": fit._weight_rule and expression_record(fit._weight_rule),
         **{name: float(getattr(fit, f"_{name}")) for name in _WEIGHTS},
         **{name: array_record(getattr(fit, f"_{name}")) for name in _ARRAYS},
         "shift": curve.scaling.shift.tolist(),
@@ -99,7 +99,7 @@ def fit_from(kind: type[Result], record: dict[str, Any]) -> Result:
         _residual_norm=array_from(record["residual_norm"], targets, finite=False),
         _total_norm=array_from(record["total_norm"], targets, finite=False),
         _plain_norm=array_from(record["plain_norm"], targets, finite=False),
-        _weight_column=typed(record["weight_column"], str | None),
+        _weight_rule=optional("weight_rule", expression_from),
         _axes=optional("axes", lambda own: precise_from(own, *root.shape)),
         _limits=optional("limits", lambda own: array_from(own, 2, len(design.inputs))),
         _sandwich=optional("sandwich", sandwich),
@@ -148,4 +148,13 @@ def _run_from(record: dict[str, Any]) -> Run:
     loss, scale, noise = (number_from(record[name], finite=False) for name in ("loss", "scale", "noise"))
     history = None if record["history"] is None else array_from(record["history"], -1, 2, finite=False)
     shortfall, ambiguity = typed(record["shortfall"], str), typed(record["ambiguity"], str)
-    return Run(shortfall, typed(record["passes"], int), loss, scale, noise, history, ambiguity)
+    return Run(
+        shortfall,
+        typed(record["passes"], int),
+        loss,
+        scale,
+        noise,
+        history,
+        typed(record["standardised"], bool),
+        ambiguity,
+    )

@@ -68,6 +68,7 @@ class Run:
     scale: float  # The robust one of the residuals.
     noise: float  # What takes the place of their standard deviation in standard errors.
     history: Array | None = None  # The updates so far and the loss, before the first pass and after each.
+    standardised: bool = False  # Whether the loss saw r·√w, which is then what `scale` measures.
     ambiguity: str = ""  # Why other coefficients would fit as well, if no null space says so.
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._numerics.jit import Array
 from .column import Column, Kind
 from .engine import Dask, Engine
 from .joining import joined_tables
@@ -16,6 +17,7 @@ from .table import Table
 
 # Gives the named columns of one part, in pieces that fit in memory.
 Reader = Callable[[tuple[str, ...]], Iterable[Table]]
+Made = dict[str, Sequence[str]]  # For each computed column, those that it needs.
 
 # The shuffles of a frame, which are made to repeat for our passes, though not for the user's `compute`.
 REPEATABLE = frozenset({"a frame's"})
@@ -32,15 +34,16 @@ class Parts:
     recut: Callable[[Sequence[int]], Parts] | None = None  # The same rows in parts of other sizes.
     shuffles: frozenset[str] = frozenset()  # Dask's, that leave the order of the rows to chance.
 
-    def through(self, change: Callable[[Table], Table]) -> Parts:
-        """With every piece changed as it is read."""
-        wrap, recut = partial(_Changed, change), self.recut
-        readers = (
-            Dask.delayed(wrap, [[one] for one in self.readers])
-            if self.engine.remote
-            else list(map(wrap, self.readers))
+    def through(self, change: Callable[[Table], Table], made: Made | None = None) -> Parts:
+        """With every piece changed as it is read. The change may add columns that are `made` from others."""
+        wrap, recut = partial(_Changed, change, made or {}), self.recut
+        if self.engine.remote:
+            readers = Dask.delayed(wrap, [[reader] for reader in self.readers])
+        else:
+            readers = list(map(wrap, self.readers))
+        return replace(
+            self, readers=readers, recut=recut and (lambda sizes: recut(sizes).through(change, made))
         )
-        return replace(self, readers=readers, recut=recut and (lambda sizes: recut(sizes).through(change)))
 
     def whole(self, names: tuple[str, ...]) -> Table:
         calls = [[reader] for reader in self.readers]
@@ -50,10 +53,29 @@ class Parts:
 @dataclass(frozen=True)
 class _Changed:
     change: Callable[[Table], Table]
+    made: Made
     reader: Reader
 
     def __call__(self, names: tuple[str, ...]) -> Iterable[Table]:
-        return map(self.change, self.reader(names))
+        stored = dict.fromkeys(own for name in names for own in self.made.get(name, [name]))
+        return map(self.change, self.reader(tuple(stored)))
+
+
+def with_column(table: Table, name: str, needs: Sequence[str], compute: Callable[[Table], Array]) -> Table:
+    """With one more column of numbers, which is no part of '.'. It is computed a piece at a time."""
+
+    def extended(piece: Table) -> Table:
+        def load(wanted: str) -> Column:
+            if wanted != name:
+                return piece[wanted]
+            return Column(Kind.NUMBER, np.empty(0) if piece.parts else compute(piece))
+
+        labels = (*piece.row_labels, name)
+        return replace(
+            piece, load=load, matrix=None, sparse=None, picked=None, row_labels=labels, _columns={}
+        )
+
+    return replace(extended(table), parts=table.parts and table.parts.through(extended, {name: needs}))
 
 
 class Uses(NamedTuple):

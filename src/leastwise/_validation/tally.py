@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._controls.losses import Criterion
+from .._controls.row_loss import RowLoss
 from .._numerics.block import Block
 from .._numerics.double_double import DD
 from .._numerics.jit import Array
@@ -83,7 +83,7 @@ class Tally:
     unit: float
     by_row: bool  # Whether rows, not folds, are the units whose spread gives the standard error.
     keep: bool  # Whether the residuals of the first model are wanted.
-    loss: Criterion | None  # What scores the residuals, if not their squares.
+    loss: RowLoss | None  # What scores the residuals, if not their squares.
     repeats: float  # Holding the same rows out again makes their loss no surer.
     residuals: list[tuple[Array, Array]] = field(default_factory=list)  # With their rows.
     pending: dict[Fold, list[int]] = field(default_factory=lambda: defaultdict(list))  # To be refitted.
@@ -102,7 +102,9 @@ class Tally:
 
     def held(self, residuals: Array, weights: Array, marked: Sequence[tuple[int, Any]] = ()) -> Held:
         """`residuals` are (models, targets, rows), in the `unit`."""
-        scores = self.loss.scores(residuals * self.unit) / self.unit if self.loss else residuals**2
+        if self.loss:
+            scores, weights = self.loss.scores(residuals * self.unit, weights)
+        scores = scores / self.unit if self.loss else residuals**2
         return Held(len(weights), moments(scores * weights, weights), [residuals[0]] * self.keep, [*marked])
 
     def needs_rows(self, fold: Fold) -> bool:

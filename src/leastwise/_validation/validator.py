@@ -136,7 +136,13 @@ class Validator:
         by_row = bool(plan.singles) or len(plan.proper) == 1
         unit = float(1 / scale_for(np.nan_to_num(self._sizes_of_y[0].max())))
         tally = Tally(
-            len(models), len(self.task.responses), unit, by_row, keep_residuals, self.task.loss, plan.repeats
+            len(models),
+            len(self.task.responses),
+            unit,
+            by_row,
+            keep_residuals,
+            self.task.row_loss,
+            plan.repeats,
         )
         if self.task.iterates:
             tally.pending |= {fold: list(range(len(models))) for fold in self.plan.spelled_out().folds}

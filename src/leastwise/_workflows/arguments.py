@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
-
-import numpy as np
 
 from .._controls.constraints import Constraint
 from .._controls.errors import Errors
@@ -18,17 +17,26 @@ from .._controls.values import switch
 from .._design.bases import Basis
 from .._design.design import Design, Recipe
 from .._design.expression import Expression, Name, names_in
-from .._design.formula import Formula, columns_of, read_formula, terms_of_basis
+from .._design.formula import Formula, columns_of, read_expression, read_formula, terms_of_basis
 from .._design.parser import parse
-from .._errors import InputError, counted
+from .._errors import InputError
 from .._files.implicit_dates import with_dates
 from .._files.options import DataFile
 from .._model.opening import as_store, open_table
 from .._model.subject import Weighing
 from .._model.task import Task
-from .._sources.column import Kind
-from .._sources.convert import check_same_rows
-from .._sources.device import fetched
+from .._model.weighting import (
+    Repeats,
+    check_numeric,
+    one_column,
+    rule_for,
+    texts_in,
+    weights_by,
+    weights_in,
+    weights_or_sigma,
+)
+from .._numerics.double_double import rounded
+from .._sources.convert import as_table, check_same_rows
 from .._sources.partitioned import source_of
 from .._sources.row_labels import check_same_index
 from .._sources.rows import Rows
@@ -72,6 +80,8 @@ class Inputs:
     single: bool
     intercept: bool
     formulas: dict[str, Formula]
+    weight_rule: Expression | None = None
+    repeats: bool = False  # Whether the weights are `Repeats`.
 
     def recipe(self, model: Basis | str | None) -> Recipe:
         if isinstance(model, str):
@@ -82,7 +92,8 @@ class Inputs:
         return Recipe(terms, self.intercept)
 
     def task(self, design: Design, loss: Criterion | None = None, sgd: SGD | None = None) -> Task:
-        return Task(self.source, design, self.responses, self.single, Weighing.of(self.source), loss, sgd)
+        model = design, self.responses, self.single, Weighing.of(self.source)
+        return Task(self.source, *model, loss, sgd, self.weight_rule, self.repeats)
 
 
 def check_kinds(**values: object) -> None:
@@ -124,52 +135,79 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
     check_missing(missing)
     y, intercept = y if data is None else data, switch("intercept", intercept)
     role, given = weights_or_sigma(weights, sigma)
-    check_same_index(x=x, y=y, groups=groups, **{role: given})
-    reserved = [name for name in (given, groups) if isinstance(name, str)]
+    given, repeats = (given.values, True) if isinstance(given, Repeats) else (given, False)
+    values = next(iter(given.values()), None) if isinstance(given, dict) else given
+    check_same_index(x=x, y=y, groups=groups, **{role: values})
+    reserved = [*texts_in(given), *texts_in(groups)]
 
     formulas: dict[str, Formula] = {}
     if texts:
-        store = as_store(list(map(Path, y)) if _are_paths(y) else y)
-        table = _table_for(texts, store, intercept, given, groups) if store else open_table(y, "x")
-        if not table.labelled or table.flat:
-            raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
-        if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
-            reserved += [name for name in table.names if table.is_empty(name)]
-        formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
-        own = [
-            name for one in formulas.values() for name in columns_of(one.terms) if name not in one.declared
-        ]
-        # A table has been through this, or has a fit's kinds.
-        if (
-            not isinstance(y, Table)
-            and (dated := with_dates(table, own, store.dates if store else None)) is not table
-        ):
-            table = dated
-            formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
-        responses = formulas[texts[0]].targets
-        if other := next((text for text in texts if formulas[text].targets != responses), None):
-            raise InputError(
-                f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}."
-            )
-        inputs = table.only(columns_of([term for formula in formulas.values() for term in formula.terms]))
-        targets, single = table.only(names_in(responses)), len(responses) == 1
+        table, formulas = _read_formulas(texts, y, intercept, given, groups)
+        responses, single = formulas[texts[0]].targets, len(formulas[texts[0]].targets) == 1
+        names: Sequence[str] = columns_of([term for formula in formulas.values() for term in formula.terms])
     else:
         if isinstance(x, os.PathLike | DataFile) or isinstance(y, str):
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
         table, targets = open_table(x, "x"), open_table(y, "y")
         check_same_rows("x", table, "y", targets)
         table = table if isinstance(x, Table) else with_dates(table, table.names)
-        inputs = (
-            table.only([name for name in table.names if name not in map(table.find, reserved)])
-            if reserved
-            else table
-        )
         responses, single = list(map(Name, targets.names)), targets.flat
+        names = (
+            [name for name in table.names if name not in map(table.find, reserved)]
+            if reserved
+            else table.names
+        )
+    table, weighing, rule = _weights(role, given, responses, table)
+    targets = table.only(names_in(responses)) if texts else targets
     check_numeric(targets, "y")
-
-    rows = Rows(inputs, targets, weights_in(given, role, table), _column(groups, "groups", table))
+    rows = Rows(table.only(names), targets, weighing, one_column(groups, "groups", table))
     source = source_of(rows, missing == "drop", sigma is not None, table.origin)
-    return Inputs(source, tuple(responses), single, intercept, formulas)
+    return Inputs(source, tuple(responses), single, intercept, formulas, rule, repeats)
+
+
+def _read_formulas(
+    texts: list[str], data: object, intercept: bool, weights: object, groups: object
+) -> tuple[Table, dict[str, Formula]]:
+    store, reserved = (
+        as_store(list(map(Path, data)) if _are_paths(data) else data),
+        [*texts_in(weights), *texts_in(groups)],
+    )
+    table = _table_for(texts, store, intercept, weights, groups) if store else open_table(data, "x")
+    if not table.labelled or table.flat:
+        raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
+    if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
+        reserved += [name for name in table.names if table.is_empty(name)]
+    formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
+    if not isinstance(data, Table):  # That has been through this, or has a fit's kinds.
+        own = [
+            name for one in formulas.values() for name in columns_of(one.terms) if name not in one.declared
+        ]
+        if (dated := with_dates(table, own, store.dates if store else None)) is not table:
+            table, formulas = dated, {text: read_formula(text, dated, intercept, reserved) for text in texts}
+    if other := next((text for text in texts if formulas[text].targets != formulas[texts[0]].targets), None):
+        raise InputError(f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}.")
+    return table, formulas
+
+
+def _weights(
+    role: str, given: object, responses: list[Expression], table: Table
+) -> tuple[Table, Table | None, Expression | None]:
+    """The table to take the other columns from, the weights or sigmas, and the rule that they follow."""
+    given, rule = rule_for(role, given, responses, table)
+    weights = weights_in(given, role, table)
+    if rule is None:
+        return table, weights, None
+    table, ruled = weights_by(rule, table)
+    check_numeric(ruled, role)
+    if weights is None:
+        return table, ruled, rule
+    if table.parts or weights.parts:
+        raise InputError("To carry sigma through the left side of a large table, name its column.")
+    return (
+        table,
+        replace(as_table(rounded(weights.numbers() * ruled.numbers())[0], role), labelled=False),
+        None,
+    )
 
 
 def _are_paths(data: Any) -> TypeGuard[list[str]]:
@@ -180,11 +218,15 @@ def _table_for(texts: list[str], store: Store, intercept: bool, weights: object,
     """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
     store.seek(set(names_in(list(parse(texts[0])))) - {".", "pi"})
     blank = store.blank()
-    reserved = blank.only([name for name in (weights, groups) if isinstance(name, str)]).names
+    rules = [read_expression(text, blank) for text in texts_in(weights)]
+    reserved = [
+        *(rule.name for rule in rules if isinstance(rule, Name)),
+        *map(blank.require, texts_in(groups)),
+    ]
     formulas = [read_formula(text, blank, intercept, reserved) for text in texts]
     factors = [factor for formula in formulas for term in formula.terms for factor in term]
     plain = names_in(formulas[0].targets) + columns_of([(factor,) for factor in factors if factor.basis])
-    plain += [blank.find(weights)] if isinstance(weights, str) else []
+    plain += names_in(rules)
     used = {*plain, *columns_of([tuple(factors)]), *reserved}
     declared = columns_of([(factor,) for factor in factors if not factor.basis])
     table = store.open(
@@ -200,38 +242,3 @@ def _table_for(texts: list[str], store: Store, intercept: bool, weights: object,
         origin=table.origin,
         row_labels=store.row_labels,
     )
-
-
-def weights_or_sigma(weights: object, sigma: object) -> tuple[str, object]:
-    if weights is not None and sigma is not None:
-        raise InputError("Pass weights or sigma, not both. A row's weight is 1 / sigma².")
-    return ("weights", weights) if sigma is None else ("sigma", sigma)
-
-
-def weights_in(given: object, role: str, data: Table) -> Table | None:
-    if isinstance(given, int | float | np.number):
-        given = np.broadcast_to(given, data.rows)
-    if table := _column(given, role, data):
-        check_numeric(table, role)
-    return table
-
-
-def _column(given: object, role: str, data: Table) -> Table | None:
-    if given is None:
-        return None
-    # A series keeps the name of the column that it was computed from, so that name says nothing.
-    table = data.only([given]) if isinstance(given, str) else replace(open_table(given, role), labelled=False)
-    table = fetched(table) if role == "groups" and table.devices else table  # Labels only choose the rows.
-    if len(table.names) != 1:
-        raise InputError(f"{role} must have one value per row, not {counted(len(table.names), 'column')}.")
-    check_same_rows("x", data, role, table)
-    return table
-
-
-def check_numeric(table: Table, role: str) -> None:
-    if not table.names:
-        raise InputError(f"{role} has no columns.")
-    for name, kind in zip(table.names, table.kinds(), strict=True):
-        if kind is not Kind.NUMBER:
-            table[name].refuse_if_doubtful()
-            raise InputError(f"{role} must hold numbers, but {name!r} holds {kind}.")

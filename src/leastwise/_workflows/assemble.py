@@ -70,7 +70,7 @@ def described(
         _weight=totals.weight,
         _root_weight=subject.weighing.root,
         _log_weight=subject.weighing.logs,
-        _weight_column=subject.weight_column,
+        _weight_rule=subject.weight_rule,
         _axes=estimate.axes,
         _limits=_limits(subject, totals),
         _sandwich=None,

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError
 from .._model.comparison import Comparison
+from .._model.new_rows import fitted_rows
 from .._presentation import frames
 from .._presentation.blocks import Blocks, Shown
 from .._presentation.table import table
-from .new_rows import fitted_rows
 from .result import Fit
 
 if TYPE_CHECKING:

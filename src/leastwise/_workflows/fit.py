@@ -36,7 +36,7 @@ def fit(
     errors: Errors | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> Fit:
-    """Minimise Σ wᵢ·loss(yᵢ − f(xᵢ)) / Σ wᵢ, plus any penalty, over the coefficients of f.
+    """Minimise Σ wᵢ·(yᵢ − f(xᵢ))² / Σ wᵢ, or another loss, plus any penalty, over the coefficients of f.
 
     Call it as `fit(x, y)` or as `fit(formula, data)`. Inputs are never modified.
 
@@ -51,11 +51,12 @@ def fit(
         Functions of the numeric columns to fit, in place of the columns themselves.
     intercept : bool
         Whether there is a constant term.
-    weights : array or column name, optional
+    weights : array, column name or expression such as "1/x^2", optional
         Precision weights: a row's variance is proportional to 1 / weight. Their scale does not matter to
         coefficients or standard errors, and rows of weight 0 are not observations.
-    sigma : array, number or column name, optional
+    sigma : array, number, column name or expression, optional
         Known standard deviations of y. Standard errors then follow from them, not from the residuals.
+        With `log(n)` on the left, say whose they are: `{"n": ...}` or `{"log(n)": ...}`.
     penalty : Ridge or Smooth, optional
     constraint : Subspace, Principal, Ball, Bounds or Equal, optional
         Or several, joined with `&`.

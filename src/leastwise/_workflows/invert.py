@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._controls.values import numbers
+from .._design.expression import Name, names_in
 from .._errors import InputError, listing
-from .._inference.intervals import Band, new_variances
-from .._inference.inversion import Section, ends, solve
+from .._inference.intervals import Band
+from .._inference.inversion import Noise, Section, ends, solve
 from .._model.estimates import Estimates
 from .._model.matching import as_kind
+from .._model.new_rows import own_weights, row_variances, rule_at, variances_of
+from .._model.weighting import weights_in
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.column import Kind, dates_of
 from .._sources.convert import as_table
 from .._sources.rows import Rows, check_finite
 from .._sources.table import Table
-from .arguments import weights_in
-from .new_rows import own_weights
 
 _MARGIN = 0.05  # Of the range. Noise puts half the readings at an end of it just outside.
 
@@ -57,18 +58,37 @@ def invert(
     margin = _MARGIN * (high - low) * (within is None)
     x, limits = solve(section, values, low, high, margin, shown), np.full((2, len(values)), np.nan)
     if not (fit.why_no_errors or (fit.loss and count < np.inf)):
-        own, table = own_weights(fit, weights, sigma), as_table(values, "y")
-        variances = new_variances(fit, Rows(table, table, weights_in(own, fit.weighting, table)))
-        limits = ends(section, Band.of(fit, level), np.full(len(x), variances / count), x, values, high - low)
+        noise = _noise(fit, section, own_weights(fit, weights, sigma), values, count)
+        limits = ends(section, Band.of(fit, level), noise, x, values, high - low)
     found = [in_kind(own) for own in (x, *limits)]
     return Inversion(
         *(own if measured.ndim else float(own[0]) if own.dtype == float else own[0] for own in found)
     )
 
 
+def _noise(fit: Estimates, section: Section, given: Any, y: Array, count: float) -> Noise:
+    """Of the mean of `count` readings. The fit's rule for weights is evaluated at each x that is tried."""
+    rule, others = fit._weight_rule if given is None else None, section.others.names
+    known = {*fit.inputs, *others, *(one.name for one in fit.responses if isinstance(one, Name))}
+    if count == np.inf:
+        return lambda at, _: np.zeros(at.size)
+    if rule and known.issuperset(names_in([rule])):
+
+        def by_rule(at: Array, _: Array) -> Array:
+            values = rule_at(rule, section.table(at), section.table(at, others), fit.curve, fit.responses)
+            return variances_of(fit, abs(values)) / count
+
+        return by_rule
+    table = as_table(y, "y")
+    variances = np.full(
+        len(y), row_variances(fit, Rows(table, table, weights_in(given, fit.weighting, table))) / count
+    )
+    return lambda _, which: variances[which]
+
+
 def _section(fit: Estimates, given: Any) -> Section:
     design, table = fit.curve.design, as_table({} if given is None else given, "given")
-    if unknown := [name for name in table.names if name not in design.inputs]:
+    if unknown := [name for name in table.names if name not in (*design.inputs, *fit._weight_columns)]:
         raise InputError(f"given names {listing(unknown)}, but the inputs are {listing(design.inputs)}.")
     free = [name for name in design.inputs if name not in table.names]
     if (
@@ -82,7 +102,7 @@ def _section(fit: Estimates, given: Any) -> Section:
             f"The inputs without a value are {listing(free) or 'none'}."
         )
     kinds = dict(zip(design.inputs, design.kinds, strict=True))
-    others = Table(table.names, 1, lambda name: as_kind(table[name], name, kinds[name]))
+    others = Table(table.names, 1, lambda name: as_kind(table[name], name, kinds.get(name, Kind.NUMBER)))
     check_finite(others, "")
     return Section(fit.curve, free[0], others)
 

@@ -9,6 +9,7 @@ from .._errors import InputError
 from .._inference.intervals import Band, check_kind, interval
 from .._model.estimates import Estimates
 from .._model.matching import conformed
+from .._model.new_rows import new_rows
 from .._model.opening import opened_for, uses_of
 from .._numerics.double_double import rounded
 from .._sources.column import Column, Kind
@@ -16,7 +17,6 @@ from .._sources.rows import Rows
 from .._sources.source import blocks
 from .._sources.store import Store
 from .._sources.table import Table
-from .new_rows import new_rows
 
 OUTSIDE = "outside_range"
 OBSERVED = "_observed"  # Ends the name of a kept column that is also predicted.
@@ -36,7 +36,7 @@ def predictions(
         uses = uses_of(design)
         data.seek(design.inputs * design.labelled)
         kept = [name for name in kept if name not in fit.inputs]
-        names = [*kept, *fit.inputs, *filter(None, [fit._weight_column])]
+        names = [*kept, *fit.inputs, *filter(data.blank().has, fit._weight_columns)]
         text = [*uses.text, *(name for name in kept if name not in fit.targets)]
         uses = uses._replace(text=text, verbatim=[*uses.verbatim, *kept])
         data = opened_for(design, data, names if design.labelled else None, uses)

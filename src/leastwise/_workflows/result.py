@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from .._export.languages import export
 from .._inference.intervals import Band, check_kind, interval
 from .._model.estimates import Estimates
-from .._model.matching import as_new, conformed, matched_inputs, matched_rows
+from .._model.matching import as_new, conformed, matched_inputs
+from .._model.new_rows import fitted_rows, new_rows, observed_rows
 from .._model.residuals import robust_weights
+from .._model.weighting import weights_or_sigma
 from .._presentation import frames
 from .._presentation.blocks import Blocks, Shown
 from .._presentation.equation import equation
@@ -24,10 +26,8 @@ from .._sources.device import check_one_device, naming_a_full_device
 from .._sources.partitioned import source_of
 from .._sources.rows import Rows
 from .._sources.tensors import like_input
-from .arguments import weights_or_sigma
 from .diagnose import Diagnostics, diagnose
 from .invert import Inversion, invert
-from .new_rows import fitted_rows, new_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,7 +57,7 @@ class Fit(Estimates, Shown):
     r_squared, r_squared_kind
         1 − Σ w r² / Σ w (y − ȳ)², "centred"; without an intercept ȳ is 0, "uncentred".
     train_loss
-        Σ w loss(r) / Σ w.
+        Σ w r² / Σ w, or the same mean of another loss.
     loss, scale
         As given, and for a loss other than the square, the robust scale of the residuals.
     solver, converged, passes
@@ -119,12 +119,14 @@ class Fit(Estimates, Shown):
     ) -> tuple[Any, Any]:
         """(lower, upper) for a new observation at each row of x or, with "confidence", for f(x) itself.
 
-        For a weighted fit, give the new rows' `weights` or `sigma`. By default they come from the column of
-        x that has the name used in fitting, and otherwise each has the mean weight of the fitted rows.
+        For a weighted fit, give the new rows' `weights` or `sigma`. By default they follow from the column
+        or the expression that was named in fitting.
         """
         check_kind(self, kind)
         role, given = weights_or_sigma(weights, sigma)
-        if is_dask_frame(x) and (is_dask_frame(given) or given is None or is_single_value(given)):
+        if is_dask_frame(x) and (
+            is_dask_frame(given) or given is None or is_single_value(given) or isinstance(given, dict)
+        ):
             matched_inputs(self.curve.design, x._meta)
 
             def end(side: int, rows: Any, own: Any = given) -> Any:
@@ -164,9 +166,9 @@ class Fit(Estimates, Shown):
         within : (low, high), optional
             Where to search. By default it is the range of the data, and 5% more for a y not reached there.
         given : dict, optional
-            The values of all the other inputs.
+            The values of all the other inputs, and of any other column that the weights follow from.
         weights, sigma
-            Of one reading, as for `interval`.
+            Of one reading. By default the expression that was named in fitting is evaluated at each x.
 
         Examples
         --------
@@ -180,7 +182,7 @@ class Fit(Estimates, Shown):
     def diagnose(self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Diagnostics:
         """Residuals, leverages and Cook's distances of the rows that were fitted, which it needs again.
 
-        Pass them as for `plot`, with the same `weights` or `sigma` unless those were a named column.
+        Pass them as for `plot`, with the same `weights` or `sigma` unless those were named or an expression.
         """
         return diagnose(self, fitted_rows(self, x, y, weights, sigma))
 
@@ -204,14 +206,20 @@ class Fit(Estimates, Shown):
         """A pandas frame with a row for each term, and for each target if there are several."""
         return frames.of_fit(self)
 
-    def robust_weights(self, x: Any, y: Any = None) -> Any:
+    def robust_weights(self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Any:
         """How much the loss lets each row count: 1 on the curve, falling towards 0 for an outlier.
 
-        Pass `x` and `y`, or one table that holds both. A row that lacks a value gets NaN.
+        The arguments are those of `diagnose`, for any rows. A row that lacks a value gets NaN.
         """
-        if is_dask_frame(x) and (y is None or is_dask_frame(y)):
-            return by_partition(self.robust_weights, self.targets, self.single, x, *[y] * (y is not None))
-        source = source_of(matched_rows(self.curve.design, self.responses, x, y))
+        given = weights_or_sigma(weights, sigma)[1]
+        if (
+            is_dask_frame(x)
+            and (y is None or is_dask_frame(y))
+            and isinstance(given, str | dict | float | int | None)
+        ):
+            of_rows = partial(self.robust_weights, weights=weights, sigma=sigma)
+            return by_partition(of_rows, self.targets, self.single, x, *[y] * (y is not None))
+        source = source_of(observed_rows(self, x, y, weights, sigma))
         return self.shaped(source.stacked(partial(robust_weights, self), self._row_shape))
 
     @property

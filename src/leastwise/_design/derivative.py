@@ -1,0 +1,79 @@
+"""Derivatives of expressions, as expressions, by the chain rule."""
+
+import math
+from collections.abc import Callable
+
+from .._errors import InputError
+from .expression import COMPARISONS, Call, Constant, Expression, Name, call, names_in
+
+_ZERO, _ONE = Constant(0.0), Constant(1.0)
+
+
+def _root_of_rest(u: Expression) -> Call:
+    return call("sqrt", call("-", 1, call("^", u, 2)))
+
+
+# Of each function of one argument, at u.
+_SLOPES: dict[str, Callable[[Expression], Expression]] = {
+    "abs": lambda u: call("-", call(">", u, 0), call("<", u, 0)),
+    "acos": lambda u: call("/", -1, _root_of_rest(u)),
+    "asin": lambda u: call("/", 1, _root_of_rest(u)),
+    "atan": lambda u: call("/", 1, call("+", 1, call("^", u, 2))),
+    "ceil": lambda u: _ZERO,
+    "cos": lambda u: call("neg", call("sin", u)),
+    "cosh": lambda u: call("sinh", u),
+    "exp": lambda u: call("exp", u),
+    "expm1": lambda u: call("exp", u),
+    "floor": lambda u: _ZERO,
+    "log": lambda u: call("/", 1, u),
+    "log10": lambda u: call("/", 1 / math.log(10), u),
+    "log1p": lambda u: call("/", 1, call("+", 1, u)),
+    "log2": lambda u: call("/", 1 / math.log(2), u),
+    "neg": lambda u: Constant(-1.0),
+    "sin": lambda u: call("cos", u),
+    "sinh": lambda u: call("cosh", u),
+    "sqrt": lambda u: call("/", 0.5, call("sqrt", u)),
+    "tan": lambda u: call("^", call("cos", u), -2),
+    "tanh": lambda u: call("^", call("cosh", u), -2),
+}
+
+
+def derivative(node: Expression, name: str) -> Expression:
+    """With respect to the column of that name. A jump counts as flat."""
+    if name not in names_in([node]) or (isinstance(node, Call) and node.name in COMPARISONS):
+        return _ZERO
+    if isinstance(node, Name):
+        return _ONE
+    assert isinstance(node, Call)
+    if node.function:
+        raise InputError(f"The derivative of the function {node.name} is not known.")
+    parts = [
+        _times(slope, derivative(argument, name))
+        for argument, slope in zip(node.arguments, _partials(node), strict=True)
+    ]
+    parts = [part for part in parts if part != _ZERO] or [_ZERO]
+    return call("+", *parts) if parts[1:] else parts[0]
+
+
+def _partials(node: Call) -> list[Expression]:
+    """Of a call, with respect to each of its arguments."""
+    match node.name, node.arguments:
+        case "+", arguments:
+            return [_ONE] * len(arguments)
+        case "-", _:
+            return [_ONE, Constant(-1.0)]
+        case "*", (u, v):
+            return [v, u]
+        case "/", (u, v):
+            return [call("/", 1, v), call("neg", call("/", node, v))]
+        case "^", (u, v):
+            return [call("*", v, call("^", u, call("-", v, 1))), call("*", node, call("log", u))]
+        case "max", (u, v):
+            return [call(">=", u, v), call("<", u, v)]
+        case "min", (u, v):
+            return [call("<=", u, v), call(">", u, v)]
+    return [_SLOPES[node.name](node.arguments[0])]
+
+
+def _times(a: Expression, b: Expression) -> Expression:
+    return _ZERO if _ZERO in (a, b) else b if a == _ONE else a if b == _ONE else call("*", a, b)

@@ -1,0 +1,154 @@
+"""The rows that a fit's methods are given, with their weights."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._design.expression import Expression, Name, names_in
+from .._design.notation import label
+from .._design.variable import numbers_of
+from .._errors import InputError, listing
+from .._numerics.double_double import rounded
+from .._numerics.jit import Array
+from .._sources.column import Column, Kind
+from .._sources.device import on_cpu
+from .._sources.partitioned import source_of
+from .._sources.row_labels import check_same_index
+from .._sources.rows import Rows
+from .._sources.source import Source
+from .._sources.store import Store
+from .._sources.table import Table
+from .curve import Curve
+from .estimates import Estimates
+from .matching import as_new, conformed, is_one_text, matched_inputs, matched_rows
+from .opening import as_store, open_table
+from .weighting import computed, rule_for, weights_in, weights_or_sigma
+
+
+def new_rows(fit: Estimates, x: Any, weights: Any, sigma: Any) -> Rows:
+    """With no targets. Their weights are of the same kind as the fit's, and None if they are not known."""
+    return _rows(fit, as_new(fit.curve.design, x), None, own_weights(fit, weights, sigma), False)
+
+
+def fitted_rows(fit: Estimates, x: Any, y: Any, weights: Any, sigma: Any) -> Source:
+    """Those that lack a value are left out, as they were in fitting."""
+    rows = observed_rows(fit, x, y, weights, sigma, getattr(fit.errors, "groups", None))
+    if rows.weights is None and fit.weighting != "none":
+        raise InputError(f"The fit needs the same {fit.weighting}= as it was made with.")
+    return source_of(rows, drop_missing=True, sigma=fit.weighting == "sigma")
+
+
+def observed_rows(
+    fit: Estimates, x: Any, y: Any, weights: Any = None, sigma: Any = None, groups: str | None = None
+) -> Rows:
+    """With targets, and with weights if they are given or follow from the columns."""
+    check_same_index(x=x, y=y, weights=weights, sigma=sigma)
+    return _rows(fit, x, y, own_weights(fit, weights, sigma), True, groups)
+
+
+def own_weights(fit: Estimates, weights: Any, sigma: Any) -> Any:
+    """Whichever is given. Weights have no unit, so one kind cannot stand for the other."""
+    role, given = weights_or_sigma(weights, sigma)
+    if given is not None and role != fit.weighting:
+        raise InputError(f"The fit had no {role}, so that of other rows has nothing to compare with.")
+    return given
+
+
+def _rows(fit: Estimates, x: Any, y: Any, given: Any, observed: bool, groups: str | None = None) -> Rows:
+    design, targets = fit.curve.design, names_in(list(fit.responses))
+    check_same_index(x=x, weights=given)
+    rule, extra = fit._weight_rule if given is None else None, []
+    if (rule or groups or isinstance(given, str | dict)) and not is_one_text(design, x):
+        x = as_store(x) or x
+        known = x.blank() if isinstance(x, Store) else open_table(x, "x")
+        if isinstance(given, str | dict):
+            # Outside a dict, sigma is that of the left side.
+            given, rule = rule_for(fit.weighting, given, fit.responses * isinstance(given, dict), known)
+        groups = groups if groups and known.has(groups) else None
+        wanted = [name for name in (*names_in([rule] if rule else []), groups) if name and known.labelled]
+        if extra := [
+            name for name in wanted if known.has(name) and (name == groups or name not in design.inputs)
+        ]:
+            x = open_table(x, "x", [*design.inputs, *targets * (observed and y is None), *extra], design)
+    if observed:
+        rows = matched_rows(design, fit.responses, x, y)
+    else:
+        rows = Rows(inputs := on_cpu(matched_inputs(design, x)), inputs.only(()))
+    rows = rows._replace(groups=x.only([groups]) if groups else None)
+    if rule is None:
+        return rows._replace(weights=weights_in(given, fit.weighting, rows.x))
+    if given is not None:
+        raise InputError("Here sigma can be carried through the left side only if its column is named.")
+    return _by_rule(fit, rule, rows, x if extra else rows.x, extra)
+
+
+def _by_rule(fit: Estimates, rule: Expression, rows: Rows, data: Table, extra: list[str]) -> Rows:
+    """With the rule's weights, if it needs only inputs, targets and `extra` columns of the data."""
+    inputs, targets, needed = rows.x.names, names_in(list(fit.responses)), names_in([rule])
+    apart = rows.y.renamed(tuple(targets)) if rows.y.names and not (data.parts or rows.y.parts) else None
+    predicted = [] if rows.y.names else [name for name in needed if Name(name) in fit.responses]
+    if not set(needed) <= {*fit.inputs, *extra, *predicted, *(apart.names if apart else ())}:
+        return rows
+    if isinstance(rule, Name) and rule.name in set(extra) - set(predicted):
+        return rows._replace(weights=weights_in(rule.name, fit.weighting, data))
+    stored = [data.find(name) for name in extra if name not in predicted]
+    curve, responses, is_sigma, is_new = fit.curve, fit.responses, fit.weighting == "sigma", not rows.y.names
+
+    def compute(piece: Table) -> Array:
+        x = conformed(curve.design, piece.only(inputs))
+        others = apart if apart and not set(needed) <= {*x.names, *extra} else piece
+        values = rule_at(rule, x, others, curve, responses if is_new else ())
+        # A rule such as 1/x^2 gives a new row at 0 no noise.
+        return (
+            values
+            if not is_new
+            else np.where(values == 0, 1e-150, values)
+            if is_sigma
+            else values.clip(max=1e300)
+        )
+
+    extended, weights = computed(data, label(rule), [*inputs, *stored], compute)
+    if data.parts:
+        shared = {role: own for role, own in rows._asdict().items() if own and own.parts is data.parts}
+        rows = rows._replace(**{role: replace(own, parts=extended.parts) for role, own in shared.items()})
+    return rows._replace(weights=weights)
+
+
+@np.errstate(all="ignore")
+def rule_at(rule: Expression, x: Table, others: Table, curve: Curve, unseen: tuple[Expression, ...]) -> Array:
+    """For conformed inputs, and `others` with any more columns. Predictions stand in for `unseen` targets."""
+
+    def column(name: str) -> Column:
+        if Name(name) not in unseen:
+            return (x if name in x.names else others)[name]
+        values, (complete,) = np.full(x.rows, np.nan), (~x.missing()).nonzero()
+        values[complete] = curve.evaluate(x.take(complete))[0][:, unseen.index(Name(name))]
+        return Column(Kind.NUMBER, values)
+
+    return np.broadcast_to(
+        rounded(numbers_of(rule, Table(tuple(names_in([rule])), x.rows, column, x.place))), x.rows
+    )
+
+
+def variances_of(fit: Estimates, given: Array) -> Array:
+    """Of rows with these weights or sigmas, in units of that of a row of the fit's unit weight."""
+    root = fit._root_weight
+    with np.errstate(divide="ignore", over="ignore"):
+        return (given * root) ** 2 if fit.weighting == "sigma" else root / given * root
+
+
+def row_variances(fit: Estimates, rows: Rows) -> Array | float:
+    """The same for some rows. Without weights they must be like the fitted rows, which must be alike."""
+    if rows.weights is not None:
+        rows.with_weight(fit.weighting == "sigma")  # It names a bad one.
+        return variances_of(fit, rounded(rows.weights.numbers())[0])
+    if fit._equal_weights:
+        return fit.rows / fit._weight
+    advice = "or fit with a rule such as weights='1/x^2'"
+    if fit._weight_rule:
+        advice = f"or a value of {listing(fit._weight_columns or names_in([fit._weight_rule]))}"
+    raise InputError(
+        f"The fitted rows differ in {fit.weighting}, so the noise of these rows is unknown. "
+        f"Pass their {fit.weighting}=, {advice}."
+    )
