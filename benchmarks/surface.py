@@ -158,7 +158,7 @@ def spline(rows, knots, ordered=False):
     coef = coefficients(BSpline.design_matrix(x, padded, 3)[:, 1:], y)
     right = coef[0] + BSpline.design_matrix(new, padded, 3)[:, 1:] @ coef[1:]
     peers = {"make_lsq_spline": partial(peer, "qr"), "the same, norm-eq": partial(peer, "norm-eq")}
-    return lambda: lw.fit(x, y, basis=lw.Spline(knots)).predict(new), peers, right
+    return lambda: lw.fit(x, y, basis=lw.Spline(knots, "even")).predict(new), peers, right
 
 
 def smoothing(rows):
@@ -229,7 +229,7 @@ def predicted(kind, rows=MANY):
         peers = {"Polynomial": partial(np.polynomial.Polynomial.fit(x, y, 8), x)}
         terms = np.polynomial.legendre.legvander((x - 6) / 4, 8)[:, 1:]
     elif kind == "spline":
-        fit, new = lw.fit(x, y, basis=lw.Spline(50)), x
+        fit, new = lw.fit(x, y, basis=lw.Spline(50, "even")), x
         padded = np.pad(np.linspace(x.min(), x.max(), 52), 3, mode="edge")
         peers = {"BSpline": partial(make_lsq_spline(np.sort(x), y[x.argsort()], padded), x)}
         terms = BSpline.design_matrix(x, padded, 3)[:, 1:]

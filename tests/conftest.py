@@ -64,3 +64,20 @@ def run(tmp_path, monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(params=["frame", "file", "streamed", "dask"])
+def source(request, tmp_path):
+    """It gives what to pass for a frame's rows."""
+    import dask.dataframe as dd
+
+    if request.param == "streamed":
+        request.getfixturevalue("streamed")(chunk_bytes=200)
+
+    def of(frame):
+        if request.param in ("frame", "dask"):
+            return dd.from_pandas(frame, 3) if request.param == "dask" else frame
+        frame.to_csv(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.csv", index=False)
+        return path
+
+    return of

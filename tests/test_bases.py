@@ -29,7 +29,7 @@ BASES = {
     ),
     "gaussian": (lw.Gaussian([2, 4, 7], 1.5), lambda x: [np.exp(-((x - c) ** 2) / 4.5) for c in (2, 4, 7)]),
     "gaussian count": (lw.Gaussian(3, 2), lambda x: [np.exp(-((x - c) ** 2) / 8) for c in (1, 5, 9)]),
-    "spline": (lw.Spline(3), lambda x: b_splines(x, [3, 5, 7])),
+    "spline": (lw.Spline(3, "even"), lambda x: b_splines(x, [3, 5, 7])),
     "spline knots": (lw.Spline([6, 2.5]), lambda x: b_splines(x, [2.5, 6])),
     "no knots": (lw.Spline(0), lambda x: b_splines(x, [])),
     "functions": (lw.Functions(np.tanh, lambda x: x > 4), lambda x: [np.tanh(x), x > 4]),

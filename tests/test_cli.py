@@ -261,9 +261,9 @@ def test_predict_keeps_every_row_and_text_stays_text(run, tmp_path, streamed, la
     lines = '-1.5,"\'=1+1",-3.5,true\n,"a""",,false\n2,"a""",6,false\n' * 99
     assert (tmp_path / "out.csv").read_text() == f"'@x,g,y,outside_range\n{lines}"
     with (tmp_path / "new.csv").open("a") as file:
-        file.write("b,1\n")
+        file.write("=1+1,1,2\n")
     code, _, err = run("predict", "m.json", "new.csv", "--output", "out.csv")
-    assert (code, "'b' in line 299" in err, (tmp_path / "out.csv").read_text().endswith(lines)) == (
+    assert (code, "in line 299" in err, (tmp_path / "out.csv").read_text().endswith(lines)) == (
         2,
         True,
         True,

@@ -260,7 +260,7 @@ def test_notes_name_autocorrelation_and_rows_that_stand_alone():
 def test_weekly_co2_is_autocorrelated(shared):
     data = pd.read_csv(shared / "real" / "co2_weekly.csv", parse_dates=["date"], date_format="%Y%m%d")
     fit = lw.fit("co2 ~ poly(date, 2) + fourier(date, 2, 365.25)", data, missing="drop")
-    assert "likely too narrow" in fit.diagnose(data).notes[0]
+    assert "intervals allow for that" in fit.diagnose(data).notes[0]
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_text_columns_are_categories(frame):
 @pytest.mark.parametrize(
     "column",
     [
-        pd.Categorical([10, 9, 10, 9, None], categories=[10, 9, 8]),
+        pd.Categorical([10, 9, 10, 9, None], categories=[8, 9, 10]),
         pl.Series(["9b", "9a", "9b", "9a", None], dtype=pl.Categorical),
     ],
 )

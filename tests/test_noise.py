@@ -3,7 +3,6 @@
 import json
 from functools import partial
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,20 +19,6 @@ from leastwise.sklearn import LeastSquares
 
 X, Y = np.arange(1.0, 9), np.array([3.4, 4.1, 7.9, 8.3, 11.6, 12.5, 15.7, 17.0])
 SIGMA = np.array([1] * 7 + [0.1])
-
-
-@pytest.fixture(params=["frame", "file", "streamed", "dask"])
-def source(request, tmp_path):
-    if request.param == "streamed":
-        request.getfixturevalue("streamed")(chunk_bytes=200)
-
-    def of(frame):
-        if request.param in ("frame", "dask"):
-            return dd.from_pandas(frame, 3) if request.param == "dask" else frame
-        frame.to_csv(path := tmp_path / f"{len(frame)}-{len(frame.columns)}.csv", index=False)
-        return path
-
-    return of
 
 
 def computed(values):

@@ -126,7 +126,7 @@ def test_a_curve_for_each_category_and_a_panel_for_each_target():
 def test_a_stretch_that_the_data_leave_open_is_marked():
     x = np.r_[0:2.1:0.25, 8:10.1:0.25]
     with warnings.catch_warnings(action="ignore"):
-        fit = lw.fit(x, 1 + 2 * x, basis=lw.Spline(9))
+        fit = lw.fit(x, 1 + 2 * x, basis=lw.Spline(9, "even"))
     grid, dotted = fit.plot(x, 1 + 2 * x).axes[0].lines[1].get_data()
     assert_allclose(grid[np.isfinite(dotted)][[0, -1]], [2, 8], atol=0.02)
 

@@ -30,17 +30,23 @@ def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
 
 
+def numbers_of(fit):
+    rows = DATA[::15]
+    ends = [] if fit.why_no_errors else [fit.interval(rows, "confidence"), fit.coef_interval()]
+    numbers = np.concatenate([np.ravel(own) for own in (fit.predict(rows), fit.scale, *ends)])
+    return {
+        "names": fit.names,
+        "choices": repr([fit.penalty, fit.errors]),
+        "numbers": np.nan_to_num(numbers).tolist(),
+    }
+
+
 @pytest.mark.parametrize("path", sorted(SAVED.glob("fit-*.json")), ids=lambda path: path.stem)
-def test_files_of_each_format_version_still_open(path):
-    loaded, fit = lw.load(path), fitted(path.stem.split("-")[2])
-    assert_allclose(loaded.predict(DATA), fit.predict(DATA), rtol=1e-9)
-    assert (loaded.names, repr(loaded.penalty), repr(loaded.errors)) == (
-        fit.names,
-        repr(fit.penalty),
-        repr(fit.errors),
-    )
-    if not fit.why_no_errors:
-        assert_allclose(loaded.interval(DATA, "confidence"), fit.interval(DATA, "confidence"), rtol=1e-9)
+def test_files_of_each_format_version_keep_their_numbers(path):
+    """`numbers.json` has them as the code that wrote each file gave them."""
+    found, right = numbers_of(lw.load(path)), json.loads((SAVED / "numbers.json").read_text())[path.stem]
+    assert_allclose(found.pop("numbers"), right.pop("numbers"), rtol=1e-12)
+    assert found == right
 
 
 def test_the_file_holds_no_rows(tmp_path):

@@ -106,10 +106,10 @@ def test_the_spline_kernel(knots):
     "column",
     [
         lambda labels: pd.Series(labels, dtype="str"),
-        lambda labels: pd.Series(labels, dtype=pd.CategoricalDtype(["z", "b", "a"])),
+        lambda labels: pd.Series(labels, dtype=pd.CategoricalDtype(["z", "a", "b"])),
         lambda labels: pl.Series(labels),
         lambda labels: pl.Series(labels, dtype=pl.Categorical),
-        lambda labels: pl.Series(labels, dtype=pl.Enum(["z", "b", "a"])),
+        lambda labels: pl.Series(labels, dtype=pl.Enum(["z", "a", "b"])),
         lambda labels: pa.chunked_array([labels[:2], labels[2:]]),
         lambda labels: pa.array(labels).dictionary_encode(),
     ],

@@ -117,7 +117,7 @@ def by_fitting(x, y, folds, weights=None, **options):
 @pytest.mark.parametrize("cv", [*SCHEMES, lw.Forward(2)], ids=str)
 @pytest.mark.parametrize("penalty", [None, lw.Smooth(1e-4), lw.Ridge(0.01)], ids=str)
 @pytest.mark.parametrize(
-    "basis", [lw.Spline(2), lw.Gaussian(4, 30), lw.Polynomial(3), lw.Fourier(2, 300)], ids=str
+    "basis", [lw.Spline(2, "even"), lw.Gaussian(4, 30), lw.Polynomial(3), lw.Fourier(2, 300)], ids=str
 )
 def test_knots_centres_and_ranges_come_from_the_training_rows(basis, penalty, cv, any_size):
     options = {"basis": basis, "penalty": penalty, "weights": 1 + np.arange(27) % 3}
@@ -275,8 +275,3 @@ def test_repeating_the_folds_does_not_shrink_the_standard_error():
     folds = folds_of(lw.KFold(9), 27)
     once, often = (lw.cross_validate(YEAR, TIME, cv=folds * count).loss_se for count in (1, 50))
     assert often == pytest.approx(once, rel=0.1)
-
-
-def test_forward_refuses_rows_that_go_back_in_time():
-    with pytest.raises(lw.InputError, match="would predict the past"):
-        lw.cross_validate((YEAR[::-1] - 1970).astype("datetime64[Y]"), TIME[::-1], cv=lw.Forward(3))

@@ -1,5 +1,5 @@
 from ._controls.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
-from ._controls.errors import HC3, Clustered, NeweyWest
+from ._controls.errors import HC3, Clustered, Independent, NeweyWest
 from ._controls.losses import Bisquare, Huber, Loss, Quantile
 from ._controls.penalties import Penalty, Ridge, Smooth
 from ._controls.sgd import SGD
@@ -50,6 +50,7 @@ __all__ = [
     "GroupFold",
     "HoldOut",
     "Huber",
+    "Independent",
     "InputError",
     "Inversion",
     "KFold",

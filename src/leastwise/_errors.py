@@ -29,5 +29,9 @@ def counted(count: float, noun: str, plural: str = "") -> str:
 
 
 def check_count(what: str, value: Any, least: int, most: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+    # NumPy registers its durations as integers.
+    whole = (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool) and hasattr(value, "__index__")
+    )
+    if not (whole and least <= int(value) <= most):
         raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
+from collections import defaultdict
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from ._controls.penalties import Ridge
+from ._controls.constraints import Constraint
+from ._controls.losses import Criterion
+from ._controls.penalties import Penalty, Ridge
+from ._controls.sgd import SGD
+from ._design.bases import Basis
+from ._errors import listing
+from ._model.matching import conformed, matched_inputs
+from ._model.unseen import level_shares, predicted_as_mixtures, unseen
 from ._model.weighting import Repeats
 from ._numerics.jit import Array
+from ._sources.table import Table
 from ._workflows.fit import fit
 from ._workflows.result import Fit
 from ._workflows.select import select
@@ -19,6 +29,14 @@ __all__ = ["LeastSquares", "LeastSquaresCV"]
 
 # A fit finds NaN and infinity in its own pass, and converts the numbers a block at a time.
 _CHECKS = {"accept_sparse": ["csr", "csc", "coo"], "ensure_all_finite": False, "dtype": "numeric"}
+
+
+def _arguments(choice: Any) -> dict[str, Any]:
+    """Those that make a basis, penalty or other choice again."""
+    if not isinstance(choice, Basis | Penalty | Constraint | Criterion | SGD):
+        return {}
+    parameters = inspect.signature(type(choice)).parameters.values()
+    return {one.name: getattr(choice, one.name) for one in parameters if one.kind is not one.VAR_POSITIONAL}
 
 
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -38,7 +56,9 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
             raise ValueError("Every weight is zero, so there are no rows to fit.")
         options = {name: getattr(self, name) for name in ("basis", "penalty", "constraint", "loss", "solver")}
         options |= {"intercept": self.fit_intercept, "weights": None if weights is None else Repeats(weights)}
-        self.fit_ = fitted = self._solve(self._checked(X, True), y, groups, options)
+        self.fit_ = fitted = self._solve(X := self._checked(X, True), y, groups, options)
+        design = fitted.curve.design
+        self._shares = level_shares(design, self._inputs(X), weights) if design.categories else {}
         first = int(self.fit_intercept)
         self.coef_, self.rank_ = fitted.coef[first:].T.copy(), fitted.rank
         self.intercept_ = fitted.coef[0].copy() if first else 0.0
@@ -48,11 +68,46 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
         raise NotImplementedError
 
     def predict(self, X: Any) -> Array:
+        """A level that the fit never saw gets the weighted mean of the known levels' predictions."""
         check_is_fitted(self)
-        return self.fit_.predict(self._checked(X, False))
+        X, curve = self._checked(X, False), self.fit_.curve
+        if not self._shares or not (new := unseen(curve.design, table := self._inputs(X))).any():
+            return self.fit_.predict(X)
+        values = np.empty((table.rows, len(self.fit_.targets)))
+        values[new] = predicted_as_mixtures(curve, table.take(new.nonzero()[0]), self._shares)
+        if not new.all():
+            values[~new] = curve.predict(table.take((~new).nonzero()[0]))
+        return self.fit_.shaped(values)
+
+    def _inputs(self, X: Any) -> Table:
+        return conformed(self.fit_.curve.design, matched_inputs(self.fit_.curve.design, X))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = super().get_params(deep)
+        nested = {f"{name}__{key}": value for name in own for key, value in _arguments(own[name]).items()}
+        return own | nested if deep else own
+
+    def set_params(self, **params: Any) -> Self:
+        """A choice is frozen, so the likes of `penalty__strength` replace it."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        nested: dict[str, dict[str, Any]] = defaultdict(dict)
+        for name, _, key in (name.partition("__") for name in params if "__" in name):
+            nested[name][key] = params[f"{name}__{key}"]
+        for name, changes in nested.items():
+            arguments = _arguments(choice := getattr(self, name, None))
+            if unknown := changes.keys() - arguments.keys():
+                raise ValueError(f"{name} is {choice!r}, which has no parameter {listing(sorted(unknown))}.")
+            setattr(self, name, type(choice)(**arguments | changes))
+        return self
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        return validate_data(self, X, reset=reset, skip_check_array=hasattr(X, "columns"), **_CHECKS)
+        X = validate_data(self, X, reset=reset, skip_check_array=hasattr(X, "columns"), **_CHECKS)
+        if hasattr(X, "set_axis") and not all(isinstance(label, str) for label in X.columns):
+            # To scikit-learn such labels are no names, so the columns go by position.
+            return X.set_axis(
+                getattr(self, "feature_names_in_", [f"x{j + 1}" for j in range(X.shape[1])]), axis=1
+            )
+        return X
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -72,15 +72,15 @@ class Data:
         with cluster(self.scheduler, self.workers) as engine:
             yield open_files(reading.of(self.patterns), engine)
 
-    def arguments(self, store: Store, groups: str | None = None) -> dict[str, Any]:
-        """For a library call. `groups` names a column that is no input."""
+    def arguments(self, store: Store, *labels: str | None) -> dict[str, Any]:
+        """For a library call. `labels` name columns that are no inputs."""
         blank, sigma = store.blank(), self._sigma(store.blank())
         texts = [*texts_in(self.weights), *texts_in(sigma)]
         # The columns of an expression stay inputs.
         reserved = [
             text for text in texts if self.formula is None and isinstance(read_expression(text, blank), Name)
         ]
-        reserved += texts_in(groups)
+        reserved += (groups := list(filter(None, labels)))
         formula, table = (
             (self.formula, store) if self.formula is not None else self._default(store, reserved, groups)
         )
@@ -91,9 +91,9 @@ class Data:
         pair = self.sigma and not table.has(self.sigma) and re.fullmatch(r"([^<>!=]+)=([^=].*)", self.sigma)
         return {pair[1].strip(): pair[2].strip()} if pair else self.sigma
 
-    def _default(self, store: Store, reserved: list[str], groups: str | None) -> tuple[str, Table]:
+    def _default(self, store: Store, reserved: list[str], groups: list[str]) -> tuple[str, Table]:
         """The formula, and the columns that its '.' stands for."""
-        table = store.open([*store.names, *reserved], Uses(labels=[groups] if groups else []))
+        table = store.open([*store.names, *reserved], Uses(labels=groups))
         # A trailing separator makes a column with nothing in it.
         reserved = list(map(table.require, reserved))
         names = [name for name in table.names if name not in reserved and not table.is_empty(name)]

@@ -8,6 +8,7 @@ import click
 
 import leastwise as lw
 
+from .._controls.values import labelling
 from .._errors import InputError
 from .._presentation.blocks import as_text
 from .._presentation.many import group_table
@@ -69,7 +70,10 @@ def fit(
     """
     check_outputs([*data.files, *controls.files], output.files)
     model = controls.single() | method.arguments()
-    if by and (model.pop("solver") or errors or output.diagnose or output.files):
+    kind = errors_named(errors)
+    if by and (
+        model.pop("solver") or not isinstance(kind, lw.Independent | None) or output.diagnose or output.files
+    ):
         raise InputError(
             "--by gives a table of direct fits, so it takes no SGD, --errors, --diagnose or file to write."
         )
@@ -77,12 +81,14 @@ def fit(
         raise InputError("--by takes one column. To group by several, join them into one.")
     with data.opened(reading) as store:
         if not by:
-            kind = errors_named(errors)
-            output.show(
-                lw.fit(**model, errors=kind, **data.arguments(store, getattr(kind, "groups", None))), store
-            )
+            output.show(lw.fit(**model, errors=kind, **data.arguments(store, labelling(kind))), store)
         else:
-            fits = lw.fit_groups(groups=by[0], **model, **data.arguments(store, by[0]))
+            fits = lw.fit_groups(
+                groups=by[0],
+                errors=lw.Independent() if kind else None,
+                **model,
+                **data.arguments(store, by[0]),
+            )
             print(
                 json.dumps(groups_record(fits), allow_nan=False)
                 if output.as_json
@@ -98,6 +104,7 @@ def select(
     method: Method,
     output: Output,
     plot_path: Annotated[Path | None, flag("FILE", "Save a picture of the coefficients' paths.")] = None,
+    errors: Annotated[str | None, flag("KIND", f"The winner's standard errors: {ERRORS}.")] = None,
 ) -> None:
     """Choose among models by cross-validation, and fit the winner.
 
@@ -110,11 +117,11 @@ def select(
       'y ~ .' --principal auto              how many components?
     """
     check_outputs([*data.files, *controls.files], output.files + pictures(plot_path))
-    how = choosing.arguments(method.seed)
+    how, kind = choosing.arguments(method.seed), errors_named(errors)
     models = controls.candidates() | method.arguments(choosing.draws)
     with data.opened(reading) as store:
-        models |= data.arguments(store, getattr(how["cv"], "groups", None))
-        choice = lw.select(**models, **how)
+        models |= data.arguments(store, labelling(how["cv"]), labelling(kind))
+        choice = lw.select(**models, **how, errors=kind)
         if plot_path:
             _plot_path(choice, models, plot_path)
         output.show(choice.best, store, choice)

@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from .._controls.errors import HC3, Clustered, Errors, NeweyWest
+from .._controls.errors import HC3, Clustered, Errors, Independent, NeweyWest
 from .._controls.losses import Bisquare, Criterion, Huber, Quantile
 from .._controls.sgd import SGD
 from .._errors import InputError
 from .controls import number
 from .flags import flag, switch
 
-ERRORS = "hc3, newey-west[:LAGS] or cluster:COLUMN"
+ERRORS = "independent, hc3, newey-west[:LAGS[:COLUMN]] or cluster:COLUMN"
 _LOSSES = "squared, huber[:K], bisquare[:K], median or quantile:Q"
 
 
@@ -23,7 +23,12 @@ def errors_named(text: str | None) -> Errors | None:
         case "hc3", "":
             return HC3()
         case "neweywest", _:
-            return NeweyWest(number(f"--errors {name}:", value, int, "a whole number") if value else None)
+            lags, _, by = value.partition(":")
+            return NeweyWest(
+                number(f"--errors {name}:", lags, int, "a whole number") if lags else None, by or None
+            )
+        case "independent", "":
+            return Independent()
         case "cluster" | "clustered", _ if value:
             return Clustered(value)
     raise InputError(f"--errors takes {ERRORS}, not {text!r}.")

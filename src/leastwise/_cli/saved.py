@@ -70,11 +70,12 @@ def predict(
     _check_destination([model, *files_named(files or [])], output, _PREDICTIONS)
     if output and output.suffix.lower() in (".parquet", ".xlsx"):
         raise InputError(f"The output is CSV or JSON, so it cannot be called {output}.")
-    fit, outside = _fit_in(model), []
+    fit, outside, blank = _fit_in(model), [], []
     squares = {name: np.zeros(2) for name in keep or () if name in fit.targets}
 
     def counting(piece: Table) -> Table:
         outside.append(int(piece[piece.names[-1]].values.sum()))
+        blank.append(int(piece[piece.names[-2]].missing().sum()))
         for name, sums in squares.items():
             check_numeric(observed := piece.only([name + OBSERVED]), "A scored column")
             errors = rounded(observed.numbers())[0] - piece[name].values
@@ -82,6 +83,8 @@ def predict(
         return piece
 
     rows = open_files(reading.of(files)) if files else values_at(fit, at or [])
+    if isinstance(rows, Table):  # A level that was typed wrongly is an error.
+        fit.predict(rows, "nan" if rows.missing().any() else "raise")
     _write(
         map(counting, predictions(fit, rows, keep or [], interval and interval.lower(), level)),
         output,
@@ -89,6 +92,8 @@ def predict(
     )
     if count := getattr(rows, "totals", 0):
         say(f"Left out {counted(count, 'row')} of totals. To predict them too, pass --totals keep.")
+    if count := sum(blank):
+        say(f"warning: no prediction for {counted(count, 'row')} with a missing value or an unseen level.")
     if count := sum(outside):
         rows_lie = counted(count, "row lies", "rows lie")
         say(f"warning: {rows_lie} outside the fitted range: see {OUTSIDE}.{_STILL_HOLDS * bool(interval)}")

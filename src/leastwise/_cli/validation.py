@@ -8,7 +8,7 @@ from .._validation.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOu
 from .controls import number
 from .flags import flag, switch
 
-_SCHEMES = "loo, K, blocks:K, forward:K, last:N, fraction:F or groups:COLUMN[:K]"
+_SCHEMES = "loo, K, blocks:K, forward:K[:COLUMN], last:N, fraction:F or groups:COLUMN[:K]"
 
 
 @dataclass
@@ -46,7 +46,8 @@ class Choosing:
             case "blocks", _:
                 return KFold(count(), shuffle=False)
             case "forward", _:
-                return Forward(count())
+                value, _, by = value.partition(":")
+                return Forward(count(), by or None)
             case "last", _:
                 return HoldOut(last=count(), seed=seed)
             case "fraction", _:

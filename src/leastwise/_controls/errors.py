@@ -1,14 +1,26 @@
 """Kinds of standard error, for noise that is not independent or not of one size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import check_count
-from .values import written
+from .values import name_of, written
 
 
 class Errors:
     """They change `cov` and all that follows from it, and never `coef`."""
+
+
+@dataclass(frozen=True)
+class Independent(Errors):
+    """The textbook ones, for independent noise, even where a model in a date shows serial correlation."""
+
+
+@dataclass(frozen=True)
+class Autoregressive(Errors):
+    """What a model in one date has by default, if its residuals are serially correlated."""
+
+    order: int
 
 
 @dataclass(frozen=True)
@@ -18,19 +30,22 @@ class HC3(Errors):
 
 @dataclass(frozen=True, repr=False)
 class NeweyWest(Errors):
-    """For noise that is also correlated with that of up to `lags` rows before. The rows must be in order.
+    """For noise that is also correlated with that of up to `lags` times before.
 
-    The weights are Bartlett's. By default `lags` is ⌊4 · (rows / 100)^(2/9)⌋, too few for slow drifts.
+    `by` gives each row's time, or names a column. By default it is the model's one date input, or else the
+    order of the rows. Rows of one time are summed first, as Driscoll and Kraay do. The weights are
+    Bartlett's, and by default `lags` is ⌊4 · (times / 100)^(2/9)⌋.
     """
 
     lags: int | None = None
+    by: Any = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.lags is not None:
             check_count("The number of lags", self.lags, 0, 1_000_000)
 
     def __repr__(self) -> str:
-        return written(self, None if self.lags is None else int(self.lags))
+        return written(self, None if self.lags is None else int(self.lags), by=name_of(self.by))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

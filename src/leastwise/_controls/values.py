@@ -93,3 +93,13 @@ def switch(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r:.80}.")
     return bool(value)
+
+
+def name_of(column: object) -> str | None:
+    """If it is given by name, and not by its values."""
+    return column if isinstance(column, str) else None
+
+
+def labelling(choice: object) -> Any:
+    """The column, or its name, that a scheme or a kind of errors groups or orders the rows by."""
+    return getattr(choice, "by", getattr(choice, "groups", None))

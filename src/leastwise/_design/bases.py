@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from .._numerics.jit import Array
 from .._sources.column import Kind, column_of, parsed_dates
 from .expression import Call, Expression
 from .families import BSplines, Bumps, Family, Harmonics
+from .spacing import Spacing
 from .variable import Variable
 
 MOST_DEGREE = 100
@@ -44,6 +45,10 @@ class Basis:
     def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
         """How the basis applies to the numeric inputs: by default, to each on its own."""
         return [Factor(self, (expression,)) for expression in inputs]
+
+    def placed(self, uneven_spacing: Callable[[], Spacing | None]) -> Basis:
+        """With any positions that follow the data, whose spacing the call gives."""
+        return self
 
     def products(self, variables: list[Variable]) -> list[Product]:
         """The columns of one of its `factors`, once the variables' ranges are known."""
@@ -153,17 +158,21 @@ class Gaussian(Basis):
         )
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Spline(Basis):
     """A cubic spline that goes on as a straight line outside the data.
 
-    `knots` is the number of evenly spaced interior knots, or their positions. The coefficients are
-    those of B-splines, less the first: the intercept is the value at the lowest x.
+    `knots` is the number of interior knots, or their positions. A number of them lie at quantiles of the
+    distinct values of x or, with `spacing="even"`, evenly over its range. The coefficients are those of
+    B-splines, less the first: the intercept is the value at the lowest x.
     """
 
     knots: int | tuple[float, ...]
+    spacing: str
 
-    def __init__(self, knots: ArrayLike) -> None:
+    def __init__(self, knots: ArrayLike, spacing: Literal["quantile", "even"] = "quantile") -> None:
+        if spacing not in ("quantile", "even"):
+            raise InputError(f'spacing must be "quantile" or "even", not {spacing!r}.')
         if np.isscalar(knots):
             check_count("The number of knots", knots, 0, MOST_TERMS)
         else:
@@ -171,7 +180,20 @@ class Spline(Basis):
             if (repeats := positions[1:][np.diff(positions) == 0]).size:
                 raise InputError(f"Knots must differ, but {repeats[0]:g} is there twice.")
             knots = tuple(positions.tolist())
-        _freeze(self, knots=knots)
+        _freeze(self, knots=knots, spacing=spacing)
+
+    def __repr__(self) -> str:
+        return f"Spline(knots={self.knots!r}{f', spacing={self.spacing!r}' * (self.spacing == 'even')})"
+
+    def placed(self, uneven_spacing: Callable[[], Spacing | None]) -> Basis:
+        if (
+            isinstance(self.knots, tuple)
+            or not self.knots
+            or self.spacing == "even"
+            or (x := uneven_spacing()) is None
+        ):
+            return self
+        return Spline(np.unique(x.quantiles(self.knots + 2)[1:-1]))
 
     def products(self, variables: list[Variable]) -> list[Product]:
         (x,) = variables

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from itertools import groupby
@@ -159,9 +159,12 @@ class ProductDesign(Design):
         return runs
 
     def columns(self, table: Table, precise: bool) -> Numbers:
-        values = {owner: owner.values(table, precise) for owner in self.owners}
+        return self.multiplied({owner: owner.values(table, precise) for owner in self.owners}, table.rows)
+
+    def multiplied(self, values: Mapping[Ladder | Family, Numbers], count: int) -> Numbers:
+        """The columns of so many rows, from the `values` of each owner."""
         pieces = [reduce(mul, (values[owner][rows] for owner, rows in run)) for run in self._runs]
-        return concatenate(pieces or [np.empty((0, table.rows))])
+        return concatenate(pieces or [np.empty((0, count))])
 
     def _entries(self, table: Table) -> int:
         return sum(_active(run) or len(_indices(run[0][1])) for run in self._runs)

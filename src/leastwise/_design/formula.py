@@ -141,13 +141,15 @@ class _Reader:
                     terms.pop(frozenset(term), None)
                 else:
                     terms.setdefault(frozenset(term), term)
+            if not removing and _says_of_intercept(part) is False:
+                terms.pop(frozenset(), None)
         return list(terms.values())
 
     def _single(self, node: Expression) -> list[Term]:
         match node:
             case Constant(1):
                 return [()]
-            case Constant():
+            case Constant(float()):
                 self.fail(node, "The only numbers that are terms are 0 and 1. Put arithmetic inside I(...).")
             case Name("."):
                 return [(self._factor(Name(name)),) for name in self.others]
@@ -219,7 +221,9 @@ class _Reader:
         return factors[0]
 
     def _constant(self, node: Expression) -> Any:
-        """A number, or a list of them."""
+        """A number, a list of them, or a word in quotes."""
+        if isinstance(node, Constant) and isinstance(node.value, str):
+            return node.value
         if isinstance(node, Call) and node.name == "c":
             return [self._constant(argument) for argument in node.arguments]
         expression = self.arithmetic(node)
@@ -240,6 +244,8 @@ class _Reader:
             return Constant(math.pi)
         if isinstance(node, Name):
             self._require(node)
+        if isinstance(node, Constant) and isinstance(node.value, str):
+            self.fail(node, "Text has no place here. Put `backticks` around the name of a column.")
         if not isinstance(node, Call):
             return node
         if node.name in (":", *_BASES, *_CATEGORY_CALLS):
@@ -266,6 +272,18 @@ class _Reader:
             case Name(name) | Call("neg", (Name(name),)):
                 return self._table[name].kind.is_date
         return False
+
+
+def _says_of_intercept(node: Expression) -> bool | None:
+    """Its last word, if any. As in R, that of (x - 1):w holds for the whole formula."""
+    match node:
+        case Constant(0 | 1 as value):
+            return bool(value)
+        case Call("neg", (Constant(0 | 1 as value),)):
+            return not value
+        case Call("+" | ":" | "*", parts):
+            return next((word for word in map(_says_of_intercept, reversed(parts)) if word is not None), None)
+    return None
 
 
 def _unpacked(node: Expression) -> Expression:

@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     r"""\s*(?:
         (?P<date>(?P<mark>["'])[0-9]{4}-[0-9][0-9]-[0-9][^"']{0,30}(?P=mark)
           | [0-9]{4}-[01][0-9]-[0-3][0-9](?![.\w]))
+      | (?P<word>"[a-z]+"|'[a-z]+')
       | (?P<range>[0-9]+\s*\.\.\s*[0-9]+(?![.\w]))
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
       | (?P<name>[^\W\d][\w.]*|\.)
@@ -156,6 +157,9 @@ class _Parser:
             return self._call("c", "]", at, depth)
         if kind == "range":
             self.fail("A range is several models. Write one number, or compare them with select.")
+        if kind == "word":
+            self._advance()
+            return Constant(text[1:-1], at)
         if kind not in ("number", "date", "name", "quoted"):
             self.fail(
                 "The formula ends too soon." if kind == "end" else f"Unexpected {text!r} in the formula."

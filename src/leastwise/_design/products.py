@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import prod
 
 from .._errors import InputError, listing
@@ -36,7 +37,8 @@ def learn_products(
     columns: dict[Factor, list[Product]] = {}
     for factor in factors:
         if factor.basis:
-            columns[factor] = factor.basis.products([numbers[e] for e in factor.expressions])
+            basis = factor.basis.placed(partial(survey.uneven_spacing, factor.expressions[0]))
+            columns[factor] = basis.products([numbers[e] for e in factor.expressions])
         else:
             variable = categories[factor.expressions[0]]
             if not survey.partial:

@@ -10,12 +10,13 @@ import numpy as np
 from .._errors import InputError
 from .._numerics.double_double import rounded
 from .._numerics.jit import ROUNDOFF, Array
-from .._sources.column import check_level_count, level_order
+from .._sources.column import check_level_count, in_order, joined_orders
 from .._sources.rows import Rows, check_finite
 from .._sources.source import Source
 from .._sources.table import Table
 from .expression import Call, Constant, Expression, Name, evaluate, floats_of
 from .notation import label
+from .spacing import Spacing, uneven_spacing
 from .variable import Variable, check_defined, numbers_of
 
 
@@ -24,10 +25,12 @@ class _Found:
     low: Array
     high: Array
     levels: list[set[Any]]
+    orders: list[tuple[Any, ...]]
 
     def __add__(self, other: _Found) -> _Found:
         levels = [ours | theirs for ours, theirs in zip(self.levels, other.levels, strict=True)]
-        return _Found(np.minimum(self.low, other.low), np.maximum(self.high, other.high), levels)
+        orders = list(map(joined_orders, self.orders, other.orders))
+        return _Found(np.minimum(self.low, other.low), np.maximum(self.high, other.high), levels, orders)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,16 @@ class Survey:
     numbers: dict[Expression, Variable] = field(default_factory=dict)
     categories: dict[Expression, Variable] = field(default_factory=dict)
     partial: bool = False
+    spacing_of: Survey | None = None  # The rows whose quantiles place the knots, if not these.
+    spacings: dict[Expression, Spacing | None] = field(default_factory=dict)
+
+    def uneven_spacing(self, expression: Expression) -> Spacing | None:
+        """Of a variable that has been surveyed. The first call takes a pass."""
+        if self.spacing_of:
+            return self.spacing_of.uneven_spacing(expression)
+        if expression not in self.spacings:
+            self.spacings[expression] = uneven_spacing(self.source, self.numbers[expression])
+        return self.spacings[expression]
 
     def of(
         self, numeric: list[Expression], categorical: list[Name]
@@ -69,7 +82,10 @@ def _surveyed(
             check_finite(rows.x)
             for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
                 check_defined(numeric[position], rows.x)
-        return _Found(low, high, [_levels_in(rows.x, name.name) for name in categorical])
+        names = [name.name for name in categorical]
+        return _Found(
+            low, high, [_levels_in(rows.x, name) for name in names], [rows.x[name].order for name in names]
+        )
 
     found = source.reduce(look, held=0 if columns_alone else source.width)
 
@@ -80,9 +96,9 @@ def _surveyed(
     facts = zip(numeric, found.low.tolist(), found.high.tolist(), source.probe(grain), strict=True)
     numbers = {expression: Variable(expression, low, high, *own) for expression, low, high, own in facts}
     categories: dict[Expression, Variable] = {}
-    for name, levels in zip(categorical, found.levels, strict=True):
+    for name, levels, order in zip(categorical, found.levels, found.orders, strict=True):
         check_level_count(name.name, len(levels))
-        categories[name] = Variable(name, levels=tuple(sorted(levels, key=level_order)))
+        categories[name] = Variable(name, levels=in_order(levels, order), order=order)
     return numbers, categories
 
 

@@ -25,7 +25,8 @@ class Variable:
     high: float = 0
     noise: float = 0  # How far rounding may have moved a value before it came here.
     distinct: int = 0  # It takes at least this many values that differ by more than noise.
-    levels: tuple[Any, ...] = ()  # Sorted, for a category.
+    levels: tuple[Any, ...] = ()  # For a category: sorted, or in the `order` that its type declares.
+    order: tuple[Any, ...] = ()
     partial: bool = False  # Whether it was learned from a part of the rows.
 
     @cached_property
@@ -41,13 +42,16 @@ class Variable:
         values = numbers_of(self.expression, table)
         return DD.of(values) if precise else values
 
-    def codes(self, table: Table) -> Array:
-        """The position of each row's level."""
+    def positions(self, table: Table) -> Array:
+        """Of each row's level, or −1 if it is none of these."""
         codes, levels = table[self.label].categories()
         known = {level: position for position, level in enumerate(self.levels)}
-        positions = np.array([known.get(level, -1) for level in levels])[codes]
-        if positions.min() < 0:
-            row = int(positions.argmin())
+        return np.array([*(known.get(level, -1) for level in levels), -1])[codes]
+
+    def codes(self, table: Table) -> Array:
+        """The same, but an unknown level is an error."""
+        if (positions := self.positions(table)).min() < 0:
+            row, (codes, levels) = int(positions.argmin()), table[self.label].categories()
             raise InputError(
                 f"{self.label!r} is {levels[codes[row]]!r} in {table.place(row)}, "
                 f"a category that the fit never saw. It knows {listing(self.levels)}."

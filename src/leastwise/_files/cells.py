@@ -165,7 +165,9 @@ def stripped(column: Column, style: Style) -> Column:
     cells = ["" if style.is_sentinel(cell) else cell for cell in cells] if style.na else cells
     levels = {cell: code for code, cell in enumerate(dict.fromkeys(filter(None, cells)))}
     codes = np.array([*(levels.get(cell, -1) for cell in cells), -1], dtype=np.int32)[column.values]
-    return Column(Kind.CATEGORY, codes, tuple(levels), codes < 0 if (codes < 0).any() else None)
+    return Column(
+        Kind.CATEGORY, codes, tuple(levels), codes < 0 if (codes < 0).any() else None, order=column.order
+    )
 
 
 def without_marks(column: Column, marks: Collection[str], kept: Array | bool) -> Column:

@@ -130,7 +130,7 @@ class _Part:
         if name in self.constants:
             column = arrow_column(self.constants[name], name).take(np.zeros(batch.num_rows, np.intp))
         else:
-            column = arrow_column(batch[name], name)
+            column = arrow_column(batch[name], name, ordered=b"pandas" in (batch.schema.metadata or ()))
         return without_sentinels(column, self.style)
 
 

@@ -112,7 +112,11 @@ class Findings:
     neighbours: Array  # The sum of each one's product with the next.
     ends: Array
     spread: Array  # Σ f, Σ s, Σ f², Σ f·s and Σ s·(the next s), for fitted values f and residuals' sizes s.
-    suspects: list[Suspect]  # Those with the largest Cook's distance.
+    notable: list[Suspect]  # Those that are among the worst by any measure, the most influential first.
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        return self.notable[:_MOST_SUSPECTS]
 
     @staticmethod
     def of(numbers: RowNumbers, rows: Rows, scaling: Scaling) -> Findings:
@@ -120,13 +124,14 @@ class Findings:
         # A row that determines a coefficient alone has no distance, and the most influence.
         distances = np.where(numbers.leverage > FULL_LEVERAGE, np.inf, np.nan_to_num(numbers.cooks_distance))
         most = min(_MOST_SUSPECTS, distances.size)
+        measures = _measures(distances.ravel(), numbers.studentised.ravel())
         suspects = [
             Suspect(
                 rows.x.place(row),
                 target,
                 *(float(own[row, target]) for own in (numbers.residuals, *numbers[3:5], distances)),
             )
-            for place in np.argpartition(distances.ravel(), -most)[-most:].tolist()
+            for place in np.unique([_largest(own, most) for own in measures]).tolist()
             for row, target in [divmod(place, distances.shape[1])]
             if distances[row, target]
         ]
@@ -146,7 +151,7 @@ class Findings:
             self.neighbours + later.neighbours + across,
             np.array([self.ends[0], later.ends[1]]),
             spread,
-            _worst(self.suspects + later.suspects),
+            _worst(self.notable + later.notable),
         )
 
     @property
@@ -183,5 +188,17 @@ class Findings:
         return (self.autocorrelation > least) | (self.autocorrelation < -least - terms / self.rows)
 
 
+def _measures(distances: Array, studentised: Array) -> list[Array]:
+    """Rows that stand alone must not crowd out those of much influence, nor these the outliers."""
+    return [distances, np.where(distances < np.inf, distances, 0), np.fmax(abs(studentised), 0)]
+
+
+def _largest(values: Array, count: int) -> Array:
+    return np.argpartition(values, -count)[-count:]
+
+
 def _worst(suspects: list[Suspect]) -> list[Suspect]:
-    return sorted(suspects, key=lambda one: -one.cooks_distance)[:_MOST_SUSPECTS]
+    suspects = sorted(suspects, key=lambda one: -one.cooks_distance)
+    measures = _measures(*np.reshape([(one.cooks_distance, one.studentised) for one in suspects], (-1, 2)).T)
+    kept = np.unique([np.argsort(-own, kind="stable")[:_MOST_SUSPECTS] for own in measures])
+    return [suspects[place] for place in kept.tolist()]

@@ -9,6 +9,7 @@ import numpy as np
 from .._errors import InputError, listing
 from .._model.estimates import Estimates
 from .._model.new_rows import row_variances
+from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.rows import Rows
 from .._sources.source import blocks
@@ -26,7 +27,7 @@ class Band:
     fit: Estimates
     projections: list[Projection]  # One for all the targets, or one for each.
     noise: Array  # What their lengths are in units of. Like `scatter`, it is a variance of a scaled target.
-    scatter: Array
+    scatter: Array  # (targets, 1 or 2): within the fitted dates and, if it is more there, beyond them.
     multiple: float  # Of a standard error.
 
     @staticmethod
@@ -36,7 +37,12 @@ class Band:
         if fit._sandwich:
             projections = [projection.times(root) for root in fit._sandwich.roots * units[:, None, None]]
             noise = np.ones(len(units))
-        return Band(fit, projections, noise, (fit.row_noise * units) ** 2, multiple)
+        scatter = (
+            fit.row_noise[None]
+            if not fit._sandwich or fit._sandwich.scatter is None
+            else fit._sandwich.scatter
+        )
+        return Band(fit, projections, noise, (scatter * units).T ** 2, multiple)
 
     def reach(self, table: Table, variances: Array | float) -> Array:
         """(rows, targets), where new rows add these `variances`, in units of that of a row of weight 1."""
@@ -45,10 +51,10 @@ class Band:
 
         @np.errstate(all="ignore")
         def fill(index: slice) -> None:
-            columns, own = design.columns(table.take(index), precise), reach[:, index]
+            columns, own = design.columns(some := table.take(index), precise), reach[:, index]
             lengths = [projection.lengths(columns) for projection in self.projections]
             np.multiply(lengths if lengths[1:] else lengths[0], self.noise[:, None], out=own)
-            own += self.scatter[:, None] * (
+            own += self._scatter_of(some) * (
                 variances[index] if isinstance(variances, np.ndarray) else variances
             )
             np.sqrt(own, out=own)
@@ -58,6 +64,16 @@ class Band:
         for _ in ordered_map(fill, blocks(table.rows, len(design.names), held + 8)):
             pass
         return reach.T
+
+    def _scatter_of(self, table: Table) -> Array:
+        fit = self.fit
+        if self.scatter.shape[1] == 1:
+            return self.scatter
+        (name,) = (
+            name for name, kind in zip(fit.inputs, fit.curve.design.kinds, strict=True) if kind.is_date
+        )
+        (low, high), days = fit.ranges.get(name, (-np.inf, np.inf)), rounded(table[name].numbers())
+        return self.scatter[:, 1 * ((days < low) | (days > high))]
 
 
 def check_kind(fit: Estimates, kind: str) -> None:

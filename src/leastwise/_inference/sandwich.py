@@ -11,26 +11,35 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._controls.errors import Clustered, Errors, NeweyWest
+from .._controls.errors import Autoregressive, Clustered, Errors, Independent, NeweyWest
+from .._controls.values import name_of
 from .._errors import InputError, counted
 from .._model.estimates import Estimates, Sandwich
 from .._model.task import Task
 from .._numerics.block import weights_of
-from .._numerics.dense import eigen
+from .._numerics.dense import square_root
 from .._numerics.double_double import DD
 from .._numerics.elementary import written_out
 from .._numerics.gram import cross_products
 from .._numerics.jit import Array
+from .._sources.device import on_cpu
 from .._sources.groups import GroupSums, present_labels
 from .._sources.rows import Rows
+from .._sources.times import Time
 from .projection import Projection, squared_lengths
+from .serial import with_serial_errors
 
 Result = TypeVar("Result", bound=Estimates)
 
 FULL_LEVERAGE = 1 - 1e-9
 
 
-def with_errors(fit: Result, task: Task, errors: Errors) -> Result:
+def with_errors(fit: Result, task: Task, errors: Errors | None) -> Result:
+    if errors is None or isinstance(errors, Autoregressive):
+        return with_serial_errors(fit, task)
+    if isinstance(errors, Independent):
+        return replace(fit, _independence="given")
+    on_cpu(task.source.rows.x)
     if fit.biased.any():
         raise InputError(
             f"The penalty or constraint biases the coefficients, so {errors!r} errors would be invalid."
@@ -45,17 +54,32 @@ def with_errors(fit: Result, task: Task, errors: Errors) -> Result:
             raise InputError("Clustered errors need at least two groups, and every row is in the same one.")
         correction = (1 + 1 / freedom) * (fit.rows - 1) / fit.residual_df
         products = _products(sums.sums.hi.reshape(len(units), -1, freedom + 1)) * correction
-        errors = Clustered(errors.groups if isinstance(errors.groups, str) else None)  # A fit holds no rows.
+        errors = Clustered(name_of(errors.groups))  # A fit holds no rows.
     elif isinstance(errors, NeweyWest):
-        lags = int(4 * (fit.rows / 100) ** (2 / 9)) if errors.lags is None else int(errors.lags)
-        if lags >= fit.rows:
-            raise InputError(f"{errors!r} needs more rows than lags, and there are {fit.rows:,}.")
-        stretch = task.source.reduce(lambda rows: _Stretch.of(scores.of(rows), lags), held=scores.held)
-        products, errors = stretch.products, NeweyWest(lags)
+        products, errors, freedom = _newey_west(fit, scores, errors)
     else:
         products = task.source.reduce(scores.left_out, held=scores.held)
-    roots = [vectors * np.sqrt(np.maximum(values, 0)) for values, vectors in map(eigen, products)]
+    roots = list(map(square_root, products))
     return replace(fit, _sandwich=Sandwich(errors, np.array(roots) / units[:, None, None], freedom))
+
+
+def _newey_west(fit: Estimates, scores: _Scores, errors: NeweyWest) -> tuple[Array, NeweyWest, int]:
+    """The sum of products, the errors with their lags, and the degrees of freedom."""
+    source, summed = scores.task.source, None
+    time = Time.of(source.rows.x.only(fit.inputs), errors.by is not None)
+    if time and not time.rises(source):
+        summed = time.sums(source, lambda rows: scores.of(rows).reshape(-1, rows.x.rows), scores.held)
+    count = fit.rows if summed is None else summed.shape[1]
+    lags = int(4 * (count / 100) ** (2 / 9)) if errors.lags is None else int(errors.lags)
+    if lags >= count:
+        unit = "rows" if count == fit.rows else "times"
+        raise InputError(f"{errors!r} needs more {unit} than lags, and there are {count:,}.")
+    if summed is None:
+        products = source.reduce(lambda rows: _Stretch.of(scores.of(rows), lags), held=scores.held).products
+    else:
+        products = _bartlett(summed.reshape(len(fit.responses), -1, count), lags)
+    freedom = fit.residual_df if count == fit.rows else min(fit.residual_df, count - 1)
+    return products, NeweyWest(lags, name_of(errors.by)), freedom
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.errors import Errors
+from .._controls.errors import Errors, Independent
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
@@ -32,6 +32,7 @@ class Sandwich(NamedTuple):
     errors: Errors
     roots: Array  # For each target, a square matrix that takes the place of the noise beside the root.
     freedom: int
+    scatter: Array | None = None  # In place of `row_noise`: within the fitted dates, and beyond them.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +65,7 @@ class Estimates:
     _axes: DD | None  # The root for the working terms, if the solver has one.
     _limits: Array | None  # Of the inputs of a plain design.
     _sandwich: Sandwich | None
+    _independence: Literal["assumed", "given", "tested"]  # Of the noise, if there is no sandwich.
     _control: Control | None
     _runs: tuple[Run, ...]  # One for each target, if the fit took iteration.
 
@@ -140,7 +142,13 @@ class Estimates:
 
     @property
     def errors(self) -> Errors | None:
-        return self._sandwich and self._sandwich.errors
+        return (
+            self._sandwich.errors
+            if self._sandwich
+            else Independent()
+            if self._independence == "given"
+            else None
+        )
 
     @property
     def _test_df(self) -> Any:

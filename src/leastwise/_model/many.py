@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._numerics.jit import Array
-from .._sources.column import level_order
+from .._sources.column import in_order
 
 Kind = TypeVar("Kind", bound="GroupEstimates")
 
@@ -37,10 +37,12 @@ class GroupEstimates:
         residual_sd, r_squared = np.full((2, len(keys), len(targets)), np.nan)
         return GroupEstimates(keys, rows, names, targets, coef, stderr, residual_sd, r_squared, {})
 
-    def finished(self, kind: type[Kind], single: bool, dropped: int, origin: str) -> Kind:
-        """In the order of the keys, and without the targets' axis if y had none."""
-        order = sorted(range(len(self.keys)), key=lambda k: level_order(self.keys[k]))
-        keys = [self.keys[k] for k in order]
+    def finished(
+        self, kind: type[Kind], single: bool, dropped: int, origin: str, declared: tuple[Any, ...]
+    ) -> Kind:
+        """With the keys sorted or in their `declared` order, and without the targets' axis if y had none."""
+        keys, places = in_order(self.keys, declared), {key: place for place, key in enumerate(self.keys)}
+        order = [places[key] for key in keys]
         numbers = {name: getattr(self, name)[order][..., 0 if single else slice(None)] for name in NUMBERS}
         problems = {key: self.problems[key] for key in keys if key in self.problems}
         listed = np.array(keys, dtype=object if isinstance(keys[-1], str) else None)

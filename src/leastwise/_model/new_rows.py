@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._controls.values import labelling
 from .._design.expression import Expression, Name, names_in
 from .._design.notation import label
 from .._design.variable import numbers_of
@@ -33,7 +34,7 @@ def new_rows(fit: Estimates, x: Any, weights: Any, sigma: Any) -> Rows:
 
 def fitted_rows(fit: Estimates, x: Any, y: Any, weights: Any, sigma: Any) -> Source:
     """Those that lack a value are left out, as they were in fitting."""
-    rows = observed_rows(fit, x, y, weights, sigma, getattr(fit.errors, "groups", None))
+    rows = observed_rows(fit, x, y, weights, sigma, labelling(fit.errors))
     if rows.weights is None and fit.weighting != "none":
         raise InputError(f"The fit needs the same {fit.weighting}= as it was made with.")
     return source_of(rows, drop_missing=True, sigma=fit.weighting == "sigma")

@@ -108,6 +108,12 @@ class Task:
             columns = device.like(device.brought(columns))
         return Block(columns, targets, None if rows.weights is None else self._weights(rows.weights, precise))
 
+    def weights(self, rows: Rows) -> Array:
+        """As a block of these rows has them."""
+        return (
+            np.ones(rows.x.rows) if rows.weights is None else rounded(self._weights(rows.weights, False))[0]
+        )
+
     def _weights(self, table: Table, precise: bool) -> Numbers:
         given = table.numbers()
         if not self.source.sigma:

@@ -119,7 +119,9 @@ def one_column(given: object, role: str, data: Table) -> Table | None:
         return None
     # A series keeps the name of the column that it was computed from, so that name says nothing.
     table = data.only([given]) if isinstance(given, str) else replace(open_table(given, role), labelled=False)
-    table = fetched(table) if role == "groups" and table.devices else table  # Labels only choose the rows.
+    table = (
+        fetched(table) if role in ("groups", "by") and table.devices else table
+    )  # Labels only choose the rows.
     if len(table.names) != 1:
         raise InputError(f"{role} must have one value per row, not {counted(len(table.names), 'column')}.")
     check_same_rows("x", data, role, table)

@@ -38,6 +38,12 @@ def product(a: Array, b: Array) -> Array:
     return result[:height, :width]
 
 
+def square_root(matrix: Array) -> Array:
+    """R with R·Rᵀ equal to a symmetric matrix that has no negative eigenvalue but for rounding."""
+    values, vectors = eigen(matrix)
+    return vectors * np.sqrt(np.maximum(values, 0))
+
+
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """`numpy.linalg.eigh`, of which only the last step would start threads at these sizes."""
     if len(matrix) not in _TRIDIAGONAL_SIZES or not np.isfinite(matrix).all():

@@ -17,9 +17,9 @@ def frame(
     """A column has an entry for each key, or for each key and target."""
     import pandas as pd
 
-    index = pd.Index(keys, name=key_name)
+    index = keys if isinstance(keys, pd.Index) else pd.Index(keys, name=key_name)
     if len(targets) > 1:
-        index = pd.MultiIndex.from_product([index, targets], names=[key_name, "target"])
+        index = pd.MultiIndex.from_product([index.to_flat_index(), targets], names=[index.name, "target"])
     names, values = zip(*columns, strict=True)
     flat = [
         np.broadcast_to(np.reshape(own, (len(keys), -1)), (len(keys), len(targets))).ravel() for own in values

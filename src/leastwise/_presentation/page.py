@@ -49,10 +49,8 @@ def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | 
     examiner = Examiner.of(fit, source)
     (findings, _), (rows, total) = examiner.findings(), thinned(fit, source)
     # The page is for others, who need not see the folders that the file is in.
-    suspects = [
-        one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.suspects
-    ]
-    findings = replace(findings, suspects=suspects)
+    suspects = [one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.notable]
+    findings = replace(findings, notable=suspects)
     curves = _drawn(
         min(len(fit.targets), MOST_PANELS), lambda axes: draw_fits(axes, [fit], ["fit"], rows, total)
     )
@@ -88,7 +86,7 @@ def _warnings(fit: Estimates, choice: Comparison | None) -> list[str]:
     found += [f"The data do not determine the coefficients of {listing(fit.redundant)}."] * bool(
         fit.redundant
     )
-    if np.any((fit.chi_squared_p < 0.005) | (fit.chi_squared_p > 0.995)) and not fit.errors:
+    if np.any((fit.chi_squared_p < 0.005) | (fit.chi_squared_p > 0.995)) and not fit._sandwich:
         found.append("The scatter does not match sigma, as χ² shows, so the standard errors are in doubt.")
     return list(dict.fromkeys(filter(None, [*found, *([choice.edge, choice.caution] if choice else [])])))
 

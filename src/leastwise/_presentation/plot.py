@@ -154,7 +154,8 @@ def _draw_curves(
     dotted_lines, forecasts, bands = [], [], []
     width = 1.0 if len(y) > _CROWD else 1.8 if len(fits) == 1 else 1.4
     band = Band.of(fits[0], _LEVEL) if len(fits) == 1 and not fits[0].why_no_errors else None
-    for place, code in enumerate(sorted(np.unique(codes), key=levels.__getitem__)):
+    ranks = {level: rank for rank, level in enumerate(fits[0].curve.design.categories.get(by or "", ()))}
+    for place, code in enumerate(sorted(np.unique(codes), key=lambda code: ranks.get(levels[code], 0))):
         own = codes == code
         low, high = x[own].min(), x[own].max()
         grid = np.linspace(*((low, high) if end is None else (min(low, end), max(high, end))), _CURVE_POINTS)

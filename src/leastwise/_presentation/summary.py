@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._controls.errors import Clustered
+from .._controls.errors import Autoregressive, Clustered
 from .._errors import counted, listing
 from .._model.estimates import Estimates
 from .blocks import Blocks, Code, Grid, number
@@ -39,7 +39,7 @@ def summary(fit: Estimates, in_full: bool = False) -> Blocks:
 def _coefficients(fit: Estimates, target: int, in_full: bool) -> Blocks:
     statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
     columns = [values.reshape(len(values), -1)[:_MOST_TERMS, target] for values in statistics]
-    table = [["term", "coef", "stderr", "z" if fit.noise_is_known and not fit.errors else "t", "p"]]
+    table = [["term", "coef", "stderr", "z" if fit.noise_is_known and not fit._sandwich else "t", "p"]]
     for name, coef, stderr, t, p in zip(fit.names, *columns, strict=False):
         shown_p = "<1e-99" if p < 1e-99 else number(p, ".2g")
         table.append(
@@ -114,11 +114,18 @@ def _notes(fit: Estimates) -> list[str]:
     notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
     notes += reading(fit.origin, fit.rows, fit.rows_dropped)
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
-    if fit.dated and not (fit.why_no_errors or fit.errors):
-        notes.append("Standard errors assume independent noise, which a time series rarely has. Diagnose it.")
+    if fit.dated and not (fit.why_no_errors or fit.errors) and fit._independence == "assumed":
+        notes.append(
+            "Standard errors assume independent noise. The rows make no series of dates to test it on."
+        )
     if fit.biased.any():
         notes.append(f"No standard errors: {fit.why_no_errors}.")
-    if fit.errors:
+    if isinstance(fit.errors, Autoregressive):
+        notes.append(
+            f"Errors and intervals allow for serial correlation: AR({fit.errors.order}) noise, "
+            f"{fit._test_df:,} degrees of freedom."
+        )
+    elif fit._sandwich:
         groups = f" on {fit._test_df + 1:,} groups" * isinstance(fit.errors, Clustered)
         notes.append(f"Standard errors by {fit.errors!r}{groups}.")
     if fit.redundant:

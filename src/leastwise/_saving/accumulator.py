@@ -22,6 +22,7 @@ def summary_record(summary: Summary) -> dict[str, Any]:
         },
         "ranges": {one.label: [one.low, one.high, one.noise] for one in scope.numbers.values()},
         "levels": {one.label: one.levels for one in scope.categories.values()},
+        "orders": {one.label: one.order for one in scope.categories.values()},
         **{name: getattr(summary, name) for name in ("rows", "rows_dropped", "weighting")},
         "root_weight": summary.weighing.root,
         "log_weight": summary.weighing.logs,
@@ -35,6 +36,7 @@ def summary_record(summary: Summary) -> dict[str, Any]:
 def summary_from(record: dict[str, Any], basis: Basis | None, intercept: bool) -> Summary:
     ranges = {Name(name): array_from(values, 3).tolist() for name, values in record["ranges"].items()}
     levels = {Name(name): listed(own, str | int | float) for name, own in record["levels"].items()}
+    orders = {Name(name): listed(own, str | int | float) for name, own in record["orders"].items()}
     scope = Scope(
         basis,
         intercept,
@@ -45,7 +47,7 @@ def summary_from(record: dict[str, Any], basis: Basis | None, intercept: bool) -
         typed(record["single"], bool),
         listed(record["exact"], bool),
         {name: Variable(name, *values, partial=True) for name, values in ranges.items()},  # type: ignore[misc]
-        {name: Variable(name, levels=own) for name, own in levels.items()},
+        {name: Variable(name, levels=own, order=orders[name]) for name, own in levels.items()},
     )
     size = len(scope.design.names) + (not intercept) + len(scope.targets)
     summary = Summary(

@@ -54,7 +54,13 @@ def fit_record(fit: Estimates) -> dict[str, Any]:
         "scale": curve.scaling.scale.tolist(),
         "working": precise_record(curve.working),
         "axes": fit._axes and precise_record(fit._axes),
-        "sandwich": sandwich and {"roots": array_record(sandwich.roots), "df": int(sandwich.freedom)},
+        "sandwich": sandwich
+        and {
+            "roots": array_record(sandwich.roots),
+            "df": int(sandwich.freedom),
+            "scatter": array_record(sandwich.scatter),
+        },
+        "independence": fit._independence,
         "null_space": curve.null_space and _fields(curve.null_space),
         "control": fit._control and _fields(fit._control),
         "runs": list(map(_fields, fit._runs)),
@@ -84,7 +90,10 @@ def fit_from(kind: type[Result], record: dict[str, Any]) -> Result:
 
     def sandwich(own: Any) -> Sandwich:
         roots = array_from(own["roots"], targets, root.shape[1], root.shape[1], finite=False)
-        return Sandwich(typed(choice_from(record["errors"], Errors), Errors), roots, typed(own["df"], int))
+        scatter = None if own["scatter"] is None else array_from(own["scatter"], 2, targets, finite=False)
+        return Sandwich(
+            typed(choice_from(record["errors"], Errors), Errors), roots, typed(own["df"], int), scatter
+        )
 
     fit = kind(
         **{name: typed(record[name], own) for name, own in _FACTS.items()},
@@ -103,6 +112,7 @@ def fit_from(kind: type[Result], record: dict[str, Any]) -> Result:
         _axes=optional("axes", lambda own: precise_from(own, *root.shape)),
         _limits=optional("limits", lambda own: array_from(own, 2, len(design.inputs))),
         _sandwich=optional("sandwich", sandwich),
+        _independence=typed(record["independence"], str),
         _control=optional("control", lambda own: _control_from(own, shape)),
         _runs=tuple(map(_run_from, typed(record["runs"], list))),
     )
@@ -119,6 +129,12 @@ def _check(fit: Estimates) -> None:
         and np.isfinite(fit.precise_coef().hi).all()
         and np.isfinite(fit.curve.sizes[1]).all()
         and min(fit._residual_norm.min(), fit._total_norm.min()) >= 0
+        and fit._independence in ("assumed", "given", "tested")
+        and (
+            fit._sandwich is None
+            or fit._sandwich.scatter is None
+            or sum(kind.is_date for kind in fit.curve.design.kinds) == 1
+        )
         and (targets == 1 or not fit.single)
         and len(fit._runs) == targets * bool(fit.loss or fit.solver)
         and (fit._axes is not None or fit.why_no_errors)

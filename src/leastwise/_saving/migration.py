@@ -10,8 +10,17 @@ def migrated(record: Record) -> Record:
 
 
 def _from_version_1(record: Record) -> Record:
-    """Weights had at most the name of a column, and multiplied a robust loss."""
+    """Weights had at most the name of a column, and multiplied a robust loss. Levels were sorted."""
     if record["kind"] != "fit":
-        return record
+        summary = record["summary"]
+        return record | {
+            "summary": summary and summary | {"orders": {name: [] for name in summary["levels"]}}
+        }
     runs = [run | {"standardised": False} for run in record["runs"]]
-    return record | {"weight_rule": record["weight_column"], "runs": runs}
+    sandwich = record["sandwich"] and record["sandwich"] | {"scatter": None}
+    return record | {
+        "weight_rule": record["weight_column"],
+        "runs": runs,
+        "sandwich": sandwich,
+        "independence": "assumed",
+    }

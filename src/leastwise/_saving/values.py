@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._controls.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
-from .._controls.errors import HC3, Clustered, NeweyWest
+from .._controls.errors import HC3, Autoregressive, Clustered, Independent, NeweyWest
 from .._controls.losses import Bisquare, Huber, Quantile
 from .._controls.penalties import Ridge, Smooth
 from .._controls.sgd import SGD
@@ -23,7 +23,7 @@ _KINDS = {
     kind.__name__: kind
     for kind in (
         *(Polynomial, Fourier, Gaussian, Spline, Ridge, Smooth, Ball, Bounds, Equal, Principal, Subspace),
-        *(Huber, Bisquare, Quantile, SGD, HC3, NeweyWest, Clustered),
+        *(Huber, Bisquare, Quantile, SGD, HC3, NeweyWest, Clustered, Independent, Autoregressive),
     )
 }
 

@@ -90,19 +90,23 @@ def _guess(found: Restricted, low: Array, high: Array) -> tuple[Array, Array]:
         return point, np.sign(estimate.coef[:, 0] - point).astype(np.int8)
     if guess is None and affine.freedom is not None:
         # The terms may be too nearly parallel for float64. The constraints alone are not.
-        guess = _nearest(affine.point[:, 0], affine.freedom, low, high)
+        # If they leave no room, rounding can close it, so this guess may lie a little outside.
+        guess = _nearest(affine.point[:, 0], affine.freedom, low, high, slack=1e-9)
     if guess is None:
         raise Contradiction(_ADVICE)
     return guess
 
 
-def _nearest(centre: Array, root: Array, low: Array, high: Array) -> tuple[Array, Array] | None:
+def _nearest(
+    centre: Array, root: Array, low: Array, high: Array, slack: float = 0
+) -> tuple[Array, Array] | None:
     """centre + root · u within the bounds, for the shortest u."""
     import daqp
 
     norms = row_norms(root)
     (bounded,) = ((norms > 0) & (np.isfinite(low) | np.isfinite(high))).nonzero()
-    room = (np.array([low, high]) - centre)[:, bounded] / norms[bounded]
+    give = slack * abs(centre).max()
+    room = (np.array([low - give, high + give]) - centre)[:, bounded] / norms[bounded]
     unit = max(room[0].max(initial=0), -room[1].min(initial=0))
     side = np.zeros(len(centre), dtype=np.int8)
     if not unit:

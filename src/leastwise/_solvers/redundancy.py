@@ -17,6 +17,8 @@ from .refine import TO_THE_LIMIT, refine, with_zeros
 from .shortest import Dependence, shortest_solution
 from .solution import NullSpace, Solution, Terms, rounding_noise, to_user
 
+_EXACT_SHARE = 2.0**-40  # Of float64's rounding, that is left in double-double.
+
 
 def solve_wide(problem: Problem, terms: Terms) -> Solution:
     """More terms than rows. Pivoted QR picks as many terms as there are rows, which span what all do."""
@@ -96,7 +98,10 @@ def shared(
     """The shortest solution, from one in which the kept terms have the coefficients `basic`."""
     probes = dependence.probes()
     undetermined = abs(dependence.in_users_terms(probes).hi).max(axis=1) > 0
-    working, error = shortest_solution(dependence, basic, basic_error, relation_error)
+    # As many terms as rows span the others exactly, so no part of the relation is to be put down to rounding.
+    exact = len(dependence.kept) == solution.totals.rows
+    sharing = replace(dependence, noise=dependence.noise * _EXACT_SHARE) if exact else dependence
+    working, error = shortest_solution(sharing, basic, basic_error, relation_error)
     coef = apply_maps(dependence.to_user, working).hi
     unshared = solution.estimate
     # Sharing cannot move a coefficient that the data determine, so any move is error, or an exact 0 lost.

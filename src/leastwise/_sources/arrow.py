@@ -5,17 +5,21 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
-from .column import Column, Kind, column_of
+from .column import Column, Kind, column_of, declared_order
 
 
-def arrow_column(array: Any, name: str) -> Column:
-    """The usual kinds go straight, since the general way imports pandas and makes an object of each text."""
+def arrow_column(array: Any, name: str, ordered: bool = False) -> Column:
+    """The usual kinds go straight, since the general way imports pandas and makes an object of each text.
+
+    A dictionary declares the order of its levels if its type says so, or if it is `ordered`.
+    """
     import pyarrow as pa
 
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) and array.num_chunks != 1 else array
     array = array.chunk(0) if isinstance(array, pa.ChunkedArray) else array
     if pa.types.is_dictionary(kind := array.type):
-        return _categories(arrow_column(array.indices, name), arrow_column(array.dictionary, name))
+        entries = arrow_column(array.dictionary, name)
+        return _categories(arrow_column(array.indices, name), entries, ordered or kind.ordered)
     if pa.types.is_null(kind):
         return Column(Kind.NUMBER, np.full(len(array), np.nan))
     if pa.types.is_nested(kind):
@@ -39,11 +43,17 @@ def arrow_column(array: Any, name: str) -> Column:
     return Column(Kind.ZONED_DATE, values) if getattr(kind, "tz", None) else column_of(values, name)
 
 
-def _categories(indices: Column, entries: Column) -> Column:
+def _categories(indices: Column, entries: Column, ordered: bool) -> Column:
     """Each row is an index among the entries, which may repeat or be missing."""
     codes, levels = entries.categories()
     by_index = np.append(np.where(entries.missing(), -1, codes), -1).astype(np.int32)
     values = by_index[np.where(indices.missing(), len(codes), indices.values.astype(np.int64))]
+    order = declared_order([levels[code] for code in dict.fromkeys(by_index.tolist()) if code >= 0] * ordered)
     return Column(
-        Kind.CATEGORY, values, levels, values < 0 if values.min(initial=0) < 0 else None, declared=True
+        Kind.CATEGORY,
+        values,
+        levels,
+        values < 0 if values.min(initial=0) < 0 else None,
+        declared=True,
+        order=order,
     )

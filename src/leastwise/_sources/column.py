@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import numbers
 from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -54,6 +55,7 @@ class Column:
     spellings: frozenset[str] = frozenset()  # The text of numbers that label rows, in which 01 is not 1.
     clues: Counter[str] | None = None  # To a convention, if knowing that is all it takes to end the doubt.
     declared: bool = False  # Whether its type says categories, so that its text is never read as dates.
+    order: tuple[Any, ...] = ()  # Of the levels, if its type declares one that is not the sorted one.
 
     @property
     def values(self) -> Array:
@@ -67,7 +69,7 @@ class Column:
 
     def take(self, index: Index) -> Column:
         masked = None if self.masked is None else self.masked[index]
-        return Column(self.kind, self.stored[index], self.levels, masked, self.doubt)
+        return Column(self.kind, self.stored[index], self.levels, masked, self.doubt, order=self.order)
 
     def refuse_if_doubtful(self) -> None:
         if self.doubt:
@@ -170,6 +172,21 @@ def column_of(values: Array, name: str) -> Column:
 def level_order(level: Any) -> tuple[bool, Any]:
     """The key that sorts levels, numbers first. Saved models depend on it."""
     return isinstance(level, str), level
+
+
+def declared_order(levels: Sequence[Any]) -> tuple[Any, ...]:
+    """Nothing if they are sorted, as they are when a frame has found them itself."""
+    return () if list(levels) == sorted(levels, key=level_order) else tuple(levels)
+
+
+def joined_orders(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return ours if ours == theirs else tuple(dict.fromkeys(ours + theirs))
+
+
+def in_order(levels: Collection[Any], order: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Those of the declared order first, and any others sorted."""
+    places = {level: place for place, level in enumerate(order)}
+    return tuple(sorted(levels, key=lambda level: (places.get(level, len(places)), level_order(level))))
 
 
 def check_level_count(name: str, count: int) -> None:

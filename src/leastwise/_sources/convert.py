@@ -11,7 +11,7 @@ from .._numerics.device import device_of
 from .._numerics.jit import Array
 from .._numerics.sparse_rows import SparseRows
 from .column import LARGEST_EXACT_INTEGER, Column, column_of, is_single_value
-from .row_labels import check_same_index
+from .row_labels import check_same_index, place_in
 from .table import Table
 from .tensors import CPU, array_of, is_tensor, place_of
 
@@ -30,7 +30,9 @@ def as_table(data: object, stem: str) -> Table:
         return _mapping_table(data)
     from .frames import frame_table  # Importing narwhals takes as long as a small fit of a file.
 
-    return frame_table(data, stem) or _array_table(_as_array(data, stem), stem)
+    table = frame_table(data, stem) or _array_table(_as_array(data, stem), stem)
+    table.place = place_in(data)
+    return table
 
 
 def _as_array(data: object, name: str) -> Array:
@@ -116,6 +118,7 @@ def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
         tuple(tables),
         tables[first].rows if tables else 0,
         load,
+        place_in(values),
         devices=() if devices == {CPU} else tuple(sorted(devices)),
     )
 

@@ -1,5 +1,6 @@
 """Data frames and series of any library that narwhals knows, as tables."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import narwhals.stable.v2 as nw
@@ -8,7 +9,7 @@ import numpy as np
 from .._errors import InputError
 from .._numerics.jit import Array
 from .arrow import arrow_column
-from .column import Column, Index, Kind, column_of, factorised
+from .column import Column, Index, Kind, column_of, declared_order, factorised
 from .table import Table
 
 
@@ -62,13 +63,15 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
     # pandas can keep text, or anything else, as objects.
     if dtype in (nw.Categorical, nw.Enum, nw.String) and getattr(native, "dtype", None) != np.dtype(object):
         if not series.implementation.is_pandas():
-            return arrow_column(series.to_arrow(), name)
+            column = arrow_column(series.to_arrow(), name)
+            return (
+                replace(column, order=declared_order(dtype.categories))
+                if isinstance(dtype, nw.Enum)
+                else column
+            )
         codes, levels, masked = factorised(native, name)
-        # Other levels, such as the intervals of pandas.cut, go by their text.
-        named = tuple(
-            level if isinstance(level, str | int | float) else str(level) for level in levels.tolist()
-        )
-        return Column(Kind.CATEGORY, codes, named, masked, declared=dtype != nw.String)
+        order = declared_order(_named(native.cat.categories)) if hasattr(native, "cat") else ()
+        return Column(Kind.CATEGORY, codes, _named(levels), masked, declared=dtype != nw.String, order=order)
     if dtype in (nw.Int128, nw.UInt128):
         return column_of(np.array(series.to_list(), dtype=object), name)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
@@ -90,6 +93,11 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
     if values.ndim != 1:
         raise InputError(f"{name!r} must hold one value per row, not {dtype}.")
     return column_of(values, name)
+
+
+def _named(levels: Any) -> tuple[Any, ...]:
+    """Other levels than text and numbers, such as the intervals of pandas.cut, go by their text."""
+    return tuple(level if isinstance(level, str | int | float) else str(level) for level in levels.tolist())
 
 
 def _matrix_of(frame: nw.DataFrame[Any]) -> Array | None:

@@ -1,11 +1,12 @@
 """One table from several with the same columns."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
 
-from .column import Column, Kind
+from .column import Column, Kind, joined_orders
 from .table import Table
 
 
@@ -52,6 +53,7 @@ def _joined_columns(columns: list[Column]) -> Column:
         masked if masked.any() else None,
         doubt,
         declared=filled[0].declared,
+        order=reduce(joined_orders, (column.order for column in filled)),
     )
 
 

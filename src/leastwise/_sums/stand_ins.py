@@ -28,7 +28,9 @@ def solve_summary(summary: Summary, penalty: Penalty | None, constraint: Constra
     """The sums' own rounding is allowed for by solving again with them jolted by as much."""
 
     def solve(gram: DD, keep_faint: bool) -> Solution:
-        block = _rows_with(gram, summary.shift, summary.scale, len(summary.responses), keep_faint)
+        block = _rows_with(
+            gram, summary.shift, summary.scale, len(summary.responses), keep_faint, _reaches(summary)
+        )
         problem = Problem.of_block(block, summary.design.intercept, True, not summary.design.plain)
         return Solver(problem, summary.design, False).solve(penalty, constraint)
 
@@ -63,10 +65,26 @@ def _knot_rounding(design: Design) -> float:
     return max((np.spacing(o.variable.size) / np.diff(o.knots).min() for o in finer), default=0)
 
 
-def _rows_with(gram: DD, shift: Array, scale: Array, targets: int, keep_faint: bool) -> Block:
+def _reaches(summary: Summary) -> Array:
+    """For each column, how much farther the rows spread than their weights let them count for.
+
+    Rank is judged by the rows as they lie. Beside one very heavy row, the others would seem to lie on it.
+    """
+    gram, rows, design = summary.gram.hi, summary.rows, summary.design
+    logs = np.log(gram[0, 0] / rows) + 2 * np.log(summary.weighing.root) - summary.weighing.logs / rows
+    means, terms = summary.gram[0] / summary.gram[0, 0], slice(1, -len(summary.responses))
+    variances = gram.diagonal() / gram[0, 0] - means.hi**2
+    ranges = np.diff(summary.extremes, axis=0)[0] if design.plain else 1
+    reaches = np.ones(len(gram))
+    reaches[terms] = ranges * summary.scale[terms] / np.sqrt(abs(variances[terms]) * len(gram) * rows)
+    return np.nan_to_num(reaches, nan=1).clip(1, np.exp(np.clip(logs / 2, 0, 200)))
+
+
+def _rows_with(gram: DD, shift: Array, scale: Array, targets: int, keep_faint: bool, reaches: Array) -> Block:
     """The mean, and a row on either side of it for each column of L in the gram's LDLᵀ.
 
     A term's pivot that rounding hides counts as 0 or, to `keep_faint` ones, as the most that it could be.
+    Each pair lies `reaches` times as far out as would give it an even share of the weight.
     """
     size, total = len(gram), gram[0, 0]
     left, loads = gram * 1.0, np.diag(np.sqrt(gram.hi.diagonal()))
@@ -79,8 +97,7 @@ def _rows_with(gram: DD, shift: Array, scale: Array, targets: int, keep_faint: b
             left[p, p] = faint
         column = DD.zeros(1, size)
         column[0, p:] = left[p, p:] / left[p, p]
-        # A power of two that gives every row about the same weight.
-        stretch = 1 / scale_for(np.sqrt(left.hi[p, p] / total.hi * size))
+        stretch = 1 / scale_for(np.sqrt(left.hi[p, p] / total.hi * size) * reaches[p])
         rows += [rows[0] + column * stretch, rows[0] - column * stretch] if p else [column]
         weights += [left[p : p + 1, p] / (2 * stretch**2)] * 2 * bool(p)
         later = slice(p + 1, None)

@@ -25,7 +25,7 @@ from .._numerics.limits import widest
 from .._numerics.maps import Sparse
 from .._numerics.scaling import Extent, Scaling, scale_for
 from .._solvers.problem import NotFinite
-from .._sources.column import Column, Kind, level_order
+from .._sources.column import Column, Kind, in_order, joined_orders
 from .._sources.rows import Rows
 from .._sources.source import InMemory
 from .._sources.table import Table
@@ -79,12 +79,19 @@ class Scope:
 
 
 def _covering(ours: Variable, theirs: Variable) -> Variable:
-    levels = tuple(sorted({*ours.levels, *theirs.levels}, key=level_order))
+    order = joined_orders(ours.order, theirs.order)
+    levels = in_order({*ours.levels, *theirs.levels}, order)
     both = min(ours.low, theirs.low), max(ours.high, theirs.high), levels
     if both == (ours.low, ours.high, ours.levels) and theirs.noise <= 2 * ours.noise:
         return ours
     return replace(
-        ours, low=both[0], high=both[1], noise=max(ours.noise, theirs.noise), levels=levels, distinct=0
+        ours,
+        low=both[0],
+        high=both[1],
+        noise=max(ours.noise, theirs.noise),
+        levels=levels,
+        order=order,
+        distinct=0,
     )
 
 

@@ -6,21 +6,21 @@ import math
 import numbers
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from .._controls.values import switch
+from .._controls.values import name_of, switch, written
 from .._errors import InputError, check_count, counted
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._numerics.shuffle import shuffled
 from .._sources.groups import group_numbers, group_sizes
-from .._sources.rows import Rows
 from .._sources.selection import Drawn, Members, positions_of
 from .._sources.source import InMemory, Source
+from .._sources.times import Time
 from .folds import Fold
 
 _ANY_COUNT = 2**62
@@ -81,7 +81,10 @@ class KFold(Scheme):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class HoldOut(Scheme):
-    """One fold: the `last` so many rows, or the last `fraction` of them. With a `seed`, rows at random."""
+    """One fold: the `last` so many rows, or the last `fraction` of them. With a `seed`, rows at random.
+
+    If the model has one date input, the last rows are the latest, with any others of their date.
+    """
 
     last: int | None = None
     fraction: float | None = None
@@ -101,7 +104,10 @@ class HoldOut(Scheme):
         held = self.last or max(1, math.ceil(round(source.count * (self.fraction or 0), 6)))
         rows = self._require(source, held + 1, "Hold out fewer.")
         if self.seed is None:
-            return [Fold(slice(rows - held, rows), slice(0, rows - held))]
+            ranks = _ranks(source, False)
+            if not (cut := rows - held if ranks is None else int(np.partition(ranks, -held)[-held])):
+                raise InputError(f"{self!r} would hold out every date. Hold out fewer.")
+            return [_ahead(ranks, cut, rows)]
         drawn = Drawn(held, 0, rows, self.seed)
         return [Fold(positions_of(drawn, rows) if _listed(source) else drawn)]
 
@@ -145,26 +151,30 @@ class GroupFold(Scheme):
 
 @dataclass(frozen=True, repr=False)
 class Forward(Scheme):
-    """For rows in time order: `k` equal stretches at the end, each predicted from all the rows before it."""
+    """`k` equal stretches of time at the end, each predicted from all the rows before it.
+
+    `by` gives each row's time, or names a column. By default it is the model's one date input, or else the
+    order of the rows. Rows of one time stay in one fold.
+    """
 
     k: int = 5
+    by: Any = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         check_count("The number of folds", self.k, 1, _ANY_COUNT)
 
     def folds(self, source: Source) -> list[Fold]:
-        rows = self._require(source, self.k + 1, "Use fewer folds.")
-        size = rows // (self.k + 1)
-        if backwards := source.probe(_going_back):
-            raise InputError(
-                f"The rows go back in {backwards!r}, so {self!r} would predict the past. Reverse them."
-            )
-        return [
-            Fold(slice(cut, cut + size), slice(0, cut)) for cut in range(rows - self.k * size, rows, size)
-        ]
+        count, ranks = (
+            self._require(source, self.k + 1, "Use fewer folds."),
+            _ranks(source, self.by is not None),
+        )
+        if ranks is not None and (count := int(ranks.max()) + 1) <= self.k:
+            raise InputError(f"{self!r} needs at least {self.k + 1:,} times, but there {_are(count)}.")
+        size = count // (self.k + 1)
+        return [_ahead(ranks, cut, cut + size) for cut in range(count - self.k * size, count, size)]
 
     def __repr__(self) -> str:
-        return f"Forward({self.k})"
+        return written(self, self.k, by=name_of(self.by))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -231,13 +241,19 @@ def _listed(source: Source) -> bool:
     return isinstance(source, InMemory) or source.count <= _FEW_ROWS
 
 
-def _going_back(sample: Rows) -> str:
-    for name, kind in zip(sample.x.names, sample.x.kinds(), strict=True):
-        if kind.is_date:
-            steps = np.diff(rounded(sample.x[name].numbers()))
-            if (steps <= 0).all() and steps.any():
-                return name
-    return ""
+def _ranks(source: Source, named: bool) -> Array | None:
+    """Of the rows' times, unless their order says the same."""
+    time = Time.of(source.rows.x, named)
+    return time.ranks(source) if time and not time.rises(source) else None
+
+
+def _ahead(ranks: Array | None, cut: int, end: int) -> Fold:
+    """It holds out the times from the cut up to the end, and trains on those before."""
+    if ranks is None:
+        return Fold(slice(cut, end), slice(0, cut))
+    if (ranks[:-1] <= ranks[1:]).all():
+        return _ahead(None, *ranks.searchsorted([cut, end]).tolist())
+    return Fold(np.flatnonzero((ranks >= cut) & (ranks < end)), np.flatnonzero(ranks < cut))
 
 
 def _in_order(rows: Array) -> Array:

@@ -29,6 +29,7 @@ from .._solvers.solution import Solution
 from .._solvers.solver import Solver
 from .._sources.progress import progress
 from .._sources.rows import Rows
+from .._sources.selection import size_of
 from .._sources.threads import kept_threads
 from .ends import apart
 from .folds import WHOLE, Fold
@@ -55,13 +56,23 @@ class Validator:
     _hosts: dict[Fold, list[Study]] = field(default_factory=lambda: defaultdict(list))
 
     def design(self, recipe: Recipe, fold: Fold = WHOLE) -> Design:
-        """As a fold's training rows alone would have it, but for knowing every category's levels."""
+        """As a fold's training rows alone would have it, but for the levels and perhaps the quantiles."""
         if (fold, recipe) not in self._designs:
+            if fold is not WHOLE:
+                self.design(recipe)  # It surveys what the folds share.
             if fold is not WHOLE and fold not in self._surveys:
                 source = self.task.source.take(fold.training(self.plan.rows))
-                self._surveys[fold] = Survey(source, categories=self.survey.categories, partial=True)
+                shared = None if self._places_own_knots(fold) else self.survey
+                self._surveys[fold] = Survey(source, {}, self.survey.categories, True, shared)
             self._designs[fold, recipe] = learn_design(self._surveys.get(fold, self.survey), recipe)
         return self._designs[fold, recipe]
+
+    def _places_own_knots(self, fold: Fold) -> bool:
+        """Knots see no y, so folds share them. But a fold that holds out a stretch may be a forecast."""
+        stretch = fold.train is not None or (
+            isinstance(fold.test, slice) and size_of(fold.test, self.plan.rows) > 1
+        )
+        return stretch and any(own is not None for own in self.survey.spacings.values())
 
     def study(self, recipe: Recipe, fold: Fold = WHOLE) -> Study:
         """All the rows under a fold's design. Smaller designs share the pass of larger ones before them."""
@@ -180,8 +191,11 @@ class Validator:
                 by_ranges[frozenset(design.ranged + curved)][number] = model
         for variables, members in by_ranges.items():
             shared, others = apart(self.plan, self.task.source, variables)
+            shared, more = shared.without(
+                list(filter(self._places_own_knots, shared.proper)) * bool(variables), []
+            )
             self._shortcuts(members, WHOLE, shared, tally)
-            for fold in others:
+            for fold in others + more:
                 self._shortcuts(members, fold, self.plan.only(fold), tally)
 
     def _shortcuts(self, models: dict[int, Candidate], fold: Fold, plan: Plan, tally: Tally) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
 from .._controls.constraints import Constraint
-from .._controls.errors import Errors
+from .._controls.errors import Autoregressive, Clustered, Errors, Independent
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
@@ -36,6 +36,7 @@ from .._model.weighting import (
     weights_or_sigma,
 )
 from .._numerics.double_double import rounded
+from .._sources.column import Kind
 from .._sources.convert import as_table, check_same_rows
 from .._sources.partitioned import source_of
 from .._sources.row_labels import check_same_index
@@ -49,7 +50,7 @@ _KINDS = {
     "penalty": (Penalty, "a penalty such as Ridge(0.1)"),
     "constraint": (Constraint, "a constraint such as Bounds(0)"),
     "loss": (Criterion, "a loss such as Huber()"),
-    "errors": (Errors, "HC3(), NeweyWest() or Clustered(groups)"),
+    "errors": (Errors, "HC3(), NeweyWest(), Clustered(groups) or Independent()"),
     "solver": (SGD, "SGD(), or left out to solve directly"),
 }
 
@@ -69,6 +70,7 @@ class Reading(NamedTuple):
     weights: object
     sigma: object
     missing: str
+    aside: tuple[str, ...] = ()  # More columns that are no inputs.
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,17 @@ def check_kinds(**values: object) -> None:
             raise InputError(f"{name} must be {example}, not {value!r:.80}.{advice}")
 
 
+def check_errors(errors: Errors | None, *others: object) -> None:
+    """`others` are the choices that only the textbook errors go with."""
+    check_kinds(errors=errors)
+    if not isinstance(errors, Independent | Autoregressive | None) and (
+        other := next(filter(None, others), None)
+    ):
+        raise InputError(f"{errors!r} errors are for plain least squares, not with {other!r}.")
+    if isinstance(errors, Clustered) and errors.groups is None:
+        raise InputError("Clustered needs groups: a label for each row, or the name of a column.")
+
+
 def check_missing(missing: object) -> None:
     if missing not in ("raise", "drop"):
         raise InputError(f'missing must be "raise" or "drop", not {missing!r}.')
@@ -127,9 +140,14 @@ def formulas_in(x: object, basis: object) -> list[str]:
     return list(map(str, formulas))
 
 
-def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups: object = None) -> Inputs:
-    """With the `texts` of formulas, the rows have the columns of them all, and x is not read."""
-    data, intercept, weights, sigma, missing = reading
+def read_inputs(
+    x: object, y: object, texts: list[str], reading: Reading, groups: object = None, timed: bool = False
+) -> Inputs:
+    """With the `texts` of formulas, the rows have the columns of them all, and x is not read.
+
+    If `timed`, the groups are the rows' times.
+    """
+    data, intercept, weights, sigma, missing, aside = reading
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
     check_missing(missing)
@@ -138,11 +156,12 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
     given, repeats = (given.values, True) if isinstance(given, Repeats) else (given, False)
     values = next(iter(given.values()), None) if isinstance(given, dict) else given
     check_same_index(x=x, y=y, groups=groups, **{role: values})
-    reserved = [*texts_in(given), *texts_in(groups)]
+    labels = [*texts_in(groups), *aside]
+    reserved = [*texts_in(given), *labels]
 
     formulas: dict[str, Formula] = {}
     if texts:
-        table, formulas = _read_formulas(texts, y, intercept, given, groups)
+        table, formulas = _read_formulas(texts, y, intercept, given, labels, texts_in(groups) * timed)
         responses, single = formulas[texts[0]].targets, len(formulas[texts[0]].targets) == 1
         names: Sequence[str] = columns_of([term for formula in formulas.values() for term in formula.terms])
     else:
@@ -160,19 +179,18 @@ def read_inputs(x: object, y: object, texts: list[str], reading: Reading, groups
     table, weighing, rule = _weights(role, given, responses, table)
     targets = table.only(names_in(responses)) if texts else targets
     check_numeric(targets, "y")
-    rows = Rows(table.only(names), targets, weighing, one_column(groups, "groups", table))
+    grouping = one_column(groups, "by" if timed else "groups", table)
+    rows = Rows(table.only(names), targets, weighing, _as_times(grouping) if grouping and timed else grouping)
     source = source_of(rows, missing == "drop", sigma is not None, table.origin)
     return Inputs(source, tuple(responses), single, intercept, formulas, rule, repeats)
 
 
 def _read_formulas(
-    texts: list[str], data: object, intercept: bool, weights: object, groups: object
+    texts: list[str], data: object, intercept: bool, weights: object, labels: list[str], times: list[str]
 ) -> tuple[Table, dict[str, Formula]]:
-    store, reserved = (
-        as_store(list(map(Path, data)) if _are_paths(data) else data),
-        [*texts_in(weights), *texts_in(groups)],
-    )
-    table = _table_for(texts, store, intercept, weights, groups) if store else open_table(data, "x")
+    store = as_store(list(map(Path, data)) if _are_paths(data) else data)
+    reserved = [*texts_in(weights), *labels]
+    table = _table_for(texts, store, intercept, weights, labels) if store else open_table(data, "x")
     if not table.labelled or table.flat:
         raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
     if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
@@ -182,7 +200,7 @@ def _read_formulas(
         own = [
             name for one in formulas.values() for name in columns_of(one.terms) if name not in one.declared
         ]
-        if (dated := with_dates(table, own, store.dates if store else None)) is not table:
+        if (dated := with_dates(table, own + times, store.dates if store else None)) is not table:
             table, formulas = dated, {text: read_formula(text, dated, intercept, reserved) for text in texts}
     if other := next((text for text in texts if formulas[text].targets != formulas[texts[0]].targets), None):
         raise InputError(f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}.")
@@ -210,18 +228,28 @@ def _weights(
     )
 
 
+def _as_times(table: Table) -> Table:
+    (name,) = table.names
+    if table[name].kind is Kind.CATEGORY and not table.parts:
+        table = with_dates(table, [name])
+    if table[name].kind is Kind.CATEGORY:
+        table[name].refuse_if_doubtful()
+        raise InputError(f"by must hold dates or numbers, but {name!r} holds categories.")
+    return table
+
+
 def _are_paths(data: Any) -> TypeGuard[list[str]]:
     return isinstance(data, list | tuple) and len(data) > 0 and all(isinstance(path, str) for path in data)
 
 
-def _table_for(texts: list[str], store: Store, intercept: bool, weights: object, groups: object) -> Table:
+def _table_for(texts: list[str], store: Store, intercept: bool, weights: object, labels: list[str]) -> Table:
     """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
     store.seek(set(names_in(list(parse(texts[0])))) - {".", "pi"})
     blank = store.blank()
     rules = [read_expression(text, blank) for text in texts_in(weights)]
     reserved = [
         *(rule.name for rule in rules if isinstance(rule, Name)),
-        *map(blank.require, texts_in(groups)),
+        *map(blank.require, labels),
     ]
     formulas = [read_formula(text, blank, intercept, reserved) for text in texts]
     factors = [factor for formula in formulas for term in formula.terms for factor in term]

@@ -74,6 +74,7 @@ def described(
         _axes=estimate.axes,
         _limits=_limits(subject, totals),
         _sandwich=None,
+        _independence="assumed",
         _control=solution.control,
         _runs=solution.runs,
     )

@@ -5,27 +5,31 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import and_
 from typing import Any
 
 from .._controls.constraints import Principal, parts_of
+from .._controls.errors import Errors
+from .._controls.values import labelling
 from .._descent.limits import check_supported
 from .._design.design import Recipe, learn_design
 from .._design.parser import MOST_CANDIDATES, variants
 from .._design.survey import Survey
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted
+from .._inference.sandwich import with_errors
 from .._model.candidates import Candidate
+from .._model.task import Task
 from .._validation.folds import WHOLE
 from .._validation.plan import Plan
 from .._validation.routes import has_leverages
-from .._validation.schemes import GroupFold, KFold, LeaveOneOut, Scheme, scheme_of
+from .._validation.schemes import Forward, KFold, LeaveOneOut, Scheme, scheme_of
 from .._validation.search import component_counts
 from .._validation.tally import Score
 from .._validation.validator import Validator
 from .arguments import Inputs, Reading, check_kinds, formulas_in, read_inputs
-from .assemble import assembled
+from .assemble import described
 from .result import Fit
 
 _NO_FOLDS = object()
@@ -37,6 +41,7 @@ class Contest:
     candidates: list[Candidate]  # As the user gave them, perhaps with numbers left open.
     cv: Scheme | None
     validator: Validator
+    _fits: dict[Candidate, tuple[Fit, list[Warning]]] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -56,9 +61,7 @@ class Contest:
         bases, penalties, constraints = (_listed(name, values) for name, values in given.items())
         formulas = [one for formula in formulas_in(x, basis) for one in variants(formula)]
         check_candidate_count(len(formulas or bases) * len(penalties) * len(constraints))
-        inputs = read_inputs(
-            x, y, formulas, reading, scheme.groups if isinstance(scheme, GroupFold) else None
-        )
+        inputs = read_inputs(x, y, formulas, reading, labelling(scheme), isinstance(scheme, Forward))
         models = [Candidate(formula=one, recipe=inputs.recipe(one)) for one in formulas] or [
             Candidate(one, recipe=inputs.recipe(one)) for one in bases
         ]
@@ -107,17 +110,22 @@ class Contest:
             return None
         return self.validator.grid(candidate)
 
-    def fit(self, candidate: Candidate) -> Fit:
-        task = replace(
-            self.validator.task, source=self.inputs.source, design=self.validator.design(candidate.recipe)
-        )
-        return assembled(
-            task.subject,
-            self.validator.solve(candidate),
-            candidate.penalty,
-            candidate.constraint,
-            stacklevel=4,
-        )
+    def task(self, candidate: Candidate) -> Task:
+        design = self.validator.design(candidate.recipe)
+        return replace(self.validator.task, source=self.inputs.source, design=design)
+
+    def plain_fit(self, candidate: Candidate) -> tuple[Fit, list[Warning]]:
+        """With the textbook errors, and what to warn of."""
+        if candidate not in self._fits:
+            subject, solution = self.task(candidate).subject, self.validator.solve(candidate)
+            self._fits[candidate] = described(subject, solution, candidate.penalty, candidate.constraint)
+        return self._fits[candidate]
+
+    def fit(self, candidate: Candidate, errors: Errors | None = None) -> Fit:
+        result, doubts = self.plain_fit(candidate)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=3)
+        return with_errors(result, self.task(candidate), errors)
 
     @property
     def measure(self) -> str:

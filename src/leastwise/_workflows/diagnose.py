@@ -54,6 +54,7 @@ class Diagnostics(Shown):
     _fit: Estimates
     _numbers: RowNumbers
     _findings: Findings
+    _index: Any  # pandas', if the rows had one.
 
     def plot(self, target: str | None = None, *, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the four usual panels, for the first `target` by default. `path` is as for `Fit.plot`."""
@@ -68,15 +69,17 @@ class Diagnostics(Shown):
         return figure
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each row, and for each target if there are several."""
+        """A pandas frame with each row under its own label, for each target if there are several."""
         columns = [(name, getattr(self, name)) for name in _PER_ROW]
-        return frame(range(len(self.fitted)), "row", self._fit.targets, columns)
+        return frame(
+            range(len(self.fitted)) if self._index is None else self._index, "row", self._fit.targets, columns
+        )
 
     def _blocks(self) -> Blocks:
         return [*findings_table(self._fit, self._findings), *self.notes]
 
 
-def diagnose(fit: Estimates, source: Source) -> Diagnostics:
+def diagnose(fit: Estimates, source: Source, index: Any = None) -> Diagnostics:
     findings, blocks = Examiner.of(fit, source).findings(keep=True)
     numbers = _by_row(blocks, source, findings.rows)
     arrays = [
@@ -84,7 +87,7 @@ def diagnose(fit: Estimates, source: Source) -> Diagnostics:
         findings.autocorrelation,
         findings.durbin_watson,
     ]
-    return Diagnostics(*map(fit.shaped, arrays), notes(fit, findings), fit, numbers, findings)  # type: ignore[call-arg]
+    return Diagnostics(*map(fit.shaped, arrays), notes(fit, findings), fit, numbers, findings, index)  # type: ignore[call-arg]
 
 
 def _by_row(blocks: list[RowNumbers], source: Source, used: int) -> RowNumbers:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._controls.errors import Autoregressive
 from .._errors import InputError
 from .._inference.nested import is_nested
 from .result import Fit
@@ -36,7 +37,12 @@ def f_test(first: Fit, second: Fit, *, nested: bool = False) -> FTest:
     for fit in (first, second):
         if not isinstance(fit, Fit):
             raise InputError(f"f_test takes two fits, not {type(fit).__name__}.")
-        if other := fit.loss or fit.solver or fit.errors:
+        if isinstance(fit.errors, Autoregressive):
+            raise InputError(
+                "The noise is serially correlated, so the F test would find effects that are not there. "
+                "Use the terms' p values, or Forward folds. To test anyway, fit with errors=Independent()."
+            )
+        if other := fit.loss or fit.solver or (fit._sandwich and fit.errors):
             raise InputError(f"The F test is for direct least squares with plain errors, not with {other!r}.")
         if fit.biased.any():
             raise InputError(f"The F test does not hold here: {fit.why_no_errors}. Compare them with select.")

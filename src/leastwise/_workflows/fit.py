@@ -5,17 +5,16 @@ from typing import Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
-from .._controls.errors import Clustered, Errors
+from .._controls.errors import Errors, NeweyWest
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
+from .._controls.values import labelling
 from .._design.bases import Basis
 from .._design.design import learn_design
 from .._design.survey import Survey
-from .._errors import InputError
 from .._inference.sandwich import with_errors
-from .._sources.device import on_cpu
-from .arguments import Reading, check_kinds, model_in, read_inputs
+from .arguments import Reading, check_errors, check_kinds, model_in, read_inputs
 from .assemble import assembled
 from .result import Fit
 
@@ -64,8 +63,9 @@ def fit(
         The square, by default.
     solver : SGD, optional
         Direct, by default.
-    errors : HC3, NeweyWest or Clustered, optional
-        Standard errors that do not assume independent noise of one size.
+    errors : Independent, HC3, NeweyWest or Clustered, optional
+        What the standard errors take the noise to be. By default it is independent and of one size, except
+        that a model in one date allows for any clear serial correlation.
     missing : "raise" or "drop"
         What to do about rows with NaN, null or masked values. Infinity is always an error.
 
@@ -86,21 +86,14 @@ def fit(
     >>> fit([2018, 2019, 2020, 2021], [3, 5, 7, 9]).coef
     array([-4.033e+03,  2.000e+00])
     """
-    check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss, solver=solver, errors=errors)
-    if errors and (penalty or loss or solver):
-        raise InputError(
-            f"{errors!r} errors are for plain least squares, not with {penalty or loss or solver!r}."
-        )
-    groups = errors.groups if isinstance(errors, Clustered) else None
-    if isinstance(errors, Clustered) and groups is None:
-        raise InputError("Clustered needs groups: a label for each row, or the name of a column.")
+    check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss, solver=solver)
+    check_errors(errors, penalty, loss, solver)
     formulas, model = model_in(x, basis)
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
-        if errors:
-            on_cpu(inputs.source.rows.x)
+        reading = Reading(data, intercept, weights, sigma, missing)
+        inputs = read_inputs(x, y, formulas, reading, labelling(errors), isinstance(errors, NeweyWest))
         task = inputs.task(learn_design(Survey(inputs.source), inputs.recipe(model)), loss, solver)
         with task.naming_bad_values():
             result = assembled(task.subject, task.solve(penalty, constraint), penalty, constraint)
-            return with_errors(result, task, errors) if errors else result
+            return with_errors(result, task, errors)

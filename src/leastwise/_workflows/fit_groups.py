@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._controls.constraints import Constraint
+from .._controls.errors import Independent
 from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._design.bases import Basis
@@ -15,6 +16,8 @@ from .._design.design import learn_design
 from .._design.notation import label
 from .._design.survey import Survey
 from .._errors import InputError, counted
+from .._inference.sandwich import with_errors
+from .._inference.serial import LEAST_DATES
 from .._model.many import GroupEstimates
 from .._model.task import Task
 from .._numerics.batched import SOLVED
@@ -24,6 +27,7 @@ from .._presentation.many import group_table
 from .._sources.device import on_cpu
 from .._sources.groups import group_sizes, split_by_groups
 from .._sources.progress import progress
+from .._sources.times import Time
 from .._sums.batch import on_own_rows
 from .._sums.groups import MOST_TERMS, solve_groups
 from .arguments import Reading, check_kinds, model_in, read_inputs
@@ -38,7 +42,7 @@ class GroupFits(GroupEstimates, Shown):
     Attributes
     ----------
     keys, rows
-        The groups' labels in sorted order, and the rows that each used.
+        The groups' labels in sorted or declared order, and the rows that each used.
     coef, stderr, names
         A row for each group, and the names of its columns.
     residual_sd, r_squared
@@ -68,6 +72,7 @@ def fit_groups(
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
     loss: Criterion | None = None,
+    errors: Independent | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> GroupFits:
     """Fit the same model to each group of rows. `groups` has a label for each row, or names a column.
@@ -82,6 +87,8 @@ def fit_groups(
            [ 2., -1.]])
     """
     check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss)
+    if not isinstance(errors, Independent | None):
+        raise InputError(f"fit_groups has the default errors or Independent(), not {errors!r:.80}.")
     if groups is None:
         raise InputError("fit_groups needs groups: a label for each row, or the name of a column.")
     formulas, model = model_in(x, basis)
@@ -95,6 +102,8 @@ def fit_groups(
                 table, left = _blank(task, group_sizes(source))
             else:
                 table, left = _at_once(task)
+                if not errors and Time.of(source.rows.x, False):  # Each series needs its own test.
+                    left |= {key: k for k, key in enumerate(table.keys) if table.rows[k] >= LEAST_DATES}
             if not (penalty or constraint):
                 _mark_too_few(table, left)
             sizes = {key: int(table.rows[place]) for key, place in left.items()}
@@ -102,18 +111,17 @@ def fit_groups(
                 for (key, place), own in zip(left.items(), split_by_groups(source, sizes), strict=True):
                     try:
                         alone = on_own_rows(task, recipe, survey, own)
-                        _enter(
-                            table,
-                            key,
-                            place,
-                            *described(alone.subject, alone.solve(penalty, constraint), penalty, constraint),
+                        fit, doubts = described(
+                            alone.subject, alone.solve(penalty, constraint), penalty, constraint
                         )
+                        _enter(table, key, place, with_errors(fit, alone, errors), doubts)
                     except InputError as error:
                         table.problems[key] = str(error)
                     advance("")
     if np.isnan(table.coef).all() and (penalty or constraint or loss) and left:
         raise InputError(table.problems[next(iter(left))])
-    return table.finished(GroupFits, task.single, source.dropped(int(table.rows.sum())), source.origin)
+    order = source.probe(lambda rows: rows.groups[rows.groups.names[0]].order if rows.groups else ())
+    return table.finished(GroupFits, task.single, source.dropped(int(table.rows.sum())), source.origin, order)
 
 
 def _blank(task: Task, sizes: dict[Any, int]) -> tuple[GroupEstimates, dict[Any, int]]:

@@ -20,6 +20,7 @@ from .._numerics.jit import Array
 from .._presentation import frames
 from .._sources.device import on_cpu
 from .._sources.progress import progress
+from .._sources.row_labels import labels_of_rows
 from .._sources.rows import Rows
 from .._sources.source import InMemory, Source
 from .._sources.threads import kept_threads
@@ -51,10 +52,12 @@ class RollingFits:
     residual_sd: Array
     undetermined: Array
     targets: list[str]
+    _index: Any = None  # pandas', if the rows had one.
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each row of x, and for each target if there are several."""
-        return frames.of_models(range(len(self.coef)), "row", self, {"residual_sd": self.residual_sd})
+        keys = range(len(self.coef)) if self._index is None else self._index
+        return frames.of_models(keys, "row", self, {"residual_sd": self.residual_sd})
 
     def __repr__(self) -> str:
         return f"<Rolling fits of {listing(self.names)} at {counted(len(self.coef), 'row')}>"
@@ -131,7 +134,14 @@ def fit_rolling(
     own = 0 if inputs.single else slice(None)
     numbers = [_by_row(values, source, np.nan)[..., own] for values in (coef, norms)]
     names, targets = list(task.design.names), list(map(label, task.responses))
-    return RollingFits(numbers[0], names, numbers[1], _by_row(undetermined, source, False), targets)
+    return RollingFits(
+        numbers[0],
+        names,
+        numbers[1],
+        _by_row(undetermined, source, False),
+        targets,
+        labels_of_rows(x, y, data),
+    )
 
 
 def _in_memory(source: Source) -> InMemory:

@@ -11,6 +11,7 @@ from .._model.estimates import Estimates
 from .._model.matching import conformed
 from .._model.new_rows import new_rows
 from .._model.opening import opened_for, uses_of
+from .._model.unseen import unseen
 from .._numerics.double_double import rounded
 from .._sources.column import Column, Kind
 from .._sources.rows import Rows
@@ -27,7 +28,7 @@ def predictions(
 ) -> Iterator[Table]:
     """The `kept` columns, the inputs, each target with any interval, and whether some input is out of range.
 
-    A row that lacks an input gets no prediction.
+    A row that lacks an input, or has a level that the fit never saw, gets no prediction.
     """
     if kind:
         check_kind(fit, kind)
@@ -49,7 +50,7 @@ def predictions(
         raise InputError("There are no rows to predict.")
     for piece in _pieces(rows if kind == "prediction" else rows._replace(weights=None)):
         carried, piece = piece.y, piece._replace(x=conformed(design, piece.x), y=piece.x.only(()))
-        x, (complete,) = piece.x, (~piece.incomplete()).nonzero()
+        x, (complete,) = piece.x, (~(piece.incomplete() | unseen(design, piece.x))).nonzero()
         values = np.full((x.rows, len(ends), len(fit.targets)), np.nan)
         some = piece if len(complete) == x.rows else piece.take(complete)
         if len(complete):

@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from .._errors import InputError
 from .._export.languages import export
 from .._inference.intervals import Band, check_kind, interval
 from .._model.estimates import Estimates
 from .._model.matching import as_new, conformed, matched_inputs
 from .._model.new_rows import fitted_rows, new_rows, observed_rows
 from .._model.residuals import robust_weights
+from .._model.unseen import predicted_or_nan
 from .._model.weighting import weights_or_sigma
 from .._presentation import frames
 from .._presentation.blocks import Blocks, Shown
@@ -22,8 +24,9 @@ from .._saving import file as saving
 from .._saving.fit import fit_record
 from .._sources.column import is_single_value
 from .._sources.dask_store import by_partition, is_dask_frame
-from .._sources.device import check_one_device, naming_a_full_device
+from .._sources.device import check_one_device, naming_a_full_device, on_cpu
 from .._sources.partitioned import source_of
+from .._sources.row_labels import labels_of_rows
 from .._sources.rows import Rows
 from .._sources.tensors import like_input
 from .diagnose import Diagnostics, diagnose
@@ -47,7 +50,8 @@ class Fit(Estimates, Shown):
     stderr, cov, t_values, p_values
         Their standard errors and covariance, and two-sided tests of their being 0.
     errors
-        As given, with the lags that `NeweyWest` chose.
+        As given, with the lags that `NeweyWest` chose; or `Autoregressive`, with the order of the serial
+        correlation that was found and allowed for.
     log_likelihood, aic, bic
         For normal noise. They count `effective_df` parameters, and not the noise's variance.
     chi_squared, chi_squared_p
@@ -84,26 +88,30 @@ class Fit(Estimates, Shown):
         The lowest and highest value of each numeric input, in that unit.
     """
 
-    def predict(self, x: Any) -> Any:
+    def predict(self, x: Any, missing: Literal["raise", "nan"] = "raise") -> Any:
         """f(x), of shape (rows,) or (rows, targets). One number in gives one number out.
 
         A frame or dict is matched to `inputs` by name, and an array by position. A 1-D array is one
         row if the model has several inputs. Warns with `RankWarning` if the data do not determine a
         prediction. CuPy, PyTorch or a Dask array in gives the same out, on the same device. A Dask frame
-        gives a Dask series that is aligned with it.
+        gives a Dask series that is aligned with it. A row that lacks a value, or has a level that the fit
+        never saw, is an error or, with `missing="nan"`, gets NaN.
         """
+        if missing not in ("raise", "nan"):
+            raise InputError(f'missing must be "raise" or "nan", not {missing!r}.')
         if is_dask_frame(x):
             matched_inputs(self.curve.design, x._meta)  # A missing column is an error now, not on computing.
-            return by_partition(self.predict, self.targets, self.single, x)
+            return by_partition(partial(self.predict, missing=missing), self.targets, self.single, x)
         curve, table = self.curve, matched_inputs(self.curve.design, as_new(self.curve.design, x))
+        predict = curve.predict if missing == "raise" else partial(predicted_or_nan, curve)
         if table.parts:
             source = source_of(Rows(table, table.only(())))
             return self.shaped(
-                source.stacked(lambda rows: curve.predict(conformed(curve.design, rows.x)), self._row_shape)
+                source.stacked(lambda rows: predict(conformed(curve.design, rows.x)), self._row_shape)
             )
         check_one_device(x=table)
         with naming_a_full_device():
-            values = curve.predict(conformed(curve.design, table))
+            values = predict(conformed(curve.design, table if missing == "raise" else on_cpu(table)))
         if is_single_value(x) and len(values) == 1:
             return self.shaped(values[0])
         return like_input(values.T[0] if self.single else values, x)
@@ -184,7 +192,7 @@ class Fit(Estimates, Shown):
 
         Pass them as for `plot`, with the same `weights` or `sigma` unless those were named or an expression.
         """
-        return diagnose(self, fitted_rows(self, x, y, weights, sigma))
+        return diagnose(self, fitted_rows(self, x, y, weights, sigma), labels_of_rows(x, y))
 
     def report(
         self, x: Any, y: Any = None, *, path: str | os.PathLike[str], weights: Any = None, sigma: Any = None

@@ -5,15 +5,41 @@ from __future__ import annotations
 import numpy as np
 
 from .._controls.constraints import Ball, Principal, parts_of
+from .._inference.gaps import greatest_leverage
 from .._model.candidates import Candidate, settings_of
 from .._numerics.jit import Array
 from .._validation.schemes import HoldOut, KFold, LeaveOneOut
 from .contest import Contest
 
+_MOST_LEVERAGE = 3
 _FOR_FORECASTS = (
     "These folds show how well gaps between dates are filled. The winner may forecast badly: "
     "for that, choose by Forward folds (--cv forward:5)."
 )
+
+
+def loose_candidates(
+    contest: Contest, candidates: list[Candidate], losses: Array, errors: Array, df: Array, rule: int
+) -> dict[int, str]:
+    """Those that would win, but that the data do not pin down between their rows, with the reason.
+
+    `rule` is 0 for the lowest loss, and 1 for the simplest within its error.
+    """
+    loose: dict[int, float] = {}
+    left, mean = losses.copy(), np.array([-1])
+    while not np.isnan(left[:, -1]).all():
+        best = int(winners(contest, candidates, left, errors, df, mean)[rule][0])
+        leverage = greatest_leverage(contest.plain_fit(candidates[best])[0], contest.task(candidates[best]))
+        if leverage <= _MOST_LEVERAGE:
+            # A curve that all but passes through the rows is sure enough even so.
+            spread = 2 if contest.validator.task.loss else 1  # Such losses are sizes, and not their squares.
+            return {
+                k: f"The data do not pin its curve down between the rows (leverage {own:.2g})."
+                for k, own in loose.items()
+                if not 100 * own * losses[k, -1] ** spread < losses[best, -1] ** spread
+            }
+        loose[best], left[best] = leverage, np.nan
+    return {}
 
 
 def winners(
