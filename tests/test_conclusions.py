@@ -47,6 +47,13 @@ def test_curves_that_the_data_do_hold_can_win():
     dose, gapped = np.repeat([0.0, 1, 10], 40), np.r_[np.linspace(0, 1, 12), 10]
     y = (dose - 4) ** 2 + np.random.default_rng(0).normal(size=120)
     assert lw.select(dose, y, basis=[lw.Polynomial(1), lw.Polynomial(2)]).best_index == 1
+    x = np.repeat([0, 1, 2, 5, 10, 100], 3)
+    assert (
+        lw.select(
+            "y ~ poly(x, 1..2)", {"x": x, "y": x - 0.004 * x**2 + np.tile([-0.1, 0, 0.1], 6)}
+        ).best_index
+        == 1
+    )
     assert lw.select(gapped, gapped**3 - 9 * gapped**2, basis=map(lw.Polynomial, range(4))).best_index == 3
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import brentq
 
 import leastwise as lw
 from leastwise._design.derivative import derivative
-from leastwise._design.expression import FUNCTIONS
+from leastwise._design.expression import FUNCTIONS, evaluate
 from leastwise._design.formula import read_expression
 from leastwise._design.variable import numbers_of
 from leastwise._numerics.double_double import rounded
@@ -203,3 +204,19 @@ def test_the_command_takes_rules(run, tmp_path):
     assert_allclose(json.loads(run("invert", model, "30", "--json")[1])["conc_lower"], right.invert(30).lower)
     found = json.loads(run("predict", model, path, "--interval", "prediction", "--json")[1])
     assert_allclose(found["area_upper"], right.interval(frame)[1])
+
+
+@pytest.mark.parametrize("side", ["log(n)", "log10(2*n + 1)", "sqrt(n)", "I(1/n)", "I(n^0.3)"])
+def test_a_new_row_has_the_sigma_of_its_predicted_column(side):
+    fit = lw.fit(f"{side} ~ t", DECAY[:3], sigma={"n": "sqrt(n)"})
+    left = read_expression(side, as_table(DECAY, "x"))
+    n = brentq(lambda n: evaluate(left, lambda _: n) - fit.predict(1.0), 100, 2000)
+    own = abs(evaluate(derivative(left, "n"), lambda _: n)) * n**0.5
+    for sigma in ({"n": n**0.5}, {fit.targets[0]: own}):
+        assert_allclose(fit.interval(1.0, sigma=sigma), fit.interval(1.0))
+    assert_allclose(
+        fit.invert(fit.interval(1.0)[0], sigma={"n": "sqrt(n)"}), fit.invert(fit.interval(1.0)[0])
+    )
+    for call in (fit.interval, lambda _, sigma: fit.invert(fit.predict(1.0), sigma=sigma)):
+        with pytest.raises(lw.InputError, match="Is sigma that of n"):
+            call(1.0, sigma=1)

@@ -185,3 +185,27 @@ def test_each_group_is_tested_as_a_series():
     for errors in (None, lw.Independent()):
         right = lw.fit("y ~ day + x", frame[frame.shop == 2], errors=errors)
         assert_allclose(lw.fit_groups("y ~ day + x", frame, "shop", errors=errors).stderr[2], right.stderr)
+
+
+@pytest.mark.parametrize("coef", [0, 0.8])
+def test_differences_between_shops_are_covered(coef):
+    random, k, held = np.random.default_rng(0), np.tile(np.arange(200), 4), []
+    for _ in range(150):
+        data = {"day": START + k, "g": np.repeat([*"abcd"], 200), "x": random.normal(size=800)}
+        lower, upper = lw.fit(
+            "y ~ day*g + x", data | {"y": noise(random, [coef], 4, 200).ravel()}
+        ).coef_interval()
+        held.append((lower < 0) & (upper > 0))
+    assert 0.92 < np.mean(held) < 0.98
+    assert np.mean(held, axis=0).min() > 0.88
+
+
+def test_a_target_does_not_change_the_tests_of_another(tmp_path):
+    random, days = np.random.default_rng(0), START + np.arange(100)
+    Y = np.c_[random.normal(size=100) + 0.01 * np.arange(100), random.normal(size=100).cumsum()]
+    lw.fit(days, Y).save(tmp_path / "fit.json")
+    both = lw.load(tmp_path / "fit.json")
+    for k, alone in enumerate(lw.fit(days, y) for y in Y.T):
+        assert_allclose(both.p_values[:, k], alone.p_values)
+        assert_allclose(np.array(both.interval(days + 50))[..., k], alone.interval(days + 50))
+    assert "98, 4 degrees of freedom" in str(both)

@@ -1,4 +1,4 @@
-"""Derivatives of expressions, as expressions, by the chain rule."""
+"""Derivatives and inverses of expressions, as expressions."""
 
 import math
 from collections.abc import Callable
@@ -35,6 +35,15 @@ _SLOPES: dict[str, Callable[[Expression], Expression]] = {
     "sqrt": lambda u: call("/", 0.5, call("sqrt", u)),
     "tan": lambda u: call("^", call("cos", u), -2),
     "tanh": lambda u: call("^", call("cosh", u), -2),
+}
+_INVERSES: dict[str, Callable[[Expression], Expression]] = {
+    "exp": lambda v: call("log", v),
+    "log": lambda v: call("exp", v),
+    "log10": lambda v: call("^", 10, v),
+    "log1p": lambda v: call("expm1", v),
+    "log2": lambda v: call("^", 2, v),
+    "neg": lambda v: call("neg", v),
+    "sqrt": lambda v: call("^", v, 2),
 }
 
 
@@ -77,3 +86,23 @@ def _partials(node: Call) -> list[Expression]:
 
 def _times(a: Expression, b: Expression) -> Expression:
     return _ZERO if _ZERO in (a, b) else b if a == _ONE else a if b == _ONE else call("*", a, b)
+
+
+def solved_for_column(node: Expression, value: Expression) -> Expression | None:
+    """The one column of an expression, given that expression's `value`. None if it cannot be undone."""
+    match node:
+        case Name():
+            return value
+        case Call(name, (inner,)) if name in _INVERSES:
+            return solved_for_column(inner, _INVERSES[name](value))
+        case Call("+", (inner, Constant() as c)) | Call("+", (Constant() as c, inner)):
+            return solved_for_column(inner, call("-", value, c))
+        case Call("*", (inner, Constant() as c)) | Call("*", (Constant() as c, inner)):
+            return solved_for_column(inner, call("/", value, c))
+        case Call("/", (inner, Constant() as c)):
+            return solved_for_column(inner, call("*", value, c))
+        case Call("/", (Constant() as c, inner)):
+            return solved_for_column(inner, call("/", c, value))
+        case Call("^", (inner, Constant() as c)):
+            return solved_for_column(inner, call("^", value, call("/", 1, c)))
+    return None

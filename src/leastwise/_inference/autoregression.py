@@ -6,7 +6,7 @@ coefficients have the covariance DᵀΣD = σ² UᵀU, where U is D put through 
 A regression absorbs some of the noise, and a trend absorbs most of the slow noise, so residuals look less
 correlated than the noise is. Their autocovariances are therefore completed by those of σU, and the
 Yule-Walker equations are solved again until they settle. That is restricted maximum likelihood in Whittle's
-approximation. The order is chosen by BIC (Brockwell and Davis, Time Series: Theory and Methods, ch. 8 to 10).
+approximation. The order is chosen by BIC (Brockwell and Davis, Time Series: Theory and Methods).
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from .._numerics.jit import OUT, VECTOR, Array, kernel
 _MOST_ORDER = 14  # It reaches past a year of months, and over two weeks of days.
 _MOST_ROUNDS = 12
 _LEAST_FREEDOM = 4
+_LEAST_LEFT = 10  # Degrees of freedom that the terms must leave a series.
 
 
 def autocovariances(series: Array, lags: int | None = None) -> Array:
@@ -32,10 +33,19 @@ def autocovariances(series: Array, lags: int | None = None) -> Array:
     ).T
 
 
-def are_correlated(covariances: Array, length: int) -> Array:
-    """For each series, whether some order beats independence by BIC, as it is for small correlations."""
+def are_correlated(covariances: Array, length: int, tries: int = 1) -> Array:
+    """For each series, whether some order beats independence by BIC, as it is for small correlations.
+
+    The bar is higher if one of so many `tries` would do.
+    """
     gains = length * (covariances[:, 1:] / covariances[:, :1]) ** 2 - math.log(length)
-    return gains.cumsum(axis=1).max(axis=1) > 0
+    return gains.cumsum(axis=1).max(axis=1) > 2 * math.log(tries)
+
+
+def completed(left: Array, directions: Array) -> Array:
+    """The residuals' `autocovariances`, with what these directions would absorb of independent noise."""
+    absorbed = autocovariances(directions, left.shape[1] - 1).sum(axis=0)
+    return left + left[:, :1] / (directions.shape[1] - absorbed[0]) * absorbed
 
 
 class Noise(NamedTuple):
@@ -44,9 +54,19 @@ class Noise(NamedTuple):
     freedom: float  # Satterthwaite's, for the variance of a long mean.
 
     @staticmethod
-    def of(left: Array, completed: Array, directions: Array) -> Noise:
+    def of_each(left: Array, directions: Array, wanted: Array, is_long: bool) -> dict[int, Noise]:
+        """For the `wanted` series that are correlated. Of a long one, too little is absorbed to matter."""
+        length = directions.shape[1]
+        if length - np.einsum("kt,kt", directions, directions) < _LEAST_LEFT:
+            return {}
+        whole = left if is_long else completed(left, directions)
+        (correlated,) = (are_correlated(whole, length) & wanted).nonzero()
+        return {k: Noise.of(left[k], whole[k], directions) for k in correlated.tolist()}
+
+    @staticmethod
+    def of(left: Array, whole: Array, directions: Array) -> Noise:
         """From the residuals' `autocovariances`, and those as completed for independent noise."""
-        length, models = directions.shape[1], _Autoregression.each_order(completed / directions.shape[1])
+        length, models = directions.shape[1], _Autoregression.each_order(whole / directions.shape[1])
         criteria = [length * math.log(one.innovation) + len(one.coef) * math.log(length) for one in models]
         model = models[order := int(np.argmin(criteria[1:])) + 1]
         for _ in range(_MOST_ROUNDS):

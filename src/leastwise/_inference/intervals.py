@@ -28,7 +28,7 @@ class Band:
     projections: list[Projection]  # One for all the targets, or one for each.
     noise: Array  # What their lengths are in units of. Like `scatter`, it is a variance of a scaled target.
     scatter: Array  # (targets, 1 or 2): within the fitted dates and, if it is more there, beyond them.
-    multiple: float  # Of a standard error.
+    multiple: Array | float  # Of a standard error.
 
     @staticmethod
     def of(fit: Estimates, level: float) -> Band:
@@ -58,7 +58,7 @@ class Band:
                 variances[index] if isinstance(variances, np.ndarray) else variances
             )
             np.sqrt(own, out=own)
-            own *= self.multiple / units
+            own *= np.reshape(self.multiple, (-1, 1)) / units
 
         held = design.quick_width(table) if design.plain and not precise else 4 * design.width
         for _ in ordered_map(fill, blocks(table.rows, len(design.names), held + 8)):

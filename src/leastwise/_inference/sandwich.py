@@ -60,7 +60,12 @@ def with_errors(fit: Result, task: Task, errors: Errors | None) -> Result:
     else:
         products = task.source.reduce(scores.left_out, held=scores.held)
     roots = list(map(square_root, products))
-    return replace(fit, _sandwich=Sandwich(errors, np.array(roots) / units[:, None, None], freedom))
+    return replace(
+        fit,
+        _sandwich=Sandwich(
+            errors, np.array(roots) / units[:, None, None], np.full(len(units), float(freedom))
+        ),
+    )
 
 
 def _newey_west(fit: Estimates, scores: _Scores, errors: NeweyWest) -> tuple[Array, NeweyWest, int]:

@@ -1,7 +1,10 @@
 """The default errors of a model in one date, which allow for noise that is correlated from date to date.
 
 The rows of a date are summed, with Σ w r / √Σ w as their residual, and `autoregression` models that series.
-What varies within a date is taken as independent. A trend can also bend in ways that no such noise explains,
+What varies within a date, as the level of one shop beside another, can last too. There each direction's
+scores are summed by date, and its variance grows by the ratio of their long-run variance to their own.
+
+A trend can also bend in ways that no such noise explains,
 so beyond the fitted dates a new row's noise is at least what forecasts from earlier dates missed by.
 """
 
@@ -10,7 +13,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeVar
+from statistics import median
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,11 +23,11 @@ from .._model.estimates import Estimates, Sandwich
 from .._model.residuals import residuals
 from .._model.task import Task
 from .._numerics.dense import square_root
-from .._numerics.elementary import written_out
+from .._numerics.double_double import rounded
 from .._numerics.jit import Array
 from .._sources.rows import Rows
 from .._sources.times import Time
-from .autoregression import Noise, are_correlated, autocovariances
+from .autoregression import Noise, are_correlated, autocovariances, completed
 from .projection import Projection
 
 Result = TypeVar("Result", bound=Estimates)
@@ -50,19 +54,24 @@ def with_serial_errors(fit: Result, task: Task) -> Result:
     # Of residuals that are only rounding there is nothing to learn.
     real, left = fit._residual_norm > 1e-13 * fit._plain_norm, autocovariances(series.residuals)
     # On a long series the terms absorb too little to hide a correlation, or to make one.
-    if (is_long := length > 100 * fit.rank**2) and not (are_correlated(left, length) & real).any():
+    is_long, is_panel = length > 100 * fit.rank**2, length < fit.rows
+    if is_long and not is_panel and not (are_correlated(left, length) & real).any():
         return replace(fit, _independence="tested")
-    if length * fit.rank > _MOST_CELLS:
+    if length * fit.rank * (1 + is_panel * len(real)) > _MOST_CELLS:
         return fit
-    absorbed = autocovariances(series.directions, 0 if is_long else left.shape[1] - 1).sum(axis=0)
-    completed = left if is_long else left + left[:, :1] / (length - absorbed[0]) * absorbed
-    if (
-        length - absorbed[0] < LEAST_DATES / 2
-        or not (correlated := are_correlated(completed, length) & real).any()
-    ):
+    noises = Noise.of_each(left, series.directions, real, is_long)
+    growths = {k: own for k in real.nonzero()[0].tolist() if is_panel and (own := series.growth(k))}
+    if not (noises or growths):
         return replace(fit, _independence="tested")
-    noises = {k: Noise.of(left[k], completed[k], series.directions) for k in correlated.nonzero()[0].tolist()}
-    return replace(fit, _sandwich=series.sandwich(noises))
+    return replace(fit, _sandwich=series.sandwich(noises, growths))
+
+
+class _Growth(NamedTuple):
+    """Of the variance within dates."""
+
+    ratios: Array  # For each direction.
+    order: int
+    freedom: float
 
 
 @dataclass(frozen=True)
@@ -73,62 +82,122 @@ class _Series:
     task: Task
     time: Time
 
+    def _limited(self, rows: Rows) -> tuple[Array, Array]:
+        """The residuals, as (targets, rows), and the weights."""
+        fit, loss, weights = self.fit, self.task.row_loss, self.task.weights(rows)
+        left = residuals(fit, rows._replace(x=rows.x.only(fit.inputs)))[0].T
+        if loss:
+            scales = np.atleast_1d(fit.scale)
+            left = np.array(
+                [loss.linearised(r, weights, scale)[0] for r, scale in zip(left, scales, strict=True)]
+            )
+        return left / fit.row_noise[:, None], weights
+
     @cached_property
     def _sums(self) -> Array:
         """For each date, Σ w, and then Σ w r and Σ w r² of each target."""
-        fit, task, loss = self.fit, self.task, self.task.row_loss
-        units = fit.row_noise[:, None]
 
         def of_rows(rows: Rows) -> Array:
-            left, weights = residuals(fit, rows._replace(x=rows.x.only(fit.inputs)))[0].T, task.weights(rows)
-            if loss:
-                left = np.array(
-                    [
-                        loss.linearised(r, weights, scale)[0]
-                        for r, scale in zip(left, np.atleast_1d(fit.scale), strict=True)
-                    ]
-                )
-            left = left / units
+            left, weights = self._limited(rows)
             return np.vstack([weights, weights * left, weights * left * left])
 
-        return self.time.sums(task.source, of_rows, 8 * len(units) + 4)
+        return self.time.sums(self.task.source, of_rows, 8 * len(self.fit.responses) + 4)
 
     @cached_property
     def residuals(self) -> Array:
         return self._sums[1 : 1 + len(self.fit.responses)] / np.sqrt(self._sums[0])
 
     @cached_property
-    def directions(self) -> Array:
-        task, projection = self.task, Projection.of(self.fit)
+    def _means(self) -> Array:
+        """(1 + targets, directions, dates): their means, and in a panel those plus each mean score."""
+        task, projection, length = self.task, Projection.of(self.fit), self._sums.shape[1]
+        count = 1 + len(self.fit.responses) * (length < self.fit.rows)
 
+        # The directions are affine in the columns, so the means can come first, unless they lose digits.
         def of_rows(rows: Rows) -> Array:
-            columns = written_out(task.design.columns(rows.x, projection.precise))
-            return projection.directions(columns) * task.weights(rows)
+            columns = task.design.columns(rows.x, projection.precise)
+            values = (
+                projection.directions(columns) if projection.precise else rounded(columns)
+            ) * task.weights(rows)
+            return (
+                np.vstack([values, *(values * left for left in self._limited(rows)[0])])
+                if count > 1
+                else values
+            )
 
-        return self.time.sums(task.source, of_rows, 2 * task.width) / np.sqrt(self._sums[0])
+        sums = (
+            self.time.sums(task.source, of_rows, (1 + count) * task.width).reshape(count, -1, length)
+            / self._sums[0]
+        )
+        sums[1:] += sums[0] * (1 - self._sums[1:count, None] / self._sums[0])
+        return sums if projection.precise else np.array(list(map(projection.directions, sums)))
 
-    def sandwich(self, noises: dict[int, Noise]) -> Sandwich:
+    @cached_property
+    def directions(self) -> Array:
+        return self._means[0] * np.sqrt(self._sums[0])
+
+    @cached_property
+    def _within(self) -> Array:
+        """What the dates' means leave of the directions' cross-products."""
+        return np.eye(len(self.directions)) - np.einsum("it,jt->ij", self.directions, self.directions)
+
+    def growth(self, target: int) -> _Growth | None:
+        """None unless the scores within dates are clearly correlated from date to date."""
+        (varying,) = (self._within.diagonal() > 1e-3).nonzero()
+        scores = (self._means[1 + target] - self._means[0])[varying] * self._sums[0]
+        length, left = scores.shape[1], autocovariances(scores)
+        # A term for a level absorbs the mean of its scores, and one for its slope their trend.
+        trend = np.linspace(-1, 1, length)
+        absorbing = np.array([np.full(length, length**-0.5), trend / np.linalg.norm(trend)])
+        if not len(varying) or not (usable := left[:, 0] > 1e-20).any():
+            return None
+        each = completed(left[usable], absorbing)
+        pooled = (each / each[:, :1]).mean(axis=0, keepdims=True)
+        if not (
+            are_correlated(each, length, len(each)).any() or are_correlated(pooled, length * len(each)).any()
+        ):
+            return None
+        noises, ratios = (
+            [Noise.of(*pair, absorbing) for pair in zip(left[usable], each, strict=True)],
+            np.ones(len(self._within)),
+        )
+        ratios[varying[usable]] = [one.covariance[0, 0] for one in noises] / (left[usable, 0] / length)
+        lasting = [
+            one
+            for one, ratio in zip(noises, ratios[varying[usable]], strict=True)
+            if ratio >= ratios.max() ** 0.5
+        ] or noises
+        return _Growth(
+            ratios, round(median(one.order for one in lasting)), median(one.freedom for one in lasting)
+        )
+
+    def sandwich(self, noises: dict[int, Noise], growths: dict[int, _Growth]) -> Sandwich:
         fit, directions, targets = self.fit, self.directions, len(self.fit.responses)
-        identity, length = np.eye(len(directions)), directions.shape[1]
-        within = identity - np.einsum("it,jt->ij", directions, directions)
+        identity, within, length = np.eye(len(directions)), self._within, directions.shape[1]
         roots, scatter = identity * fit._noise[:, None, None], np.tile(fit.row_noise, (2, 1))
-        for k, noise in noises.items():
+        freedom, order, spare = (
+            np.full(targets, float(fit.residual_df)),
+            1,
+            fit.rows - length - np.trace(within),
+        )
+        for k in noises.keys() | growths.keys():
             series, squares = self.residuals[k], self._sums[1 + targets + k].sum()
-            spare = fit.rows - length - np.trace(within)
-            covariance = noise.covariance + within * (
-                max(squares - np.einsum("t,t", series, series), 0) / spare if spare >= 1 else 0
+            between, plain = np.einsum("t,t", series, series), squares / fit.residual_df
+            covariance = noises[k].covariance if k in noises else (identity - within) * plain
+            spreads = np.sqrt(growths[k].ratios) if k in growths else np.ones(len(within))
+            covariance = covariance + within * np.outer(spreads, spreads) * (
+                max(squares - between, 0) / spare if spare >= 1 else 0
             )
             # A robust fit's errors keep their ratio to those of the limited residuals.
-            unit = fit._noise[k] / np.sqrt(squares / fit.residual_df) if fit.loss else fit.row_noise[k]
+            unit = fit._noise[k] / np.sqrt(plain) if fit.loss else fit.row_noise[k]
             roots[k], variance = square_root(covariance) * unit, (squares + np.trace(covariance)) / fit.rows
             # A date's residual stands for all its rows.
-            surplus = (_forecast_variance(series, directions) - np.mean(series**2)) * length / fit.rows
-            scatter[:, k] *= np.sqrt([variance, max(variance, squares / fit.rows + surplus)])
-        order, freedom = (
-            max(one.order for one in noises.values()),
-            min(one.freedom for one in noises.values()),
-        )
-        return Sandwich(Autoregressive(order), roots, int(min(round(freedom), fit.residual_df)), scatter)
+            ahead = (squares - between + _forecast_variance(series, directions) * length) / fit.rows
+            scatter[:, k] *= np.sqrt([variance, max(variance, ahead)])
+            parts: list[Noise | _Growth] = [own[k] for own in (noises, growths) if k in own]
+            for part in parts:
+                freedom[k], order = min(freedom[k], part.freedom), max(order, part.order)
+        return Sandwich(Autoregressive(order), roots, freedom.round(), scatter)
 
 
 def _forecast_variance(series: Array, directions: Array) -> float:

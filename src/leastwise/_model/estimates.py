@@ -15,6 +15,7 @@ from .._controls.losses import Criterion
 from .._controls.penalties import Penalty
 from .._controls.sgd import SGD
 from .._controls.values import numbers
+from .._design.derivative import solved_for_column
 from .._design.design import ProductDesign
 from .._design.expression import Expression, Name, names_in
 from .._design.notation import label
@@ -31,7 +32,7 @@ from .curve import Curve
 class Sandwich(NamedTuple):
     errors: Errors
     roots: Array  # For each target, a square matrix that takes the place of the noise beside the root.
-    freedom: int
+    freedom: Array  # For each target.
     scatter: Array | None = None  # In place of `row_noise`: within the fitted dates, and beyond them.
 
 
@@ -153,7 +154,11 @@ class Estimates:
     @property
     def _test_df(self) -> Any:
         return (
-            self._sandwich.freedom if self._sandwich else np.inf if self.noise_is_known else self.residual_df
+            self.shaped(self._sandwich.freedom)
+            if self._sandwich
+            else np.inf
+            if self.noise_is_known
+            else self.residual_df
         )
 
     @property
@@ -167,15 +172,16 @@ class Estimates:
             return "no scatter is left to estimate the noise from"
         return ""
 
-    def multiple(self, level: float) -> float:
-        """Of a standard error, for an interval with this chance of holding the truth."""
+    def multiple(self, level: float) -> Any:
+        """Of a standard error, for an interval of this level. It is an array if it differs by target."""
         from scipy.special import stdtrit
 
         if not 0 < numbers("The level", level, [0]) < 1:
             raise InputError(f"The level must lie between 0 and 1, as 0.95 does, not {level!r}.")
         if self.why_no_errors:
             raise InputError(f"This fit has no standard errors, and so no intervals: {self.why_no_errors}.")
-        return -float(stdtrit(self._test_df, (1 - level) / 2))
+        multiples = -stdtrit(self._test_df, (1 - level) / 2)
+        return multiples if np.ptp(multiples) else float(np.max(multiples))
 
     def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """(lower, upper) for each coefficient."""
@@ -192,11 +198,17 @@ class Estimates:
         """Whether the loss saw r·√w, so that `scale` is in those units."""
         return any(run.standardised for run in self._runs)
 
+    @cached_property
+    def _predictable(self) -> dict[str, tuple[int, Expression]]:
+        """For each column that a prediction gives: its target, and it as a function of that."""
+        solved = ((k, one, solved_for_column(one, Name("predicted"))) for k, one in enumerate(self.responses))
+        return {names_in([one])[0]: (k, own) for k, one, own in solved if own}
+
     @property
     def _weight_columns(self) -> list[str]:
         """Those that a new row needs, beside its inputs, for the rule to give its weight."""
         needed = names_in([self._weight_rule] if self._weight_rule else [])
-        return [name for name in needed if name not in self.inputs and Name(name) not in self.responses]
+        return [name for name in needed if name not in self.inputs and name not in self._predictable]
 
     @property
     def _equal_weights(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._controls.values import labelling
-from .._design.expression import Expression, Name, names_in
+from .._design.expression import Expression, Name, evaluate, names_in
 from .._design.notation import label
 from .._design.variable import numbers_of
 from .._errors import InputError, listing
@@ -20,7 +20,6 @@ from .._sources.rows import Rows
 from .._sources.source import Source
 from .._sources.store import Store
 from .._sources.table import Table
-from .curve import Curve
 from .estimates import Estimates
 from .matching import as_new, conformed, is_one_text, matched_inputs, matched_rows
 from .opening import as_store, open_table
@@ -56,16 +55,27 @@ def own_weights(fit: Estimates, weights: Any, sigma: Any) -> Any:
     return given
 
 
+def own_rule(fit: Estimates, given: Any, names: tuple[str, ...]) -> tuple[Any, Expression | None]:
+    """As `rule_for`, for rows with these columns, and with the fit's inputs and targets."""
+    known, numbers = (
+        tuple(dict.fromkeys([*names, *fit.inputs, *fit._predictable])),
+        Column(Kind.NUMBER, np.empty(0)),
+    )
+    return rule_for(fit.weighting, given, fit.responses, Table(known, 0, lambda _: numbers))
+
+
 def _rows(fit: Estimates, x: Any, y: Any, given: Any, observed: bool, groups: str | None = None) -> Rows:
     design, targets = fit.curve.design, names_in(list(fit.responses))
     check_same_index(x=x, weights=given)
     rule, extra = fit._weight_rule if given is None else None, []
-    if (rule or groups or isinstance(given, str | dict)) and not is_one_text(design, x):
+    transformed = (
+        given is not None and fit.weighting == "sigma" and fit.responses != tuple(map(Name, targets))
+    )
+    if (rule or groups or transformed or isinstance(given, str | dict)) and not is_one_text(design, x):
         x = as_store(x) or x
         known = x.blank() if isinstance(x, Store) else open_table(x, "x")
-        if isinstance(given, str | dict):
-            # Outside a dict, sigma is that of the left side.
-            given, rule = rule_for(fit.weighting, given, fit.responses * isinstance(given, dict), known)
+        if given is not None:
+            given, rule = own_rule(fit, given, known.names)
         groups = groups if groups and known.has(groups) else None
         wanted = [name for name in (*names_in([rule] if rule else []), groups) if name and known.labelled]
         if extra := [
@@ -88,18 +98,18 @@ def _by_rule(fit: Estimates, rule: Expression, rows: Rows, data: Table, extra: l
     """With the rule's weights, if it needs only inputs, targets and `extra` columns of the data."""
     inputs, targets, needed = rows.x.names, names_in(list(fit.responses)), names_in([rule])
     apart = rows.y.renamed(tuple(targets)) if rows.y.names and not (data.parts or rows.y.parts) else None
-    predicted = [] if rows.y.names else [name for name in needed if Name(name) in fit.responses]
+    predicted = [] if rows.y.names else [name for name in needed if name in fit._predictable]
     if not set(needed) <= {*fit.inputs, *extra, *predicted, *(apart.names if apart else ())}:
         return rows
     if isinstance(rule, Name) and rule.name in set(extra) - set(predicted):
         return rows._replace(weights=weights_in(rule.name, fit.weighting, data))
     stored = [data.find(name) for name in extra if name not in predicted]
-    curve, responses, is_sigma, is_new = fit.curve, fit.responses, fit.weighting == "sigma", not rows.y.names
+    is_sigma, is_new = fit.weighting == "sigma", not rows.y.names
 
     def compute(piece: Table) -> Array:
-        x = conformed(curve.design, piece.only(inputs))
+        x = conformed(fit.curve.design, piece.only(inputs))
         others = apart if apart and not set(needed) <= {*x.names, *extra} else piece
-        values = rule_at(rule, x, others, curve, responses if is_new else ())
+        values = rule_at(fit, rule, x, others, is_new)
         # A rule such as 1/x^2 gives a new row at 0 no noise.
         return (
             values
@@ -117,15 +127,16 @@ def _by_rule(fit: Estimates, rule: Expression, rows: Rows, data: Table, extra: l
 
 
 @np.errstate(all="ignore")
-def rule_at(rule: Expression, x: Table, others: Table, curve: Curve, unseen: tuple[Expression, ...]) -> Array:
-    """For conformed inputs, and `others` with any more columns. Predictions stand in for `unseen` targets."""
+def rule_at(fit: Estimates, rule: Expression, x: Table, others: Table, is_new: bool) -> Array:
+    """For conformed inputs, and `others` with any more columns. New rows' targets are predicted."""
 
     def column(name: str) -> Column:
-        if Name(name) not in unseen:
+        if not (is_new and name in fit._predictable):
             return (x if name in x.names else others)[name]
-        values, (complete,) = np.full(x.rows, np.nan), (~x.missing()).nonzero()
-        values[complete] = curve.evaluate(x.take(complete))[0][:, unseen.index(Name(name))]
-        return Column(Kind.NUMBER, values)
+        (target, undone), values = fit._predictable[name], np.full(x.rows, np.nan)
+        (complete,) = (~x.missing()).nonzero()
+        values[complete] = fit.curve.evaluate(x.take(complete))[0][:, target]
+        return Column(Kind.NUMBER, evaluate(undone, lambda _: values))
 
     return np.broadcast_to(
         rounded(numbers_of(rule, Table(tuple(names_in([rule])), x.rows, column, x.place))), x.rows

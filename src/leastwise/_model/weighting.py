@@ -69,7 +69,8 @@ def _carried(
             "As a dict, sigma takes one entry, for a model of one target. Fit the targets apart."
         )
     ((key, given),), (response,) = sigmas.items(), responses
-    whose = response if key == label(response) else read_expression(str(key), table)
+    spelled = {label(response): response, **{name: Name(name) for name in names_in([response])}}
+    whose = spelled.get(key) or read_expression(str(key), table)
     if whose == response:
         return given, None
     if not (isinstance(whose, Name) and whose.name in names_in([response])):

@@ -120,13 +120,14 @@ def _notes(fit: Estimates) -> list[str]:
         )
     if fit.biased.any():
         notes.append(f"No standard errors: {fit.why_no_errors}.")
+    freedom = fit._sandwich.freedom.astype(int).tolist() if fit._sandwich else []
     if isinstance(fit.errors, Autoregressive):
         notes.append(
             f"Errors and intervals allow for serial correlation: AR({fit.errors.order}) noise, "
-            f"{fit._test_df:,} degrees of freedom."
+            f"{listing(freedom, _MOST_TARGETS)} degrees of freedom."
         )
     elif fit._sandwich:
-        groups = f" on {fit._test_df + 1:,} groups" * isinstance(fit.errors, Clustered)
+        groups = f" on {freedom[0] + 1:,} groups" * isinstance(fit.errors, Clustered)
         notes.append(f"Standard errors by {fit.errors!r}{groups}.")
     if fit.redundant:
         which = (

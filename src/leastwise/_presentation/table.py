@@ -59,6 +59,7 @@ def _notes(choice: Comparison, shown: int) -> list[str]:
         if choice.rule == "1se"
         else "the lowest loss"
     )
+    how += " of those supported" * bool(np.isfinite(choice.loss[list(choice.unsupported)]).any())
     winners = "; ".join(map(choice.described, choice.winners[:6])) + "; ..." * (len(choice.winners) > 6)
     notes = [
         f"{scope}, {choice.cv!r} on {counted(choice.rows, 'row')}, by {choice.measure}{mean}.",

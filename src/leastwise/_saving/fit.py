@@ -57,7 +57,7 @@ def fit_record(fit: Estimates) -> dict[str, Any]:
         "sandwich": sandwich
         and {
             "roots": array_record(sandwich.roots),
-            "df": int(sandwich.freedom),
+            "df": sandwich.freedom.tolist(),
             "scatter": array_record(sandwich.scatter),
         },
         "independence": fit._independence,
@@ -92,7 +92,10 @@ def fit_from(kind: type[Result], record: dict[str, Any]) -> Result:
         roots = array_from(own["roots"], targets, root.shape[1], root.shape[1], finite=False)
         scatter = None if own["scatter"] is None else array_from(own["scatter"], 2, targets, finite=False)
         return Sandwich(
-            typed(choice_from(record["errors"], Errors), Errors), roots, typed(own["df"], int), scatter
+            typed(choice_from(record["errors"], Errors), Errors),
+            roots,
+            array_from(own["df"], targets),
+            scatter,
         )
 
     fit = kind(

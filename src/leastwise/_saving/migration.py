@@ -17,7 +17,8 @@ def _from_version_1(record: Record) -> Record:
             "summary": summary and summary | {"orders": {name: [] for name in summary["levels"]}}
         }
     runs = [run | {"standardised": False} for run in record["runs"]]
-    sandwich = record["sandwich"] and record["sandwich"] | {"scatter": None}
+    sandwich = record["sandwich"]
+    sandwich = sandwich and sandwich | {"scatter": None, "df": [sandwich["df"]] * len(record["targets"])}
     return record | {
         "weight_rule": record["weight_column"],
         "runs": runs,

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._controls.values import numbers
-from .._design.expression import Name, names_in
+from .._design.expression import names_in
 from .._errors import InputError, listing
 from .._inference.intervals import Band
 from .._inference.inversion import Noise, Section, ends, solve
 from .._model.estimates import Estimates
 from .._model.matching import as_kind
-from .._model.new_rows import own_weights, row_variances, rule_at, variances_of
+from .._model.new_rows import own_rule, own_weights, row_variances, rule_at, variances_of
 from .._model.weighting import weights_in
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
@@ -68,14 +68,20 @@ def invert(
 
 def _noise(fit: Estimates, section: Section, given: Any, y: Array, count: float) -> Noise:
     """Of the mean of `count` readings. The fit's rule for weights is evaluated at each x that is tried."""
-    rule, others = fit._weight_rule if given is None else None, section.others.names
-    known = {*fit.inputs, *others, *(one.name for one in fit.responses if isinstance(one, Name))}
+    rule, others = fit._weight_rule, section.others.names
+    known = {*fit.inputs, *others, *fit._predictable}
+    if given is not None:
+        given, rule = own_rule(fit, given, others)
+        if given is not None and rule:
+            raise InputError(
+                "Here sigma can be carried through the left side only if it is one number or a rule."
+            )
     if count == np.inf:
         return lambda at, _: np.zeros(at.size)
     if rule and known.issuperset(names_in([rule])):
 
         def by_rule(at: Array, _: Array) -> Array:
-            values = rule_at(rule, section.table(at), section.table(at, others), fit.curve, fit.responses)
+            values = rule_at(fit, rule, section.table(at), section.table(at, others), True)
             return variances_of(fit, abs(values)) / count
 
         return by_rule

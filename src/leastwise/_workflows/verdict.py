@@ -31,12 +31,12 @@ def loose_candidates(
         best = int(winners(contest, candidates, left, errors, df, mean)[rule][0])
         leverage = greatest_leverage(contest.plain_fit(candidates[best])[0], contest.task(candidates[best]))
         if leverage <= _MOST_LEVERAGE:
-            # A curve that all but passes through the rows is sure enough even so.
+            # A curve will do if, at its loosest, it errs half as much as the next one does at the rows.
             spread = 2 if contest.validator.task.loss else 1  # Such losses are sizes, and not their squares.
             return {
                 k: f"The data do not pin its curve down between the rows (leverage {own:.2g})."
                 for k, own in loose.items()
-                if not 100 * own * losses[k, -1] ** spread < losses[best, -1] ** spread
+                if not 4 * own * losses[k, -1] ** spread < losses[best, -1] ** spread
             }
         loose[best], left[best] = leverage, np.nan
     return {}
