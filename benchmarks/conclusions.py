@@ -32,6 +32,12 @@ def huber(random):
     return holds(lw.fit(x, 1 + 2 * x + random.normal(0, x), sigma=x, loss=lw.Huber()).coef_interval(), [1, 2])
 
 
+def bisquare(random):
+    x = np.r_[random.normal(size=48), random.normal(10, 0.5, 12)]
+    y = np.where(x > 6, -20, x) + random.normal(size=60)
+    return holds(lw.fit(x, y, loss=lw.Bisquare()).coef_interval(), [0, 1])
+
+
 def calibration(random):
     def read(conc):
         return 0.5 + 3 * conc + random.normal(0, 0.1 * conc)
@@ -56,6 +62,7 @@ def trend(coef, dates=200, rows_each=1):
 def coverage():
     cases = {
         "`Huber`, sigma ∝ x: intercept, slope": huber,
+        "`Bisquare`, 20% bad rows far out in x: intercept, slope": bisquare,
         "`invert`, weights 1/conc²: at 1.5, 10 and 80": calibration,
         **{
             f"Trend, φ = {coef}": trend(coef)

@@ -61,7 +61,7 @@ def a_file(chance, folder):
 
 
 def a_saved_model(chance, folder):
-    content = parent = json.loads(chance.choice(sorted(SAVED.iterdir())).read_text())
+    content = parent = json.loads(chance.choice(sorted(SAVED.glob("*-*.json"))).read_text())
     del content["sha256"]
     *parents, last = chance.choice(list(places(content))[1:])
     for key in parents:

@@ -88,6 +88,11 @@ def test_bisquare_is_lmrob(name, solver, shared):
     assert rejected.nonzero()[0].tolist() == right["rejected_rows_from_0"]
 
 
+def test_bisquare_has_the_errors_of_lmrob_with_its_weighted_covariance(shared):
+    fit = lw.fit("log.light ~ log.Te", shared / "real" / "stars.csv", loss=lw.Bisquare())
+    assert_allclose(fit.stderr, [1.995141, 0.454035], rtol=0.02)
+
+
 @pytest.mark.parametrize(("rows", "terms", "bad"), [(40, 1, 0.4), (200, 5, 0.3), (5000, 10, 0.2)])
 def test_bisquare_rejects_bad_rows_far_out_in_x(rows, terms, bad):
     random, count = np.random.default_rng(0), int(rows * bad)
@@ -220,3 +225,13 @@ def test_a_new_row_has_the_sigma_of_its_predicted_column(side):
     for call in (fit.interval, lambda _, sigma: fit.invert(fit.predict(1.0), sigma=sigma)):
         with pytest.raises(lw.InputError, match="Is sigma that of n"):
             call(1.0, sigma=1)
+
+
+def test_rejected_rows_do_not_make_bisquare_look_surer():
+    random, held = np.random.default_rng(0), 0
+    for _ in range(120):
+        x = np.r_[random.normal(size=48), random.normal(10, 0.5, 12)]
+        y = np.where(x > 6, -20, x) + random.normal(size=60)
+        lower, upper = lw.fit(x, y, loss=lw.Bisquare()).coef_interval()
+        held += (lower < [0, 1]) & (upper > [0, 1])
+    assert (held >= 0.9 * 120).all()

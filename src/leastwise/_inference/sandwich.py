@@ -15,9 +15,10 @@ from .._controls.errors import Autoregressive, Clustered, Errors, Independent, N
 from .._controls.values import name_of
 from .._errors import InputError, counted
 from .._model.estimates import Estimates, Sandwich
+from .._model.residuals import robust_weights
 from .._model.task import Task
 from .._numerics.block import weights_of
-from .._numerics.dense import square_root
+from .._numerics.dense import eigen, square_root
 from .._numerics.double_double import DD
 from .._numerics.elementary import written_out
 from .._numerics.gram import cross_products
@@ -35,10 +36,13 @@ FULL_LEVERAGE = 1 - 1e-9
 
 
 def with_errors(fit: Result, task: Task, errors: Errors | None) -> Result:
-    if errors is None or isinstance(errors, Autoregressive):
-        return with_serial_errors(fit, task)
-    if isinstance(errors, Independent):
-        return replace(fit, _independence="given")
+    if errors is None or isinstance(errors, Autoregressive | Independent):
+        fit = (
+            replace(fit, _independence="given") if errors == Independent() else with_serial_errors(fit, task)
+        )
+        return (
+            _without_rejected(fit, task) if fit.loss and fit.loss.resistant and not fit.why_no_errors else fit
+        )
     on_cpu(task.source.rows.x)
     if fit.biased.any():
         raise InputError(
@@ -65,6 +69,35 @@ def with_errors(fit: Result, task: Task, errors: Errors | None) -> Result:
         _sandwich=Sandwich(
             errors, np.array(roots) / units[:, None, None], np.full(len(units), float(freedom))
         ),
+    )
+
+
+def _without_rejected(fit: Result, task: Task) -> Result:
+    """A rejected row, however far out in x, must not make the fit look surer.
+
+    The cross-products of the terms count each row by its robust weight, over the mean of those.
+    """
+    projection = Projection.of(fit)
+
+    def of_rows(rows: Rows) -> Array:
+        """For each target, the cross-products of the directions and of 1."""
+        rows = rows._replace(x=rows.x.only(fit.inputs))
+        directions = projection.directions(task.design.columns(rows.x, projection.precise))
+        weights = task.weights(rows)
+        both = np.vstack([directions, 1 / np.sqrt(np.ones_like(weights) if task.repeats else weights)])
+        return np.array([_gram(both, np.sqrt(own * weights)[None]) for own in robust_weights(fit, rows).T])
+
+    def growth(products: Array) -> Array:
+        values, vectors = eigen(
+            products[:-1, :-1] * (fit._weight if task.repeats else fit.rows) / products[-1, -1]
+        )
+        return (vectors / np.sqrt(np.maximum(values, 1e-9))) @ vectors.T
+
+    grams = task.source.reduce(of_rows, held=2 * task.width + 8 * len(fit.responses))
+    plain = np.eye(grams.shape[1] - 1) * fit._noise[:, None, None]
+    sandwich = fit._sandwich or Sandwich(fit.errors, plain, np.full(len(grams), float(fit.residual_df)))
+    return replace(
+        fit, _sandwich=sandwich._replace(roots=np.array(list(map(growth, grams))) @ sandwich.roots)
     )
 
 

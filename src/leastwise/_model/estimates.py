@@ -30,7 +30,7 @@ from .curve import Curve
 
 
 class Sandwich(NamedTuple):
-    errors: Errors
+    errors: Errors | None  # None for those of a loss that rejects rows.
     roots: Array  # For each target, a square matrix that takes the place of the noise beside the root.
     freedom: Array  # For each target.
     scatter: Array | None = None  # In place of `row_noise`: within the fitted dates, and beyond them.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._controls.errors import Autoregressive, Clustered
+from .._controls.errors import Autoregressive, Clustered, Independent
 from .._errors import counted, listing
 from .._model.estimates import Estimates
 from .blocks import Blocks, Code, Grid, number
@@ -126,7 +126,7 @@ def _notes(fit: Estimates) -> list[str]:
             f"Errors and intervals allow for serial correlation: AR({fit.errors.order}) noise, "
             f"{listing(freedom, _MOST_TARGETS)} degrees of freedom."
         )
-    elif fit._sandwich:
+    elif fit.errors and fit.errors != Independent():
         groups = f" on {freedom[0] + 1:,} groups" * isinstance(fit.errors, Clustered)
         notes.append(f"Standard errors by {fit.errors!r}{groups}.")
     if fit.redundant:

@@ -92,7 +92,7 @@ def fit_from(kind: type[Result], record: dict[str, Any]) -> Result:
         roots = array_from(own["roots"], targets, root.shape[1], root.shape[1], finite=False)
         scatter = None if own["scatter"] is None else array_from(own["scatter"], 2, targets, finite=False)
         return Sandwich(
-            typed(choice_from(record["errors"], Errors), Errors),
+            choice_from(record["errors"], Errors),
             roots,
             array_from(own["df"], targets),
             scatter,
