@@ -41,11 +41,9 @@ _ORIGINS = 8
 def with_serial_errors(fit: Result, task: Task) -> Result:
     """As it is, if there is nothing to test or the rows cannot be put in order."""
     source = task.source
-    time = (
-        None
-        if not fit.dated or fit.why_no_errors or source.rows.x.devices
-        else Time.of(source.rows.x.only(fit.inputs), False)
-    )
+    if not fit.dated or fit.why_no_errors or source.rows.x.devices:
+        return fit
+    time = Time.of(source.rows.x.only(fit.inputs), False)
     if not (time and (source.in_memory or fit.rows <= MOST_STREAMED_ROWS)):
         return fit
     series = _Series(fit, task, time)
@@ -116,19 +114,14 @@ class _Series:
         # The directions are affine in the columns, so the means can come first, unless they lose digits.
         def of_rows(rows: Rows) -> Array:
             columns = task.design.columns(rows.x, projection.precise)
-            values = (
-                projection.directions(columns) if projection.precise else rounded(columns)
-            ) * task.weights(rows)
-            return (
-                np.vstack([values, *(values * left for left in self._limited(rows)[0])])
-                if count > 1
-                else values
-            )
+            values = projection.directions(columns) if projection.precise else rounded(columns)
+            values = values * task.weights(rows)
+            if count == 1:
+                return values
+            return np.vstack([values, *(values * left for left in self._limited(rows)[0])])
 
-        sums = (
-            self.time.sums(task.source, of_rows, (1 + count) * task.width).reshape(count, -1, length)
-            / self._sums[0]
-        )
+        sums = self.time.sums(task.source, of_rows, (1 + count) * task.width)
+        sums = sums.reshape(count, -1, length) / self._sums[0]
         sums[1:] += sums[0] * (1 - self._sums[1:count, None] / self._sums[0])
         return sums if projection.precise else np.array(list(map(projection.directions, sums)))
 

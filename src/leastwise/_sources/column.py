@@ -130,8 +130,11 @@ def exact_numbers(values: Array) -> Numbers:
 
 def _days(values: Array) -> Numbers:
     ticks = exact_numbers(values.astype(np.int64)) + np.where(np.isnat(values), np.nan, 0)
-    per_day = float(np.timedelta64(1, "D") / np.ones((), values.dtype.str.replace("M8", "m8")))
-    return ticks if per_day == 1 else DD.of(ticks) / per_day
+    return ticks if (per_day := ticks_per_day(values)) == 1 else DD.of(ticks) / per_day
+
+
+def ticks_per_day(values: Array) -> float:
+    return float(np.timedelta64(1, "D") / np.ones((), values.dtype.str.replace("M8", "m8")))
 
 
 def dates_of(days: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._numerics.double_double import rounded
 from .._numerics.jit import Array
+from .column import ticks_per_day
 from .rows import Rows, check_finite
 from .source import Source
 from .table import Table
@@ -28,9 +29,14 @@ class Time(NamedTuple):
     def __call__(self, rows: Rows) -> Array:
         table = rows.x.only([self.name]) if self.name else rows.groups
         assert table
-        if not np.isfinite(times := rounded(table[table.names[0]].numbers())).all():
-            check_finite(table)
-        return times
+        check_finite(table)
+        column = table[table.names[0]]
+        # Their order needs none of the digits that make `numbers` slow for dates.
+        return (
+            column.values.view(np.int64) / ticks_per_day(column.values)
+            if column.kind.is_date
+            else rounded(column.numbers())
+        )
 
     def rises(self, source: Source) -> bool:
         """Whether each row is later than the one before."""
