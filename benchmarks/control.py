@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from timing import LONG, describe_machine, long_products, long_solve, speed
 
 import leastwise as lw
-from leastwise._numerics.shuffle import shuffled
+from leastwise._data.selection import shuffled
 
 ALPHAS = np.logspace(-3, 5, 50)
 CHECKED = [0, 25, 49]  # The strengths whose losses are compared with the reference.

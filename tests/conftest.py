@@ -6,6 +6,7 @@ import matplotlib as mpl
 import pytest
 from hypothesis import settings
 
+from leastwise import _thresholds
 from leastwise._cli.main import main
 
 mpl.use("Agg")
@@ -26,25 +27,25 @@ def shared():
 def any_size(request, monkeypatch):
     """Run a test as it is, and again with its rows treated as a large problem's are."""
     if request.param == "many blocks":
-        monkeypatch.setattr("leastwise._model.task.SMALL_CELLS", 0)
-        monkeypatch.setattr("leastwise._sources.source._MOST_ROWS", 3)
-        monkeypatch.setattr("leastwise._sources.source.SAMPLE_ROWS", 2)
+        monkeypatch.setattr(_thresholds, "SMALL_CELLS", 0)
+        monkeypatch.setattr(_thresholds, "BLOCK_ROWS", 3)
+        monkeypatch.setattr(_thresholds, "SAMPLE_ROWS", 2)
     return request.param
 
 
 def stream(monkeypatch, chunk_bytes=900, cells=150):
     """Have small files treated as large ones are, in pieces of about so many bytes or cells."""
     sizes = {
-        "_sources.store.HELD_CELLS": 0,
-        "_files.spool.HELD_BYTES": 0,
-        "_files.cutting.CHUNK_BYTES": chunk_bytes,
-        "_files.cutting.TAIL_BYTES": 2 * chunk_bytes,
-        "_files.text.STRETCH_BYTES": 3 * chunk_bytes,
-        "_files.columnar.PIECE_CELLS": cells,
-        "_validation.schemes._FEW_ROWS": 0,
+        "HELD_CELLS": 0,
+        "SPOOLED_BYTES": 0,
+        "CHUNK_BYTES": chunk_bytes,
+        "TAIL_BYTES": 2 * chunk_bytes,
+        "STRETCH_BYTES": 3 * chunk_bytes,
+        "PIECE_CELLS": cells,
+        "LISTED_FOLD_ROWS": 0,
     }
     for name, size in sizes.items():
-        monkeypatch.setattr(f"leastwise.{name}", size)
+        monkeypatch.setattr(_thresholds, name, size)
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from scipy.optimize import minimize
 from sklearn.model_selection import ShuffleSplit
 
 import leastwise as lw
-from leastwise._numerics.shuffle import shuffled
+from leastwise._data.selection import shuffled
 
 ROWS = 24
 RANDOM, INDEX = np.random.default_rng(0), np.arange(ROWS)

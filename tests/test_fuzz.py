@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from data.test_layouts import FORMS
 from models import DATA, MODELS
-from test_layouts import FORMS
-from test_saving import SAVED, places
+from output.test_saving import SAVED, places
 
 import leastwise as lw
-from leastwise._saving import file as saving
+from leastwise._output import saving
 
 PIECES = [
     *"\n\r\t ,;|\"'#%.-+e09*()[]`~:^=<\0é−",

@@ -1,27 +1,25 @@
-from ._controls.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
-from ._controls.errors import HC3, Clustered, Independent, NeweyWest
-from ._controls.losses import Bisquare, Huber, Loss, Quantile
-from ._controls.penalties import Penalty, Ridge, Smooth
-from ._controls.sgd import SGD
+from ._api.accumulator import Accumulator, load
+from ._api.cross_validate import Validation, cross_validate
+from ._api.diagnose import Diagnostics
+from ._api.examples import olympics
+from ._api.f_test import FTest, f_test
+from ._api.fit import fit
+from ._api.fit_each import Fits, fit_each
+from ._api.fit_groups import GroupFits, fit_groups
+from ._api.fit_rolling import RollingFits, fit_rolling
+from ._api.invert import Inversion
+from ._api.result import Fit
+from ._api.select import Choice, select
+from ._data.files.options import DataFile
 from ._design.bases import Basis, Fourier, Functions, Gaussian, Polynomial, Spline
 from ._errors import ConvergenceWarning, InputError, RankWarning
-from ._files.options import DataFile
-from ._model.candidates import Candidate
-from ._validation.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut
-from ._workflows.accumulator import Accumulator
-from ._workflows.choice import Choice
-from ._workflows.cross_validate import Validation, cross_validate
-from ._workflows.diagnose import Diagnostics
-from ._workflows.examples import olympics
-from ._workflows.f_test import FTest, f_test
-from ._workflows.fit import fit
-from ._workflows.fit_each import Fits, fit_each
-from ._workflows.fit_groups import GroupFits, fit_groups
-from ._workflows.fit_rolling import RollingFits, fit_rolling
-from ._workflows.invert import Inversion
-from ._workflows.load import load
-from ._workflows.result import Fit
-from ._workflows.select import select
+from ._inference.covariance import HC3, Clustered, Independent, NeweyWest
+from ._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
+from ._problem.losses import Bisquare, Huber, Loss, Quantile
+from ._problem.penalties import Penalty, Ridge, Smooth
+from ._selection.candidates import Candidate
+from ._selection.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut
+from ._solvers.dispatch import SGD
 
 __all__ = [
     "HC3",

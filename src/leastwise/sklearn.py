@@ -10,20 +10,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from ._controls.constraints import Constraint
-from ._controls.losses import Criterion
-from ._controls.penalties import Penalty, Ridge
-from ._controls.sgd import SGD
+from ._api.fit import fit
+from ._api.result import Fit
+from ._api.select import select
+from ._data.table import Table
 from ._design.bases import Basis
 from ._errors import listing
-from ._model.matching import conformed, matched_inputs
-from ._model.unseen import level_shares, predicted_as_mixtures, unseen
-from ._model.weighting import Repeats
-from ._numerics.jit import Array
-from ._sources.table import Table
-from ._workflows.fit import fit
-from ._workflows.result import Fit
-from ._workflows.select import select
+from ._inference.matching import conformed, matched_inputs
+from ._inference.predictor import level_shares, predicted_as_mixtures, unseen
+from ._kernels.float64 import Array
+from ._problem.constraints import Constraint
+from ._problem.losses import Criterion
+from ._problem.penalties import Penalty, Ridge
+from ._problem.weights import Repeats
+from ._solvers.dispatch import SGD
 
 __all__ = ["LeastSquares", "LeastSquaresCV"]
 

@@ -1,6 +1,12 @@
-"""The flags that say what to read."""
+"""The flags that override what the reader works out.
+
+The flags that say what to read.
+
+Connecting to a Dask cluster, or starting one.
+"""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -9,18 +15,50 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from .._data.column import Kind
+from .._data.convert import open_files
+from .._data.engine import Dask, Engine
+from .._data.files.dates import with_dates
+from .._data.files.options import DataFile
+from .._data.files.spellings import is_number
+from .._data.store import Store, Uses
+from .._data.table import Table
 from .._design.expression import Name
 from .._design.formula import read_expression
-from .._errors import InputError, listing
-from .._files.implicit_dates import with_dates
-from .._files.opening import open_files
-from .._model.weighting import texts_in
-from .._sources.column import Kind
-from .._sources.store import Store, Uses
-from .._sources.table import Table
-from .cluster import cluster
+from .._errors import InputError, check_count, listing
+from .._problem.checks import texts_in
 from .flags import argument, flag, switch
-from .reading import Reading
+from .model import number
+
+
+@dataclass
+class Reading:
+    """How to read the file, if the guess is wrong."""
+
+    separator: Annotated[str | None, flag("SIGN", "tab, semicolon, bar, comma, space, or the sign.")] = None
+    decimal: Annotated[str | None, flag("point|comma", "The decimal mark.")] = None
+    dates: Annotated[str | None, flag("ORDER", "dmy, mdy, ymd, a format such as %d%m%Y, excel, or none.")] = (
+        None
+    )
+    na: Annotated[list[str] | None, flag("TEXT", "Another mark of a missing value. It can be repeated.")] = (
+        None
+    )
+    labels: Annotated[list[str] | None, flag("TEXT", "A label, such as NA, that is no missing value.")] = None
+    totals: Annotated[str | None, flag("drop|keep", "For rows that hold the sums of others.")] = None
+    header: Annotated[str | None, flag("LINE|none", "Where the columns' names are.")] = None
+    first_line: Annotated[int | None, flag("LINE", "Where the rows begin.")] = None
+    last_line: Annotated[int | None, flag("LINE", "Where they end.")] = None
+    encoding: Annotated[str | None, flag("NAME", "Such as cp1251, if not Unicode or Windows-1252.")] = None
+    sheet: Annotated[str | None, flag("NAME", "Of a workbook, or its position from 1.")] = None
+
+    def of(self, patterns: list[str]) -> DataFile:
+        # -999,-99 is two marks, but -999,0 is one number.
+        marks = [one for text in self.na or () for one in ([text] if is_number(text) else text.split(","))]
+        options: dict[str, Any] = vars(self) | {"na": marks}
+        if self.header is not None:
+            none = self.header.strip().lower() == "none"
+            options["header"] = not none and number("--header", self.header, int, "a line's number, or none")
+        return DataFile(patterns, **options)
 
 
 @dataclass
@@ -110,3 +148,43 @@ class Data:
 def files_named(patterns: list[str]) -> list[Path | None]:
     expanded = map(os.path.expanduser, patterns)
     return [Path(name) for pattern in expanded for name in (pattern, *glob.glob(pattern, recursive=True))]
+
+
+_PATIENCE = 5  # Seconds for a scheduler to answer, and again for it to have a worker.
+
+
+@contextmanager
+def cluster(address: str | None, workers: int | None) -> Iterator[Engine]:
+    if address is None and workers is None:
+        yield Engine()
+        return
+    if address is not None and workers is not None:
+        raise InputError("Pass --scheduler to use a cluster, or --workers to start one, not both.")
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("A cluster needs Dask. Install the extra: leastwise[dask].") from None
+    logging.getLogger("distributed").setLevel(
+        logging.CRITICAL
+    )  # It would repeat our errors, with tracebacks.
+    if address is None:
+        check_count("--workers", workers, 1, 1024)
+        quiet = {
+            "dashboard_address": "127.0.0.1:0",
+            "scheduler_kwargs": {"dashboard": False},
+            "silence_logs": logging.CRITICAL,
+        }
+        client = Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet)
+    else:
+        try:
+            client = Client(address, timeout=_PATIENCE)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot reach a Dask scheduler at {address}: {error}".rstrip(".") + "."
+            ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_PATIENCE)
+        except TimeoutError:
+            raise InputError(f"The Dask scheduler at {address} has no workers.") from None
+        yield Dask()

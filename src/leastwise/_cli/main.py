@@ -8,22 +8,19 @@ import click
 
 import leastwise as lw
 
-from .._controls.values import labelling
+from .._api.select import Choice
+from .._data.convert import as_table
 from .._errors import InputError
-from .._presentation.blocks import as_text
-from .._presentation.many import group_table
-from .._presentation.record import groups_record
-from .._sources.convert import as_table
-from .._workflows.choice import Choice
+from .._output.blocks import as_text
+from .._output.records import groups_record
+from .._output.tables import group_table
+from .._problem.checks import labelling
 from . import saved
-from .controls import Controls
-from .data import Data
+from .data import Data, Reading
 from .flags import Command, flag
 from .messages import plain_messages
-from .method import ERRORS, Method, errors_named
+from .model import ERRORS, Choosing, Controls, Method, errors_named
 from .output import Output, Plot, check_outputs, pictures
-from .reading import Reading
-from .validation import Choosing
 
 
 class _Commands(click.Group):

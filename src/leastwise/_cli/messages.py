@@ -10,7 +10,7 @@ from typing import Any
 from numba.core import event
 
 from .._errors import InputError
-from .._presentation.blocks import printable
+from .._output.blocks import printable
 
 
 @contextmanager

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+from .._api.result import Fit
+from .._api.select import Choice
 from .._errors import InputError
-from .._files.writing import REPORT, FileType, check_replaceable, picture_type, saved_type
-from .._presentation.outliers import discounts, downweighted, outliers
-from .._presentation.record import choice_record, record
-from .._workflows.choice import Choice
-from .._workflows.result import Fit
-from .controls import number_or_date
+from .._output.records import choice_record, record
+from .._output.summary import discounts, downweighted, outliers
+from .._output.writing import REPORT, FileType, check_replaceable, picture_type, saved_type
 from .flags import flag, switch
+from .model import number_or_date
 
 Targets = list[tuple[Path, FileType]]
 Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).")]
@@ -53,7 +53,7 @@ class Output:
         if self.plot_history:
             fit.plot_history(path=self.plot_history)
         if self.plot and choice:
-            from .._presentation.plot_choice import plot_overview
+            from .._output.plot_choice import plot_overview
 
             plot_overview(choice, fit, data, self.plot, until)
         elif self.plot:

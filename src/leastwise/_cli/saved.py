@@ -11,27 +11,23 @@ import numpy as np
 
 import leastwise as lw
 
+from .._api.result import Fit
+from .._data.column import column_of
+from .._data.convert import check_numeric, open_files
+from .._data.table import Table
 from .._errors import InputError, counted
-from .._export.formulas import cell
-from .._export.languages import EXPORT, LANGUAGES
-from .._files.opening import open_files
-from .._files.writing import FileType, write_whole
-from .._model.weighting import check_numeric
-from .._numerics.double_double import rounded
-from .._presentation import sheet
-from .._presentation.blocks import printable
-from .._sources.column import column_of
-from .._sources.table import Table
-from .._sources.threads import ordered_map
-from .._workflows.predictions import OBSERVED, OUTSIDE, predictions
-from .._workflows.result import Fit
-from .controls import number_or_date
-from .data import files_named
+from .._kernels.double_double import rounded
+from .._kernels.threads import ordered_map
+from .._output import records as sheet
+from .._output.blocks import printable
+from .._output.languages import EXPORT, LANGUAGES, cell
+from .._output.writing import FileType, write_whole
+from .data import Reading, files_named
 from .flags import argument, flag, switch
 from .messages import say
+from .model import number_or_date
 from .output import check_outputs
-from .reading import Reading
-from .values import values_at
+from .predictions import OBSERVED, OUTSIDE, predictions, values_at
 
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
 _PREDICTIONS = FileType(

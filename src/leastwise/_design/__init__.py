@@ -1,1 +1,1 @@
-"""Bases and formulas: rows in, well-scaled columns out, and the map back to the user's terms."""
+"""Formulas and bases: rows in, well-scaled columns out, and the exact map back to the user's terms."""

@@ -13,14 +13,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._data.column import Kind, column_of, parsed_dates
 from .._errors import InputError, check_count
-from .._numerics.double_double import rounded
-from .._numerics.jit import Array
-from .._sources.column import Kind, column_of, parsed_dates
+from .._kernels.double_double import rounded
+from .._kernels.float64 import Array
 from .expression import Call, Expression
 from .families import BSplines, Bumps, Family, Harmonics
-from .spacing import Spacing
-from .variable import Variable
+from .variables import Spacing, Variable
 
 MOST_DEGREE = 100
 MOST_TERMS = 1_000_000

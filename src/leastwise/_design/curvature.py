@@ -10,13 +10,13 @@ from typing import NoReturn
 import numpy as np
 
 from .._errors import InputError
-from .._numerics.double_double import DD, concatenate
-from .._numerics.jit import Array
+from .._kernels.double_double import DD, concatenate
+from .._kernels.float64 import Array
 from .design import Design, ProductDesign
 from .expression import COMPARISONS, Call, names_in
 from .families import BSplines, Bumps, Family, Harmonics, Indicators
 from .powers import Ladder, StandIn
-from .variable import Variable
+from .variables import Variable
 
 _MOST_CELLS = 20_000_000
 _ADVICE = 'Name the kind of term to smooth, as in on="spline", or use Ridge'

@@ -12,26 +12,24 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from .. import _thresholds
+from .._data.column import Kind
+from .._data.dataset import check_finite
+from .._data.table import Table
 from .._errors import InputError
-from .._numerics.double_double import DD, Numbers, concatenate
-from .._numerics.elementary import Chebyshev
-from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.maps import Sparse
-from .._numerics.scattered import Scattered
-from .._numerics.sparse_rows import Band, SparseRows
-from .._sources.column import Kind
-from .._sources.rows import check_finite
-from .._sources.table import Table
+from .._kernels.double_double import DD, Numbers, concatenate
+from .._kernels.float64 import ROUNDOFF, Array
+from .._kernels.functions import Chebyshev
+from .._kernels.pointers import Scattered
+from .._kernels.precise import Sparse
+from .._kernels.sparse import Band, SparseRows
 from .bases import Factor, Power, Product
 from .expression import Call, Name
 from .families import Family
 from .formula import Term, column_factor, columns_of
 from .powers import Ladder, StandIn, Substitution
 from .products import distinct_names, learn_products, product_names
-from .survey import Survey
-from .variable import Variable, check_defined
-
-_SPARSITY = 5  # With so many terms for each entry of a row, sparse sums are the faster.
+from .variables import Survey, Variable, check_defined
 
 Run = list[tuple[Ladder | Family, slice | Array]]
 
@@ -71,7 +69,7 @@ class Design:
     def entries(self, table: Table) -> int:
         """How many values `sparse_columns` holds for each row, or 0 if that would gain nothing."""
         entries = self._entries(table)
-        return entries if _SPARSITY * entries <= len(self.names) and not table.devices else 0
+        return entries if _thresholds.SPARSITY * entries <= len(self.names) and not table.devices else 0
 
     def _entries(self, table: Table) -> int:
         return table.sparse.density if table.sparse else 0
@@ -103,6 +101,13 @@ class Design:
     def ranged(self) -> list[Variable]:
         """The variables whose ranges shape the model."""
         return []
+
+    @cached_property
+    def dates(self) -> list[str]:
+        """The inputs that hold dates."""
+        if not any(kind.is_date for kind in set(self.kinds)):
+            return []
+        return [name for name, kind in zip(self.inputs, self.kinds, strict=True) if kind.is_date]
 
     @property
     def categories(self) -> dict[str, tuple[Any, ...]]:

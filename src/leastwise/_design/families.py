@@ -12,14 +12,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._numerics.block import ones
-from .._numerics.double_double import DD, Numbers, concatenate, rounded
-from .._numerics.elementary import exp, sine_and_cosine
-from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.splines import b_splines
-from .._sources.table import Table
+from .._data.table import Table
+from .._kernels.double_double import DD, Numbers, concatenate, ones, rounded
+from .._kernels.float64 import ROUNDOFF, Array
+from .._kernels.functions import b_splines, exp, sine_and_cosine
 from .expression import Constant, Expression, call, minus, power, product, weighted_sum
-from .variable import Variable
+from .variables import Variable
 
 
 class Family(ABC):

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
+from .._data.column import Kind, days_to, packed_date
+from .._data.table import Table
 from .._errors import InputError
-from .._sources.column import Kind, days_to, packed_date
-from .._sources.table import Table
 from .bases import MOST_DEGREE, Basis, Factor, Fourier, Gaussian, Polynomial, Power, Spline
 from .expression import (
     COMPARISONS,

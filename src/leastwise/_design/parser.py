@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
+from .._data.column import days_to, iso_date
 from .._errors import InputError
-from .._sources.column import days_to, iso_date
-from .expression import Call, Constant, Expression, Name
-from .notation import BINDING
+from .expression import BINDING, Call, Constant, Expression, Name
 
 MOST_CHARACTERS = 200_000
 MOST_NESTING = 60

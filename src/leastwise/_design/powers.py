@@ -18,15 +18,15 @@ from operator import mul
 
 import numpy as np
 
+from .._data.table import Table
 from .._errors import InputError
-from .._numerics.double_double import DD, Numbers, concatenate
-from .._numerics.elementary import chebyshev
-from .._numerics.jit import ROUNDOFF, Array
-from .._numerics.maps import Sparse
-from .._sources.table import Table
+from .._kernels.double_double import DD, Numbers, concatenate
+from .._kernels.float64 import ROUNDOFF, Array
+from .._kernels.functions import chebyshev
+from .._kernels.precise import Sparse
 from .bases import Product
 from .families import Family, Indicators
-from .variable import Variable
+from .variables import Variable
 
 _LARGEST = 1e290  # Beyond this or its inverse, double-double runs out of exponent.
 

@@ -6,15 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from math import prod
 
+from .._data.dataset import Source
 from .._errors import InputError, listing
-from .._sources.source import Source
 from .bases import Factor, Product, check_term_count
-from .expression import Call, Expression, Name, names_in, power
+from .expression import BINDING, Call, Expression, Name, names_in, power, text
 from .families import Family, Indicators
 from .formula import Term
-from .notation import BINDING, text
-from .survey import Survey
-from .variable import Variable
+from .variables import Survey, Variable
 
 
 def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:

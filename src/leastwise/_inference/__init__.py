@@ -1,1 +1,1 @@
-"""What follows from a fit: intervals, other standard errors, tests, inversion and diagnostics."""
+"""A fitted model and what follows from it: predictions, covariances, intervals and diagnostics."""

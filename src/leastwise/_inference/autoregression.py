@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._numerics.jit import OUT, VECTOR, Array, kernel
+from .._kernels.float64 import Array
+from .._kernels.jit import OUT, VECTOR, kernel
 
 _MOST_ORDER = 14  # It reaches past a year of months, and over two weeks of days.
 _MOST_ROUNDS = 12

@@ -7,20 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.variable import rows_of
+from .._data.dataset import Rows, Source
+from .._design.variables import rows_of
 from .._errors import InputError
-from .._model.estimates import Estimates
-from .._model.matching import conformed_rows
-from .._model.subject import Weighing
-from .._model.task import Task
-from .._numerics.block import weights_of
-from .._numerics.double_double import rounded
-from .._numerics.elementary import written_out
-from .._numerics.jit import Array
-from .._numerics.scaling import Scaling
-from .._sources.rows import Rows
-from .._sources.source import Source
-from .projection import Projection
+from .._kernels.double_double import rounded
+from .._kernels.float64 import Array
+from .._kernels.functions import written_out
+from .._problem.moments import Scaling, weights_of
+from .._solvers.frame import Task, Weighing
+from .leverage import Projection
+from .matching import conformed_rows
+from .model import Estimates
 from .sandwich import FULL_LEVERAGE
 
 _MOST_SUSPECTS = 5

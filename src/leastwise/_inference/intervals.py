@@ -6,16 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._data.dataset import Rows, blocks
+from .._data.table import Table
 from .._errors import InputError, listing
-from .._model.estimates import Estimates
-from .._model.new_rows import row_variances
-from .._numerics.double_double import rounded
-from .._numerics.jit import Array
-from .._sources.rows import Rows
-from .._sources.source import blocks
-from .._sources.table import Table
-from .._sources.threads import ordered_map
-from .projection import Projection
+from .._kernels.double_double import rounded
+from .._kernels.float64 import Array
+from .._kernels.threads import ordered_map
+from .leverage import Projection
+from .model import Estimates
+from .new_rows import row_variances
 
 KINDS = ("prediction", "confidence")
 

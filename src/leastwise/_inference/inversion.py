@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from .._data.column import Column, Kind
+from .._data.table import Table
 from .._errors import InputError
-from .._model.curve import Curve
-from .._numerics.jit import Array
-from .._sources.column import Column, Kind
-from .._sources.table import Table
+from .._kernels.float64 import Array
 from .intervals import Band
+from .predictor import Curve
 
 Noise = Callable[
     [Array, Array], Array

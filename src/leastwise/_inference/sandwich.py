@@ -11,23 +11,22 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._controls.errors import Autoregressive, Clustered, Errors, Independent, NeweyWest
-from .._controls.values import name_of
+from .._data.dataset import Rows
+from .._data.gpu import on_cpu
+from .._data.groups import GroupSums, Time, present_labels
 from .._errors import InputError, counted
-from .._model.estimates import Estimates, Sandwich
-from .._model.residuals import robust_weights
-from .._model.task import Task
-from .._numerics.block import weights_of
-from .._numerics.dense import eigen, square_root
-from .._numerics.double_double import DD
-from .._numerics.elementary import written_out
-from .._numerics.gram import cross_products
-from .._numerics.jit import Array
-from .._sources.device import on_cpu
-from .._sources.groups import GroupSums, present_labels
-from .._sources.rows import Rows
-from .._sources.times import Time
-from .projection import Projection, squared_lengths
+from .._kernels.dense import eigen, square_root
+from .._kernels.double_double import DD
+from .._kernels.float64 import Array
+from .._kernels.functions import written_out
+from .._kernels.gram import cross_products
+from .._problem.checks import name_of
+from .._problem.moments import weights_of
+from .._solvers.frame import Task
+from .covariance import Autoregressive, Clustered, Errors, Independent, NeweyWest
+from .leverage import Projection, squared_lengths
+from .model import Estimates, Sandwich
+from .new_rows import robust_weights
 from .serial import with_serial_errors
 
 Result = TypeVar("Result", bound=Estimates)

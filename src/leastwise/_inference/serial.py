@@ -18,17 +18,17 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .._controls.errors import Autoregressive
-from .._model.estimates import Estimates, Sandwich
-from .._model.residuals import residuals
-from .._model.task import Task
-from .._numerics.dense import square_root
-from .._numerics.double_double import rounded
-from .._numerics.jit import Array
-from .._sources.rows import Rows
-from .._sources.times import Time
+from .._data.dataset import Rows
+from .._data.groups import Time
+from .._kernels.dense import square_root
+from .._kernels.double_double import rounded
+from .._kernels.float64 import Array
+from .._solvers.frame import Task
 from .autoregression import Noise, are_correlated, autocovariances, completed
-from .projection import Projection
+from .covariance import Autoregressive
+from .leverage import Projection
+from .model import Estimates, Sandwich
+from .new_rows import residuals
 
 Result = TypeVar("Result", bound=Estimates)
 

@@ -1,1 +1,1 @@
-"""From passes over numeric blocks to coefficients, their covariance and their error."""
+"""From a model matrix and a problem to coefficients, their covariance and their rounding error."""

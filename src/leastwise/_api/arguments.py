@@ -1,0 +1,268 @@
+"""From the arguments of a call to rows and terms."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeGuard
+
+from .._data.column import Kind
+from .._data.convert import (
+    as_store,
+    as_table,
+    check_numeric,
+    check_same_index,
+    check_same_rows,
+    one_column,
+    open_table,
+    source_of,
+    weights_in,
+)
+from .._data.dataset import Rows, Source
+from .._data.files.dates import with_dates
+from .._data.files.options import DataFile
+from .._data.store import Store, Uses
+from .._data.table import Table
+from .._design.bases import Basis
+from .._design.design import Design, Recipe
+from .._design.expression import Expression, Name, names_in
+from .._design.formula import Formula, columns_of, read_expression, read_formula, terms_of_basis
+from .._design.parser import parse
+from .._errors import InputError
+from .._inference.covariance import Autoregressive, Clustered, Errors, Independent
+from .._kernels.double_double import rounded
+from .._problem.checks import switch, texts_in, weights_or_sigma
+from .._problem.constraints import Constraint
+from .._problem.losses import Criterion
+from .._problem.penalties import Penalty
+from .._problem.weights import Repeats, rule_for, weights_by
+from .._solvers.dispatch import SGD
+from .._solvers.frame import Task, Weighing
+
+_KINDS = {
+    "basis": (Basis, "a basis such as Polynomial(3)"),
+    "penalty": (Penalty, "a penalty such as Ridge(0.1)"),
+    "constraint": (Constraint, "a constraint such as Bounds(0)"),
+    "loss": (Criterion, "a loss such as Huber()"),
+    "errors": (Errors, "HC3(), NeweyWest(), Clustered(groups) or Independent()"),
+    "solver": (SGD, "SGD(), or left out to solve directly"),
+}
+
+
+_FOR_LISTS = {
+    "basis": " Join bases with +, or compare them with select.",
+    "penalty": " To compare several, use select.",
+    "constraint": " Join constraints with &, or compare them with select.",
+}
+
+
+class Reading(NamedTuple):
+    """The arguments that say how to take the rows."""
+
+    data: object
+    intercept: bool
+    weights: object
+    sigma: object
+    missing: str
+    aside: tuple[str, ...] = ()  # More columns that are no inputs.
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The rows of a call, and how to make terms of them."""
+
+    source: Source
+    responses: tuple[Expression, ...]
+    single: bool
+    intercept: bool
+    formulas: dict[str, Formula]
+    weight_rule: Expression | None = None
+    repeats: bool = False  # Whether the weights are `Repeats`.
+
+    def recipe(self, model: Basis | str | None) -> Recipe:
+        if isinstance(model, str):
+            return Recipe(tuple(self.formulas[model].terms), self.formulas[model].intercept)
+        terms = (
+            tuple(terms_of_basis(model, self.source.rows.x)) if model and self.source.rows.x.rows else None
+        )
+        return Recipe(terms, self.intercept)
+
+    def task(self, design: Design, loss: Criterion | None = None, sgd: SGD | None = None) -> Task:
+        model = design, self.responses, self.single, Weighing.of(self.source)
+        return Task(self.source, *model, loss, sgd, self.weight_rule, self.repeats)
+
+
+def check_kinds(**values: object) -> None:
+    for name, value in values.items():
+        kind, example = _KINDS[name]
+        if value is not None and not isinstance(value, kind):
+            advice = _FOR_LISTS.get(name, "") if isinstance(value, list | tuple) else ""
+            raise InputError(f"{name} must be {example}, not {value!r:.80}.{advice}")
+
+
+def check_errors(errors: Errors | None, *others: object) -> None:
+    """`others` are the choices that only the textbook errors go with."""
+    check_kinds(errors=errors)
+    if not isinstance(errors, Independent | Autoregressive | None) and (
+        other := next(filter(None, others), None)
+    ):
+        raise InputError(f"{errors!r} errors are for plain least squares, not with {other!r}.")
+    if isinstance(errors, Clustered) and errors.groups is None:
+        raise InputError("Clustered needs groups: a label for each row, or the name of a column.")
+
+
+def check_missing(missing: object) -> None:
+    if missing not in ("raise", "drop"):
+        raise InputError(f'missing must be "raise" or "drop", not {missing!r}.')
+
+
+def model_in(x: object, basis: Basis | None) -> tuple[list[str], Basis | str | None]:
+    """For a call that takes one model: its formula, if any, as a list; and that or the basis."""
+    if len(formulas := formulas_in(x, basis)) > 1:
+        raise InputError("A list of formulas is several models. To compare them, use select.")
+    return formulas, formulas[0] if formulas else basis
+
+
+def formulas_in(x: object, basis: object) -> list[str]:
+    """Those that x is, or lists. A list of text without a '~' is a column of categories."""
+    listed = isinstance(x, list | tuple) and len(x) > 0 and isinstance(x[0], str) and "~" in x[0]
+    formulas: Any = [x] if isinstance(x, str) else list(x) if listed else []  # type: ignore[call-overload]
+    if formulas and basis is not None:
+        raise InputError(
+            "A formula cannot be combined with basis. Write the basis in it, as in 'y ~ poly(x, 3)'."
+        )
+    return list(map(str, formulas))
+
+
+def read_inputs(
+    x: object, y: object, texts: list[str], reading: Reading, groups: object = None, timed: bool = False
+) -> Inputs:
+    """With the `texts` of formulas, the rows have the columns of them all, and x is not read.
+
+    If `timed`, the groups are the rows' times.
+    """
+    data, intercept, weights, sigma, missing, aside = reading
+    if (y is None) == (data is None):
+        raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
+    check_missing(missing)
+    y, intercept = y if data is None else data, switch("intercept", intercept)
+    role, given = weights_or_sigma(weights, sigma)
+    given, repeats = (given.values, True) if isinstance(given, Repeats) else (given, False)
+    values = next(iter(given.values()), None) if isinstance(given, dict) else given
+    check_same_index(x=x, y=y, groups=groups, **{role: values})
+    labels = [*texts_in(groups), *aside]
+    reserved = [*texts_in(given), *labels]
+
+    formulas: dict[str, Formula] = {}
+    if texts:
+        table, formulas = _read_formulas(texts, y, intercept, given, labels, texts_in(groups) * timed)
+        responses, single = formulas[texts[0]].targets, len(formulas[texts[0]].targets) == 1
+        names: Sequence[str] = columns_of([term for formula in formulas.values() for term in formula.terms])
+    else:
+        if isinstance(x, os.PathLike | DataFile) or isinstance(y, str):
+            raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
+        table, targets = open_table(x, "x"), open_table(y, "y")
+        check_same_rows("x", table, "y", targets)
+        table = table if isinstance(x, Table) else with_dates(table, table.names)
+        responses, single = list(map(Name, targets.names)), targets.flat
+        names = (
+            [name for name in table.names if name not in map(table.find, reserved)]
+            if reserved
+            else table.names
+        )
+    table, weighing, rule = _weights(role, given, responses, table)
+    targets = table.only(names_in(responses)) if texts else targets
+    check_numeric(targets, "y")
+    grouping = one_column(groups, "by" if timed else "groups", table)
+    rows = Rows(table.only(names), targets, weighing, _as_times(grouping) if grouping and timed else grouping)
+    source = source_of(rows, missing == "drop", sigma is not None, table.origin)
+    return Inputs(source, tuple(responses), single, intercept, formulas, rule, repeats)
+
+
+def _read_formulas(
+    texts: list[str], data: object, intercept: bool, weights: object, labels: list[str], times: list[str]
+) -> tuple[Table, dict[str, Formula]]:
+    store = as_store(list(map(Path, data)) if _are_paths(data) else data)
+    reserved = [*texts_in(weights), *labels]
+    table = _table_for(texts, store, intercept, weights, labels) if store else open_table(data, "x")
+    if not table.labelled or table.flat:
+        raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
+    if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
+        reserved += [name for name in table.names if table.is_empty(name)]
+    formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
+    if not isinstance(data, Table):  # That has been through this, or has a fit's kinds.
+        own = [
+            name for one in formulas.values() for name in columns_of(one.terms) if name not in one.declared
+        ]
+        if (dated := with_dates(table, own + times, store.dates if store else None)) is not table:
+            table, formulas = dated, {text: read_formula(text, dated, intercept, reserved) for text in texts}
+    if other := next((text for text in texts if formulas[text].targets != formulas[texts[0]].targets), None):
+        raise InputError(f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}.")
+    return table, formulas
+
+
+def _weights(
+    role: str, given: object, responses: list[Expression], table: Table
+) -> tuple[Table, Table | None, Expression | None]:
+    """The table to take the other columns from, the weights or sigmas, and the rule that they follow."""
+    given, rule = rule_for(role, given, responses, table)
+    weights = weights_in(given, role, table)
+    if rule is None:
+        return table, weights, None
+    table, ruled = weights_by(rule, table)
+    check_numeric(ruled, role)
+    if weights is None:
+        return table, ruled, rule
+    if table.parts or weights.parts:
+        raise InputError("To carry sigma through the left side of a large table, name its column.")
+    return (
+        table,
+        replace(as_table(rounded(weights.numbers() * ruled.numbers())[0], role), labelled=False),
+        None,
+    )
+
+
+def _as_times(table: Table) -> Table:
+    (name,) = table.names
+    if table[name].kind is Kind.CATEGORY and not table.parts:
+        table = with_dates(table, [name])
+    if table[name].kind is Kind.CATEGORY:
+        table[name].refuse_if_doubtful()
+        raise InputError(f"by must hold dates or numbers, but {name!r} holds categories.")
+    return table
+
+
+def _are_paths(data: Any) -> TypeGuard[list[str]]:
+    return isinstance(data, list | tuple) and len(data) > 0 and all(isinstance(path, str) for path in data)
+
+
+def _table_for(texts: list[str], store: Store, intercept: bool, weights: object, labels: list[str]) -> Table:
+    """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
+    store.seek(set(names_in(list(parse(texts[0])))) - {".", "pi"})
+    blank = store.blank()
+    rules = [read_expression(text, blank) for text in texts_in(weights)]
+    reserved = [
+        *(rule.name for rule in rules if isinstance(rule, Name)),
+        *map(blank.require, labels),
+    ]
+    formulas = [read_formula(text, blank, intercept, reserved) for text in texts]
+    factors = [factor for formula in formulas for term in formula.terms for factor in term]
+    plain = names_in(formulas[0].targets) + columns_of([(factor,) for factor in factors if factor.basis])
+    plain += names_in(rules)
+    used = {*plain, *columns_of([tuple(factors)]), *reserved}
+    declared = columns_of([(factor,) for factor in factors if not factor.basis])
+    table = store.open(
+        used, Uses(set(plain), {*declared, *reserved} - set(plain), terms=columns_of([tuple(factors)]))
+    )
+    # A formula can mention a column that it does not use, as in '. - id'.
+    return Table(
+        store.names,
+        table.rows,
+        lambda name: (table if name in used else blank)[name],
+        table.place,
+        parts=table.parts,
+        origin=table.origin,
+        row_labels=store.row_labels,
+    )

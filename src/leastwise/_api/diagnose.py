@@ -1,0 +1,102 @@
+"""What `Fit.diagnose` does and returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._data.dataset import InMemory, Source
+from .._errors import InputError, listing
+from .._inference.diagnostics import Examiner, Findings, RowNumbers
+from .._inference.model import Estimates
+from .._kernels.float64 import Array
+from .._output.blocks import Blocks, Shown
+from .._output.records import frame
+from .._output.summary import findings_table, notes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PER_ROW = ("fitted", "residuals", "studentised", "leverage", "cooks_distance")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics(Shown):
+    """It prints the most influential rows and its `notes`. With a 2-D y, its numbers gain a last axis.
+
+    Attributes
+    ----------
+    fitted, residuals
+        f(x) and y − f(x) for each row, like the next three. A row that was not fitted has NaN.
+    studentised
+        The residual over its standard deviation, with the noise estimated from the other rows.
+    leverage
+        The share of a row's own y in its fitted value.
+    cooks_distance
+        How far leaving the row out would move the fit. Above 1 is much.
+    autocorrelation, durbin_watson
+        Of each residual with the next. Independent ones give about 0 and 2.
+    notes
+        Sentences on anything that should worry you.
+    """
+
+    fitted: Array
+    residuals: Array
+    studentised: Array
+    leverage: Array
+    cooks_distance: Array
+    autocorrelation: Any
+    durbin_watson: Any
+    notes: list[str]
+    _fit: Estimates
+    _numbers: RowNumbers
+    _findings: Findings
+    _index: Any  # pandas', if the rows had one.
+
+    def plot(self, target: str | None = None, *, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Draw the four usual panels, for the first `target` by default. `path` is as for `Fit.plot`."""
+        from .._output.figures import panels
+        from .._output.plot_diagnostics import draw_diagnostics
+
+        names, findings = self._fit.targets, self._findings
+        if (name := names[0] if target is None else target) not in names:
+            raise InputError(f"There is no target {name!r}. The targets are {listing(names)}.")
+        with panels(4, None, path) as (figure, axes):
+            draw_diagnostics(axes, self._numbers, names.index(name), name, findings.suspects, findings.rows)
+        return figure
+
+    def to_frame(self) -> Any:
+        """A pandas frame with each row under its own label, for each target if there are several."""
+        columns = [(name, getattr(self, name)) for name in _PER_ROW]
+        return frame(
+            range(len(self.fitted)) if self._index is None else self._index, "row", self._fit.targets, columns
+        )
+
+    def _blocks(self) -> Blocks:
+        return [*findings_table(self._fit, self._findings), *self.notes]
+
+
+def diagnose(fit: Estimates, source: Source, index: Any = None) -> Diagnostics:
+    findings, blocks = Examiner.of(fit, source).findings(keep=True)
+    numbers = _by_row(blocks, source, findings.rows)
+    arrays = [
+        *(getattr(numbers, name) for name in _PER_ROW),
+        findings.autocorrelation,
+        findings.durbin_watson,
+    ]
+    return Diagnostics(*map(fit.shaped, arrays), notes(fit, findings), fit, numbers, findings, index)  # type: ignore[call-arg]
+
+
+def _by_row(blocks: list[RowNumbers], source: Source, used: int) -> RowNumbers:
+    """It empties `blocks`, and lets go of each field once that is joined."""
+    fields, sigma = [list(pieces) for pieces in zip(*blocks, strict=True)], source.sigma
+    blocks.clear()
+    joined = (np.concatenate(fields.pop(0)) for _ in RowNumbers._fields)
+    if used == source.count:
+        return RowNumbers(*joined)
+    usable = np.asarray(source.stacked(lambda rows: InMemory(rows, True, sigma).usable(), ()), bool)
+    places = np.maximum(usable.cumsum() - 1, 0)
+    return RowNumbers(*(np.where(usable[:, None], values[places], np.nan) for values in joined))

@@ -1,0 +1,99 @@
+"""The public `fit`."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from .._design.bases import Basis
+from .._design.design import learn_design
+from .._design.variables import Survey
+from .._inference.covariance import Errors, NeweyWest
+from .._inference.sandwich import with_errors
+from .._problem.checks import labelling
+from .._problem.constraints import Constraint
+from .._problem.losses import Criterion
+from .._problem.penalties import Penalty
+from .._solvers.dispatch import SGD
+from .arguments import Reading, check_errors, check_kinds, model_in, read_inputs
+from .assemble import assembled
+from .result import Fit
+
+
+def fit(
+    x: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    basis: Basis | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    sigma: Any = None,
+    penalty: Penalty | None = None,
+    constraint: Constraint | None = None,
+    loss: Criterion | None = None,
+    solver: SGD | None = None,
+    errors: Errors | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> Fit:
+    """Minimise Σ wᵢ·(yᵢ − f(xᵢ))² / Σ wᵢ, or another loss, plus any penalty, over the coefficients of f.
+
+    Call it as `fit(x, y)` or as `fit(formula, data)`. Inputs are never modified.
+
+    Parameters
+    ----------
+    x : list, array, sparse matrix or data frame, of shape (rows,) or (rows, columns); or a formula
+        Text columns are categories. Dates count days since 1970-01-01.
+    y : list, array or data frame, of shape (rows,) or (rows, targets)
+    data : data frame, dict of columns or path of a delimited file
+        What a formula is fitted to. It can stand in the place of y.
+    basis : Basis, optional
+        Functions of the numeric columns to fit, in place of the columns themselves.
+    intercept : bool
+        Whether there is a constant term.
+    weights : array, column name or expression such as "1/x^2", optional
+        Precision weights: a row's variance is proportional to 1 / weight. Their scale does not matter to
+        coefficients or standard errors, and rows of weight 0 are not observations.
+    sigma : array, number, column name or expression, optional
+        Known standard deviations of y. Standard errors then follow from them, not from the residuals.
+        With `log(n)` on the left, say whose they are: `{"n": ...}` or `{"log(n)": ...}`.
+    penalty : Ridge or Smooth, optional
+    constraint : Subspace, Principal, Ball, Bounds or Equal, optional
+        Or several, joined with `&`.
+    loss : Huber, Bisquare, Quantile or Loss, optional
+        The square, by default.
+    solver : SGD, optional
+        Direct, by default.
+    errors : Independent, HC3, NeweyWest or Clustered, optional
+        What the standard errors take the noise to be. By default it is independent and of one size, except
+        that a model in one date allows for any clear serial correlation.
+    missing : "raise" or "drop"
+        What to do about rows with NaN, null or masked values. Infinity is always an error.
+
+    Raises
+    ------
+    InputError
+        For input that cannot be fitted. It is a `ValueError`.
+
+    Warns
+    -----
+    RankWarning
+        If some terms depend on each other. Of the equally good fits, the shortest `coef` is returned.
+    ConvergenceWarning
+        If an iteration stops short of the answer.
+
+    Examples
+    --------
+    >>> fit([2018, 2019, 2020, 2021], [3, 5, 7, 9]).coef
+    array([-4.033e+03,  2.000e+00])
+    """
+    check_kinds(basis=basis, penalty=penalty, constraint=constraint, loss=loss, solver=solver)
+    check_errors(errors, penalty, loss, solver)
+    formulas, model = model_in(x, basis)
+    # Overflow and NaN are looked for in the results, which costs no pass over the rows.
+    with np.errstate(all="ignore"):
+        reading = Reading(data, intercept, weights, sigma, missing)
+        inputs = read_inputs(x, y, formulas, reading, labelling(errors), isinstance(errors, NeweyWest))
+        task = inputs.task(learn_design(Survey(inputs.source), inputs.recipe(model)), loss, solver)
+        with task.naming_bad_values():
+            result = assembled(task.subject, task.solve(penalty, constraint), penalty, constraint)
+            return with_errors(result, task, errors)

@@ -1,0 +1,121 @@
+"""The public `fit_each`, and several fits together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from .._design.bases import Basis
+from .._errors import InputError, check_count, counted
+from .._problem.constraints import Constraint
+from .._problem.losses import Criterion
+from .._problem.penalties import Penalty
+from .._selection.candidates import Candidate, Setting, settings_of
+from .._solvers.dispatch import SGD
+from .arguments import Reading
+from .contest import Contest, at_strength
+from .result import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Fits(tuple[Fit, ...]):
+    """Fits of the same targets, to be drawn together. It is a tuple. `labels` name them in a legend."""
+
+    settings: list[Setting]
+
+    def __new__(cls, fits: Iterable[Fit], labels: Sequence[str] | None = None) -> Fits:
+        self = super().__new__(cls, fits)
+        if not self or not all(
+            isinstance(f, Fit) and (f.inputs, f.targets) == (self[0].inputs, self[0].targets) for f in self
+        ):
+            raise InputError("Fits takes one or more fits with the same inputs and targets.")
+        if labels is not None and len(labels) != len(self):
+            raise InputError(f"There are {counted(len(self), 'fit')} but {counted(len(labels), 'label')}.")
+        sizes = [counted(len(fit.names), "term") for fit in self]
+        described = [
+            Candidate(None, size, fit.penalty, fit.constraint) for size, fit in zip(sizes, self, strict=True)
+        ]
+        if labels is None and len(set(sizes)) == 1:
+            self.settings = settings_of(described)
+        else:
+            self.settings = [Setting("model", list(map(str, described if labels is None else labels)))]
+        return self
+
+    def plot(
+        self, x: Any, y: Any = None, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
+    ) -> Figure:
+        """Draw the points once, and every curve. The arguments are those of `Fit.plot`."""
+        from .._output.plot import plot_fits
+
+        names = [
+            ", ".join(setting.described(index) for setting in self.settings) for index in range(len(self))
+        ]
+        return plot_fits(self, names, x, y, ax, path)
+
+    def plot_path(
+        self, *, chosen: int | None = None, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
+    ) -> Figure:
+        """Draw each coefficient but the intercept against the thing varied, such as a ridge strength.
+
+        A line marks the fit whose index is `chosen`.
+        """
+        from .._output.figures import panels
+        from .._output.plot_choice import draw_path
+
+        if chosen is not None:
+            check_count("chosen", chosen, 0, len(self) - 1)
+        with panels(len(self[0].targets), ax, path) as (figure, axes):
+            for target, panel in enumerate(axes):
+                draw_path(panel, self, self.settings, target, chosen)
+        return figure
+
+    def __repr__(self) -> str:
+        return f"<{counted(len(self), 'fit')} by {' and '.join(setting.name for setting in self.settings)}>"
+
+
+def fit_each(
+    x: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    basis: Basis | Iterable[Basis | None] | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    sigma: Any = None,
+    penalty: Penalty | Iterable[Penalty | None] | None = None,
+    constraint: Constraint | Iterable[Constraint | None] | None = None,
+    loss: Criterion | None = None,
+    solver: SGD | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> Fits:
+    """Fit each of the candidates that `select` would compare to all the rows, sharing passes.
+
+    `Ridge()` and `Smooth()` with no number stand for the whole range of strengths that matter.
+
+    Examples
+    --------
+    >>> import leastwise as lw
+    >>> fits = lw.fit_each([1, 2, 3], [1, 3, 5], penalty=[lw.Ridge(0), lw.Ridge(2)])
+    >>> [float(fit.coef[1]) for fit in fits]
+    [2.0, 0.5]
+    """
+    with np.errstate(all="ignore"):
+        reading = Reading(data, intercept, weights, sigma, missing)
+        contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading)
+        with contest.validator.task.naming_bad_values():
+            candidates = []
+            for candidate in contest.with_components():
+                grid = contest.grid(candidate)
+                candidates += (
+                    [candidate] if grid is None else [at_strength(candidate, strength) for strength in grid]
+                )
+            # The last design is most often the largest, whose pass the others can share.
+            fits = Fits(list(map(contest.fit, reversed(candidates)))[::-1])
+    fits.settings = settings_of(candidates)
+    return fits

@@ -1,0 +1,176 @@
+"""The public `fit_rolling`."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from .._data.convert import labels_of_rows
+from .._data.dataset import InMemory, Rows, Source
+from .._data.engine import progress
+from .._data.gpu import on_cpu
+from .._design.bases import Basis
+from .._design.design import learn_design
+from .._design.expression import label
+from .._design.variables import Survey
+from .._errors import InputError, RankWarning, check_count, counted, listing
+from .._kernels.batched import HAS_CONSTANT, SOLVED, UNSURE
+from .._kernels.float64 import Array
+from .._kernels.threads import kept_threads
+from .._output import records as frames
+from .._problem.checks import switch
+from .._selection.schemes import kept_positions
+from .._solvers.batched import on_own_rows, solve_moving
+from .._solvers.frame import Task
+from .arguments import Reading, check_kinds, model_in, read_inputs
+from .assemble import described
+
+_MANY_REFITS = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RollingFits:
+    """A fit for the window that ends at each row. With a 2-D y, its numbers gain a last axis.
+
+    Attributes
+    ----------
+    coef, names
+        A row for each row of x: NaN until the window fills, and for a row that is dropped or has no weight.
+    residual_sd
+        One for each row. It is NaN also where `undetermined`.
+    undetermined
+        Where the window's rows leave some coefficient open, so that `coef` is the shortest solution.
+    """
+
+    coef: Array
+    names: list[str]
+    residual_sd: Array
+    undetermined: Array
+    targets: list[str]
+    _index: Any = None  # pandas', if the rows had one.
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each row of x, and for each target if there are several."""
+        keys = range(len(self.coef)) if self._index is None else self._index
+        return frames.of_models(keys, "row", self, {"residual_sd": self.residual_sd})
+
+    def __repr__(self) -> str:
+        return f"<Rolling fits of {listing(self.names)} at {counted(len(self.coef), 'row')}>"
+
+
+def fit_rolling(
+    x: Any,
+    y: Any = None,
+    window: int | None = None,
+    *,
+    expanding: bool = False,
+    data: Any = None,
+    basis: Basis | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    sigma: Any = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> RollingFits:
+    """Fit the last `window` usable rows, at every row. Each result equals a fresh fit of its window.
+
+    If `expanding`, or with no `window`, each fit has all the rows so far, and at least `window` of them.
+    The other arguments are those of `fit`. Knots, centres and levels come from all the rows.
+
+    Examples
+    --------
+    >>> fit_rolling([1, 2, 3, 4], [1, 2, 4, 8], 2).coef[:, 1]
+    array([nan,  1.,  2.,  4.])
+    """
+    check_kinds(basis=basis)
+    formulas, model = model_in(x, basis)
+    with np.errstate(all="ignore"), kept_threads():
+        inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing))
+        on_cpu(inputs.source.rows.x)
+        source = _in_memory(inputs.source).only_usable()
+        survey, recipe = Survey(source), inputs.recipe(model)
+        task = replace(inputs, source=source).task(learn_design(survey, recipe))
+        least = _checked(window, len(task.design.names), source.count)
+        length = source.count if switch("expanding", expanding) or window is None else least
+
+        def on_rows(rows: slice) -> Task:
+            return on_own_rows(task, recipe, survey, source.take(rows))
+
+        with task.naming_bad_values():
+            coef, norms, status = solve_moving(task, length, on_rows)
+            status[: least - 1], coef[: least - 1], norms[: least - 1] = SOLVED, np.nan, np.nan
+            (unsure,) = (status == UNSURE).nonzero()
+            if len(unsure) > _MANY_REFITS and (
+                redundant := described(task.subject, task.solve(None, None), None, None)[0].redundant
+            ):
+                raise InputError(
+                    f"No window can determine {listing(redundant)}, since all the rows do not. Drop a term."
+                )
+            with progress("Refitting", "windows", len(unsure)) as advance:
+                for end in unsure.tolist():
+                    alone = on_rows(slice(max(end + 1 - length, 0), end + 1))
+                    fit, doubts = described(alone.subject, alone.solve(None, None), None, None)
+                    coef[end], status[end] = (
+                        fit.coef.reshape(coef.shape[1:]),
+                        HAS_CONSTANT if doubts else SOLVED,
+                    )
+                    norms[end] = fit.residual_sd * fit.residual_df**0.5 / task.root_weight
+                    advance("")
+        freedom = np.minimum(np.arange(1.0, source.count + 1), length) - len(task.design.names)
+        freedom[(freedom <= 0) | (undetermined := status != SOLVED)] = np.nan
+        norms *= (task.root_weight / np.sqrt(freedom))[:, None]
+    if undetermined.any():
+        last = source.take(slice(undetermined.argmax(), None)).block(slice(1)).x.place(0)
+        warnings.warn(
+            f"In {counted(int(undetermined.sum()), 'window')} (the first ends in {last}) the rows do not "
+            f"determine every coefficient. The shortest of the equally good solutions is reported.",
+            RankWarning,
+            stacklevel=2,
+        )
+    own = 0 if inputs.single else slice(None)
+    numbers = [_by_row(values, source, np.nan)[..., own] for values in (coef, norms)]
+    names, targets = list(task.design.names), list(map(label, task.responses))
+    return RollingFits(
+        numbers[0],
+        names,
+        numbers[1],
+        _by_row(undetermined, source, False),
+        targets,
+        labels_of_rows(x, y, data),
+    )
+
+
+def _in_memory(source: Source) -> InMemory:
+    if isinstance(source, InMemory):
+        return source
+    if source.remote:
+        raise InputError(
+            "fit_rolling has a result for every row, so it needs them in memory. Compute them first."
+        )
+    whole: list[Any] = [
+        table.parts.whole(table.names) if table and table.parts else table for table in source.rows
+    ]
+    return InMemory(Rows(*whole), source.drop_missing, source.sigma)
+
+
+def _checked(window: int | None, terms: int, rows: int) -> int:
+    """The rows in the first window that is fitted."""
+    if window is not None:
+        check_count("The window", window, 1, 2**62)
+    if window is not None and window < terms:
+        raise InputError(
+            f"A window of {counted(window, 'row')} cannot determine {counted(terms, 'term')}. Widen it."
+        )
+    if (least := window or terms) > rows:
+        raise InputError(f"A window of {counted(least, 'row')} never fills: there are {rows:,}.")
+    return int(least)
+
+
+def _by_row(values: Array, source: InMemory, filler: Any) -> Array:
+    if source.count == source.rows.x.rows:
+        return values
+    full = np.full((source.rows.x.rows, *values.shape[1:]), filler)
+    full[kept_positions(source)] = values
+    return full

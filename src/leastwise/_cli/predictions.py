@@ -1,0 +1,140 @@
+"""New rows beside their predictions, a piece at a time, so that memory stays flat.
+
+The rows that --at spells out.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from .._api.result import Fit
+from .._data.column import Column, Kind
+from .._data.dataset import Rows, blocks
+from .._data.files.cells import typed
+from .._data.files.style import Style
+from .._data.store import Store
+from .._data.table import Table
+from .._design.products import distinct_names
+from .._errors import InputError, listing
+from .._inference.intervals import Band, check_kind, interval
+from .._inference.matching import conformed, opened_for, uses_of
+from .._inference.model import Estimates
+from .._inference.new_rows import new_rows
+from .._inference.predictor import unseen
+from .._kernels.double_double import rounded
+
+OUTSIDE = "outside_range"
+OBSERVED = "_observed"  # Ends the name of a kept column that is also predicted.
+
+
+def predictions(
+    fit: Estimates, data: Store | Table, kept: list[str], kind: str | None, level: float
+) -> Iterator[Table]:
+    """The `kept` columns, the inputs, each target with any interval, and whether some input is out of range.
+
+    A row that lacks an input, or has a level that the fit never saw, gets no prediction.
+    """
+    if kind:
+        check_kind(fit, kind)
+    band, design = Band.of(fit, level) if kind else None, fit.curve.design
+    if isinstance(data, Store):
+        uses = uses_of(design)
+        data.seek(design.inputs * design.labelled)
+        kept = [name for name in kept if name not in fit.inputs]
+        names = [*kept, *fit.inputs, *filter(data.blank().has, fit._weight_columns)]
+        text = [*uses.text, *(name for name in kept if name not in fit.targets)]
+        uses = uses._replace(text=text, verbatim=[*uses.verbatim, *kept])
+        data = opened_for(design, data, names if design.labelled else None, uses)
+    rows = new_rows(fit, data, None, None)._replace(y=data.only(kept))
+    ends = ("", "_lower", "_upper") if kind else ("",)
+    results = [target + end for target in fit.targets for end in ends]
+    copied = [name + OBSERVED * (name in fit.targets) for name in kept]
+    names = list(distinct_names([*copied, *fit.inputs, *results, OUTSIDE]))
+    if not rows.x.rows:
+        raise InputError("There are no rows to predict.")
+    for piece in _pieces(rows if kind == "prediction" else rows._replace(weights=None)):
+        carried, piece = piece.y, piece._replace(x=conformed(design, piece.x), y=piece.x.only(()))
+        x, (complete,) = piece.x, (~(piece.incomplete() | unseen(design, piece.x))).nonzero()
+        values = np.full((x.rows, len(ends), len(fit.targets)), np.nan)
+        some = piece if len(complete) == x.rows else piece.take(complete)
+        if len(complete):
+            values[complete] = (
+                interval(band, kind, some) if band and kind else fit.curve.predict(some.x)[:, None]
+            )
+        outside = np.zeros(x.rows, dtype=bool)
+        for name, (low, high) in fit.ranges.items():
+            own = rounded(x[name].numbers())
+            outside |= (own < low) | (own > high)
+        numbers = (Column(Kind.NUMBER, own) for own in [*values.T.reshape(values[0].size, -1), outside])
+        given = [table[name] for table in (carried, x) for name in table.names]
+        yield Table.of(dict(zip(names, [*given, *numbers], strict=True)), x.rows)
+
+
+def _pieces(rows: Rows) -> Iterator[Rows]:
+    """None is empty."""
+    x, kept, weights, _ = rows
+    if not x.parts:
+        yield from map(rows.take, blocks(x.rows, x.width, 8 * x.width))
+        return
+    names = tuple(dict.fromkeys(x.names + kept.names + (weights.names if weights else ())))
+    for table in (table for reader in x.parts.readers for table in reader(names) if table.rows):
+        yield Rows(table.only(x.names), table.only(kept.names), weights and table.only(weights.names))
+
+
+_MOST_STEPS = 100_000
+
+
+def values_at(fit: Fit, settings: list[str]) -> Table:
+    """One value stands for every row. A category that has a comma in it is not split."""
+    levels = fit.curve.design.categories
+    dated = [name for name, kind in zip(fit.inputs, fit.curve.design.kinds, strict=True) if kind.is_date]
+    known, texts = [*fit.inputs, *fit._weight_columns], {}
+    names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    for setting in (one for text in settings for one in re.split(f",\\s*(?=(?:{names})=)", text)):
+        if not (match := re.fullmatch(f"\\s*({names})\\s*=(.*)", setting, re.DOTALL)):
+            raise InputError(f"--at takes NAME=VALUE for one of {listing(fit.inputs)}, not {setting!r}.")
+        if match[1] in texts:
+            raise InputError(f"--at is given twice for {match[1]!r}. List its values with commas.")
+        name, known_levels = match[1], levels.get(match[1], ())
+        items = [match[2]] if match[2] in known_levels else match[2].split(",")
+        texts[name] = [
+            one
+            for item in items
+            for one in ([item] if item in known_levels else _spelled_out(item, name in dated))
+        ]
+    rows = max(map(len, texts.values()), default=1)
+    if any(len(own) not in (1, rows) for own in texts.values()):
+        raise InputError("Each --at needs one value, or as many as the others.")
+
+    def column(name: str) -> Column:
+        text = Column(Kind.CATEGORY, np.arange(rows) % len(texts[name]), tuple(texts[name]))
+        return (
+            text if name in uses_of(fit.curve.design).text else typed(text, name, lambda _: "--at", Style())
+        )
+
+    return Table(tuple(texts), rows, column, lambda _: "--at")
+
+
+def _spelled_out(item: str, dated: bool) -> list[str]:
+    """FIRST..LAST or FIRST..LAST..STEP, in decimals, so that 0..1..0.1 ends on 1. Dates step in days."""
+    if ".." not in item:
+        return [item]
+    try:
+        ends = [part.strip() for part in re.split(r"(?<!\.)\.\.(?!\.)", item)]
+        read: Any = datetime.fromisoformat if dated else Decimal
+        first, last = map(read, ends[:2])
+        (step,) = map(Decimal, ends[2:] or ["1"])
+        gap: Any = timedelta(days=float(step)) if dated else step
+        count = math.floor((last - first) / gap) + 1
+    except (ValueError, TypeError, ArithmeticError):
+        example = "2024-01-01..2024-12-31..7, with a step in days" if dated else "0..1..0.1"
+        raise InputError(f"A range in --at is written as {example}, unlike {item!r}.") from None
+    if not 0 < count <= _MOST_STEPS:
+        fault = f"has over {_MOST_STEPS:,} values" if count > 0 else "needs a step that leads to its end"
+        raise InputError(f"A range in --at, {item!r}, {fault}.")
+    return [f"{first + k * gap:{'' if dated else 'f'}}" for k in range(count)]

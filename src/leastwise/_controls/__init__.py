@@ -1,1 +1,0 @@
-"""The penalties and constraints that users choose from."""

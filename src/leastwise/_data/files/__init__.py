@@ -1,0 +1,1 @@
+"""Delimited text, workbooks and typed files, as stores that are read a part at a time."""

@@ -1,0 +1,285 @@
+"""Delimited text files as a store. Opening it parses every line once, so a bad cell is met before any fit.
+
+Parsed columns, kept so that further passes need not parse the text again.
+"""
+
+from __future__ import annotations
+
+import json
+import operator
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+
+from ... import _thresholds
+from ..._errors import InputError, counted, listing
+from ..._kernels.float64 import Array
+from ..._kernels.threads import ordered_map
+from ..column import Column, Kind
+from ..engine import Dask, Engine, progress
+from ..store import Outline, Parts, Reader, Store, Uses
+from ..table import Table
+from .cells import collide, lookalikes
+from .chunks import Chunk, Stretch, chunks_of
+from .decoding import as_utf8
+from .file import File, origin_of
+from .layout import Layout
+from .options import DataFile
+from .totals import MOST_COLUMNS, TotalFinder, summable
+
+_MOST_LEVELS_COMPARED = 10_000
+_MOST_READINGS = 8
+
+Part = tuple[Any, int, list[Outline]]  # Its reader, its rows, and what its columns hold.
+Parse = Callable[[Chunk], Table]
+
+
+class TextStore(Store):
+    dates = "none"  # It reads dates itself.
+
+    def __init__(self, files: Sequence[File], engine: Engine, options: DataFile) -> None:
+        self._engine = engine
+        self._lay_out([Layout.of(as_utf8(file, options), options) for file in files])
+
+    def seek(self, names: Collection[str]) -> None:
+        layouts = [layout.seeking(names) for layout in self._layouts]
+        if layouts != self._layouts and len({frozenset(layout.columns) for layout in layouts}) == 1:
+            self._lay_out(layouts)
+
+    def _lay_out(self, layouts: list[Layout]) -> None:
+        self._layouts = layouts
+        self.columns = [layout.columns for layout in layouts]
+        self.names = self.columns[0]
+        self.row_labels = min((layout.row_labels for layout in layouts), key=len)
+        self.origin = origin_of([layout.file for layout in layouts], layouts[0].described(self.names))
+
+    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
+        # Rows beyond the preview, or in another file, may settle what it left open. Then they are read again.
+        for _ in range(_MOST_READINGS):
+            finders = list(map(TotalFinder, self._layouts))
+            parts, outlines = self._read(names, uses, uses.text, finders)
+            if (settled := self._settled(outlines, finders)) == self._layouts:
+                break
+            self._layouts = settled
+        else:
+            raise InputError(
+                f"{self._layouts[0].file.label} has totals within totals. Label them Total, or delete them."
+            )
+        self.origin = origin_of([layout.file for layout in self._layouts], _described(finders, names))
+        self.totals = sum(len(finder.left_out) for finder in finders)
+        columns = {one.name: replace(one.column, doubt=self._doubt(one)) for one in outlines}
+        # Where only some chunks looked like text, or labels differ only as text, all are read as text.
+        if raw := [
+            one.name
+            for one in outlines
+            if (one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps))
+            or collide(one.column.spellings, self._layouts[0].styles[one.name])
+        ]:
+            finders = list(map(TotalFinder, self._layouts))
+            parts, _ = self._read(names, Uses(verbatim=uses.verbatim), [*raw, *uses.text], finders)
+            columns |= {name: replace(columns[name], kind=Kind.CATEGORY) for name in raw}
+        return parts, columns
+
+    def _settled(self, outlines: list[Outline], finders: list[TotalFinder]) -> list[Layout]:
+        layouts = [layout.without(own.finish()) for layout, own in zip(self._layouts, finders, strict=True)]
+        if layouts != self._layouts:
+            return layouts
+        clues = {one.name: one.column.clues for one in outlines if one.column.clues}
+        levels = {one.name: one.levels for one in outlines if one.column.kind is Kind.CATEGORY}
+        return [layout.settled(clues, levels) for layout in layouts]
+
+    def _doubt(self, outline: Outline) -> str:
+        name = outline.name
+        prices = {
+            own.styles[name].currency: own.file.label for own in self._layouts if own.styles[name].currency
+        }
+        if len(prices) > 1:
+            each = " and in ".join(f"{currency} in {label}" for currency, label in list(prices.items())[:2])
+            return f"Column {name!r} is in {each}. Convert them to one currency."
+        return outline.column.doubt or lookalikes(name, outline.levels)
+
+    def _read(
+        self, names: tuple[str, ...], uses: Uses, raw: Collection[str], finders: list[TotalFinder]
+    ) -> tuple[Parts, list[Outline]]:
+        """Parse every line once, and show the rows of each file to its finder."""
+
+        def parse(chunk: Chunk) -> Table:
+            return chunk.table(names, raw, uses)
+
+        # A total shows best in the target, which is the last column unless a formula says otherwise.
+        labels = {*raw, *uses.labels, *self._layouts[0].wordy}
+        summed = sorted((name for name in reversed(names) if name not in labels), key=uses.terms.__contains__)
+        read = self._by_workers if self._engine.remote else self._by_threads
+        readers: list[Any] = []
+        counts: list[int] = []
+        outlines: list[Outline] = []
+        for reader, rows, more in read(parse, summed[:MOST_COLUMNS], finders):
+            outlines = list(map(operator.add, outlines, more)) if counts else more
+            readers.append(reader)
+            counts.append(rows)
+            for outline in outlines:
+                hopeless = (
+                    outline.name in uses.numbers and outline.column.doubt and outline.column.clues is None
+                )
+                if hopeless and not any(finder.suspects for finder in finders):
+                    raise InputError(outline.column.doubt)
+        if not sum(counts):
+            raise InputError(f"{self._layouts[0].file.label} has a header but no rows.")
+        empty = frozenset(outline.name for outline in outlines if not outline.start)
+        return Parts(self._engine, readers, counts, empty), outlines
+
+    def _by_threads(self, parse: Parse, summed: list[str], finders: list[TotalFinder]) -> Iterator[Part]:
+        spool = Spool()
+
+        def keep(item: tuple[TotalFinder, Chunk]) -> tuple[Any, ...]:
+            table = parse(item[1])
+            return *item, (spool.keep(table), *_outlined([table])), summable(table, summed), table.place
+
+        files = [layout.file for layout in self._layouts]
+        total = (
+            None
+            if any(file.decompressor for file in files)
+            else sum(file.path.stat().st_size for file in files)
+        )
+        items = ((finder, chunk) for finder in finders for chunk in chunks_of(finder.layout))
+        with progress("Parsing", "B", total) as advance:
+            for finder, chunk, part, values, lines in ordered_map(keep, items):
+                finder.layout = chunk.layout
+                finder.add(values, lines, chunk.record)
+                advance("", len(chunk.data))
+                yield part
+
+    def _by_workers(self, parse: Parse, summed: list[str], finders: list[TotalFinder]) -> Iterator[Part]:
+        import dask
+
+        engine, calls = self._engine, []
+        by_file = [Stretch.all_of(layout, _thresholds.STRETCH_BYTES) for layout in self._layouts]
+        lines = iter(
+            engine.reduce(Stretch.lines, [[one] for own in by_file for one in own], operator.add) or []
+        )
+        for own in by_file:
+            before = accumulate([next(lines) for _ in own], initial=0)
+            calls += [[one.after(count)] for one, count in zip(own, before, strict=False)]
+
+        def hold(stretch: Stretch) -> _HeldStretch:
+            parsed = [(parse(chunk), chunk.layout) for chunk in stretch.chunks()]
+            return _HeldStretch(
+                [table for table, _ in parsed], stretch, parsed[-1][1] if parsed else stretch.layout
+            )
+
+        readers = dask.persist(*Dask.delayed(hold, calls))
+        found = engine.reduce(
+            lambda held: [_outlined(held.tables)], [[reader] for reader in readers], operator.add
+        )
+        # A finder travels from part to part, so that the rows stay where they are.
+        show, each = dask.delayed(partial(_show, summed)), iter(readers)
+        chains = [
+            reduce(show, islice(each, len(own)), dask.delayed(finder, traverse=False))
+            for finder, own in zip(finders, by_file, strict=True)
+        ]
+        finders[:] = dask.compute(*chains)
+        return ((reader, *facts) for reader, facts in zip(readers, found or [], strict=True))
+
+
+@dataclass(frozen=True)
+class Spooled:
+    tables: list[Table]
+
+    def __call__(self, names: tuple[str, ...]) -> list[Table]:
+        return self.tables
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._lock, self._held = threading.Lock(), 0
+        self._file = tempfile.SpooledTemporaryFile(1, prefix="leastwise-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, table: Table) -> Reader:
+        with self._lock:
+            self._held += sum(
+                table[name].stored.nbytes + 64 * len(table[name].levels) for name in table.names
+            )
+            if self._held <= _thresholds.SPOOLED_BYTES:
+                return Spooled([table])
+        loaders = {name: self._column(table[name]) for name in table.names}
+        rows, place = table.rows, table.place
+        return lambda names: [Table(names, rows, lambda name: loaders[name](), place)]
+
+    def _column(self, column: Column) -> Callable[[], Column]:
+        if column.stored.dtype == object:
+            return lambda: column
+        values, masked = self._array(column.values), column.masked is not None and self._array(column.masked)
+        levels = (
+            self._array(np.frombuffer(json.dumps(column.levels).encode(), np.uint8))
+            if column.levels
+            else None
+        )
+        bare = Column(column.kind, np.empty(0), doubt=column.doubt)
+        return lambda: replace(
+            bare,
+            stored=values(),
+            masked=masked() if masked else None,
+            levels=tuple(json.loads(levels().tobytes())) if levels else (),
+        )
+
+    def _array(self, array: Array) -> Callable[[], Array]:
+        dtype, size = array.dtype, array.nbytes
+        try:
+            with self._lock:
+                start = self._file.seek(0, 2)
+                self._file.write(np.ascontiguousarray(array).view(np.uint8).data)
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep the parsed columns in {tempfile.gettempdir()}: {error.strerror}. "
+                f"Set TMPDIR to a larger disk."
+            ) from None
+
+        def load() -> Array:
+            with self._lock:
+                self._file.seek(start)
+                return np.frombuffer(self._file.read(size), dtype)
+
+        return load
+
+
+@dataclass(frozen=True)
+class _HeldStretch(Spooled):
+    stretch: Stretch
+    layout: Layout  # As its last chunk had it.
+
+
+def _show(summed: list[str], finder: TotalFinder, held: _HeldStretch) -> TotalFinder:
+    finder = deepcopy(finder)  # Dask may run a task again.
+    finder.layout, chunks = held.layout, enumerate(held.stretch.chunks())
+
+    @lru_cache(maxsize=1)
+    def chunk(number: int) -> Chunk:
+        return next(one for k, one in chunks if k == number)
+
+    for number, table in enumerate(held.tables):
+        finder.add(summable(table, summed), table.place, lambda line, k=number: chunk(k).record(line))  # type: ignore[arg-type, misc]
+    return finder
+
+
+def _described(finders: list[TotalFinder], names: tuple[str, ...]) -> str:
+    how, totals = finders[0].layout.described(names), [line for one in finders for line in one.left_out]
+    if not totals:
+        return how
+    where = f" (line{'s' * (len(totals) > 1)} {listing(totals, 3)})" * (len(finders) == 1)
+    return f"{how}, {counted(len(totals), 'row')} of totals left out{where}"
+
+
+def _outlined(tables: list[Table]) -> tuple[int, list[Outline]]:
+    outlines = [
+        [Outline.of(table, name, _MOST_LEVELS_COMPARED) for table in tables] for name in tables[0].names
+    ]
+    return sum(table.rows for table in tables), [reduce(operator.add, own) for own in outlines]

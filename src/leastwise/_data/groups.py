@@ -1,0 +1,170 @@
+"""The groups that the rows of a source fall into.
+
+The times of rows, which need not come in that order.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _thresholds
+from .._kernels.double_double import DD, rounded
+from .._kernels.float64 import Array
+from .column import ticks_per_day
+from .dataset import InMemory, Rows, Source, check_finite
+from .selection import Members
+from .table import Table
+
+
+def labels_of(rows: Rows) -> tuple[Array, tuple[Any, ...]]:
+    """A code for each row, and the label of each code."""
+    assert rows.groups
+    check_finite(rows.groups, "Every row needs a group.")
+    return rows.groups.categories
+
+
+def present_labels(rows: Rows) -> tuple[Array, tuple[Any, ...], Array]:
+    """The same without the labels that no row has, and how many rows have each."""
+    codes, labels = labels_of(rows)
+    counts = np.bincount(codes, minlength=len(labels))
+    if not counts.all():
+        codes, labels = (np.cumsum(counts > 0) - 1)[codes], tuple(labels[k] for k in counts.nonzero()[0])
+    return codes, labels, counts[counts > 0]
+
+
+class GroupSums(NamedTuple):
+    labels: tuple[Any, ...]
+    counts: Array
+    sums: DD  # (entries, groups)
+
+    @staticmethod
+    def over(source: Source, of_rows: Callable[[Rows], GroupSums], held: int) -> GroupSums:
+        """Matching labels takes time, so the blocks' answers are joined as seldom as memory allows."""
+
+        def merge(ours: list[GroupSums], theirs: list[GroupSums]) -> list[GroupSums]:
+            both = ours + theirs
+            return [_joined(both)] if sum(one.sums.hi.size for one in both) > _thresholds.HELD_CELLS else both
+
+        return _joined(source.reduce(lambda rows: [of_rows(rows)], held=held, merge=merge))
+
+
+def _joined(pieces: list[GroupSums]) -> GroupSums:
+    labels = tuple(dict.fromkeys(chain.from_iterable(piece.labels for piece in pieces)))
+    places = dict(zip(labels, range(len(labels)), strict=True))
+    counts, sums = np.zeros(len(labels), dtype=int), DD.zeros(len(pieces[0].sums), len(labels))
+    for piece in pieces:
+        own: Any = np.fromiter(map(places.__getitem__, piece.labels), int, len(piece.labels))
+        if (np.diff(own) == 1).all():  # As when the rows are sorted by group. A slice is much the faster.
+            own = slice(own[0], own[-1] + 1)
+        counts[own], sums[:, own] = counts[own] + piece.counts, sums[:, own] + piece.sums
+    return GroupSums(labels, counts, sums)
+
+
+def group_sizes(source: Source) -> dict[Any, int]:
+    """In the order that the groups are first met."""
+
+    def sizes(rows: Rows) -> Counter[Any]:
+        codes, labels = labels_of(rows)
+        present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        return Counter({labels[present[k]]: int(counts[k]) for k in firsts.argsort()})
+
+    return source.reduce(sizes, held=4)
+
+
+def group_numbers(source: Source, numbers: dict[Any, int]) -> Array:
+    """For each row, the number of its group, or −1."""
+
+    def of_rows(rows: Rows) -> list[Array]:
+        codes, labels = labels_of(rows)
+        return [np.array([numbers.get(label, -1) for label in labels])[codes]]
+
+    return np.concatenate(source.reduce(of_rows, held=4))
+
+
+def split_by_groups(source: Source, sizes: dict[Any, int]) -> Iterator[Source]:
+    """The rows of each of these groups. From a file, as many groups as fit in memory are read at once."""
+    if isinstance(source, InMemory):
+        usable = source.only_usable()
+        numbers = (
+            group_numbers(usable, {label: k for k, label in enumerate(sizes)}) + 1
+            if sizes
+            else np.zeros(0, int)
+        )
+        ends = np.bincount(numbers, minlength=len(sizes) + 1).cumsum()
+        yield from map(usable.take, np.split(numbers.argsort(kind="stable"), ends)[1:-1])
+        return
+    room = 0 if source.remote else _thresholds.HELD_CELLS // source.width
+    waiting = list(sizes.items())[::-1]
+    while waiting:
+        batch = dict([waiting.pop()])
+        count = sum(batch.values())
+        while waiting and count + waiting[-1][1] <= room:
+            count += waiting[-1][1]
+            batch.update([waiting.pop()])
+        some = source.take(Members(count, frozenset(batch)))
+        yield from (
+            split_by_groups(InMemory(some.block(), sigma=source.sigma), batch) if count <= room else [some]
+        )
+
+
+class Time(NamedTuple):
+    """Called with rows, it gives their times."""
+
+    name: str | None  # Of an input, or None for the rows' `groups`.
+
+    @staticmethod
+    def of(x: Table, named: bool) -> Time | None:
+        """The groups if the user `named` the time, or else the one input that holds dates."""
+        dates = [] if named else [name for name, kind in zip(x.names, x.kinds(), strict=True) if kind.is_date]
+        return Time(None) if named else Time(dates[0]) if len(dates) == 1 else None
+
+    def __call__(self, rows: Rows) -> Array:
+        table = rows.x.only([self.name]) if self.name else rows.groups
+        assert table
+        check_finite(table)
+        column = table[table.names[0]]
+        # Their order needs none of the digits that make `numbers` slow for dates.
+        return (
+            column.values.view(np.int64) / ticks_per_day(column.values)
+            if column.kind.is_date
+            else rounded(column.numbers())
+        )
+
+    def rises(self, source: Source) -> bool:
+        """Whether each row is later than the one before."""
+
+        def span(rows: Rows) -> tuple[float, float, bool]:
+            times = self(rows)
+            return times[0], times[-1], _rise(times)
+
+        return bool(
+            source.reduce(span, held=4, merge=lambda a, b: (a[0], b[1], a[2] and b[2] and a[1] < b[0]))[2]
+        )
+
+    def ranks(self, source: Source) -> Array:
+        """For each row, how many distinct times come before its own."""
+        times = np.concatenate(source.reduce(lambda rows: [self(rows)], held=4))
+        return np.unique(times, return_inverse=True)[1]
+
+    def sums(self, source: Source, function: Callable[[Rows], Array], held: int) -> Array:
+        """(entries, times): of a function that gives (entries, rows), for each time in order."""
+        pieces = source.reduce(lambda rows: [_summed(self(rows), function(rows))], held=held)
+        return (_summed(*map(np.hstack, zip(*pieces, strict=True))) if pieces[1:] else pieces[0])[1]
+
+
+def _rise(times: Array) -> bool:
+    return bool((times[:-1] < times[1:]).all())
+
+
+def _summed(times: Array, values: Array) -> tuple[Array, Array]:
+    if _rise(times):
+        return times, values
+    if not (times[:-1] <= times[1:]).all():
+        times, values = times[order := times.argsort()], values.take(order, axis=1)
+    (firsts,) = np.diff(times, prepend=-np.inf).nonzero()
+    return times[firsts], values if len(firsts) == len(times) else np.add.reduceat(values, firsts, axis=1)

@@ -1,1 +1,0 @@
-"""Stochastic gradient descent, in memory that grows only with the terms."""

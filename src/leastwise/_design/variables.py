@@ -1,0 +1,279 @@
+"""Variables: the expressions that bases act on, with what one pass over the rows learns of them.
+
+Where a variable's distinct values lie, so that knots can be put at their quantiles.
+
+Of very many values, those with the smallest hashes are kept (Bar-Yossef and others, 2002). They are a
+uniform sample of the distinct values, and the same one in whatever order and blocks the rows come.
+
+The pass that learns the ranges and levels of variables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.column import Kind, check_level_count, in_order, joined_orders
+from .._data.dataset import Rows, Source, check_finite
+from .._data.table import Table
+from .._errors import InputError, listing
+from .._kernels.device import OnDevice
+from .._kernels.double_double import DD, Numbers, concatenate, rounded
+from .._kernels.float64 import ROUNDOFF, Array
+from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, names_in
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    expression: Expression
+    low: float = 0
+    high: float = 0
+    noise: float = 0  # How far rounding may have moved a value before it came here.
+    distinct: int = 0  # It takes at least this many values that differ by more than noise.
+    levels: tuple[Any, ...] = ()  # For a category: sorted, or in the `order` that its type declares.
+    order: tuple[Any, ...] = ()
+    partial: bool = False  # Whether it was learned from a part of the rows.
+
+    @cached_property
+    def label(self) -> str:
+        return label(self.expression)
+
+    @property
+    def size(self) -> float:
+        return max(-self.low, self.high)
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        """In double-double if `precise`, or if float64 would round the column itself."""
+        values = numbers_of(self.expression, table)
+        return DD.of(values) if precise else values
+
+    def positions(self, table: Table) -> Array:
+        """Of each row's level, or −1 if it is none of these."""
+        codes, levels = table[self.label].categories()
+        known = {level: position for position, level in enumerate(self.levels)}
+        return np.array([*(known.get(level, -1) for level in levels), -1])[codes]
+
+    def codes(self, table: Table) -> Array:
+        """The same, but an unknown level is an error."""
+        if (positions := self.positions(table)).min() < 0:
+            row, (codes, levels) = int(positions.argmin()), table[self.label].categories()
+            raise InputError(
+                f"{self.label!r} is {levels[codes[row]]!r} in {table.place(row)}, "
+                f"a category that the fit never saw. It knows {listing(self.levels)}."
+            )
+        return positions
+
+
+def numbers_of(expression: Expression, table: Table) -> Numbers:
+    if isinstance(expression, Name) and table[expression.name].kind is not Kind.CATEGORY:
+        return table[expression.name].numbers()
+    return np.broadcast_to(evaluate(expression, floats_of(table)), table.rows)
+
+
+def rows_of(expressions: Sequence[Expression], table: Table) -> Numbers:
+    """As (expressions, rows)."""
+    return concatenate([numbers_of(expression, table)[None] for expression in expressions])
+
+
+def check_defined(expression: Expression, table: Table) -> None:
+    """Name the first row where an expression of finite columns is not finite."""
+    values = rounded(numbers_of(expression, table))
+    if not np.isfinite(values).all():
+        row = int(np.isfinite(values).argmin())
+        given = ", ".join(f"{name} = {floats_of(table)(name)[row]:g}" for name in names_in([expression])[:5])
+        state = "undefined" if np.isnan(values[row]) else "infinite"
+        raise InputError(
+            f"{label(expression)} is {state} in {table.place(row)}{given and f', where {given}'}."
+        )
+
+
+_KEPT = 2**16
+_PROBES = 129
+_MULTIPLIER = 0x9E3779B97F4A7C15  # Odd, so that the hash can be undone.
+
+
+class Spacing(NamedTuple):
+    values: Array  # Distinct and ascending, with both ends. They may be on a GPU.
+
+    def quantiles(self, count: int) -> Array:
+        """So many, evenly spread from the lowest value to the highest."""
+        places = np.linspace(0, last := len(self.values) - 1, count)
+        below = places.astype(int)
+        low, high = (self.values[own] for own in (below, np.minimum(below + 1, last)))
+        low, high = (own.fetched() if isinstance(own, OnDevice) else own for own in (low, high))
+        return low + (places - below) * (high - low)
+
+
+def uneven_spacing(source: Source, variable: Variable) -> Spacing | None:
+    """None if the distinct values are evenly spaced."""
+
+    def values_of(rows: Rows) -> Array:
+        return rounded(numbers_of(variable.expression, rows.x)) + 0.0
+
+    if source.rows.x.devices:
+        pieces = source.reduce(lambda rows: [values_of(rows)], held=4)
+        xp = pieces[0].xp
+        values = pieces[0].like(xp.sort(xp.unique_values(xp.concat([own.native for own in pieces]))))
+    else:
+        hashes = source.reduce(
+            lambda rows: _smallest(_mixed(values_of(rows).view(np.uint64), _MULTIPLIER)),
+            held=4,
+            merge=lambda ours, theirs: _smallest(np.concatenate([ours, theirs])),
+        )
+        values = _mixed(hashes, pow(_MULTIPLIER, -1, 2**64)).view(np.float64)
+        values = np.sort(np.append(values, [variable.low, variable.high]))
+        values = values[np.diff(values, prepend=-np.inf) > 1000 * variable.noise]
+    # A sample of even values strays by Kolmogorov's distance.
+    spacing, slack = Spacing(values), 1e-9 if len(values) < _KEPT else 2.5 / _KEPT**0.5
+    strays = abs(spacing.quantiles(_PROBES) - np.linspace(variable.low, variable.high, _PROBES)).max()
+    return spacing if strays > slack * (variable.high - variable.low) + 1000 * variable.noise else None
+
+
+def _mixed(bits: Array, multiplier: int) -> Array:
+    bits = (bits ^ bits >> np.uint64(32)) * np.uint64(multiplier)
+    return bits ^ bits >> np.uint64(32)
+
+
+def _smallest(hashes: Array) -> Array:
+    """The first so many that are distinct. Unless many are equal, they lie in a small part of the range."""
+    if len(hashes) > 2 * _KEPT:
+        low = _distinct(hashes[hashes < np.uint64(2**64 * 1.2 * _KEPT / len(hashes))])
+        if len(low) >= _KEPT:
+            return low[:_KEPT]
+    return _distinct(hashes)[:_KEPT]
+
+
+def _distinct(hashes: Array) -> Array:
+    hashes = np.sort(hashes)
+    return hashes[np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]]
+
+
+@dataclass(frozen=True)
+class _Found:
+    low: Array
+    high: Array
+    levels: list[set[Any]]
+    orders: list[tuple[Any, ...]]
+
+    def __add__(self, other: _Found) -> _Found:
+        levels = [ours | theirs for ours, theirs in zip(self.levels, other.levels, strict=True)]
+        orders = list(map(joined_orders, self.orders, other.orders))
+        return _Found(np.minimum(self.low, other.low), np.maximum(self.high, other.high), levels, orders)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What has been learned of some rows. Designs that share a survey share its passes and variables."""
+
+    source: Source
+    numbers: dict[Expression, Variable] = field(default_factory=dict)
+    categories: dict[Expression, Variable] = field(default_factory=dict)
+    partial: bool = False
+    spacing_of: Survey | None = None  # The rows whose quantiles place the knots, if not these.
+    spacings: dict[Expression, Spacing | None] = field(default_factory=dict)
+
+    def uneven_spacing(self, expression: Expression) -> Spacing | None:
+        """Of a variable that has been surveyed. The first call takes a pass."""
+        if self.spacing_of:
+            return self.spacing_of.uneven_spacing(expression)
+        if expression not in self.spacings:
+            self.spacings[expression] = uneven_spacing(self.source, self.numbers[expression])
+        return self.spacings[expression]
+
+    def of(
+        self, numeric: list[Expression], categorical: list[Name]
+    ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
+        new_numeric = [expression for expression in numeric if expression not in self.numbers]
+        new_categorical = [name for name in categorical if name not in self.categories]
+        if new_numeric or new_categorical:
+            numbers, categories = _surveyed(self.source, new_numeric, new_categorical)
+            self.numbers.update(
+                {e: replace(one, partial=True) for e, one in numbers.items()} if self.partial else numbers
+            )
+            self.categories.update(categories)
+        return {e: self.numbers[e] for e in numeric}, {e: self.categories[e] for e in categorical}
+
+
+def _surveyed(
+    source: Source, numeric: list[Expression], categorical: list[Name]
+) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
+    """Learn ranges and levels in one pass, which also checks the inputs."""
+    columns_alone = not categorical and all(isinstance(expression, Name) for expression in numeric)
+
+    def look(rows: Rows) -> _Found:
+        low, high = np.empty((2, len(numeric)))
+        for position, expression in enumerate(numeric):
+            values = rounded(numbers_of(expression, rows.x))
+            low[position], high[position] = values.min(), values.max()
+        # A plain column's range already shows its NaN or infinity.
+        if not (columns_alone and np.isfinite(low).all() and np.isfinite(high).all()):
+            check_finite(rows.x)
+            for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
+                check_defined(numeric[position], rows.x)
+        names = [name.name for name in categorical]
+        return _Found(
+            low, high, [_levels_in(rows.x, name) for name in names], [rows.x[name].order for name in names]
+        )
+
+    found = source.reduce(look, held=0 if columns_alone else source.width)
+
+    def grain(sample: Rows) -> list[tuple[float, int]]:
+        sizes = np.maximum(-found.low, found.high).tolist()
+        return [_grain(expression, size, sample.x) for expression, size in zip(numeric, sizes, strict=True)]
+
+    facts = zip(numeric, found.low.tolist(), found.high.tolist(), source.probe(grain), strict=True)
+    numbers = {expression: Variable(expression, low, high, *own) for expression, low, high, own in facts}
+    categories: dict[Expression, Variable] = {}
+    for name, levels, order in zip(categorical, found.levels, found.orders, strict=True):
+        check_level_count(name.name, len(levels))
+        categories[name] = Variable(name, levels=in_order(levels, order), order=order)
+    return numbers, categories
+
+
+def _grain(expression: Expression, size: float, sample: Table) -> tuple[float, int]:
+    """Its `noise`, and its `distinct` values in the sample."""
+    _check_row_by_row(expression, sample)
+    noise, gaps = _noise(expression, size, sample), np.diff(np.sort(rounded(numbers_of(expression, sample))))
+    return noise, 1 + int((gaps > 1000 * noise).sum())
+
+
+def _levels_in(table: Table, name: str) -> set[Any]:
+    codes, levels = table[name].categories()
+    present = np.flatnonzero(np.bincount(codes % len(levels)))
+    check_level_count(name, len(present))
+    return {levels[code] for code in present}
+
+
+def _check_row_by_row(expression: Expression, sample: Table) -> None:
+    """Refuse a user's function, such as x − mean(x), whose predictions would depend on the batch."""
+    if not (isinstance(expression, Call) and expression.function):
+        return
+    column = floats_of(sample)
+    with np.errstate(all="ignore"):
+        together = evaluate(expression, column)
+        for part in (slice(1), slice(-1, None), slice(sample.rows // 2, None)):
+            apart = evaluate(expression, floats_of(sample.take(part)))
+            if not (abs(apart - together[part]) <= 1e-9 * abs(together).max()).all():
+                raise InputError(
+                    f"The value of {label(expression)} for a row depends on the other rows, so "
+                    f"predictions would depend on their batch. Compute means and scales outside it."
+                )
+
+
+def _noise(expression: Expression, size: float, sample: Table) -> float:
+    """The effect of one rounding of each input, such as the 1e-16 that is all there is of sin(πk)."""
+    if isinstance(expression, Name | Constant):
+        return 0.0 if isinstance(expression, Name) and sample[expression.name].exact else ROUNDOFF * size
+    column, nudge = floats_of(sample), 2.0**-44
+    with np.errstate(all="ignore"):
+        exact, near, far = (
+            evaluate(expression, lambda name, k=k: column(name) * (1 + k * nudge))  # type: ignore[misc]
+            for k in range(3)
+        )
+        # Only a change that grows with the nudge is a slope. A jump, as in x > 3, is no noise.
+        slopes = np.where(abs(far - exact) > 1.9 * abs(near - exact), abs(near - exact) / nudge, 0)
+    return ROUNDOFF * max(size, float(np.nan_to_num(slopes, posinf=0).max()))

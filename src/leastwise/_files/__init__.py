@@ -1,1 +1,0 @@
-"""Files as stores: delimited text and Parquet, alone or many together."""

@@ -1,0 +1,210 @@
+"""The fitted function, kept in its well-scaled form.
+
+Predictions for rows that lack a value, or have a level that the fit never saw.
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._data.dataset import blocks
+from .._data.gpu import arrays_of, device_blocks
+from .._data.table import Table
+from .._design.design import Design, ProductDesign
+from .._design.families import Indicators
+from .._design.variables import Variable
+from .._errors import InputError, RankWarning, counted
+from .._kernels.device import device_of
+from .._kernels.double_double import DD, Numbers, concatenate, rounded
+from .._kernels.float64 import Array
+from .._kernels.functions import Chebyshev, written_out
+from .._kernels.matvec import predict_into, sum_series_into
+from .._kernels.threads import ordered_map
+from .._problem.moments import Scaling
+from .._solvers.solution import NullSpace
+
+# If the terms are at most this many times the size of their sum, float64 adds them up well enough.
+_MOST_CANCELLATION = 1000
+_FEW_TARGETS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    design: Design
+    scaling: Scaling
+    working: DD  # (working terms, targets), for targets that are scaled but not shifted.
+    null_space: NullSpace | None
+
+    @cached_property
+    def coef(self) -> DD:
+        """Of the design's columns, for the targets as they came."""
+        return self.scaling.undo.times(self.working) / self.scaling.target_scale
+
+    @cached_property
+    def sizes(self) -> tuple[Array, Array]:
+        """Roughly how large the design's columns get, and the targets."""
+        sizes = abs(self.scaling.shift) + 1 / self.scaling.scale
+        return sizes[: self.scaling.terms], sizes[self.scaling.terms :]
+
+    @property
+    def _few(self) -> bool:
+        """Whether each target is best summed on its own."""
+        return not self.null_space and self.working.shape[1] <= _FEW_TARGETS
+
+    @cached_property
+    def _least(self) -> Array:
+        """A smaller sum has lost too many digits in float64."""
+        return self.sizes[0] @ abs(self.coef.hi) / _MOST_CANCELLATION
+
+    @cached_property
+    def _with_constant(self) -> DD:
+        return self.coef if self.design.intercept else DD.of(concatenate([0 * self.coef.hi[:1], self.coef]))
+
+    def predict(self, table: Table) -> Array:
+        """(rows, targets), with a warning if the data do not determine some of the rows."""
+        return self.checked(table)[0]
+
+    def checked(self, table: Table) -> tuple[Array, Array]:
+        """The same, and which rows those are."""
+        # A basis or a zero coefficient can hide a bad value, which otherwise shows in the result.
+        if not (self.design.plain and self.coef.hi[self.design.intercept :].all()):
+            self._check(table)
+        values, open_rows, finite = self._evaluated(table)
+        if not finite:
+            self._check(table)
+            row = int(np.isfinite(values).all(axis=1).argmin())
+            raise InputError(f"The prediction for {table.place(row)} is beyond the range of float64.")
+        if open_rows.any():
+            count, first = counted(int(open_rows.sum()), "row"), table.place(int(open_rows.argmax()))
+            warnings.warn(
+                f"The data do not determine the prediction for {count} of x (first: {first}): "
+                f"other coefficients fit equally well and predict something else.",
+                RankWarning,
+                stacklevel=4,
+            )
+        return values, open_rows
+
+    def evaluate(self, table: Table) -> tuple[Array, Array]:
+        """The predictions, NaN where a term is undefined, and which of them the data leave open."""
+        return self._evaluated(table)[:2]
+
+    def _evaluated(self, table: Table) -> tuple[Array, Array, bool]:
+        shape, device = (self.working.shape[1], table.rows), device_of(*arrays_of(table))
+        values = np.empty(shape, like=device)
+        open_rows = np.zeros(table.rows, dtype=bool)
+
+        def fill(index: slice) -> bool:
+            with np.errstate(all="ignore"):
+                self._sum(table.take(index), values[:, index])
+                if self.null_space:
+                    open_rows[index] = self.left_open(
+                        self.design.columns(table.take(index), True), self.null_space
+                    )
+            return bool(np.isfinite(values[:, index]).all())
+
+        # Many targets are BLAS's work, on its own threads.
+        finite = list(
+            (map if device or len(values) > _FEW_TARGETS else ordered_map)(fill, self._blocks(table))
+        )
+        return values.T, open_rows, all(finite)
+
+    def _blocks(self, table: Table) -> list[slice]:
+        if table.devices:
+            return device_blocks(table, table.rows, len(self.design.names), 2 * self.design.width)
+        if (entries := self.design.entries(table)) and not self.null_space:
+            return blocks(table.rows, entries, 4 * entries)
+        held = self.design.quick_width(table.take(slice(1))) if self._few else self.design.width
+        return blocks(table.rows, len(self.design.names), held + 4 * (not self.design.plain))
+
+    def _check(self, table: Table) -> None:
+        for index in self._blocks(table):
+            with np.errstate(all="ignore"):
+                self.design.check(table.take(index), "")
+
+    def _sum(self, table: Table, sums: Array) -> None:
+        """In float64, and again in double-double for the rows where the terms cancel."""
+        scaling, coef = self.scaling, self.coef.hi
+        if self.design.entries(table):
+            sparse = self.design.sparse_columns(table, True)
+            sums[:] = scaling.combine(self.working.T, sparse).hi / scaling.target_scale[:, None]
+            return
+        columns = self.design.columns(table, False) if self.design.plain else self.design.quick_columns(table)
+        if self._few and self.design.plain and isinstance(columns, np.ndarray):
+            for target, own in enumerate(sums):
+                predict_into(own, columns, self._with_constant[:, target], self._least[target])
+            return
+        if self._few and isinstance(columns, Chebyshev) and not table.devices:
+            for target, own in enumerate(sums):
+                sum_series_into(own, columns, coef[:, target])
+        else:
+            values = rounded(written_out(columns))
+            sums[:] = coef[scaling.intercept :].T @ values + self._with_constant.hi[0, :, None]
+        again = np.flatnonzero((abs(sums) < self._least[:, None]).any(axis=0))
+        if len(again):
+            columns = self.design.columns(table.take(again), True)
+            sums[:, again] = scaling.combine(self.working.T, columns).hi / scaling.target_scale[:, None]
+
+    def left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
+        scaling, probes = self.scaling, null_space.probes
+        moves = scaling.combine(probes.T, columns).hi
+        # The further a row lies beyond the data, the more the probes' own errors move it.
+        spanning = null_space.kept[scaling.intercept :] - scaling.intercept
+        reach = abs(scaling.apply(columns)[spanning]).max(axis=0, initial=1)
+        blur = (1e-10 + 16 * null_space.noise) @ abs(probes)
+        return (abs(moves) > blur[:, None] * reach).any(axis=0)
+
+
+def categories_of(design: Design) -> list[Variable]:
+    return [one for one in design.variables if one.levels] if isinstance(design, ProductDesign) else []
+
+
+def unseen(design: Design, table: Table) -> Array:
+    """Which complete rows of conformed inputs have such a level."""
+    found = np.zeros(table.rows, dtype=bool)
+    for variable in categories_of(design) if table.rows else ():
+        found |= variable.positions(table) < 0
+    return found & ~table.missing() if found.any() else found
+
+
+def predicted_or_nan(curve: Curve, table: Table) -> Array:
+    (known,) = (~(table.missing() | unseen(curve.design, table))).nonzero()
+    if len(known) == table.rows:
+        return curve.predict(table)
+    values = np.full((table.rows, curve.working.shape[1]), np.nan)
+    if len(known):
+        values[known] = curve.predict(table.take(known))
+    return values
+
+
+def level_shares(design: Design, table: Table, weights: Array | None) -> dict[str, Array]:
+    """For each category, the share of the fitted rows' weight that each level has."""
+    kept = slice(None) if weights is None else np.flatnonzero(weights)
+    table, weights = table.take(kept), None if weights is None else weights[kept]
+    sums = {
+        one.label: np.bincount(one.codes(table), weights, len(one.levels)) for one in categories_of(design)
+    }
+    return {name: own / own.sum() for name, own in sums.items()}
+
+
+def predicted_as_mixtures(curve: Curve, table: Table, shares: dict[str, Array]) -> Array:
+    """An unseen level counts as the known ones in their `shares`, so it gets their weighted mean."""
+    design = curve.design
+    assert isinstance(design, ProductDesign)
+    design.check(table, "")
+
+    def mixed(owner: Indicators, some: Table) -> Array:
+        positions, own = owner.variable.positions(some), shares[owner.variable.label]
+        return np.where(positions < 0, own[:, None], positions == np.arange(len(own))[:, None])
+
+    def of_rows(some: Table) -> Array:
+        values = {
+            o: mixed(o, some) if isinstance(o, Indicators) else o.values(some, True) for o in design.owners
+        }
+        sums = curve.scaling.combine(curve.working.T, design.multiplied(values, some.rows))
+        return sums.hi.T / curve.scaling.target_scale
+
+    return np.vstack([of_rows(table.take(index)) for index in blocks(table.rows, design.width, design.width)])

@@ -1,0 +1,1 @@
+"""Compiled loops over arrays, double-double arithmetic, threads, and their twins for a GPU."""

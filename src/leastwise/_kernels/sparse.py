@@ -1,0 +1,162 @@
+"""Rows of a sparse matrix. Any choice of them shares the matrix's own arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .double_double import DD, Numbers, Pair, normalised, plus, times
+from .float64 import Array
+from .jit import COLUMNS, INDICES, INTEGER, OUT, OUT_COLUMNS, STRIDED, VECTOR, helper, kernel
+from .precise import parts
+
+ROWS = VECTOR, VECTOR, COLUMNS, INDICES, INDICES  # The types of `precise_arrays`.
+
+
+class Band(NamedTuple):
+    """Neighbouring columns of some family, which start at another place in each row."""
+
+    firsts: Array
+    values: Numbers  # (entries, rows)
+    places: Array  # Of each of the family's columns in the matrix, or -1 for one that is left out.
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """Row i has `values[k]` in `columns[k]`, for k from `starts[i]` up to `ends[i]`."""
+
+    values: Array
+    columns: Array  # int32
+    starts: Array  # int64
+    ends: Array
+    width: int
+    lo: Array | None = None  # What `values` lack of double-double.
+
+    @staticmethod
+    def of(dense: Array) -> SparseRows:
+        """Every entry of a (columns, rows) array."""
+        width, rows = dense.shape
+        starts, columns = np.arange(rows) * width, np.tile(np.arange(width, dtype=np.int32), rows)
+        return SparseRows(np.ascontiguousarray(dense.T).ravel(), columns, starts, starts + width, width)
+
+    @staticmethod
+    def of_bands(bands: list[Band], width: int) -> SparseRows:
+        rows, entries = len(bands[0].firsts), sum(len(band.values) for band in bands)
+        precise = any(isinstance(band.values, DD) for band in bands)
+        hi, lo = np.empty((rows, entries)), np.empty((rows * precise, entries))
+        columns, at = np.empty((rows, entries), np.int32), 0
+        for firsts, values, places in bands:
+            _place(firsts, *parts(values), places, at, hi, lo, columns)
+            at += len(values)
+        bounds = np.arange(0, rows * entries + 1, entries)
+        return SparseRows(
+            hi.ravel(), columns.ravel(), bounds[:-1], bounds[1:], width, lo.ravel() if precise else None
+        )
+
+    @cached_property
+    def density(self) -> int:
+        """The entries in an average row, rounded up."""
+        return int((self.ends - self.starts).sum()) // max(len(self.starts), 1) + 1
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        return self.values, self.columns, self.starts, self.ends
+
+    @property
+    def precise_arrays(self) -> tuple[Array, Array, Array, Array, Array]:
+        return self.values, self.values[:0] if self.lo is None else self.lo, *self.arrays[1:]
+
+    def take(self, index: slice | Array) -> SparseRows:
+        starts, ends = np.ascontiguousarray(self.starts[index]), np.ascontiguousarray(self.ends[index])
+        return replace(self, starts=starts, ends=ends)
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        """The row, column and value of each."""
+        counts = self.ends - self.starts
+        places = np.arange(counts.sum()) + (self.ends - counts.cumsum()).repeat(counts)
+        return np.arange(len(counts)).repeat(counts), self.columns[places], self.values[places]
+
+    def dense(self) -> Array:
+        """As (columns, rows), in float64."""
+        matrix = np.zeros((len(self.starts), self.width))
+        _fill(*self.precise_arrays, matrix)
+        return matrix.T
+
+    def limits(self) -> Array:
+        """The lowest and the highest value of each column."""
+        _, columns, values = self.entries()
+        has_zero = np.bincount(columns, minlength=self.width) < len(self.starts)
+        limits = np.where(has_zero, 0, [[np.inf], [-np.inf]])
+        np.minimum.at(limits[0], columns, values)
+        np.maximum.at(limits[1], columns, values)
+        return limits
+
+    def column(self, position: int) -> Array:
+        rows, columns, values = self.entries()
+        return np.bincount(rows, np.where(columns == position, values, 0), len(self.starts)).astype(float)
+
+    def rows_with(self, test: np.ufunc) -> Array:
+        """Which rows have an entry that passes the test."""
+        rows, _, values = self.entries()
+        return np.bincount(rows[test(values)], minlength=len(self.starts)) > 0
+
+    def add_times(self, coef: DD, constants: DD, sums: DD) -> None:
+        """Add `constants` and the rows times `coef` to `sums`, which are contiguous (targets, rows)."""
+        _add_times(*self.precise_arrays, coef.hi, coef.lo, *parts(constants[None]), sums.hi, sums.lo)
+
+
+@helper
+def entry(values: Array, lo: Array, k: int) -> Pair:
+    return values[k], lo[k] if len(lo) else 0.0
+
+
+@kernel(INDICES, STRIDED, STRIDED, INDICES, INTEGER, OUT, OUT, OUT_COLUMNS)
+def _place(
+    firsts: Array,
+    band_hi: Array,
+    band_lo: Array,
+    places: Array,
+    at: int,
+    hi: Array,
+    lo: Array,
+    columns: Array,
+) -> None:
+    for i in range(len(firsts)):
+        for k in range(len(band_hi)):
+            place, own = places[np.uint64(firsts[i] + k)], np.uint64(at + k)
+            columns[i, own], hi[i, own] = max(place, 0), band_hi[k, i] * (place >= 0)
+            if len(lo):
+                lo[i, own] = band_lo[k, i] * (place >= 0) if len(band_lo) else 0.0
+
+
+@kernel(*ROWS, OUT)
+def _fill(values: Array, _: Array, columns: Array, starts: Array, ends: Array, matrix: Array) -> None:
+    for i in range(len(starts)):
+        for k in range(starts[i], ends[i]):
+            matrix[i, columns[k]] += values[k]
+
+
+@kernel(*ROWS, *[STRIDED] * 4, OUT, OUT)
+def _add_times(
+    values: Array,
+    values_lo: Array,
+    columns: Array,
+    starts: Array,
+    ends: Array,
+    coef_hi: Array,
+    coef_lo: Array,
+    constants_hi: Array,
+    constants_lo: Array,
+    hi: Array,
+    lo: Array,
+) -> None:
+    for target in range(len(hi)):
+        for i in range(len(starts)):
+            total = plus((hi[target, i], lo[target, i]), (constants_hi[0, target], constants_lo[0, target]))
+            for k in range(np.uint64(starts[i]), np.uint64(ends[i])):
+                at = np.uint64(columns[k]), target
+                total = plus(total, times(entry(values, values_lo, k), (coef_hi[at], coef_lo[at])))
+            hi[target, i], lo[target, i] = normalised(total)

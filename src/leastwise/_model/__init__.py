@@ -1,1 +1,0 @@
-"""A fitted model as a plain value: its estimates, and the function that predicts."""

@@ -1,1 +1,0 @@
-"""Compiled kernels, double-double arithmetic and the mergeable state."""

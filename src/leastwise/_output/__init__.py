@@ -1,0 +1,1 @@
+"""Results as text, tables, plots, pages, source code and saved files."""

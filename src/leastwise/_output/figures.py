@@ -1,0 +1,91 @@
+"""Making, labelling and saving figures."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from .._errors import InputError
+from .blocks import printable
+from .writing import picture_type, write_whole
+
+Destination = str | os.PathLike[str] | None
+
+MOST_PANELS = 12
+
+
+@contextmanager
+def panels(
+    count: int, ax: Axes | None, path: Destination, on_screen: bool = True
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Axes to draw on. The figure is saved at the end if there is a `path`, and is otherwise pyplot's."""
+    if count > (1 if ax else MOST_PANELS):
+        raise InputError(
+            f"{count} targets need a panel each, and there is room for {1 if ax else MOST_PANELS}."
+        )
+    # Names are the user's text, so a '$' in one must not start mathematics.
+    with mpl.rc_context({"text.parse_math": False, "text.usetex": False}):
+        figure, axes = (ax.get_figure(root=True), [ax]) if ax else _new(count, on_screen and path is None)
+        assert figure is not None
+        yield figure, axes
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    if path is not None:
+        _save(figure, Path(path))
+
+
+def _new(count: int, on_screen: bool) -> tuple[Figure, list[Axes]]:
+    across = min(count, 3 if count > 4 else 2)
+    down = -(-count // across)
+    size = (7, 4.4) if count == 1 else (5.2 * across, 3.8 * down)
+    if on_screen:
+        import matplotlib.pyplot as plt
+
+        figure = plt.figure(figsize=size, layout="constrained")
+    else:
+        figure = Figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def _save(figure: Figure, path: Path) -> None:
+    kind = path.suffix[1:].lower()
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"Cannot tell what kind of picture {path} is. End its name in .png, .svg or .pdf.")
+    write_whole(path, [picture(figure, kind)], picture_type(path))
+
+
+def picture(figure: Figure, kind: str, dots_per_inch: int = 150) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=dots_per_inch)
+    return content.getvalue()
+
+
+def label(ax: Axes, x: str, y: str) -> None:
+    ax.set_xlabel(printable(x), parse_math=False)
+    ax.set_ylabel(printable(y), parse_math=False)
+
+
+def loss_scale(ax: Axes) -> None:
+    drawn = np.concatenate(
+        [np.asarray(line.get_ydata(), float) for line in ax.lines if line.get_marker() != "_"]
+    )
+    drawn = drawn[np.isfinite(drawn)]
+    if drawn.min() > 0 and drawn.max() > 20 * drawn.min():
+        ax.set_yscale("log")
+        plain_numbers(ax.yaxis)
+
+
+def plain_numbers(axis: Any) -> None:
+    """Matplotlib's own labels for these scales are mathematics, which is off."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,96 @@
+"""The report: one HTML page that needs no other file, no script and no network."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._data.dataset import Source
+from .._errors import listing
+from .._inference.diagnostics import Examiner
+from .._inference.model import Estimates
+from .._selection.candidates import Comparison
+from .blocks import Blocks, as_html
+from .figures import MOST_PANELS, panels, picture
+from .plot import draw_fits, thinned
+from .plot_choice import draw_losses
+from .plot_diagnostics import draw_diagnostics
+from .summary import findings_table, notes, summary
+from .tables import table
+from .writing import REPORT, write_whole
+
+_MOST_TARGETS = 3  # That get pictures of their residuals.
+_MOST_NAMES = 4
+
+
+class _Picture(NamedTuple):
+    content: str
+    width: int
+
+
+class _Section(NamedTuple):
+    heading: str
+    blocks: Blocks
+    picture: _Picture | None = None
+
+
+def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | None) -> None:
+    """It reads all the rows once, and draws a sample of them."""
+    examiner = Examiner.of(fit, source)
+    (findings, _), (rows, total) = examiner.findings(), thinned(fit, source)
+    # The page is for others, who need not see the folders that the file is in.
+    suspects = [one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.notable]
+    findings = replace(findings, notable=suspects)
+    curves = _drawn(
+        min(len(fit.targets), MOST_PANELS), lambda axes: draw_fits(axes, [fit], ["fit"], rows, total)
+    )
+    sections = [_Section("The fit and the data", [], curves)]
+    if choice:
+        losses = _drawn(1, lambda axes: draw_losses(axes[0], choice))
+        sections.append(_Section("How it was chosen", table(choice), losses))
+    sections.append(_Section("Model", summary(fit, in_full=True)))
+    sections.append(_Section("Diagnostics", findings_table(fit, findings)))
+    numbers = examiner.numbers(rows)
+    for target, name in enumerate(fit.targets[:_MOST_TARGETS]):
+        draw = partial(
+            draw_diagnostics, numbers=numbers, target=target, name=name, suspects=findings.suspects
+        )
+        sections.append(_Section(f"Residuals of {name}", [], _drawn(4, partial(draw, total=total))))
+    page = as_html(
+        "page.html",
+        title=f"{_names(fit.targets)} against {_names(fit.inputs) or 'a constant'}",
+        warnings=[*_warnings(fit, choice), *notes(fit, findings)],
+        sections=sections,
+        version=version("leastwise"),
+    )
+    write_whole(path, [page.encode()], REPORT)
+
+
+def _names(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
+
+
+def _warnings(fit: Estimates, choice: Comparison | None) -> list[str]:
+    found = [text for run in fit._runs for text in (run.shortfall, run.ambiguity)]
+    found += [f"The data do not determine the coefficients of {listing(fit.redundant)}."] * bool(
+        fit.redundant
+    )
+    if np.any((fit.chi_squared_p < 0.005) | (fit.chi_squared_p > 0.995)) and not fit._sandwich:
+        found.append("The scatter does not match sigma, as χ² shows, so the standard errors are in doubt.")
+    return list(dict.fromkeys(filter(None, [*found, *([choice.edge, choice.caution] if choice else [])])))
+
+
+def _drawn(count: int, draw: Callable[[list[Axes]], None]) -> _Picture:
+    with panels(count, None, None, on_screen=False) as (figure, axes):
+        draw(axes)
+    return _Picture(base64.b64encode(picture(figure, "png", 120)).decode(), round(96 * figure.get_figwidth()))

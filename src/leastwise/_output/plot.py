@@ -1,0 +1,279 @@
+"""Pictures of fits beside their data.
+
+A picture of how SGD went.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
+from matplotlib.figure import Figure
+
+from .._data.column import Column, Kind, dates_of
+from .._data.convert import as_table, source_of
+from .._data.dataset import Rows, Source, check_finite
+from .._data.table import Table
+from .._design.expression import Name
+from .._design.variables import check_defined, numbers_of
+from .._errors import InputError
+from .._inference.intervals import Band
+from .._inference.matching import as_kind, conformed_rows
+from .._inference.model import Estimates
+from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
+from .._kernels.double_double import rounded
+from .._kernels.float64 import Array
+from .blocks import printable
+from .figures import Destination, label, loss_scale, panels
+from .summary import discounts
+
+MOST_POINTS = 20_000
+_MOST_CURVES = 10
+_LEVEL = 0.95
+_CURVE_POINTS = 2000
+_CROWD = 500  # Points
+
+
+def plot_fits(
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    x: Any,
+    y: Any,
+    ax: Axes | None,
+    path: Destination,
+    until: Any = None,
+) -> Figure:
+    """A panel for each target."""
+    points = points_of(fits[0], x, y)
+    with panels(len(fits[0].targets), ax, path) as (figure, axes):
+        draw_fits(axes, fits, names, *points, until)
+    return figure
+
+
+def draw_fits(
+    axes: list[Axes],
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    rows: Rows,
+    total: int,
+    until: Any = None,
+) -> None:
+    end = None if until is None else _end(fits[0], until)
+    for target, panel in enumerate(axes):
+        _draw(panel, fits, names, target, rows, end)
+        if total > rows.x.rows:
+            panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
+
+
+def _end(fit: Estimates, until: Any) -> float:
+    if (along := _layout(fit)[0]) is None:
+        raise InputError("until extends a curve, so the model must have one input, beside any category.")
+    table = as_table([until], "until")
+    if len(table.names) != 1:
+        raise InputError(f"until must be one number or date, not {until!r:.80}.")
+    check_finite(table, "")
+    return float(
+        rounded(as_kind(table["until"], along, fit.curve.design.kinds[fit.inputs.index(along)]).numbers())[0]
+    )
+
+
+def _draw(
+    ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, rows: Rows, end: float | None
+) -> None:
+    observed = rounded(numbers_of(fits[0].responses[target], rows.y))
+    along, by = _layout(fits[0])
+    discounted = np.zeros(len(observed), dtype=bool)
+    weighed = rows.weights is not None or fits[0]._equal_weights or not fits[0]._standardised
+    if len(fits) == 1 and discounts(fits[0]) and weighed:
+        discounted = robust_weights(fits[0], rows)[:, target] < DISCOUNTED
+    if along is None or (by and len(fits) > 1):
+        _draw_agreement(ax, fits, names, target, rows.x, observed, discounted)
+    else:
+        _draw_curves(ax, fits, names, target, rows.x, observed, discounted, along, by, end)
+
+
+def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
+    """The complete rows, thinned if there are many, and how many there were."""
+    if isinstance(y, str | os.PathLike):
+        raise InputError(f"To save the plot, pass path={str(y)!r}.")
+    rows = observed_rows(fit, x, y)  # Their weights matter only to the rings.
+    rows = rows if fit._standardised else rows._replace(weights=None)
+    return thinned(fit, source_of(rows, drop_missing=True, sigma=fit.weighting == "sigma"))
+
+
+def thinned(fit: Estimates, source: Source) -> tuple[Rows, int]:
+    source = source.only_usable()
+    if not (total := source.count):
+        raise InputError("There are no complete rows to plot.")
+    if total > MOST_POINTS:
+        source = source.take(np.sort(np.random.default_rng(0).choice(total, MOST_POINTS, replace=False)))
+    rows = conformed_rows(fit.curve.design, fit.responses, source.block())
+    fit.curve.design.check(rows.x, "")
+    for response in fit.responses:
+        check_defined(response, rows.y)
+    return rows, total
+
+
+def _layout(fit: Estimates) -> tuple[str | None, str | None]:
+    """The input to draw curves along, if the model is one curve or one per category, and that category."""
+    design = fit.curve.design
+    counts = {name: len(levels) for name, levels in design.categories.items()}
+    numeric = [name for name in design.inputs if name not in counts]
+    if len(numeric) != 1 or len(counts) > 1 or sum(counts.values()) > _MOST_CURVES:
+        return None, None
+    return numeric[0], next(iter(counts), None)
+
+
+def _draw_curves(
+    ax: Axes,
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    target: int,
+    table: Table,
+    y: Array,
+    discounted: Array,
+    along: str,
+    by: str | None,
+    end: float | None,
+) -> None:
+    """A curve for each fit, or for each level of one fit."""
+    x = rounded(numbers_of(Name(along), table))
+    dated = table[along].kind.is_date
+
+    def shown(values: Array) -> Array:
+        return dates_of(values) if dated else values
+
+    codes, levels = table[by].categories() if by else (np.zeros(table.rows, dtype=int), ("",))
+    lines: list[tuple[Artist, str]] = []
+    dotted_lines, forecasts, bands = [], [], []
+    width = 1.0 if len(y) > _CROWD else 1.8 if len(fits) == 1 else 1.4
+    band = Band.of(fits[0], _LEVEL) if len(fits) == 1 and not fits[0].why_no_errors else None
+    ranks = {level: rank for rank, level in enumerate(fits[0].curve.design.categories.get(by or "", ()))}
+    for place, code in enumerate(sorted(np.unique(codes), key=lambda code: ranks.get(levels[code], 0))):
+        own = codes == code
+        low, high = x[own].min(), x[own].max()
+        grid = np.linspace(*((low, high) if end is None else (min(low, end), max(high, end))), _CURVE_POINTS)
+        fitted = fits[0].ranges.get(along, (low, high))
+        beyond = (grid < max(low, fitted[0])) | (grid > min(high, fitted[1]))
+        columns = {along: Column(Kind.NUMBER, grid)}
+        if by:
+            columns[by] = table[by].take(np.full(len(grid), own.argmax()))
+        inputs = Table.of(columns, len(grid)).only(fits[0].inputs)
+        scatter(ax, shown(x[own]), y[own], f"C{place}" if len(fits) == 1 else "0.45", len(y))
+        for fit, name, colour in zip(fits, names, [f"C{place}"] if by else _colours(len(fits)), strict=True):
+            values, left_open = fit.curve.evaluate(inputs)
+            style: dict[str, Any] = {"color": colour, "linewidth": width}
+            (line,) = ax.plot(shown(grid), np.where(left_open | beyond, np.nan, values[:, target]), **style)
+            if beyond.any():
+                extended = np.where(beyond & ~left_open, values[:, target], np.nan)
+                own_colour = colour if by or len(fits) > 1 else "C3"
+                forecasts += ax.plot(shown(grid), extended, color=own_colour, linewidth=width)
+            lines.append((line, str(levels[code]) if by else name))
+            if band:
+                reach = np.where(left_open, np.nan, band.reach(inputs, 0)[:, target])
+                ends = values[:, target] - reach, values[:, target] + reach
+                bands.append(
+                    ax.fill_between(shown(grid), *ends, color=colour, alpha=0.2, linewidth=0, zorder=0)
+                )
+            if left_open.any():
+                dotted = np.where(left_open, values[:, target], np.nan)
+                dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
+    lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
+    lines += [(line, "beyond the data") for line in forecasts[:1] if not by]
+    lines += [(shade, f"{_LEVEL:.0%} confidence") for shade in bands[:1]]
+    if len(lines := lines + _rings(ax, shown(x[discounted]), y[discounted])) > 1:
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 5 else {}
+        _legend(ax, lines, title=by and printable(by), **beside)
+    if dated:
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    # A pole between the points must not flatten them.
+    (bottom, top), reach = ax.get_ylim(), np.ptp(y)
+    if reach and end is None and (bottom < y.min() - reach or top > y.max() + reach):
+        ax.set_ylim(max(bottom, y.min() - reach), min(top, y.max() + reach))
+    unit = {Kind.DURATION: " (days)", Kind.ZONED_DATE: " (UTC)"}.get(table[along].kind, "")
+    label(ax, along + unit, fits[0].targets[target])
+
+
+def _draw_agreement(
+    ax: Axes,
+    fits: Sequence[Estimates],
+    names: Sequence[str],
+    target: int,
+    table: Table,
+    observed: Array,
+    discounted: Array,
+) -> None:
+    predictions = [fit.curve.evaluate(table)[0][:, target] for fit in fits]
+    colours = _colours(len(fits)) if len(fits) > 1 else ["C0"]
+    points = [
+        scatter(ax, observed, p, colour, len(observed))
+        for p, colour in zip(predictions, colours, strict=True)
+    ]
+    ends = [np.min([observed, *predictions]), np.max([observed, *predictions])]
+    (line,) = ax.plot(ends, ends, color="C1" if len(fits) == 1 else "0.3", linewidth=1.4)
+    label(ax, f"observed {fits[0].targets[target]}", f"predicted {fits[0].targets[target]}")
+    named = _some(list(zip(points, names, strict=True))) if len(fits) > 1 else []
+    _legend(
+        ax,
+        [*named, (line, "perfect agreement"), *_rings(ax, observed[discounted], predictions[0][discounted])],
+        loc="upper left",
+    )
+
+
+def _rings(ax: Axes, x: Array, y: Array) -> list[Any]:
+    """Around the rows that the loss discounts. The answer is their entry for the legend, if there are any."""
+    if not len(x):
+        return []
+    rings = ax.scatter(x, y, s=90 if len(x) < 50 else 16, facecolors="none", edgecolors="C3", linewidths=0.8)
+    return [(rings, f"weight below {DISCOUNTED}")]
+
+
+def _colours(count: int) -> list[Any]:
+    if count > _MOST_CURVES:
+        return list(mpl.colormaps["viridis"](np.linspace(0, 0.9, count)))
+    return [f"C{place}" for place in range(count)] if count > 1 else ["C1"]
+
+
+def _some(entries: list[Any]) -> list[Any]:
+    """Of a gradient of colours, a few will do for the legend."""
+    return (
+        entries if len(entries) <= _MOST_CURVES else [entries[k * (len(entries) - 1) // 5] for k in range(6)]
+    )
+
+
+def _legend(ax: Axes, entries: list[Any], **options: Any) -> None:
+    ax.legend(
+        [drawn for drawn, _ in entries], [printable(name) for _, name in entries], frameon=False, **options
+    )
+
+
+def scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
+    crowded = total > _CROWD
+    return ax.scatter(
+        x,
+        y,
+        s=5 if crowded else 22,
+        alpha=0.4 if crowded else 0.85,
+        color=colour,
+        linewidths=0,
+        rasterized=crowded,
+    )
+
+
+def plot_history(fit: Estimates, ax: Axes | None, path: Destination) -> Figure:
+    if not len(fit.history):
+        raise InputError("Only a fit by SGD has a history of its loss.")
+    updates, losses = (values.reshape(len(values), -1).T for values in (fit.updates, fit.history))
+    with panels(len(fit.targets), ax, path) as (figure, axes):
+        for panel, name, x, y in zip(axes, fit.targets, updates, losses, strict=True):
+            panel.plot(x, y, ".-" if len(x) <= 60 else "-", linewidth=1.4)
+            loss_scale(panel)
+            label(panel, "updates", f"training loss for {name}")
+            panel.set_title("converged" if fit.converged else "not converged", loc="right", fontsize="small")
+    return figure

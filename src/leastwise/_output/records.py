@@ -1,0 +1,162 @@
+"""Results as plain data, ready for JSON.
+
+Tables as pandas frames. Several targets add a level to the index, so the columns stay the same.
+
+Columns as CSV that a spreadsheet opens without running any of it.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from .._data.column import Column, Kind
+from .._inference.groups import NUMBERS, GroupEstimates
+from .._inference.model import Estimates
+from .._kernels.double_double import rounded
+from .._kernels.float64 import Array
+from .._selection.candidates import Comparison
+from .equation import equation
+
+_DESCRIPTIONS = (
+    "targets",
+    "inputs",
+    "units",
+    "names",
+    "redundant",
+    "r_squared_kind",
+    "weighting",
+    "method",
+    "origin",
+)
+_CHOICES = ("penalty", "constraint", "loss", "solver", "errors")
+_COUNTS = ("rank", "rows", "rows_dropped", "digits", "converged", "passes")
+_NUMBERS = ("coef", "stderr", "t_values", "p_values", "residual_sd", "residual_df", "r_squared", "train_loss")
+_LIKELIHOODS = ("log_likelihood", "aic", "bic", "chi_squared", "chi_squared_p")
+_EFFECTS = ("effective_df", "equivalent_strength", "at_bound", "scale", "history", "updates")
+_LOSSES = ("loss", "loss_se", "train_loss", "target_loss", "effective_df", "best_index", "lowest_index")
+_MOST_TERMS_WITH_COV = 1000
+
+
+def record(fit: Estimates) -> dict[str, Any]:
+    """The attributes by name. Arrays are lists, and a number that is not finite is None."""
+    numbers = _NUMBERS + _LIKELIHOODS + _EFFECTS + ("cov",) * (len(fit.names) <= _MOST_TERMS_WITH_COV)
+    return {
+        "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
+        **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
+        "ranges": {name: list(ends) for name, ends in fit.ranges.items()},
+        **{name: _finite(np.asarray(getattr(fit, name))) for name in numbers},
+        **{name: getattr(fit, name) and str(getattr(fit, name)) for name in _CHOICES},
+    }
+
+
+def choice_record(choice: Comparison) -> dict[str, Any]:
+    return {
+        "candidates": list(map(str, choice.candidates)),
+        "settings": {name: np.array(values).tolist() for name, values in choice.settings},
+        **{name: _finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
+        **{
+            name: getattr(choice, name)
+            for name in ("unsupported", "rule", "measure", "edge", "caution", "rows", "targets")
+        },
+        "cv": repr(choice.cv),
+    }
+
+
+def groups_record(fits: GroupEstimates) -> dict[str, Any]:
+    return {
+        **{name: getattr(fits, name).tolist() for name in ("keys", "rows")},
+        **{name: getattr(fits, name) for name in ("names", "targets", "rows_dropped")},
+        **{name: _finite(getattr(fits, name)) for name in NUMBERS},
+        "problems": {str(key): why for key, why in fits.problems.items()},
+    }
+
+
+def _finite(values: Any) -> Any:
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()
+
+
+def frame(
+    keys: Collection[Any], key_name: str, targets: list[str], columns: Iterable[tuple[str, Array]]
+) -> Any:
+    """A column has an entry for each key, or for each key and target."""
+    import pandas as pd
+
+    index = keys if isinstance(keys, pd.Index) else pd.Index(keys, name=key_name)
+    if len(targets) > 1:
+        index = pd.MultiIndex.from_product([index.to_flat_index(), targets], names=[index.name, "target"])
+    names, values = zip(*columns, strict=True)
+    flat = [
+        np.broadcast_to(np.reshape(own, (len(keys), -1)), (len(keys), len(targets))).ravel() for own in values
+    ]
+    return pd.DataFrame(dict(enumerate(flat)), index).set_axis(names, axis=1)
+
+
+def of_fit(fit: Estimates) -> Any:
+    reach = fit.stderr * (np.nan if fit.why_no_errors else fit.multiple(0.95))
+    columns = {"coef": fit.coef, "stderr": fit.stderr, "t": fit.t_values, "p": fit.p_values}
+    columns |= {"lower": fit.coef - reach, "upper": fit.coef + reach}
+    return frame(fit.names, "term", fit.targets, columns.items())
+
+
+def of_models(keys: Collection[Any], key_name: str, fits: Any, more: dict[str, Array]) -> Any:
+    return frame(
+        keys, key_name, fits.targets, [*zip(fits.names, fits.coef.swapaxes(0, 1), strict=True), *more.items()]
+    )
+
+
+def of_groups(fits: GroupEstimates) -> Any:
+    more = {f"stderr({name})": own for name, own in zip(fits.names, fits.stderr.swapaxes(0, 1), strict=True)}
+    more |= {name: getattr(fits, name) for name in ("rows", "r_squared", "residual_sd")}
+    more["problem"] = np.array([fits.problems.get(key, "") for key in fits.keys.tolist()], dtype=object)
+    return of_models(fits.keys, "group", fits, more)
+
+
+def of_choice(choice: Comparison) -> Any:
+    places = range(len(choice.candidates))
+    columns = [(name, np.array(values)) for name, values in choice.settings]
+    columns += [(name, getattr(choice, name)) for name in ("effective_df", "train_loss", "loss", "loss_se")]
+    return frame(places, "candidate", [""], [*columns, ("best", np.isin(places, choice.winners))])
+
+
+_FORMULA_STARTS = tuple("=+-@\t\r\n")
+
+
+def as_text(text: str) -> str:
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def header(names: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(map(as_text, names))
+    return line.getvalue().encode()
+
+
+def lines(columns: Iterable[Column]) -> bytes:
+    """Numbers have the fewest digits that read back the same, and a missing value is an empty cell."""
+    import pyarrow as pa
+    from pyarrow import csv as arrow
+
+    arrays, sink = [cells(column, True) for column in columns], io.BytesIO()
+    table = pa.table(arrays, names=list(map(str, range(len(arrays)))))
+    arrow.write_csv(table, sink, arrow.WriteOptions(include_header=False))
+    return sink.getvalue()
+
+
+def cells(column: Column, guarded: bool) -> Any:
+    """As an Arrow array."""
+    import pyarrow as pa
+
+    missing = column.missing()
+    if column.kind is Kind.NUMBER and column.values.dtype != object:
+        return pa.array(column.values, mask=missing)
+    if column.kind is Kind.DURATION:
+        return pa.array(rounded(column.numbers()), mask=missing)
+    codes, levels = column.categories()
+    texts = [f"{level}{'Z' * (column.kind is Kind.ZONED_DATE)}" for level in levels]
+    texts = list(map(as_text, texts)) if guarded and column.kind is Kind.CATEGORY else texts
+    return pa.array(texts, pa.string()).take(pa.array(np.where(missing, 0, codes), mask=missing))

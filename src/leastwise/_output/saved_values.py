@@ -1,0 +1,233 @@
+"""Arrays and the user's choices as plain data, and back. Reading checks every type and shape.
+
+A design as plain data, and back.
+"""
+
+from __future__ import annotations
+
+import inspect
+from functools import reduce
+from operator import and_
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._data.column import Kind
+from .._design.bases import MOST_DEGREE, Basis, Fourier, Gaussian, Polynomial, Spline, parts_of_basis
+from .._design.design import Design, ProductDesign
+from .._design.expression import OPERATIONS, Call, Constant, Expression, Name, names_in
+from .._design.families import BSplines, Bumps, Family, Harmonics, Indicators
+from .._design.variables import Variable
+from .._errors import InputError
+from .._inference.covariance import HC3, Autoregressive, Clustered, Independent, NeweyWest
+from .._kernels.double_double import DD, rounded
+from .._kernels.float64 import Array
+from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
+from .._problem.losses import Bisquare, Huber, Quantile
+from .._problem.penalties import Ridge, Smooth
+from .._solvers.dispatch import SGD
+
+_KINDS = {
+    kind.__name__: kind
+    for kind in (
+        *(Polynomial, Fourier, Gaussian, Spline, Ridge, Smooth, Ball, Bounds, Equal, Principal, Subspace),
+        *(Huber, Bisquare, Quantile, SGD, HC3, NeweyWest, Clustered, Independent, Autoregressive),
+    )
+}
+
+
+def refuse_function(verb: str) -> NoReturn:
+    raise InputError(
+        f"A model that holds a Python function cannot be {verb}. Write its terms in a formula, as in "
+        f"'y ~ log(x)', and use a built-in loss."
+    )
+
+
+def choice_record(choice: Any) -> dict[str, Any] | None:
+    """The name of its class, and the arguments that make it."""
+    if choice is None:
+        return None
+    if type(choice) not in _KINDS.values():
+        refuse_function("saved")
+    names = inspect.signature(type(choice)).parameters
+    return {
+        "type": type(choice).__name__,
+        **{name: _argument_record(getattr(choice, name)) for name in names},
+    }
+
+
+def choice_from(record: dict[str, Any] | None, kind: Any) -> Any:
+    if record is None:
+        return None
+    arguments = {name: _argument_from(value) for name, value in record.items() if name != "type"}
+    return typed(_KINDS[record["type"]](**arguments), kind)
+
+
+def _argument_record(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {"by_term": [[None if key is ... else key, array_record(own)] for key, own in value.items()]}
+    if isinstance(value, np.ndarray | tuple | DD):
+        return {"array": array_record(rounded(value))}  # type: ignore[arg-type]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _argument_from(record: Any) -> Any:
+    if not isinstance(record, dict):
+        return record
+    if "by_term" in record:
+        return {... if key is None else key: float(value) for key, value in record["by_term"]}
+    return np.array(record["array"], dtype=float)
+
+
+def basis_record(basis: Basis | None) -> list[Any]:
+    return list(map(choice_record, parts_of_basis(basis)))
+
+
+def basis_from(records: list[Any]) -> Basis | None:
+    parts = [choice_from(record, Basis) for record in records]
+    return sum(parts[1:], parts[0]) if parts else None
+
+
+def constraint_record(constraint: Constraint | None) -> list[Any]:
+    return list(map(choice_record, constraint.parts if constraint else ()))
+
+
+def constraint_from(records: list[Any]) -> Constraint | None:
+    return reduce(and_, (choice_from(record, Constraint) for record in records)) if records else None
+
+
+def array_record(values: Any) -> Any:
+    """JSON has no NaN or infinity, so those are text."""
+    if values is None or np.isfinite(array := np.asarray(values)).all():
+        return values if values is None else array.tolist()
+    return np.where(np.isfinite(array), array.astype(object), array.astype(str)).tolist()
+
+
+def array_from(values: Any, *shape: int, finite: bool = True) -> Array:
+    """A length of −1 is free."""
+    array = np.array(typed(values, list | int | float | str), dtype=float)
+    if array.ndim != len(shape) or any(n not in (-1, own) for n, own in zip(shape, array.shape, strict=True)):
+        raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
+    if finite and not np.isfinite(array).all():
+        raise ValueError("a number is not finite")
+    return array
+
+
+def number_from(value: Any, finite: bool = True) -> float:
+    return float(array_from(value, finite=finite))
+
+
+def precise_record(values: DD) -> Any:
+    return array_record([values.hi, values.lo])
+
+
+def precise_from(values: Any, *shape: int) -> DD:
+    return DD(*array_from(values, 2, *shape))
+
+
+def typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"{value!r:.40} is of the wrong type")
+    return value
+
+
+def listed(values: Any, kind: Any) -> tuple[Any, ...]:
+    return tuple(typed(value, kind) for value in typed(values, list))
+
+
+def expression_record(node: Expression) -> Any:
+    """A number, a column's name, or a list of an operation and its arguments."""
+    if not isinstance(node, Call):
+        return node.name if isinstance(node, Name) else node.value
+    if node.function:
+        refuse_function("saved")
+    return [node.name, *map(expression_record, node.arguments)]
+
+
+def expression_from(record: Any) -> Expression:
+    if not isinstance(record, list):
+        return Name(record) if isinstance(record, str) else Constant(number_from(record))
+    name, *arguments = record
+    if len(arguments) != OPERATIONS[name].nin and not (name == "+" and arguments):
+        raise ValueError(f"{name} has {len(arguments)} arguments")
+    return Call(name, tuple(map(expression_from, arguments)))
+
+
+def design_record(design: Design) -> dict[str, Any]:
+    record = {name: getattr(design, name) for name in ("inputs", "kinds", "labelled", "intercept", "names")}
+    record["exact"] = design.exact.tolist()
+    if not isinstance(design, ProductDesign):
+        return record
+    families = [o for o in dict(atom for term in design.products for atom in term) if isinstance(o, Family)]
+    places = {owner: place for place, owner in enumerate([*design.variables, *families])}
+    return record | {
+        "variables": list(map(_variable_record, design.variables)),
+        "families": [_family_record(one) | {"of": [places[v] for v in one.variables]} for one in families],
+        "terms": [[[places[owner], index] for owner, index in term] for term in design.products],
+    }
+
+
+def design_from(record: dict[str, Any]) -> Design:
+    inputs, names = listed(record["inputs"], str), listed(record["names"], str)
+    kinds, exact = tuple(map(Kind, record["kinds"])), np.array(listed(record["exact"], bool), dtype=bool)
+    intercept = typed(record["intercept"], bool)
+    fields = inputs, kinds, intercept, names, exact, typed(record["labelled"], bool)
+    terms = len(record["terms"]) if "terms" in record else intercept + len(inputs)
+    if not (len(set(inputs)) == len(inputs) == len(kinds) == len(exact) and terms == len(names) > 0):
+        raise ValueError("its inputs and terms do not agree")
+    if "terms" not in record:
+        return Design(*fields)
+    variables = list(map(_variable_from, record["variables"]))
+    families = [_family_from(one, [variables[k] for k in one["of"]], terms) for one in record["families"]]
+    owners: list[Variable | Family] = [*variables, *families]
+    indices = [range(1, 4 * MOST_DEGREE)] * len(variables) + [range(len(one.names)) for one in families]
+    products = [tuple((owners[k], typed(index, int)) for k, index in term) for term in record["terms"]]
+    if (
+        any(index not in indices[k] for term in record["terms"] for k, index in term)
+        or [not term for term in products] != [intercept] + [False] * (terms - 1)
+        or not set(names_in([variable.expression for variable in variables])) <= set(inputs)
+    ):
+        raise ValueError("a term is not made of its inputs")
+    return ProductDesign(*fields, products, variables)
+
+
+def _variable_record(variable: Variable) -> dict[str, Any]:
+    facts = ("levels",) if variable.levels else ("low", "high", "noise", "distinct")
+    return {"is": expression_record(variable.expression), **{name: getattr(variable, name) for name in facts}}
+
+
+def _variable_from(record: dict[str, Any]) -> Variable:
+    if "levels" in record:
+        return Variable(Name(typed(record["is"], str)), levels=listed(record["levels"], str | int | float))
+    low, high, noise = (number_from(record[name]) for name in ("low", "high", "noise"))
+    if not low <= high or noise < 0:
+        raise ValueError("a range is upside down")
+    return Variable(expression_from(record["is"]), low, high, noise, typed(record["distinct"], int))
+
+
+def _family_record(family: Family) -> dict[str, Any]:
+    match family:
+        case Harmonics():
+            return {"type": "fourier", "harmonics": int(family.count), "period": family.period}
+        case Bumps():
+            centres = family.centres.tolist()
+            return {"type": "gaussian", "centers": centres, "width": family.width, "spread": family.spread}
+        case BSplines():
+            return {"type": "spline", "knots": family.knots.tolist()}
+    return {"type": "category"}
+
+
+def _family_from(record: dict[str, Any], variables: list[Variable], terms: int) -> Family:
+    match record["type"], variables:
+        case "category", [x] if x.levels:
+            return Indicators(x)
+        case "fourier", [x] if 0 < typed(record["harmonics"], int) <= terms and record["period"] > 0:
+            return Harmonics(x, record["harmonics"], number_from(record["period"]))
+        case "gaussian", [_, *_] if record["width"] > 0:
+            centres = array_from(record["centers"], -1, len(variables))
+            return Bumps(
+                tuple(variables), centres, number_from(record["width"]), typed(record["spread"], bool)
+            )
+        case "spline", [x] if len(knots := array_from(record["knots"], -1)) > 1 and np.diff(knots).min() > 0:
+            return BSplines(x, knots)
+    raise ValueError(f"a family of type {record['type']!r} is malformed")

@@ -1,0 +1,92 @@
+"""Files of our own: versioned JSON, which is only ever read as data.
+
+Files of earlier format versions, as the current one would hold the same model.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError
+from .writing import saved_type, write_whole
+
+VERSION = 2
+MOST_BYTES = 2**30
+
+
+def write(path: str | os.PathLike[str], kind: str, content: dict[str, Any]) -> None:
+    content = {"format": "leastwise", "version": VERSION, "kind": kind, **content}
+    entries = (content | {"sha256": _checksum(content)}).items()
+    lines = ",\n".join(f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in entries)
+    if len(lines) > MOST_BYTES - 10:
+        raise InputError(f"The model would take over {MOST_BYTES:,} bytes, which is more than load reads.")
+    write_whole(Path(path), [f"{{\n{lines}\n}}\n".encode()], saved_type(kind))
+
+
+def read(path: str | os.PathLike[str], readers: dict[str, Callable[[dict[str, Any]], Any]]) -> Any:
+    """By the reader of its kind. Whatever goes wrong in that is put down to the file."""
+    try:
+        with open(path, "rb") as stream:
+            if os.fstat(stream.fileno()).st_size > MOST_BYTES:
+                raise InputError(f"{path} is over {MOST_BYTES:,} bytes, so it is no saved model.")
+            text = stream.read(MOST_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is no file that leastwise saved, or it is damaged: {error}.") from None
+    if not isinstance(content, dict) or content.get("format") != "leastwise":
+        raise InputError(f"{path} is no file that leastwise saved.")
+    if isinstance(version := content.get("version"), int) and version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {VERSION}. Upgrade leastwise."
+        )
+    try:
+        if version not in range(1, VERSION + 1):
+            raise ValueError(f"its version is {version!r}")
+        if content.pop("sha256") != _checksum(content):
+            raise ValueError("it has changed since it was saved")
+        with np.errstate(all="ignore"):
+            return readers[content["kind"]](migrated(content))
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{path} is damaged: {cause:.200}.") from None
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """Of the content and not its spelling, so that a file can be laid out anew."""
+    alike = json.loads(json.dumps(content), parse_int=float)
+    return hashlib.sha256(json.dumps(alike, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+Record = dict[str, Any]
+
+
+def migrated(record: Record) -> Record:
+    return _from_version_1(record) if record["version"] == 1 else record
+
+
+def _from_version_1(record: Record) -> Record:
+    """Weights had at most the name of a column, and multiplied a robust loss. Levels were sorted."""
+    if record["kind"] != "fit":
+        summary = record["summary"]
+        return record | {
+            "summary": summary and summary | {"orders": {name: [] for name in summary["levels"]}}
+        }
+    runs = [run | {"standardised": False} for run in record["runs"]]
+    sandwich = record["sandwich"]
+    sandwich = sandwich and sandwich | {"scatter": None, "df": [sandwich["df"]] * len(record["targets"])}
+    return record | {
+        "weight_rule": record["weight_column"],
+        "runs": runs,
+        "sandwich": sandwich,
+        "independence": "assumed",
+    }

@@ -1,0 +1,255 @@
+"""A fit as a few lines of text.
+
+What the residuals show, in plain words.
+
+The rows that a robust loss discounts, as text.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._data.convert import source_of
+from .._data.dataset import Rows
+from .._errors import counted, listing
+from .._inference.covariance import Autoregressive, Clustered, Independent, NeweyWest
+from .._inference.diagnostics import Findings
+from .._inference.model import Estimates
+from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
+from .._problem.losses import Quantile
+from .blocks import Blocks, Code, Grid, number, printable
+from .equation import equation
+
+_MOST_TERMS = 40
+_MOST_TARGETS = 6
+_LONGEST_EQUATION = 1200
+_WEIGHTING = {"none": "", "weights": ", precision weights", "sigma": ", known sigma"}
+
+
+def summary(fit: Estimates, in_full: bool = False) -> Blocks:
+    """`in_full` adds the coefficients' intervals and the information criteria."""
+    shown = min(len(fit.targets), _MOST_TARGETS)
+    lines: Blocks = []
+    for target in range(shown):
+        written = equation(fit, target) if len(fit.names) <= _MOST_TERMS else ""
+        if not 0 < len(written) <= (math.inf if in_full else _LONGEST_EQUATION):
+            written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
+        lines += [Code(written), "", *_coefficients(fit, target, in_full), "", *_quality(fit, target)]
+        aic, bic = (
+            (np.atleast_1d(values)[target] for values in (fit.aic, fit.bic)) if in_full else (np.nan,) * 2
+        )
+        lines += [f"AIC {aic:.2f}, BIC {bic:.2f}", ""] if math.isfinite(aic) else [""]
+    if shown == 1:
+        lines.pop()
+    if len(fit.targets) > shown:
+        lines.append(f"... and {counted(len(fit.targets) - shown, 'more target')}")
+    return [*lines, *_notes(fit)]
+
+
+def _coefficients(fit: Estimates, target: int, in_full: bool) -> Blocks:
+    statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
+    columns = [values.reshape(len(values), -1)[:_MOST_TERMS, target] for values in statistics]
+    table = [["term", "coef", "stderr", "z" if fit.noise_is_known and not fit._sandwich else "t", "p"]]
+    for name, coef, stderr, t, p in zip(fit.names, *columns, strict=False):
+        shown_p = "<1e-99" if p < 1e-99 else number(p, ".2g")
+        table.append(
+            [
+                name,
+                f"{coef:.8g}",
+                number(stderr, ".3g"),
+                number(t, ".2f" if abs(t) < 1e6 else ".3g"),
+                shown_p,
+            ]
+        )
+    if fit.biased[target] or _lacks_errors(fit):
+        held = fit.at_bound.reshape(len(fit.names), -1)[:, target]
+        notes = ["", *("at a bound" * int(is_held) for is_held in held)]
+        table = [[*row[:2], note] for row, note in zip(table, notes, strict=False)]
+    elif in_full and not fit.why_no_errors:
+        lower, upper = (end.reshape(len(end), -1)[:, target] for end in fit.coef_interval())
+        ends = (
+            f"{number(low, '.6g')} to {number(high, '.6g')}" for low, high in zip(lower, upper, strict=True)
+        )
+        table = [[*row, own] for row, own in zip(table, ["95% interval", *ends], strict=False)]
+    lines: Blocks = [Grid(table, [0])]
+    hidden = len(fit.names) - _MOST_TERMS
+    return [*lines, f"... and {counted(hidden, 'more term')}"] if hidden > 0 else lines
+
+
+def _quality(fit: Estimates, target: int) -> list[str]:
+    statistics = fit.r_squared, fit.residual_sd, fit.residual_df, fit.effective_df, fit.equivalent_strength
+    r_squared, residual_sd, df, used, strength = (
+        np.broadcast_to(v, len(fit.targets))[target] for v in statistics
+    )
+    # Enough decimals that a near-perfect fit does not read as a perfect one.
+    decimals = min(16, max(4, 2 - math.floor(math.log10(1 - r_squared)))) if -math.inf < r_squared < 1 else 0
+    df = int(df) if df % 1 == 0 else round(float(df), 2)
+    scatter = f", residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
+    lines = [f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}){scatter * math.isfinite(df)}"]
+    if fit.noise_is_known and not fit.loss:
+        misfit, p = (np.atleast_1d(values)[target] for values in (fit.chi_squared, fit.chi_squared_p))
+        lines.append(
+            f"χ² {misfit:.6g}" + f", which sigma alone would exceed with p = {p:.2g}" * math.isfinite(p)
+        )
+    if fit.loss:
+        loss, scale = (np.atleast_1d(values)[target] for values in (fit.train_loss, fit.scale))
+        lines.append(f"{fit.loss!r}: mean loss {loss:.6g}, robust scale {scale:.4g}")
+    if fit.penalty or fit.constraint:
+        controls = " and ".join(str(control) for control in (fit.penalty, fit.constraint) if control)
+        like = f", as with a ridge of strength {strength:.10g}" if strength else ""
+        lines.append(controls + f": {used:.4g} effective degrees of freedom" * math.isfinite(used) + like)
+    return lines
+
+
+def _lacks_errors(fit: Estimates) -> bool:
+    return bool(fit.solver or (fit.loss and not fit.loss.has_errors))
+
+
+def reading(origin: str, used: int, dropped: int) -> list[str]:
+    why = " for missing values" * bool(dropped)
+    counts = f"{counted(used, 'row')} used, {counted(dropped, 'row')} dropped{why}"
+    return [f"Read {origin}: {counts}."] * bool(origin)
+
+
+def _notes(fit: Estimates) -> list[str]:
+    rows = counted(fit.rows, "row")
+    if fit.rows_dropped and not fit.origin:
+        rows += f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)"
+    rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
+    passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
+    facts = (
+        [] if fit.solver else [*[rank] * (not fit.penalty or bool(fit.redundant)), f"{fit.digits:g} digits"]
+    )
+    facts += [f"{'converged' if fit.converged else 'NOT converged'} after {passes}"] * bool(fit.passes)
+    notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
+    notes += reading(fit.origin, fit.rows, fit.rows_dropped)
+    notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
+    if fit.dated and not (fit.why_no_errors or fit.errors) and fit._independence == "assumed":
+        notes.append(
+            "Standard errors assume independent noise. The rows make no series of dates to test it on."
+        )
+    if fit.biased.any():
+        notes.append(f"No standard errors: {fit.why_no_errors}.")
+    freedom = fit._sandwich.freedom.astype(int).tolist() if fit._sandwich else []
+    if isinstance(fit.errors, Autoregressive):
+        notes.append(
+            f"Errors and intervals allow for serial correlation: AR({fit.errors.order}) noise, "
+            f"{listing(freedom, _MOST_TARGETS)} degrees of freedom."
+        )
+    elif fit.errors and fit.errors != Independent():
+        groups = f" on {freedom[0] + 1:,} groups" * isinstance(fit.errors, Clustered)
+        notes.append(f"Standard errors by {fit.errors!r}{groups}.")
+    if fit.redundant:
+        which = (
+            listing(fit.redundant)
+            if fit.biased.any() or _lacks_errors(fit)
+            else "the terms without a standard error"
+        )
+        notes.append(f"The data do not determine {which}.")
+    return notes
+
+
+_CHANCE = 0.001  # That normal noise alone has some row called an outlier.
+
+
+def notes(fit: Estimates, findings: Findings) -> list[str]:
+    from scipy.special import stdtrit
+
+    found, takes_errors = [], not (fit.penalty or fit.loss or fit.solver or fit.biased.any())
+    (correlated,) = (
+        findings.autocorrelated(np.nan_to_num(fit._effect.effective_df)) & ~fit._is_exact
+    ).nonzero()
+    for target in correlated[:_MOST_TARGETS]:
+        whose, size = f" of {fit.targets[target]}" * (len(fit.targets) > 1), findings.autocorrelation[target]
+        found.append(
+            f"The residuals{whose} are autocorrelated: each tends to {'follow' if size > 0 else 'oppose'} "
+            f"the one in the row before (correlation {size:.2f})."
+        )
+    if len(correlated) and isinstance(fit.errors, Autoregressive):
+        found[-1] += " Standard errors and intervals allow for that. To validate, use forward folds."
+    elif len(correlated):
+        allowed = isinstance(fit.errors, NeweyWest)
+        narrow = "narrow" if findings.autocorrelation[correlated].max() > 0 else "wide"
+        remedy = "Newey-West errors and " * (takes_errors and not allowed) + "forward folds"
+        found[-1] += (
+            f" {'Prediction intervals' if allowed else 'Standard errors and intervals'} assume that they are "
+            f"independent, so they are likely too {narrow}. Shuffled and leave-one-out folds mislead too. "
+            f"If the rows are in time order, use {remedy}. "
+            f"Otherwise the model may lack a term, or the rows may be sorted by y."
+        )
+    unequal = findings.unequal_noise & ~fit._is_exact
+    for target in unequal.nonzero()[0][: 0 if fit.loss else _MOST_TARGETS]:
+        whose = f" of {fit.targets[target]}" * (len(fit.targets) > 1)
+        advice = "weights" + ", or HC3 standard errors" * (takes_errors and not fit._sandwich)
+        found.append(
+            f"The noise{whose} is larger in some rows than in others, so intervals are too narrow there and "
+            f"too wide elsewhere. Consider {advice}."
+        )
+    far = -stdtrit(np.inf if fit.noise_is_known else fit._residual_df.min() - 1, _CHANCE / 2 / findings.rows)
+    for one in findings.notable:
+        if math.isinf(one.cooks_distance):
+            found.append(f"Some coefficient rests on {one.place} alone, so nothing checks it.")
+        elif one.cooks_distance > 1 and not (fit.loss or fit._is_exact[one.target]):
+            found.append(f"The fit leans heavily on {one.place} (Cook's distance {one.cooks_distance:.3g}).")
+        elif abs(one.studentised) > far and not (fit.loss or fit._is_exact[one.target]):
+            found.append(f"There is an outlier in {one.place} (studentised residual {one.studentised:.3g}).")
+    return list(dict.fromkeys(found))
+
+
+def findings_table(fit: Estimates, findings: Findings) -> Blocks:
+    several = len(fit.targets) > 1
+    rows = [
+        ["most influential", *["target"] * several, "residual", "studentised", "leverage", "Cook's distance"]
+    ]
+    for place, target, *numbers in findings.suspects:
+        rows.append([place, *[fit.targets[target]] * several, *(number(value, ".3g") for value in numbers)])
+    statistics = zip(
+        fit.targets[:_MOST_TARGETS], findings.autocorrelation, findings.durbin_watson, strict=False
+    )
+    lines = [
+        f"Correlation of neighbouring residuals{f' of {name}' * several} {number(size, '.2f')}, "
+        f"Durbin-Watson {number(ratio, '.2f')}."
+        for name, size, ratio in statistics
+    ]
+    lacking = ["This kind of fit has no leverages, so no row is singled out."] * (fit._axes is None)
+    return [Grid(rows, range(1 + several)), "", *lines] if findings.suspects else [*lacking, *lines]
+
+
+_MOST_SHOWN = 5
+_MOST_LISTED = 1000
+
+Lowest = tuple[int, list[tuple[float, str]]]  # How many weights are low, and the lowest with their places.
+
+
+def discounts(fit: Estimates) -> bool:
+    """A quantile counts every row by its side alone, so it singles none out."""
+    return fit.loss is not None and not isinstance(fit.loss, Quantile)
+
+
+def downweighted(fit: Estimates, data: object) -> list[dict[str, Any]]:
+    """The lowest weights under 1, for any target, lowest first."""
+    return [{"place": place, "weight": weight} for weight, place in _lowest(fit, data, 1, _MOST_LISTED)[1]]
+
+
+def outliers(fit: Estimates, data: object) -> str:
+    count, lowest = _lowest(fit, data, DISCOUNTED, _MOST_SHOWN)
+    lines = [f"  {weight:.3f} in {place}" for weight, place in lowest]
+    heading = f"The loss gives a weight below {DISCOUNTED} to {counted(count, 'row')}{':' if count else '.'}"
+    return "\n".join(map(printable, [heading, *lines, *["  ..."] * (count > _MOST_SHOWN)]))
+
+
+def _lowest(fit: Estimates, data: object, below: float, most: int) -> Lowest:
+    def of_rows(rows: Rows) -> Lowest:
+        weights = robust_weights(fit, rows).min(axis=1)
+        (low,) = (weights < below).nonzero()
+        chosen = low[weights[low].argsort(kind="stable")[:most]].tolist()
+        return len(low), [(float(weights[row]), rows.x.place(row)) for row in chosen]
+
+    def merge(ours: Lowest, theirs: Lowest) -> Lowest:
+        return ours[0] + theirs[0], sorted(ours[1] + theirs[1], key=lambda pair: pair[0])[:most]
+
+    source = source_of(observed_rows(fit, data, None), drop_missing=True, sigma=fit.weighting == "sigma")
+    return source.reduce(of_rows, held=fit.curve.design.width + 8, merge=merge)

@@ -1,0 +1,111 @@
+"""A comparison of candidates as a few lines of text.
+
+The fits of many groups as a table.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from .._errors import counted
+from .._inference.groups import GroupEstimates
+from .._selection.candidates import Comparison
+from .blocks import Blocks, Grid, number
+from .summary import reading
+
+_MOST_ROWS = 25
+_MOST_REASONS = 3
+
+
+def table(choice: Comparison) -> Blocks:
+    marks: dict[int, list[str]] = defaultdict(list)
+    several = len(choice.winners) > 1
+    for target, (best, lowest) in enumerate(
+        zip(choice.winners, np.atleast_1d(choice.lowest_index), strict=True)
+    ):
+        whose = f" for {choice.targets[target]}" * several
+        marks[best].append(f"best{whose}")
+        if lowest != best:
+            marks[lowest].append(f"lowest loss{whose}")
+    shown = _thinned(choice, list(marks))
+    rows = [[*(setting.name for setting in choice.settings), "df", "train loss", "validation loss", "±", ""]]
+    for index in shown:
+        losses = (_rounded(values[index], 5) for values in (choice.train_loss, choice.loss))
+        cells = [number(choice.effective_df[index], ".3g"), *losses, _rounded(choice.loss_se[index], 2)]
+        note = (
+            f"<- {', '.join(marks[index])}" if marks[index] else "unsupported" * (index in choice.unsupported)
+        )
+        rows.append([*(setting.shown(index) for setting in choice.settings), *cells, note])
+    text_columns = [column for column, setting in enumerate(choice.settings) if not setting.numeric]
+    return [Grid(rows, [*text_columns, len(rows[0]) - 1]), "", *_notes(choice, len(shown))]
+
+
+def _rounded(value: float, digits: int) -> str:
+    """With trailing zeros, and with no exponent below a million."""
+    shown = number(value, f"#.{digits}g").removesuffix(".")
+    return f"{float(shown):.0f}" if 10 ** (digits - 1) <= value < 1e6 else shown
+
+
+def _thinned(choice: Comparison, marked: list[int]) -> list[int]:
+    """Evenly spread candidates, with the marked ones and their neighbours."""
+    count = len(choice.candidates)
+    if count <= _MOST_ROWS:
+        return list(range(count))
+    near = np.add.outer(marked[:6], [-1, 0, 1]).clip(0, count - 1)
+    return np.union1d(near, np.linspace(0, count - 1, _MOST_ROWS - 8).round().astype(int)).tolist()
+
+
+def _notes(choice: Comparison, shown: int) -> list[str]:
+    count = len(choice.candidates)
+    scope = f"{counted(count, 'candidate')}{f' ({shown} shown)' * (shown < count)}"
+    mean = f" over {len(choice.targets)} targets" * (len(choice.targets) > 1)
+    how = (
+        "the simplest within one standard error of the lowest loss"
+        if choice.rule == "1se"
+        else "the lowest loss"
+    )
+    how += " of those supported" * bool(np.isfinite(choice.loss[list(choice.unsupported)]).any())
+    winners = "; ".join(map(choice.described, choice.winners[:6])) + "; ..." * (len(choice.winners) > 6)
+    notes = [
+        f"{scope}, {choice.cv!r} on {counted(choice.rows, 'row')}, by {choice.measure}{mean}.",
+        f"Best: {winners} ({how}).",
+    ]
+    reasons = [f"Unsupported: {choice.described(index)}. {why}" for index, why in choice.unsupported.items()]
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS - 1 :] = [f"{len(reasons) - _MOST_REASONS + 1:,} more are unsupported."]
+    return notes + list(filter(None, [choice.edge, choice.caution])) + reasons
+
+
+_MOST_PROBLEMS = 5
+
+
+def group_table(fits: GroupEstimates, most: int | None = None) -> Blocks:
+    count, several = len(fits.keys), len(fits.targets) > 1
+    shown = (
+        range(count)
+        if most is None or count <= most
+        else [*range(most // 2), *range(count - most // 2, count)]
+    )
+    coef = fits.coef.reshape(count, len(fits.names), -1)
+    quality = np.stack([fits.r_squared, fits.residual_sd]).reshape(2, count, -1)
+    rows = [["group", *["target"] * several, "rows", *fits.names, "R²", "residual sd", ""]]
+    for place in shown:
+        if place != shown[0] and place - 1 not in shown:
+            rows.append(["...", *[""] * (len(rows[0]) - 1)])
+        for target, name in enumerate(fits.targets):
+            key, (r_squared, residual_sd) = fits.keys[place], quality[:, place, target]
+            numbers = [*(number(value, ".8g") for value in coef[place, :, target]), number(r_squared, ".4f")]
+            labels = [str(key), *[name] * several, f"{fits.rows[place]:,}"]
+            rows.append([*labels, *numbers, number(residual_sd, ".4g"), "*" * (key in fits.problems)])
+    used = counted(int(fits.rows.sum()), "row")
+    dropped = f" ({counted(fits.rows_dropped, 'row')} dropped for missing values)" * bool(
+        fits.rows_dropped and not fits.origin
+    )
+    notes = [f"{', '.join(fits.targets)} in {counted(count, 'group')}, {used}{dropped}"]
+    notes += reading(fits.origin, int(fits.rows.sum()), fits.rows_dropped)
+    notes += [f"* {key}: {why}" for key, why in list(fits.problems.items())[:_MOST_PROBLEMS]]
+    if len(fits.problems) > _MOST_PROBLEMS:
+        notes.append(f"* and {len(fits.problems) - _MOST_PROBLEMS:,} more")
+    return [Grid(rows, range(1 + several)), "", *notes]

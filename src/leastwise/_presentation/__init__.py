@@ -1,1 +1,0 @@
-"""Equations, summaries and plots of a fitted model."""

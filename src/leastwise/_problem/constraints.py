@@ -1,0 +1,207 @@
+"""Constraints on the user's coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._errors import InputError, check_count, counted
+from .._kernels.double_double import DD
+from .._kernels.float64 import Array
+from .._kernels.precise import ROUNDED_INPUT, eliminate
+from .checks import PerTerm, matched, not_negative, numbers, per_term, switch, written
+
+Part = TypeVar("Part", bound="Constraint")
+
+_constraint = dataclass(frozen=True, eq=False, init=False, repr=False)
+
+
+class Constraint:
+    """A limit on the coefficients. Join constraints with `&`."""
+
+    @property
+    def parts(self) -> tuple[Constraint, ...]:
+        return (self,)
+
+    def for_target(self, target: int, targets: int) -> Constraint:
+        return self
+
+    def __and__(self, other: Constraint) -> Constraint:
+        return Joined(self.parts + other.parts) if isinstance(other, Constraint) else NotImplemented
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Joined(Constraint):
+    members: tuple[Constraint, ...]
+
+    def __post_init__(self) -> None:
+        for kind in (Ball, Principal):
+            if len(parts_of(self, kind)) > 1:
+                raise InputError(f"There can be only one {kind.__name__} in a constraint. Keep the tighter.")
+
+    @property
+    def parts(self) -> tuple[Constraint, ...]:
+        return self.members
+
+    def for_target(self, target: int, targets: int) -> Constraint:
+        return Joined(tuple(member.for_target(target, targets) for member in self.members))
+
+    def __repr__(self) -> str:
+        return " & ".join(map(repr, self.members))
+
+
+def parts_of(constraint: Constraint | None, kind: type[Part]) -> list[Part]:
+    return [part for part in constraint.parts if isinstance(part, kind)] if constraint else []
+
+
+def has_any(constraint: Constraint | None, *kinds: type[Constraint]) -> bool:
+    return any(parts_of(constraint, kind) for kind in kinds)
+
+
+class Linear(Constraint):
+    """A constraint that is a fixed set of linear equalities."""
+
+    def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
+        """C and d in C · coef = d, as (equalities, terms) and (equalities, targets)."""
+        raise NotImplementedError
+
+
+@_constraint
+class Equal(Linear):
+    """C · coef = d.
+
+    `C` has a row for each equality and a column for every term, the intercept included. One equality may
+    be a vector, or a dict by term. `d` is one number, or one for each equality, or (equalities, targets).
+    """
+
+    C: PerTerm
+    d: Array
+
+    def __init__(self, C: ArrayLike | dict[str, float], d: ArrayLike = 0) -> None:
+        vars(self).update(C=per_term("C in Equal", C, (1, 2)), d=numbers("d in Equal", d, (0, 1, 2)))
+
+    def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
+        rows = np.atleast_2d(matched("C in Equal", self.C, names))
+        count = len(rows)
+        if self.d.shape not in ((), (count,), (count, 1), (count, targets)):
+            raise InputError(
+                f"Equal has {counted(count, 'row')} in C and there is {counted(targets, 'target')}, so d "
+                f"needs shape ({count},) or ({count}, {targets}), not {self.d.shape}."
+            )
+        return DD.of(rows), np.broadcast_to(self.d[:, None] if self.d.ndim == 1 else self.d, (count, targets))
+
+    def for_target(self, target: int, targets: int) -> Constraint:
+        each = self.d.ndim == 2 and self.d.shape[1] == targets
+        return Equal(self.C, self.d[:, target]) if each else self
+
+    def __repr__(self) -> str:
+        return written(self, self.C, self.d)
+
+
+@_constraint
+class Subspace(Linear):
+    """coef lies in the span of the columns of `P`, such as an orthogonal projection matrix.
+
+    `P` has a row for every term, the intercept included.
+    """
+
+    P: Array
+
+    def __init__(self, P: ArrayLike) -> None:
+        vars(self).update(P=numbers("The matrix of a Subspace", P, (1, 2)))
+
+    def span(self, names: Sequence[str]) -> Array:
+        span = matched("The matrix of a Subspace", self.P.reshape(len(self.P), -1), names, axis=0)
+        if span.shape[1] == len(span) and abs(span @ span - span).max() < 1e-5:
+            # A computed projection has rounding for zeros, so its rank is read from its trace.
+            from scipy.linalg import qr
+
+            span = span[:, qr(span, mode="r", pivoting=True)[1][: round(span.trace())]]
+        return span
+
+    def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
+        normals = eliminate(DD.of(self.span(names).T), ROUNDED_INPUT).null.T
+        return normals, np.zeros((len(normals), targets))
+
+    def __repr__(self) -> str:
+        return written(self, self.P)
+
+
+@dataclass(frozen=True, repr=False)
+class Principal(Constraint):
+    """coef, but for the intercept, lies in the span of the first principal components of the terms.
+
+    The terms are centred and not scaled. Leave out `components` in `select`, which then tries them all.
+    """
+
+    components: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.components is not None:
+            check_count("The number of components", self.components, 0, 1_000_000)
+
+    def __repr__(self) -> str:
+        return written(self, None if self.components is None else int(self.components))
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Ball(Constraint):
+    """‖coef‖ ≤ radius, counting the intercept only if `shrink_intercept`.
+
+    The fit's `equivalent_strength` is that of the `Ridge` with the same effect.
+    """
+
+    radius: float
+    shrink_intercept: bool
+
+    def __init__(self, radius: float, shrink_intercept: bool = False) -> None:
+        vars(self).update(
+            radius=float(not_negative("The radius", radius)),
+            shrink_intercept=switch("shrink_intercept", shrink_intercept),
+        )
+
+    def __repr__(self) -> str:
+        return written(self, self.radius, shrink_intercept=self.shrink_intercept)
+
+
+@_constraint
+class Bounds(Constraint):
+    """lower ≤ coef ≤ upper. `Bounds(0)` is non-negative least squares.
+
+    Each is a number, which leaves the intercept free; a value for every term, the intercept included; or
+    a dict by term, with `...` for the others. None or infinity is no bound, and equal bounds fix a
+    coefficient.
+    """
+
+    lower: PerTerm
+    upper: PerTerm
+
+    def __init__(self, lower: Any = None, upper: Any = None) -> None:
+        low, high = per_term("A bound", lower, (0, 1), -np.inf), per_term("A bound", upper, (0, 1), np.inf)
+        if np.ndim(lower) == np.ndim(upper) == 0 and not (isinstance(low, dict) or isinstance(high, dict)):
+            check_order(low[None], high[None], ["the coefficients"])
+        vars(self).update(lower=low, upper=high)
+
+    def limits(self, names: Sequence[str], intercept: bool) -> tuple[Array, Array]:
+        def side(what: str, values: PerTerm, open_end: float) -> Array:
+            if isinstance(values, dict) or values.ndim:
+                return matched(what, values, names, open_end)
+            return np.where(np.arange(len(names)) < intercept, open_end, values)
+
+        return side("The lower bound", self.lower, -np.inf), side("The upper bound", self.upper, np.inf)
+
+    def __repr__(self) -> str:
+        return written(self, self.lower, self.upper)
+
+
+def check_order(lower: Array, upper: Array, names: Sequence[str]) -> None:
+    if (wrong := (lower > upper) | (lower == np.inf) | (upper == -np.inf)).any():
+        at = int(wrong.argmax())
+        raise InputError(
+            f"The bounds on {names[at]} contradict each other: no number is at least {lower[at]:g} and at "
+            f"most {upper[at]:g}. Keep the lower bound at or below the upper."
+        )

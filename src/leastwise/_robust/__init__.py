@@ -1,1 +1,0 @@
-"""Other losses than the square, by solving weighted least squares again and again."""

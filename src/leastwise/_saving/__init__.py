@@ -1,1 +1,0 @@
-"""Files of our own, for fits and accumulators."""

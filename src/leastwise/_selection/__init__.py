@@ -1,0 +1,1 @@
+"""Cross-validation of many models at once, and the choice among them."""

@@ -1,0 +1,158 @@
+"""Candidate models, and what tells them apart.
+
+The numbers that `select` reports.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._design.bases import Basis
+from .._design.design import Recipe
+from .._design.expression import label
+from .._kernels.float64 import Array
+from .._problem.constraints import Ball, Constraint, Principal
+from .._problem.penalties import Penalty
+
+
+@dataclass(frozen=True, repr=False)
+class Candidate:
+    """One model of those compared. Its `basis` or `formula`, `penalty` and `constraint` can go to `fit`."""
+
+    basis: Basis | None = None
+    formula: str | None = None
+    penalty: Penalty | None = None
+    constraint: Constraint | None = None
+    recipe: Recipe = field(default=Recipe(None, True), compare=False)
+
+    def __repr__(self) -> str:
+        parts = (self.basis, self.formula, self.penalty, self.constraint)
+        return ", ".join(str(part) for part in parts if part is not None) or "the columns as they are"
+
+
+class Setting(NamedTuple):
+    """Something that varies among the candidates."""
+
+    name: str
+    values: list[Any]  # Numbers, or else text.
+
+    @property
+    def numeric(self) -> bool:
+        return not isinstance(self.values[0], str)
+
+    def shown(self, index: int) -> str:
+        return f"{self.values[index]:.4g}" if self.numeric else self.values[index]
+
+    def described(self, index: int) -> str:
+        return f"{self.name} {self.shown(index)}" if self.numeric else self.shown(index)
+
+
+def settings_of(candidates: Sequence[Candidate]) -> list[Setting]:
+    found = [*_of_terms(candidates), *_of_penalties(candidates), *_of_constraints(candidates)]
+    return [setting for setting in found if len(set(setting.values)) > 1] or [
+        Setting("model", list(map(repr, candidates)))
+    ]
+
+
+def main_setting(settings: Sequence[Setting]) -> Setting:
+    """The one to plot against."""
+    return max(reversed(settings), key=lambda setting: (setting.numeric, len(set(setting.values))))
+
+
+def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
+    def fields(candidate: Candidate) -> dict[tuple[str, str, object], Any]:
+        factors = [factor for term in candidate.recipe.terms or () for factor in term if factor.basis]
+        return {
+            (name, ", ".join(map(label, factor.expressions)), (place, type(factor.basis))): value
+            for place, factor in enumerate(factors)
+            for name, value in vars(factor.basis).items()
+        }
+
+    tables = list(map(fields, candidates))
+    outlines = {
+        (c.recipe.intercept, *(tuple(f.expressions for f in term) for term in c.recipe.terms or ()))
+        for c in candidates
+    }
+    if len(outlines) == 1 and all(table.keys() == tables[0].keys() for table in tables):
+        # A basis applied to several columns varies alike in each.
+        columns = {tuple(table[key] for table in tables): key for key in reversed(tables[0])}
+        varied = [(key, list(values)) for values, key in reversed(columns.items()) if len(set(values)) > 1]
+        if all(isinstance(value, numbers.Real) for _, values in varied for value in values):
+            repeats = Counter(name for (name, _, _), _ in varied)
+            return [
+                Setting(f"{name} of {x}" if repeats[name] > 1 else name, values)
+                for (name, x, _), values in varied
+            ]
+    return [
+        Setting(
+            "formula" if candidates[0].formula else "basis",
+            [str(candidate.formula or candidate.basis or "none") for candidate in candidates],
+        )
+    ]
+
+
+def _of_penalties(candidates: Sequence[Candidate]) -> list[Setting]:
+    penalties = [candidate.penalty for candidate in candidates]
+    strengths = [penalty.strength if penalty else 0.0 for penalty in penalties]
+    if not all(isinstance(strength, float) for strength in strengths):
+        return [Setting("penalty", [str(penalty or "none") for penalty in penalties])]
+    forms = {penalty.form: penalty for penalty in penalties if penalty}
+    kinds = {form: str(penalty.at(None)).removesuffix("()") for form, penalty in forms.items()}
+    names = [kinds[penalty.form] if penalty else "none" for penalty in penalties]
+    return [Setting("penalty", names)] * (len(kinds) > 1) + [Setting("strength", strengths)]
+
+
+def _of_constraints(candidates: Sequence[Candidate]) -> list[Setting]:
+    constraints = [candidate.constraint for candidate in candidates]
+    parts = [constraint.parts if constraint else () for constraint in constraints]
+    for kind, name in ((Principal, "components"), (Ball, "radius")):
+        varied = [[part for part in own if isinstance(part, kind)] for own in parts]
+        rests = {tuple(part for part in own if not isinstance(part, kind)) for own in parts}
+        if (
+            all(varied)
+            and len(rests) == 1
+            and len({getattr(own[0], "shrink_intercept", 0) for own in varied}) == 1
+        ):
+            return [Setting(name, [getattr(own[0], name) for own in varied])]
+    return [Setting("constraint", [str(constraint or "none") for constraint in constraints])]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """See `Choice` for what each number means."""
+
+    candidates: list[Candidate]
+    loss: Array
+    loss_se: Array
+    train_loss: Array
+    target_loss: Array
+    effective_df: Array
+    unsupported: dict[int, str]
+    best_index: Any
+    lowest_index: Any
+    rule: str
+    edge: str
+    caution: str
+    cv: object
+    measure: str
+    rows: int
+    targets: list[str]
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return settings_of(self.candidates)
+
+    @property
+    def winners(self) -> list[int]:
+        """One, or one for each target."""
+        return np.atleast_1d(self.best_index).tolist()
+
+    def described(self, index: int) -> str:
+        return ", ".join(setting.described(index) for setting in self.settings)

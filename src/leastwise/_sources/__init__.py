@@ -1,1 +1,0 @@
-"""Where rows come from. A source only maps a function over its blocks and merges the answers."""

@@ -1,1 +1,0 @@
-"""The public calls, which join a source, a design and a solver."""
