@@ -45,3 +45,4 @@ nav:
   - accuracy.md
   - benchmarks.md
   - architecture.md
+  - literature.md

@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 from timing import describe_machine, speed
 
 import leastwise as lw
+from leastwise._api.result import model_of
 from leastwise.sklearn import LeastSquares
 
 
@@ -61,7 +62,9 @@ def intervals(rows, columns, with_fit):
         cov, noise = np.einsum("ij,ik->jk", scores, scores), 0
     else:
         cov = inverse * (noise := left @ left / fit.residual_df)
-    right = more[:99] @ coef + fit.multiple(0.95) * np.sqrt((more[:99] @ cov * more[:99]).sum(axis=1) + noise)
+    right = more[:99] @ coef + model_of(fit).critical_value(0.95) * np.sqrt(
+        (more[:99] @ cov * more[:99]).sum(axis=1) + noise
+    )
 
     def ours():
         if with_fit:
@@ -87,7 +90,7 @@ def diagnostics(rows, columns):
 def prediction(rows, columns, order="C"):
     X, y, new = problem(rows, columns)
     fit, new = lw.fit(X, y, intercept=False), np.asarray(new, order=order)
-    precise = fit.precise_coef()[:, 0]
+    precise = model_of(fit).precise_coef()[:, 0]
     right = new[:999] @ (precise.hi.astype(np.longdouble) + precise.lo)
     return lambda: fit.predict(new)[:999], {"X @ w": lambda: (new @ fit.coef)[:999]}, right
 

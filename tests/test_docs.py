@@ -5,6 +5,7 @@ With REDRAW=1 in the environment, the pictures that they save replace those in t
 
 import doctest
 import os
+import pydoc
 import re
 import shlex
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import leastwise as lw
 from leastwise._cli.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -62,3 +64,24 @@ def test_command_examples(session, tmp_path, monkeypatch, capsys):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in lw.__all__ if ">>>" in pydoc.render_doc(getattr(lw, name))]
+)
+def test_docstring_examples(name):
+    """pytest's own collector passes them over, since their module is `leastwise` and not their file."""
+    names, runner = {name: getattr(lw, name) for name in lw.__all__}, doctest.DocTestRunner()
+    for test in doctest.DocTestFinder().find(getattr(lw, name), module=False, globs=names):
+        runner.run(test)
+    assert (runner.failures, runner.tries > 0) == (0, True)
+
+
+def test_every_source_that_the_code_cites_is_in_the_literature():
+    code = " ".join(" ".join(path.read_text("utf-8").split()) for path in (ROOT / "src").rglob("*.py"))
+    cited = set(
+        re.findall(r"([A-Z][\w-]+)(?:'s| and others)?(?:,| \() ?((?:19|20)\d\d)(?=[);]|, chapter)", code)
+    )
+    listed = (ROOT / "docs" / "literature.md").read_text("utf-8")
+    assert len(cited) > 40
+    assert [pair for pair in cited if not re.search(r"{}[^(\n]*\({}\)".format(*pair), listed)] == []

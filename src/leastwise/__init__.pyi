@@ -13,19 +13,23 @@ from ._api.select import Choice, select
 from ._data.files.options import DataFile
 from ._design.bases import Basis, Fourier, Functions, Gaussian, Polynomial, Spline
 from ._errors import ConvergenceWarning, InputError, RankWarning
-from ._inference.covariance import HC3, Clustered, Independent, NeweyWest
+from ._inference.covariance import HC3, Autoregressive, Clustered, Errors, Independent, NeweyWest
 from ._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
-from ._problem.losses import Bisquare, Huber, Loss, Quantile
+from ._problem.losses import BaseLoss, Bisquare, Huber, Loss, Quantile
 from ._problem.penalties import Penalty, Ridge, Smooth
+from ._problem.sgd_options import SGD
 from ._selection.candidates import Candidate
-from ._selection.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut
-from ._solvers.dispatch import SGD
+from ._selection.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut, Scheme
+
+__version__: str
 
 __all__ = [
     "HC3",
     "SGD",
     "Accumulator",
+    "Autoregressive",
     "Ball",
+    "BaseLoss",
     "Basis",
     "Bisquare",
     "Bounds",
@@ -37,6 +41,7 @@ __all__ = [
     "DataFile",
     "Diagnostics",
     "Equal",
+    "Errors",
     "FTest",
     "Fit",
     "Fits",
@@ -62,6 +67,7 @@ __all__ = [
     "RankWarning",
     "Ridge",
     "RollingFits",
+    "Scheme",
     "Smooth",
     "Spline",
     "Subspace",

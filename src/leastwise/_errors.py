@@ -4,15 +4,20 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+from ._public import public
 
+
+@public
 class InputError(ValueError):
     """The data, formula or options cannot be fitted. The message says why, where, and what to change."""
 
 
+@public
 class RankWarning(UserWarning):
     """The data do not determine some coefficients, or a prediction."""
 
 
+@public
 class ConvergenceWarning(UserWarning):
     """An iteration stopped short of the answer."""
 

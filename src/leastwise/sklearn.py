@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ._api.fit import fit
-from ._api.result import Fit
+from ._api.result import Fit, model_of
 from ._api.select import select
 from ._data.table import Table
 from ._design.bases import Basis
@@ -20,10 +20,10 @@ from ._inference.matching import conformed, matched_inputs
 from ._inference.predictor import level_shares, predicted_as_mixtures, unseen
 from ._kernels.float64 import Array
 from ._problem.constraints import Constraint
-from ._problem.losses import Criterion
+from ._problem.losses import BaseLoss
 from ._problem.penalties import Penalty, Ridge
+from ._problem.sgd_options import SGD
 from ._problem.weights import Repeats
-from ._solvers.dispatch import SGD
 
 __all__ = ["LeastSquares", "LeastSquaresCV"]
 
@@ -33,7 +33,7 @@ _CHECKS = {"accept_sparse": ["csr", "csc", "coo"], "ensure_all_finite": False, "
 
 def _arguments(choice: Any) -> dict[str, Any]:
     """Those that make a basis, penalty or other choice again."""
-    if not isinstance(choice, Basis | Penalty | Constraint | Criterion | SGD):
+    if not isinstance(choice, Basis | Penalty | Constraint | BaseLoss | SGD):
         return {}
     parameters = inspect.signature(type(choice)).parameters.values()
     return {one.name: getattr(choice, one.name) for one in parameters if one.kind is not one.VAR_POSITIONAL}
@@ -43,7 +43,8 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` holds precision weights, which a robust loss takes as repeated rows.
 
-        A frame may have columns of text and dates."""
+        A frame may have columns of text and dates.
+        """
         return self._fit(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Self:
@@ -57,7 +58,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
         options = {name: getattr(self, name) for name in ("basis", "penalty", "constraint", "loss", "solver")}
         options |= {"intercept": self.fit_intercept, "weights": None if weights is None else Repeats(weights)}
         self.fit_ = fitted = self._solve(X := self._checked(X, True), y, groups, options)
-        design = fitted.curve.design
+        design = model_of(fitted).design
         self._shares = level_shares(design, self._inputs(X), weights) if design.categories else {}
         first = int(self.fit_intercept)
         self.coef_, self.rank_ = fitted.coef[first:].T.copy(), fitted.rank
@@ -70,22 +71,25 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
     def predict(self, X: Any) -> Array:
         """A level that the fit never saw gets the weighted mean of the known levels' predictions."""
         check_is_fitted(self)
-        X, curve = self._checked(X, False), self.fit_.curve
-        if not self._shares or not (new := unseen(curve.design, table := self._inputs(X))).any():
+        X, predictor = self._checked(X, False), model_of(self.fit_).predictor
+        if not self._shares or not (new := unseen(predictor.design, table := self._inputs(X))).any():
             return self.fit_.predict(X)
         values = np.empty((table.rows, len(self.fit_.targets)))
-        values[new] = predicted_as_mixtures(curve, table.take(new.nonzero()[0]), self._shares)
+        values[new] = predicted_as_mixtures(predictor, table.take(new.nonzero()[0]), self._shares)
         if not new.all():
-            values[~new] = curve.predict(table.take((~new).nonzero()[0]))
-        return self.fit_.shaped(values)
+            values[~new] = predictor.predict(table.take((~new).nonzero()[0]))
+        return model_of(self.fit_).shaped(values)
 
     def _inputs(self, X: Any) -> Table:
-        return conformed(self.fit_.curve.design, matched_inputs(self.fit_.curve.design, X))
+        design = model_of(self.fit_).design
+        return conformed(design, matched_inputs(design, X))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = super().get_params(deep)
-        nested = {f"{name}__{key}": value for name in own for key, value in _arguments(own[name]).items()}
-        return own | nested if deep else own
+        shallow = super().get_params(deep)
+        nested = {
+            f"{name}__{key}": value for name in shallow for key, value in _arguments(shallow[name]).items()
+        }
+        return shallow | nested if deep else shallow
 
     def set_params(self, **params: Any) -> Self:
         """A choice is frozen, so the likes of `penalty__strength` replace it."""

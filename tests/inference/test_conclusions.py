@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 
 import leastwise as lw
 from leastwise import _thresholds
+from leastwise._api.result import model_of
 from leastwise.sklearn import LeastSquares
 
 
@@ -72,10 +73,10 @@ def test_knots_lie_at_quantiles_of_the_distinct_values(source):
 
 def test_knots_of_many_values_depend_on_no_order(monkeypatch):
     x = np.random.default_rng(0).lognormal(size=300_000)
-    knots = lw.fit(x, x, basis=lw.Spline(9)).curve.design.owners[0].knots
+    knots = model_of(lw.fit(x, x, basis=lw.Spline(9))).design.owners[0].knots
     assert_allclose(knots[1:-1], np.quantile(x, np.arange(1, 10) / 10), rtol=0.03)
     monkeypatch.setattr(_thresholds, "BLOCK_ROWS", 40_000)
-    assert_array_equal(lw.fit(np.sort(x), x, basis=lw.Spline(9)).curve.design.owners[0].knots, knots)
+    assert_array_equal(model_of(lw.fit(np.sort(x), x, basis=lw.Spline(9))).design.owners[0].knots, knots)
 
 
 @pytest.mark.parametrize("rows", [50, 100_000])

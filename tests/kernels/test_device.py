@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import leastwise as lw
 from leastwise import _thresholds
 from leastwise._data.gpu import array_of
-from leastwise._kernels.device import OnDevice
+from leastwise._kernels.device import DeviceArray
 from leastwise._kernels.device_kernels import exact_product
 from leastwise._kernels.double_double import DD
 
@@ -48,9 +48,9 @@ def put(request, monkeypatch):
 @pytest.fixture
 def fetches(monkeypatch):
     """The sizes of the arrays of floats that come to the host."""
-    sizes, fetched = [], OnDevice.fetched
+    sizes, fetched = [], DeviceArray.fetched
     monkeypatch.setattr(
-        OnDevice, "fetched", lambda own: sizes.append(own.size * (own.dtype.kind == "f")) or fetched(own)
+        DeviceArray, "fetched", lambda own: sizes.append(own.size * (own.dtype.kind == "f")) or fetched(own)
     )
     return sizes
 
@@ -247,3 +247,23 @@ def test_nothing_imports_these_libraries_unasked():
     script = "import sys, leastwise; leastwise.fit([1, 2, 3], [1, 3, 4]).predict([4]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "cupy", "array_api_compat"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, y: lw.fit(x, y),
+        lambda x, y: lw.fit(x[:, 0], y, basis=lw.Polynomial(10)),
+        lambda x, y: lw.cross_validate(x, y, cv=lw.KFold(5, shuffle=False)),
+    ],
+)
+def test_no_scalar_is_uploaded_and_little_else(call, monkeypatch):
+    """Each upload would make the host wait for the device."""
+    random, sizes, upload = np.random.default_rng(1), [], strict.asarray
+    there = [upload(random.normal(size=shape), device=OTHER) for shape in [(50_000, 8), 50_000]]
+    monkeypatch.setattr(
+        strict, "asarray", lambda array, **on: sizes.append(np.size(array)) or upload(array, **on)
+    )
+    call(*there)
+    assert min(sizes) > 1
+    assert len(sizes) < 30

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import leastwise as lw
+from leastwise._kernels import jit
 from leastwise._kernels.jit import source_hash
 
 # The kernel has a helper in a second file, which has a constant from a third.
@@ -88,3 +89,15 @@ def test_a_disabled_compiler_gets_one_sentence():
 def test_the_imports_of_every_kernel_are_followed():
     modules = [path for path in Path(lw.__file__).parent.rglob("*.py") if b"\n@kernel" in path.read_bytes()]
     assert len(set(map(source_hash, modules))) == len(modules) > 10
+
+
+def test_numba_still_has_the_private_option_that_makes_kernels_quicker():
+    assert jit._OPTIONS["_nrt"] is False
+
+
+@pytest.mark.parametrize(
+    "change", ["del numba.core.caching.IndexDataCacheFile", "del numba.core.caching.Cache._load_overload"]
+)
+def test_a_change_to_numbas_private_cache_costs_only_a_compilation(folder, change):
+    run(folder)
+    assert run(folder, f"import numba.core.caching; {change}") == "11 compiled"

@@ -10,16 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from leastwise._kernels import dense
-from leastwise._kernels import functions as elementary
+from leastwise._kernels import dense, functions
 from leastwise._kernels.batched import Shape, group_sums
 from leastwise._kernels.dense import Spectrum
 from leastwise._kernels.double_double import DD
 from leastwise._kernels.gram import limits_of
 from leastwise._kernels.matvec import image_lengths, predict_into, sum_series_into
-from leastwise._kernels.pointers import Scattered
+from leastwise._kernels.pointers import ColumnPointers
 from leastwise._kernels.precise import EXACT_INPUT, eliminate, matmul
-from leastwise._problem.moments import Block, Extent, Scaling, State, residual_state
+from leastwise._problem.moments import Block, Extent, Moments, Scaling, gradient_sums, written_out
 
 seeds = st.integers(0, 2**32)
 row_counts = st.sampled_from([1, 2, 3, 4, 5, 31, 33, 255, 256, 257, 700, 4500])
@@ -54,7 +53,7 @@ def assert_32_digits(found, right, size=1):
 
 def working(block, scaling):
     ones = np.ones((int(scaling.intercept), block.rows))
-    values = np.concatenate([ones, elementary.written_out(block.columns), block.targets])
+    values = np.concatenate([ones, written_out(block.columns), block.targets])
     return np.split((values - scaling.shift[:, None]) * scaling.scale[:, None], [scaling.terms])
 
 
@@ -62,7 +61,7 @@ def assert_state_is_plain_products(block, intercept):
     scaling = Scaling.of(Extent.of(block), intercept, len(block.targets))
     A, Y = working(block, scaling)
     guess = np.sin(np.arange(len(A) * len(Y))).reshape(len(A), -1) / len(A) if block.rows % 2 else None
-    state, Y = State.of(block, scaling, guess=guess), Y if guess is None else Y - guess.T @ A
+    state, Y = Moments.of(block, scaling, guess=guess), Y if guess is None else Y - guess.T @ A
     w = 1 if block.weights is None else block.weights
     for found, right in [
         (state.gram, A * w @ A.T),
@@ -87,7 +86,7 @@ def test_cross_products(seed, rows, columns, targets, intercept, weighted, row_m
 @given(seeds, row_counts.filter(lambda rows: rows > 5), st.integers(1, 13), st.booleans())
 def test_cross_products_of_a_polynomial_that_is_never_written_out(seed, rows, degree, weighted):
     x, y, w = np.random.default_rng(seed).uniform(size=(3, 1, rows))
-    polynomial = elementary.Chebyshev(x[0], 0.5, 0.6, degree)
+    polynomial = functions.ChebyshevColumns(x[0], 0.5, 0.6, degree)
     assert_state_is_plain_products(Block(polynomial, y, w if weighted else None), True)
 
 
@@ -96,9 +95,9 @@ def test_states_merge():
     whole, *parts = (Block(v[:3], v[3:4], abs(v[4:])) for v in (values, values[:, :1], values[:, 1:]))
     assert_allclose((Extent.of(parts[0]) + Extent.of(parts[1])).summary, Extent.of(whole).summary)
     scaling = Scaling.of(Extent.of(whole), True, 1)
-    merged = State.of(parts[0], scaling) + State.of(parts[1], scaling)
+    merged = Moments.of(parts[0], scaling) + Moments.of(parts[1], scaling)
     for name in ("rows", "weight", "gram", "cross", "squares"):
-        assert_allclose(getattr(merged, name), getattr(State.of(whole, scaling), name), atol=1e-14)
+        assert_allclose(getattr(merged, name), getattr(Moments.of(whole, scaling), name), atol=1e-14)
 
 
 @given(seeds, st.integers(1, 9), st.integers(1, 4), st.sampled_from([1, 2, 11]), st.booleans())
@@ -112,7 +111,7 @@ def test_residual_products(seed, rows, columns, targets, intercept):
     A, scaled = working(Block(value(X), value(Y), None), scaling)
     residuals = scaled - value(coef).T @ A
     right = np.vstack([A * value(w) @ residuals.T, (residuals * value(w) * residuals).sum(axis=1)])
-    assert_32_digits(residual_state(Block(X, Y, w), scaling, coef), right, 10)
+    assert_32_digits(gradient_sums(Block(X, Y, w), scaling, coef), right, 10)
 
 
 @given(seeds, *[st.integers(1, 6)] * 3)
@@ -126,13 +125,13 @@ def test_double_double_arithmetic(seed, rows, inner, columns):
 
 def test_elementary_functions():
     x = random_dd(np.random.default_rng(1), 60) * 3
-    for found, wave in zip(elementary.sine_and_cosine(x + 1e3, 0.7), (mp.sin, mp.cos), strict=True):
+    for found, wave in zip(functions.sine_and_cosine(x + 1e3, 0.7), (mp.sin, mp.cos), strict=True):
         assert_32_digits(found, [wave(2 * mp.pi * v / 0.7) for v in value(x + 1e3)], 3)
-    assert_32_digits(elementary.exp(x * -x), [mp.exp(v) for v in value(x * -x)])
-    assert elementary.exp(DD.of([-1e9, -np.inf])).hi.tolist() == [0, 0]
+    assert_32_digits(functions.exp(x * -x), [mp.exp(v) for v in value(x * -x)])
+    assert functions.exp(DD.of([-1e9, -np.inf])).hi.tolist() == [0, 0]
     right = np.array([[mp.chebyt(k, (v - 0.1) / 3.3) for v in value(x)] for k in range(1, 9)])
-    assert_32_digits(elementary.chebyshev(x, 0.1, 3.3, 8), right, 10)
-    assert_allclose(elementary.chebyshev(x.hi, 0.1, 3.3, 8), right.astype(float), atol=1e-14)
+    assert_32_digits(functions.chebyshev(x, 0.1, 3.3, 8), right, 10)
+    assert_allclose(functions.chebyshev(x.hi, 0.1, 3.3, 8), right.astype(float), atol=1e-14)
 
 
 @pytest.mark.parametrize("size", [1, 7, 401])
@@ -190,7 +189,7 @@ def test_limits_and_predictions(seed, rows, columns, row_major):
         random.normal(size=columns + 1),
     )
     block = Block(X, X[:1], None)
-    for found in (limits_of(X), State.of(block, Scaling.of(Extent.of(block), True, 1)).limits):
+    for found in (limits_of(X), Moments.of(block, Scaling.of(Extent.of(block), True, 1)).limits):
         assert found.tolist() == [X.min(axis=1).tolist(), X.max(axis=1).tolist()]
     coef[0], values = -coef[1:] @ X[:, -1], np.empty(rows)
     predict_into(values, X, DD.of(coef), 0.01)
@@ -216,12 +215,12 @@ def test_image_lengths(seed, rows, columns, directions, triangular):
 def test_scattered_columns(seed, rows, columns, share):
     random = np.random.default_rng(seed)
     X, kept = random.normal(size=(columns, rows)), np.union1d(0, np.flatnonzero(random.random(rows) < share))
-    apart = Scattered.of([column.copy() for column in X])
+    apart = ColumnPointers.of([column.copy() for column in X])
     picked = apart if share == 1 else apart._replace(rows=len(kept), positions=kept)
     assert (picked.dense() == X[:, kept]).all()
     assert_state_is_plain_products(Block(picked, X[:1, kept] ** 2, None), True)
     X[random.random(X.shape) < 0.3] = random.choice([np.nan, np.inf, -np.inf])
-    assert (Scattered.of(list(X)).gaps() == np.isnan(X).any(axis=0)).all()
+    assert (ColumnPointers.of(list(X)).gaps() == np.isnan(X).any(axis=0)).all()
 
 
 @given(seeds, st.sampled_from([1, 3, 4, 63, 65, 150]), st.integers(0, 3), st.integers(1, 3))
@@ -242,5 +241,5 @@ def test_group_sums(seed, rows, columns, groups):
 def test_the_sum_of_a_series(seed, rows, degree):
     random, values = np.random.default_rng(seed), np.empty(rows)
     x, coef = random.uniform(2, 8, 2 * rows)[::2], random.normal(size=degree + 1)
-    sum_series_into(values, elementary.Chebyshev(x, 5.0, 3.0, degree), coef)
+    sum_series_into(values, functions.ChebyshevColumns(x, 5.0, 3.0, degree), coef)
     assert_allclose(values, np.polynomial.chebyshev.chebval((x - 5) / 3, coef), atol=1e-13)

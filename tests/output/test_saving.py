@@ -10,6 +10,7 @@ from models import DATA, MODELS, fitted
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
+from leastwise._api.result import model_of
 from leastwise._output import saving
 from leastwise._output.records import record
 
@@ -22,9 +23,9 @@ def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
     fit.save(tmp_path / "model.json")
     loaded = lw.load(tmp_path / "model.json")
     assert_array_equal(loaded.predict(DATA), fit.predict(DATA))
-    assert (record(loaded), str(loaded)) == (record(fit), str(fit))
+    assert (record(model_of(loaded)), str(loaded)) == (record(model_of(fit)), str(fit))
     assert loaded.diagnose(DATA, sigma=MODELS[name][1].get("sigma")).to_frame().shape[1] == 5
-    if not fit.why_no_errors:
+    if not model_of(fit).why_no_errors:
         assert_array_equal(loaded.interval(DATA, "confidence"), fit.interval(DATA, "confidence"))
     loaded.save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
@@ -32,7 +33,7 @@ def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
 
 def numbers_of(fit):
     rows = DATA[::15]
-    ends = [] if fit.why_no_errors else [fit.interval(rows, "confidence"), fit.coef_interval()]
+    ends = [] if model_of(fit).why_no_errors else [fit.interval(rows, "confidence"), fit.coef_interval()]
     numbers = np.concatenate([np.ravel(own) for own in (fit.predict(rows), fit.scale, *ends)])
     return {
         "names": fit.names,

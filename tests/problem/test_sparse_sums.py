@@ -15,7 +15,7 @@ from leastwise import _thresholds
 from leastwise._kernels import device_kernels
 from leastwise._kernels.double_double import DD
 from leastwise._kernels.functions import b_splines
-from leastwise._problem.moments import SparseSums
+from leastwise._problem.moments import SparseMoments
 
 ROWS = 900
 RANDOM = np.random.default_rng(0)
@@ -35,8 +35,8 @@ def large(monkeypatch):
     """Rows are treated as a large problem's are. Calling it turns the sparse sums off, once they have run."""
     monkeypatch.setattr(_thresholds, "SMALL_CELLS", 0)
     monkeypatch.setattr(_thresholds, "BLOCK_ROWS", 250)
-    calls, sums_of = [], SparseSums.of
-    monkeypatch.setattr(SparseSums, "of", lambda *arguments: calls.append(1) or sums_of(*arguments))
+    calls, sums_of = [], SparseMoments.of
+    monkeypatch.setattr(SparseMoments, "of", lambda *arguments: calls.append(1) or sums_of(*arguments))
 
     def written_out():
         assert calls

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
-from leastwise._problem.moments import State
+from leastwise._problem.moments import Moments
 
 YEAR, TIME = lw.olympics().values()
 LEAVE_ONE_OUT = [
@@ -83,8 +83,8 @@ def test_candidates_are_a_product_with_the_last_varying_fastest():
 
 
 def test_nested_candidates_and_strengths_share_one_pass(monkeypatch):
-    read, original = [], State.of
-    monkeypatch.setattr(State, "of", lambda block, *rest: read.append(block.rows) or original(block, *rest))
+    read, original = [], Moments.of
+    monkeypatch.setattr(Moments, "of", lambda block, *rest: read.append(block.rows) or original(block, *rest))
     x = np.random.default_rng(0).uniform(-1, 1, 400_000)
     y = np.sin(4 * x) + np.cos(1e4 * x)
     lw.select(x, y, basis=map(lw.Polynomial, range(3, 8)), penalty=[None, lw.Ridge(1e-3), lw.Ridge(1)], cv=5)

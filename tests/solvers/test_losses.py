@@ -11,7 +11,7 @@ from scipy import optimize, sparse
 
 import leastwise as lw
 from leastwise import _thresholds
-from leastwise._problem.matrix import Reduce
+from leastwise._problem.matrix import MapReduce
 from leastwise._problem.moments import Block
 from leastwise._problem.weights import Repeats
 from leastwise._solvers.irls import quantile
@@ -327,7 +327,9 @@ def test_the_median_by_passes(seed, rows, gathered, weighted, tied):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_thresholds, "SORTED_ROWS", {weighted: gathered})
         patch.setattr(_thresholds, "BLOCK_ROWS", 50)
-        found = quantile(Reduce.held(block), lambda some: some.targets[0].copy(), 0.5, rows, weighted, False)
+        found = quantile(
+            MapReduce.held(block), lambda some: some.targets[0].copy(), 0.5, rows, weighted, False
+        )
     assert found == np.median(values.repeat(w))
 
 

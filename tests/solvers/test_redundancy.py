@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise import _thresholds
+from leastwise._api.result import model_of
 from leastwise._data.convert import as_table
 
 
@@ -221,7 +222,7 @@ def test_a_large_wide_fit_equals_the_same_as_a_small_one(kind, intercept, monkey
     assert (fit.rank, fit.redundant) == (twin.rank, twin.redundant)
     assert_allclose(fit.r_squared, twin.r_squared)
     new = np.vstack([X, (X[0] + X[1]) / 2, X[0] + 1e-3 * X.std(axis=0) * np.eye(40)[0]])
-    assert fit.curve.evaluate(as_table(new, "x"))[1].tolist() == [False] * 10 + [True]
+    assert model_of(fit).predictor.evaluate(as_table(new, "x"))[1].tolist() == [False] * 10 + [True]
 
 
 @pytest.mark.parametrize("gap", [0, 1e-10])

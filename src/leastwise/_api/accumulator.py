@@ -1,14 +1,10 @@
-"""The public `Accumulator`.
-
-The public `load`.
-"""
+"""The public `Accumulator`, and `load`, which opens a saved one or a saved fit."""
 
 from __future__ import annotations
 
 import os
 import threading
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,27 +15,30 @@ from .._data.files.dates import with_dates
 from .._data.gpu import on_cpu
 from .._design.bases import Basis, Gaussian, Spline, parts_of_basis
 from .._design.design import spelled_out
-from .._design.expression import label
 from .._design.products import variables_of
-from .._design.variables import Survey
+from .._design.variables import VariableStats
 from .._errors import InputError, counted, listing
 from .._inference.matching import conformed_rows, matched_rows
+from .._inference.model import FittedModel, has_limits
 from .._kernels.threads import kept_threads
 from .._output import saving
-from .._output.saved_models import fit_from, summary_from, summary_record
+from .._output.saved_models import fit_from, moments_from, moments_record
 from .._output.saved_values import basis_from, basis_record, typed
 from .._problem.checks import switch
 from .._problem.constraints import Constraint
+from .._problem.frame import MOST_RANK
 from .._problem.matrix import NotFinite
 from .._problem.penalties import Penalty
-from .._solvers.direct import MOST_RANK
-from .._solvers.from_moments import solve_summary
-from .._solvers.streaming import MOST_ROWS, Chunk, Scope, Summary
-from .arguments import Inputs, Reading, check_kinds, check_missing, read_inputs
-from .assemble import assembled
+from .._problem.streaming import MOST_BUFFERED_ROWS, BufferedRows, StreamingMoments, StreamSchema
+from .._public import public
+from .._solvers.dispatch import Estimator
+from .._solvers.from_moments import solve_moments
+from .arguments import Inputs, RowOptions, check_kinds, check_missing, read_inputs
+from .fit import published
 from .result import Fit
 
 
+@public
 class Accumulator:
     """Takes rows in any chunks, keeps only their sums, and can be fitted at any time.
 
@@ -70,8 +69,8 @@ class Accumulator:
                     f"List the positions."
                 )
         self.basis, self.intercept, self.missing = basis, switch("intercept", intercept), missing
-        self._summary: Summary | None = None
-        self._waiting: tuple[Chunk, ...] = ()
+        self._moments: StreamingMoments | None = None
+        self._waiting: tuple[BufferedRows, ...] = ()
         self._waiting_rows = 0
         self._dropped = 0  # In chunks that had no usable row.
         self._lock = threading.RLock()
@@ -86,7 +85,7 @@ class Accumulator:
     @property
     def rows(self) -> int:
         with self._lock:
-            return self._summary.rows + self._waiting_rows if self._summary else 0
+            return self._moments.rows + self._waiting_rows if self._moments else 0
 
     def add(self, x: Any, y: Any, weights: Any = None) -> None:
         """Some rows, or one, whose columns are matched to the first chunk's. An error changes nothing.
@@ -95,49 +94,49 @@ class Accumulator:
         Several threads may add at once.
         """
         with self._lock:
-            if self._summary and (chunk := Chunk.of(self._summary.scope, x, y, weights)):
+            if self._moments and (chunk := BufferedRows.of(self._moments.schema, x, y, weights)):
                 self._waiting += (chunk,)
                 self._waiting_rows += len(chunk.x)
-                if self._waiting_rows >= MOST_ROWS:
+                if self._waiting_rows >= MOST_BUFFERED_ROWS:
                     self._catch_up()
             else:
                 self._sum(x, y, weights)
 
-    def _catch_up(self) -> tuple[Summary | None, int]:
+    def _catch_up(self) -> tuple[StreamingMoments | None, int]:
         """The sums with no row waiting, and the rows dropped beside them, as of one moment."""
         with self._lock:
             if self._waiting:
-                self._sum(*Chunk.joined(self._waiting))
+                self._sum(*BufferedRows.joined(self._waiting))
                 self._waiting, self._waiting_rows = (), 0
-            return self._summary, self._dropped
+            return self._moments, self._dropped
 
     def _sum(self, x: Any, y: Any, weights: Any) -> None:
         with np.errstate(all="ignore"), kept_threads():
-            inputs, earlier = self._read(x, y, weights), self._summary
-            source = inputs.source
-            on_cpu(source.rows.x)
-            if not (usable := source.only_usable().count):
-                self._dropped += source.dropped(usable)
+            inputs, earlier = self._read(x, y, weights), self._moments
+            dataset = inputs.dataset
+            on_cpu(dataset.rows.x)
+            if not (usable := dataset.only_usable().count):
+                self._dropped += dataset.dropped(usable)
                 return
-            scope = self._scope(inputs)
-            scope = earlier.scope | scope if earlier else scope
-            if len(scope.design.names) > MOST_RANK:
+            schema = self._schema(inputs)
+            schema = earlier.schema | schema if earlier else schema
+            if len(schema.design.names) > MOST_RANK:
                 raise InputError(f"An Accumulator takes at most {MOST_RANK:,} terms.")
-            task = inputs.task(scope.design)
-            with task.naming_bad_values():
-                summary = Summary.of(scope, task)
-            self._summary = earlier + summary if earlier else summary
+            frame = inputs.frame(schema.design)
+            with frame.naming_bad_values():
+                moments = StreamingMoments.of(schema, frame)
+            self._moments = earlier + moments if earlier else moments
 
     def _read(self, x: Any, y: Any, weights: Any) -> Inputs:
         y = np.nan if y is None else y
         x = [x] if isinstance(x, str | None) and is_single_value(y) else x
-        if self._summary and (labels := index_of(x)) is not None and np.ndim(x) == 1:
-            x = x.to_dict() if set(self._summary.design.inputs) <= set(labels) else x
+        if self._moments and (labels := index_of(x)) is not None and np.ndim(x) == 1:
+            x = x.to_dict() if set(self._moments.design.inputs) <= set(labels) else x
         check_same_index(x=x, y=y, weights=weights)
         if isinstance(x, str):
             raise InputError("An Accumulator takes x and y, and no formula or path. Give it a basis instead.")
-        if self._summary:
-            design, responses = self._summary.design, self._summary.responses
+        if self._moments:
+            design, responses = self._moments.design, self._moments.response.expressions
             y = [y] if len(responses) > 1 and np.ndim(y) == 1 and not hasattr(y, "keys") else y
             rows = matched_rows(design, responses, x, y)
             dated = [name for name, kind in zip(rows.x.names, design.kinds, strict=True) if kind.is_date]
@@ -145,25 +144,25 @@ class Accumulator:
             x, y, *_ = rows if rows.x.parts else conformed_rows(design, responses, rows)
         elif is_single_value(y) and np.ndim(x) == 1 and len(x) > 1:
             x = x.to_dict() if hasattr(x, "to_dict") else [x]
-        return read_inputs(x, y, [], Reading(None, self.intercept, weights, None, self.missing))
+        return read_inputs(x, y, [], RowOptions(None, self.intercept, weights, None, self.missing))
 
-    def _scope(self, inputs: Inputs) -> Scope:
-        x, survey = inputs.source.rows.x, Survey(inputs.source, partial=True)
-        targets = tuple(map(label, inputs.responses))
-        scope = Scope(
+    def _schema(self, inputs: Inputs) -> StreamSchema:
+        x, stats = inputs.dataset.rows.x, VariableStats(inputs.dataset, partial=True)
+        targets = tuple(inputs.response.names)
+        schema = StreamSchema(
             self.basis,
             self.intercept,
             x.names,
             x.kinds(),
             x.labelled,
             targets,
-            inputs.single,
+            inputs.response.single,
             tuple(x.exact().tolist()),
         )
-        if self._summary:
-            _check_alike(self._summary.scope, scope)
-        survey.of(*variables_of(spelled_out(inputs.recipe(self.basis).terms, x) or ()))
-        return replace(scope, numbers=survey.numbers, categories=survey.categories)
+        if self._moments:
+            _check_alike(self._moments.schema, schema)
+        stats.of(*variables_of(spelled_out(inputs.term_list(self.basis).terms, x) or ()))
+        return replace(schema, numbers=stats.numbers, categories=stats.categories)
 
     def merge(self, other: Accumulator) -> Accumulator:
         """A new one that has the rows of both, which stay as they are."""
@@ -174,27 +173,30 @@ class Accumulator:
         union = Accumulator(self.basis, self.intercept, self.missing)
         (ours, dropped), (theirs, also_dropped) = self._catch_up(), other._catch_up()
         if ours and theirs:
-            _check_alike(ours.scope, theirs.scope)
+            _check_alike(ours.schema, theirs.schema)
         with np.errstate(all="ignore"):
-            union._summary = ours + theirs if ours and theirs else ours or theirs
+            union._moments = ours + theirs if ours and theirs else ours or theirs
         union._dropped = dropped + also_dropped
         return union
 
     def fit(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Fit:
         """As `fit` on all the rows so far."""
         check_kinds(penalty=penalty, constraint=constraint)
-        summary, dropped = self._catch_up()
-        if not summary:
+        moments, dropped = self._catch_up()
+        if not moments:
             raise InputError("There are no rows to fit. Add some first.")
-        summary = replace(summary, rows_dropped=summary.rows_dropped + dropped)
+        design, response, estimator = moments.design, moments.response, Estimator(penalty, constraint)
         with np.errstate(all="ignore"):
             try:
-                solution = solve_summary(summary, penalty, constraint)
+                solution = solve_moments(moments, estimator.problem(design, response))
             except NotFinite:
                 raise InputError(
                     "The sums are beyond the range of float64. Change the units of x or y."
                 ) from None
-            return assembled(summary.subject, solution, penalty, constraint)
+            limits, dropped = moments.limits if has_limits(design) else None, moments.rows_dropped + dropped
+            return published(
+                FittedModel.from_solution(design, response, estimator, solution, limits, dropped)
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, from which `load` resumes. A failed write leaves the old file whole."""
@@ -203,16 +205,16 @@ class Accumulator:
             "intercept": self.intercept,
             "missing": self.missing,
         }
-        summary, dropped = self._catch_up()
-        state = {"dropped": dropped, "summary": summary and summary_record(summary)}
+        moments, dropped = self._catch_up()
+        state = {"dropped": dropped, "summary": moments and moments_record(moments)}
         saving.write(path, "accumulator", model | state)
 
     @staticmethod
-    def from_record(record: dict[str, Any]) -> Accumulator:
+    def _from_record(record: dict[str, Any]) -> Accumulator:
         loaded = Accumulator(basis_from(record["basis"]), record["intercept"], record["missing"])
         loaded._dropped = typed(record["dropped"], int)
         if record["summary"] is not None:
-            loaded._summary = summary_from(record["summary"], loaded.basis, loaded.intercept)
+            loaded._moments = moments_from(record["summary"], loaded.basis, loaded.intercept)
         return loaded
 
     def __repr__(self) -> str:
@@ -221,15 +223,18 @@ class Accumulator:
         )
 
 
-def _check_alike(ours: Scope, theirs: Scope) -> None:
+def _check_alike(ours: StreamSchema, theirs: StreamSchema) -> None:
     for what in ("inputs", "targets"):
-        if (own := getattr(ours, what)) != (other := getattr(theirs, what)):
-            raise InputError(f"The {what} differ: {listing(own)} against {listing(other)}.")
-    for name, own, other in zip(ours.inputs, ours.kinds, theirs.kinds, strict=True):
-        if own is not other:
-            raise InputError(f"{name!r} differs in kind: {own} against {other}.")
+        if (mine := getattr(ours, what)) != (other := getattr(theirs, what)):
+            raise InputError(f"The {what} differ: {listing(mine)} against {listing(other)}.")
+    for name, mine, other in zip(ours.inputs, ours.kinds, theirs.kinds, strict=True):
+        if mine is not other:
+            raise InputError(f"{name!r} differs in kind: {mine} against {other}.")
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+@public
+def load(path: str | os.PathLike[str]) -> Fit | Accumulator:
     """The `Fit` or `Accumulator` that `save` wrote there. The file is read as data, and runs no code."""
-    return saving.read(path, {"accumulator": Accumulator.from_record, "fit": partial(fit_from, Fit)})
+    return saving.read(
+        path, {"accumulator": Accumulator._from_record, "fit": lambda record: Fit(fit_from(record))}
+    )

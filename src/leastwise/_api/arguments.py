@@ -15,18 +15,18 @@ from .._data.convert import (
     check_numeric,
     check_same_index,
     check_same_rows,
+    dataset_of,
     one_column,
     open_table,
-    source_of,
     weights_in,
 )
-from .._data.dataset import Rows, Source
+from .._data.dataset import Dataset, Rows
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
-from .._data.store import Store, Uses
+from .._data.store import Store, TypeHints
 from .._data.table import Table
 from .._design.bases import Basis
-from .._design.design import Design, Recipe
+from .._design.design import Design, TermList
 from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_expression, read_formula, terms_of_basis
 from .._design.parser import parse
@@ -35,17 +35,17 @@ from .._inference.covariance import Autoregressive, Clustered, Errors, Independe
 from .._kernels.double_double import rounded
 from .._problem.checks import switch, texts_in, weights_or_sigma
 from .._problem.constraints import Constraint
-from .._problem.losses import Criterion
+from .._problem.frame import ModelFrame, Response
+from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
+from .._problem.sgd_options import SGD
 from .._problem.weights import Repeats, rule_for, weights_by
-from .._solvers.dispatch import SGD
-from .._solvers.frame import Task, Weighing
 
 _KINDS = {
     "basis": (Basis, "a basis such as Polynomial(3)"),
     "penalty": (Penalty, "a penalty such as Ridge(0.1)"),
     "constraint": (Constraint, "a constraint such as Bounds(0)"),
-    "loss": (Criterion, "a loss such as Huber()"),
+    "loss": (BaseLoss, "a loss such as Huber()"),
     "errors": (Errors, "HC3(), NeweyWest(), Clustered(groups) or Independent()"),
     "solver": (SGD, "SGD(), or left out to solve directly"),
 }
@@ -58,7 +58,7 @@ _FOR_LISTS = {
 }
 
 
-class Reading(NamedTuple):
+class RowOptions(NamedTuple):
     """The arguments that say how to take the rows."""
 
     data: object
@@ -71,27 +71,21 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """The rows of a call, and how to make terms of them."""
+    """The rows of a call, its left side, and how to make terms of its right side."""
 
-    source: Source
-    responses: tuple[Expression, ...]
-    single: bool
+    dataset: Dataset
+    response: Response  # Without the scale of its weights.
     intercept: bool
     formulas: dict[str, Formula]
-    weight_rule: Expression | None = None
-    repeats: bool = False  # Whether the weights are `Repeats`.
 
-    def recipe(self, model: Basis | str | None) -> Recipe:
+    def term_list(self, model: Basis | str | None) -> TermList:
         if isinstance(model, str):
-            return Recipe(tuple(self.formulas[model].terms), self.formulas[model].intercept)
-        terms = (
-            tuple(terms_of_basis(model, self.source.rows.x)) if model and self.source.rows.x.rows else None
-        )
-        return Recipe(terms, self.intercept)
+            return TermList(tuple(self.formulas[model].terms), self.formulas[model].intercept)
+        x = self.dataset.rows.x
+        return TermList(tuple(terms_of_basis(model, x)) if model and x.rows else None, self.intercept)
 
-    def task(self, design: Design, loss: Criterion | None = None, sgd: SGD | None = None) -> Task:
-        model = design, self.responses, self.single, Weighing.of(self.source)
-        return Task(self.source, *model, loss, sgd, self.weight_rule, self.repeats)
+    def frame(self, design: Design, keep_sparse: bool = False) -> ModelFrame:
+        return ModelFrame(self.dataset, design, self.response.scaled_for(self.dataset), keep_sparse)
 
 
 def check_kinds(**values: object) -> None:
@@ -137,13 +131,13 @@ def formulas_in(x: object, basis: object) -> list[str]:
 
 
 def read_inputs(
-    x: object, y: object, texts: list[str], reading: Reading, groups: object = None, timed: bool = False
+    x: object, y: object, texts: list[str], options: RowOptions, groups: object = None, timed: bool = False
 ) -> Inputs:
     """With the `texts` of formulas, the rows have the columns of them all, and x is not read.
 
     If `timed`, the groups are the rows' times.
     """
-    data, intercept, weights, sigma, missing, aside = reading
+    data, intercept, weights, sigma, missing, aside = options
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
     check_missing(missing)
@@ -165,20 +159,26 @@ def read_inputs(
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
         table, targets = open_table(x, "x"), open_table(y, "y")
         check_same_rows("x", table, "y", targets)
-        table = table if isinstance(x, Table) else with_dates(table, table.names)
+        if table.matrix is None and not isinstance(x, Table):
+            table = with_dates(table, table.names)
         responses, single = list(map(Name, targets.names)), targets.flat
         names = (
             [name for name in table.names if name not in map(table.find, reserved)]
             if reserved
             else table.names
         )
-    table, weighing, rule = _weights(role, given, responses, table)
+    table, row_weights, rule = (
+        (table, None, None) if given is None else _weights(role, given, responses, table)
+    )
     targets = table.only(names_in(responses)) if texts else targets
     check_numeric(targets, "y")
     grouping = one_column(groups, "by" if timed else "groups", table)
-    rows = Rows(table.only(names), targets, weighing, _as_times(grouping) if grouping and timed else grouping)
-    source = source_of(rows, missing == "drop", sigma is not None, table.origin)
-    return Inputs(source, tuple(responses), single, intercept, formulas, rule, repeats)
+    rows = Rows(
+        table.only(names), targets, row_weights, _as_times(grouping) if grouping and timed else grouping
+    )
+    dataset = dataset_of(rows, missing == "drop", sigma is not None, table.origin)
+    weighting: Any = "none" if row_weights is None else role
+    return Inputs(dataset, Response(tuple(responses), single, weighting, rule, repeats), intercept, formulas)
 
 
 def _read_formulas(
@@ -193,10 +193,10 @@ def _read_formulas(
         reserved += [name for name in table.names if table.is_empty(name)]
     formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
     if not isinstance(data, Table):  # That has been through this, or has a fit's kinds.
-        own = [
+        inputs = [
             name for one in formulas.values() for name in columns_of(one.terms) if name not in one.declared
         ]
-        if (dated := with_dates(table, own + times, store.dates if store else None)) is not table:
+        if (dated := with_dates(table, inputs + times, store.dates if store else None)) is not table:
             table, formulas = dated, {text: read_formula(text, dated, intercept, reserved) for text in texts}
     if other := next((text for text in texts if formulas[text].targets != formulas[texts[0]].targets), None):
         raise InputError(f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}.")
@@ -229,7 +229,7 @@ def _as_times(table: Table) -> Table:
     if table[name].kind is Kind.CATEGORY and not table.parts:
         table = with_dates(table, [name])
     if table[name].kind is Kind.CATEGORY:
-        table[name].refuse_if_doubtful()
+        table[name].refuse_if_ambiguous()
         raise InputError(f"by must hold dates or numbers, but {name!r} holds categories.")
     return table
 
@@ -254,7 +254,7 @@ def _table_for(texts: list[str], store: Store, intercept: bool, weights: object,
     used = {*plain, *columns_of([tuple(factors)]), *reserved}
     declared = columns_of([(factor,) for factor in factors if not factor.basis])
     table = store.open(
-        used, Uses(set(plain), {*declared, *reserved} - set(plain), terms=columns_of([tuple(factors)]))
+        used, TypeHints(set(plain), {*declared, *reserved} - set(plain), terms=columns_of([tuple(factors)]))
     )
     # A formula can mention a column that it does not use, as in '. - id'.
     return Table(

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,17 +13,24 @@ import numpy as np
 from .._data.dataset import InMemory
 from .._data.gpu import like_input
 from .._design.bases import Basis
-from .._errors import InputError, counted
+from .._design.parser import MOST_CANDIDATES, variants
+from .._errors import ConvergenceWarning, InputError, RankWarning, counted
 from .._kernels.float64 import Array
+from .._problem.checks import labelling
 from .._problem.constraints import Constraint
-from .._problem.losses import Criterion
+from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
-from .._selection.schemes import kept_positions
-from .._solvers.dispatch import SGD
-from .arguments import Reading, check_kinds
-from .contest import Contest
+from .._problem.sgd_options import SGD
+from .._public import public
+from .._selection.candidates import Candidate, check_candidate_count
+from .._selection.schemes import Forward, KFold, LeaveOneOut, Scheme, kept_positions, scheme_of
+from .._selection.scores import Score
+from .._selection.validator import CrossValidator
+from .._solvers.dispatch import Estimator
+from .arguments import Inputs, RowOptions, check_kinds, formulas_in, read_inputs
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation:
     """How well one model predicts rows that it has not seen.
@@ -47,10 +57,10 @@ class Validation:
     loss_se: float
     target_loss: Array
     train_loss: float
-    residuals: Any
-    held_out: Any
+    residuals: Array | None
+    held_out: Array | None
     rows: int
-    cv: object
+    cv: Scheme
     measure: str
 
     def __repr__(self) -> str:
@@ -60,6 +70,7 @@ class Validation:
         )
 
 
+@public
 def cross_validate(
     x: Any,
     y: Any = None,
@@ -71,7 +82,7 @@ def cross_validate(
     sigma: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
-    loss: Criterion | None = None,
+    loss: BaseLoss | None = None,
     solver: SGD | None = None,
     missing: Literal["raise", "drop"] = "raise",
     cv: Any = None,
@@ -94,30 +105,95 @@ def cross_validate(
     """
     check_kinds(basis=basis, penalty=penalty, constraint=constraint)
     with np.errstate(all="ignore"):
-        reading = Reading(data, intercept, weights, sigma, missing)
-        contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading, cv)
-        if len(contest.candidates) > 1:
+        options = RowOptions(data, intercept, weights, sigma, missing)
+        choices = {
+            "basis": basis,
+            "penalty": penalty,
+            "constraint": constraint,
+            "loss": loss,
+            "solver": solver,
+        }
+        validator, candidates, _ = validator_for(x, y, choices, options, cv)
+        if len(candidates) > 1:
             raise InputError("A range or a list of formulas is several models. To compare them, use select.")
-        source = contest.validator.task.source
-        with contest.validator.task.naming_bad_values():
-            tally = contest.validator.tally(contest.candidates, keep_residuals=isinstance(source, InMemory))
-        (score,) = tally.scores()
+        with validator.naming_bad_values():
+            scores = validator.score(candidates, keep_residuals=isinstance(validator.dataset, InMemory))
+        (score,) = scores.results()
     if score.failure:
         raise InputError(score.failure)
-    contest.warn_about([score], [score])
+    warn_about_folds([score], [score])
     residuals = held_out = None
-    if tally.keep:
-        rows, found = tally.take_residuals()
-        residuals = like_input(found[0] if contest.inputs.single else found.T, x)
-        held_out = kept_positions(source)[rows]
+    if scores.keep:
+        rows, found = scores.take_residuals()
+        residuals = like_input(found[0] if validator.response.single else found.T, x)
+        held_out = kept_positions(validator.dataset)[rows]
+    assert validator.scheme
     return Validation(
         loss=float(score.loss[-1]),
         loss_se=float(score.loss_se[-1]),
-        target_loss=score.loss[: tally.targets],
+        target_loss=score.loss[: scores.targets],
         train_loss=float(score.train_loss[-1]),
         residuals=residuals,
         held_out=held_out,
-        rows=contest.validator.plan.held_out,
-        cv=contest.cv,
-        measure=contest.measure,
+        rows=validator.splits.held_out,
+        cv=validator.scheme,
+        measure=validator.measure,
     )
+
+
+def read_candidates(
+    x: Any, y: Any, choices: dict[str, Any], options: RowOptions, scheme: Scheme | None
+) -> tuple[Inputs, list[Candidate]]:
+    """For a call that takes several models.
+
+    `choices` has a basis, a penalty and a constraint, or lists of them.
+    """
+    bases, penalties, constraints = (
+        _listed(name, choices[name]) for name in ("basis", "penalty", "constraint")
+    )
+    formulas = [one for formula in formulas_in(x, choices["basis"]) for one in variants(formula)]
+    check_candidate_count(len(formulas or bases) * len(penalties) * len(constraints))
+    inputs = read_inputs(x, y, formulas, options, labelling(scheme), isinstance(scheme, Forward))
+    models = [Candidate(formula=one, term_list=inputs.term_list(one)) for one in formulas]
+    models = models or [Candidate(one, term_list=inputs.term_list(one)) for one in bases]
+    combinations = itertools.product(models, penalties, constraints)
+    return inputs, [replace(model, penalty=one, constraint=other) for model, one, other in combinations]
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    many = isinstance(values, Iterable) and not isinstance(values, str)
+    listed = list(itertools.islice(values, MOST_CANDIDATES + 1)) if many else [values]
+    if not listed:
+        raise InputError(
+            f"The list of candidates for {name} is empty. Put at least one in it, or leave it out."
+        )
+    for value in listed:
+        check_kinds(**{name: value})
+    return listed
+
+
+def validator_for(
+    x: Any, y: Any, choices: dict[str, Any], options: RowOptions, cv: Any
+) -> tuple[CrossValidator, list[Candidate], Inputs]:
+    """With the scheme that `cv` names. By default that is leave-one-out, where it has a closed form."""
+    check_kinds(loss=choices["loss"], solver=choices["solver"])
+    estimator, scheme = Estimator(loss=choices["loss"], sgd=choices["solver"]), scheme_of(cv)
+    inputs, candidates = read_candidates(x, y, choices, options, scheme)
+    if scheme is None:
+        closed_form = not estimator.iterates and all(candidate.has_leverages for candidate in candidates)
+        scheme = LeaveOneOut() if closed_form else KFold(min(10, max(inputs.dataset.only_usable().count, 2)))
+    return CrossValidator(inputs.dataset, inputs.response, estimator, scheme), candidates, inputs
+
+
+def warn_about_folds(scores: list[Score], winners: list[Score]) -> None:
+    if failure := next((score.unconverged for score in scores if score.unconverged), ""):
+        warnings.warn(f"In some fold: {failure}", ConvergenceWarning, stacklevel=3)
+    if rows := list(dict.fromkeys(row for score in winners for row in score.undetermined_rows)):
+        places = rows[:5]
+        more = f" and {counted(len(rows) - len(places), 'other')}" * (len(rows) > len(places))
+        warnings.warn(
+            f"The other rows do not determine the held-out prediction for {', '.join(places)}{more}. "
+            f"The loss counts the prediction of the shortest solution.",
+            RankWarning,
+            stacklevel=3,
+        )

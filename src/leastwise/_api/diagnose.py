@@ -8,21 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._data.dataset import InMemory, Source
+from .._data.dataset import Dataset, InMemory
 from .._errors import InputError, listing
-from .._inference.diagnostics import Examiner, Findings, RowNumbers
-from .._inference.model import Estimates
-from .._kernels.float64 import Array
+from .._inference.diagnostics import Influence, ResidualStats, RowDiagnostics
+from .._inference.model import FittedModel
+from .._kernels.float64 import Array, PerTarget
 from .._output.blocks import Blocks, Shown
 from .._output.records import frame
 from .._output.summary import findings_table, notes
+from .._public import public
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
 _PER_ROW = ("fitted", "residuals", "studentised", "leverage", "cooks_distance")
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Shown):
     """It prints the most influential rows and its `notes`. With a 2-D y, its numbers gain a last axis.
@@ -48,12 +51,12 @@ class Diagnostics(Shown):
     studentised: Array
     leverage: Array
     cooks_distance: Array
-    autocorrelation: Any
-    durbin_watson: Any
+    autocorrelation: PerTarget
+    durbin_watson: PerTarget
     notes: list[str]
-    _fit: Estimates
-    _numbers: RowNumbers
-    _findings: Findings
+    _fit: FittedModel
+    _numbers: RowDiagnostics
+    _findings: ResidualStats
     _index: Any  # pandas', if the rows had one.
 
     def plot(self, target: str | None = None, *, path: str | os.PathLike[str] | None = None) -> Figure:
@@ -65,10 +68,12 @@ class Diagnostics(Shown):
         if (name := names[0] if target is None else target) not in names:
             raise InputError(f"There is no target {name!r}. The targets are {listing(names)}.")
         with panels(4, None, path) as (figure, axes):
-            draw_diagnostics(axes, self._numbers, names.index(name), name, findings.suspects, findings.rows)
+            draw_diagnostics(
+                axes, self._numbers, names.index(name), name, findings.influential, findings.rows
+            )
         return figure
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pd.DataFrame:
         """A pandas frame with each row under its own label, for each target if there are several."""
         columns = [(name, getattr(self, name)) for name in _PER_ROW]
         return frame(
@@ -79,9 +84,9 @@ class Diagnostics(Shown):
         return [*findings_table(self._fit, self._findings), *self.notes]
 
 
-def diagnose(fit: Estimates, source: Source, index: Any = None) -> Diagnostics:
-    findings, blocks = Examiner.of(fit, source).findings(keep=True)
-    numbers = _by_row(blocks, source, findings.rows)
+def diagnose(fit: FittedModel, dataset: Dataset, index: Any = None) -> Diagnostics:
+    findings, blocks = Influence.of(fit, dataset).findings(keep=True)
+    numbers = _by_row(blocks, dataset, findings.rows)
     arrays = [
         *(getattr(numbers, name) for name in _PER_ROW),
         findings.autocorrelation,
@@ -90,13 +95,13 @@ def diagnose(fit: Estimates, source: Source, index: Any = None) -> Diagnostics:
     return Diagnostics(*map(fit.shaped, arrays), notes(fit, findings), fit, numbers, findings, index)  # type: ignore[call-arg]
 
 
-def _by_row(blocks: list[RowNumbers], source: Source, used: int) -> RowNumbers:
+def _by_row(blocks: list[RowDiagnostics], dataset: Dataset, used: int) -> RowDiagnostics:
     """It empties `blocks`, and lets go of each field once that is joined."""
-    fields, sigma = [list(pieces) for pieces in zip(*blocks, strict=True)], source.sigma
+    fields, sigma = [list(pieces) for pieces in zip(*blocks, strict=True)], dataset.sigma
     blocks.clear()
-    joined = (np.concatenate(fields.pop(0)) for _ in RowNumbers._fields)
-    if used == source.count:
-        return RowNumbers(*joined)
-    usable = np.asarray(source.stacked(lambda rows: InMemory(rows, True, sigma).usable(), ()), bool)
+    joined = (np.concatenate(fields.pop(0)) for _ in RowDiagnostics._fields)
+    if used == dataset.count:
+        return RowDiagnostics(*joined)
+    usable = np.asarray(dataset.stacked(lambda rows: InMemory(rows, True, sigma).usable(), ()), bool)
     places = np.maximum(usable.cumsum() - 1, 0)
-    return RowNumbers(*(np.where(usable[:, None], values[places], np.nan) for values in joined))
+    return RowDiagnostics(*(np.where(usable[:, None], values[places], np.nan) for values in joined))

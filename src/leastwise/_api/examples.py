@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._kernels.float64 import Array
+from .._public import public
 
 _WINNING_TIMES = {
     1896: 12.0, 1900: 11.0, 1904: 11.0, 1906: 11.2, 1908: 10.8, 1912: 10.8, 1920: 10.8,
@@ -12,6 +13,7 @@ _WINNING_TIMES = {
 }  # fmt: skip
 
 
+@public
 def olympics() -> dict[str, Array]:
     """The men's Olympic 100 m from 1896 to 2008: `year`, and the winning `time` in seconds.
 

@@ -1,11 +1,11 @@
-"""The public `f_test`.
+"""The public `f_test`, of nested least-squares fits.
 
-Whether one model is a special case of another.
+F = ((RSS₀ − RSS₁) / (p₁ − p₀)) / (RSS₁ / (n − p₁)). With known sigma, the fall in χ² is tested instead.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,19 +14,22 @@ from .._data.table import Table
 from .._errors import InputError
 from .._inference.covariance import Autoregressive
 from .._inference.leverage import Projection
-from .._inference.model import Estimates
-from .._kernels.float64 import Array
-from .result import Fit
+from .._inference.model import FittedModel
+from .._kernels.float64 import Array, PerTarget
+from .._public import public
+from .result import Fit, model_of
 
 
+@public
 class FTest(NamedTuple):
     """A small `p_value` says that the larger model fits better than chance would make it."""
 
-    statistic: Any
-    p_value: Any
+    statistic: PerTarget
+    p_value: PerTarget
     df: tuple[int, float]  # With `sigma`, the second is infinite, and this is the test of the fall in χ².
 
 
+@public
 @np.errstate(all="ignore")
 def f_test(first: Fit, second: Fit, *, nested: bool = False) -> FTest:
     """Compare two least-squares fits of the same rows, of which one is a special case of the other.
@@ -43,23 +46,24 @@ def f_test(first: Fit, second: Fit, *, nested: bool = False) -> FTest:
     """
     from scipy.special import chdtrc, fdtrc
 
-    for fit in (first, second):
-        if not isinstance(fit, Fit):
-            raise InputError(f"f_test takes two fits, not {type(fit).__name__}.")
+    for given in (first, second):
+        if not isinstance(given, Fit):
+            raise InputError(f"f_test takes two fits, not {type(given).__name__}.")
+        fit = model_of(given)
         if isinstance(fit.errors, Autoregressive):
             raise InputError(
                 "The noise is serially correlated, so the F test would find effects that are not there. "
                 "Use the terms' p values, or Forward folds. To test anyway, fit with errors=Independent()."
             )
-        if other := fit.loss or fit.solver or (fit._sandwich and fit.errors):
+        if other := fit.loss or fit.solver or (fit.covariance.sandwich and fit.errors):
             raise InputError(f"The F test is for direct least squares with plain errors, not with {other!r}.")
         if fit.biased.any():
             raise InputError(f"The F test does not hold here: {fit.why_no_errors}. Compare them with select.")
-    small, large = sorted([first, second], key=lambda fit: fit.rank)
+    small, large = sorted(map(model_of, [first, second]), key=lambda fit: fit.rank)
     _check_same_rows(small, large)
-    if small._is_exact.any() and not small.noise_is_known:
+    if small.is_exact.any() and not small.noise_is_known:
         raise InputError("The smaller fit is already exact, so there is only rounding left to explain.")
-    gain = (small._residual_norm / large._residual_norm) ** 2 - 1
+    gain = (small.residual_norm / large.residual_norm) ** 2 - 1
     if (
         not (extra := large.rank - small.rank)
         or (gain < -1e-6).any()
@@ -70,71 +74,73 @@ def f_test(first: Fit, second: Fit, *, nested: bool = False) -> FTest:
             "if the columns' values make it one, pass nested=True."
         )
     if large.noise_is_known:
-        fall = np.maximum(np.atleast_1d(small.chi_squared - large.chi_squared), 0)
+        fall = np.maximum(small.chi_squared - large.chi_squared, 0)
         return FTest(large.shaped(fall / extra), large.shaped(chdtrc(extra, fall)), (extra, np.inf))
-    if not (freedom := large.residual_df):
+    if not (freedom := large.rows - large.rank):
         raise InputError("The larger fit has as many terms as rows, which leaves no noise to test against.")
     statistic = np.maximum(gain, 0) * freedom / extra
     return FTest(large.shaped(statistic), large.shaped(fdtrc(extra, freedom, statistic)), (extra, freedom))
 
 
-def _check_same_rows(small: Fit, large: Fit) -> None:
+def _check_same_rows(small: FittedModel, large: FittedModel) -> None:
     if small.rows != large.rows:
         raise InputError(
             f"The fits have {small.rows:,} and {large.rows:,} rows. Drop incomplete rows first, so that both "
             f"have the same."
         )
-    weights = [(fit._weight, fit._root_weight, fit._log_weight + fit.rows) for fit in (small, large)]
+    weights = [
+        (fit.weight, fit.root_weight, fit.response.weight_scale.logs + fit.rows) for fit in (small, large)
+    ]
     comparable = small.r_squared_kind == large.r_squared_kind
     if (
         (small.weighting, len(small.targets)) != (large.weighting, len(large.targets))
         or not np.allclose(weights[0], weights[1], rtol=1e-9, atol=0)
-        or not np.allclose(small._plain_norm, large._plain_norm, rtol=1e-9, atol=0)
-        or (comparable and not np.allclose(small._total_norm, large._total_norm, rtol=1e-6, atol=0))
+        or not np.allclose(small.target_norm, large.target_norm, rtol=1e-9, atol=0)
+        or (comparable and not np.allclose(small.total_norm, large.total_norm, rtol=1e-6, atol=0))
     ):
         raise InputError("The fits differ in their targets or their weights.")
 
 
-def is_nested(small: Estimates, large: Estimates) -> bool:
+def is_nested(small: FittedModel, large: FittedModel) -> bool:
     """Whether, at random points in the range of the data, the large model can draw every curve of the small.
 
     Columns of arrays have no names to match, so there it can only be assumed.
     """
-    ours, theirs = small.curve.design, large.curve.design
+    ours, theirs = small.design, large.design
     if not (ours.labelled and theirs.labelled) and ours.inputs and ours.inputs != theirs.inputs:
         return True
     if not set(ours.inputs) <= set(theirs.inputs):
         return False
     table = _random_rows(small, large)
-    (inner, own), (outer, other) = _curves(small, table), _curves(large, table)
+    (inner, values), (outer, other) = _curves(small, table), _curves(large, table)
     if (
         large.redundant
     ):  # On other rows than the data's, the terms that were left out add to what it can draw.
-        outer = large.curve.scaling.apply(theirs.columns(table.only(large.inputs), True))
+        outer = large.predictor.scaling.apply(theirs.columns(table.only(large.inputs), True))
         outer = np.vstack([outer, np.ones((int(theirs.intercept), table.rows))])
-    wanted = np.vstack([inner, own - other]).T
+    wanted = np.vstack([inner, values - other]).T
     usable = np.isfinite(wanted).all(axis=1) & np.isfinite(outer).all(axis=0)
     wanted, outer = wanted[usable], outer.T[usable]
     left = wanted - outer @ np.linalg.lstsq(outer, wanted)[0]
-    rounding = 1e-13 * np.append(np.zeros(len(inner)), abs(own[:, usable]).max(axis=1, initial=0))
+    rounding = 1e-13 * np.append(np.zeros(len(inner)), abs(values[:, usable]).max(axis=1, initial=0))
     return bool((abs(left) <= 1e-6 * abs(wanted).max(axis=0, initial=0) + rounding).all())
 
 
-def _curves(fit: Estimates, table: Table) -> tuple[Array, Array]:
+def _curves(fit: FittedModel, table: Table) -> tuple[Array, Array]:
     """The ways that the curve could move, and where it is."""
     projection, table = Projection.of(fit), table.only(fit.inputs)
-    columns = fit.curve.design.columns(table, projection.precise)
-    return projection.directions(columns), fit.curve.evaluate(table)[0].T
+    columns = fit.design.columns(table, projection.precise)
+    return projection.directions(columns), fit.predictor.evaluate(table)[0].T
 
 
-def _random_rows(*fits: Estimates) -> Table:
+def _random_rows(*fits: FittedModel) -> Table:
     random, columns = np.random.default_rng(0), {}
     count = 2 * len(fits[-1].names) + 50
     for name in fits[-1].inputs:
         low, high = fits[-1].ranges.get(name, (0, 1))
         columns[name] = Column(Kind.NUMBER, random.uniform(low, high, count))
     for fit in fits:
-        for name, levels in fit.curve.design.categories.items():
+        for name, levels in fit.design.categories.items():
             codes = random.permutation(count) % len(levels)
             numeric = not any(isinstance(level, str) for level in levels)
             columns[name] = (

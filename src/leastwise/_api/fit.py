@@ -1,24 +1,30 @@
 """The public `fit`."""
 
+import warnings
 from typing import Any, Literal
 
 import numpy as np
 
 from .._design.bases import Basis
 from .._design.design import learn_design
-from .._design.variables import Survey
-from .._inference.covariance import Errors, NeweyWest
-from .._inference.sandwich import with_errors
+from .._design.variables import VariableStats
+from .._inference.covariance import Autoregressive, Errors, Independent, NeweyWest
+from .._inference.model import FittedModel
+from .._inference.sandwich import with_sandwich, without_rejected
+from .._inference.serial import with_serial_errors
 from .._problem.checks import labelling
 from .._problem.constraints import Constraint
-from .._problem.losses import Criterion
+from .._problem.frame import ModelFrame
+from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
-from .._solvers.dispatch import SGD
-from .arguments import Reading, check_errors, check_kinds, model_in, read_inputs
-from .assemble import assembled
+from .._problem.sgd_options import SGD
+from .._public import public
+from .._solvers.dispatch import Estimator
+from .arguments import RowOptions, check_errors, check_kinds, model_in, read_inputs
 from .result import Fit
 
 
+@public
 def fit(
     x: Any,
     y: Any = None,
@@ -30,7 +36,7 @@ def fit(
     sigma: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
-    loss: Criterion | None = None,
+    loss: BaseLoss | None = None,
     solver: SGD | None = None,
     errors: Errors | None = None,
     missing: Literal["raise", "drop"] = "raise",
@@ -91,9 +97,35 @@ def fit(
     formulas, model = model_in(x, basis)
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        reading = Reading(data, intercept, weights, sigma, missing)
-        inputs = read_inputs(x, y, formulas, reading, labelling(errors), isinstance(errors, NeweyWest))
-        task = inputs.task(learn_design(Survey(inputs.source), inputs.recipe(model)), loss, solver)
-        with task.naming_bad_values():
-            result = assembled(task.subject, task.solve(penalty, constraint), penalty, constraint)
-            return with_errors(result, task, errors)
+        options = RowOptions(data, intercept, weights, sigma, missing)
+        inputs = read_inputs(x, y, formulas, options, labelling(errors), isinstance(errors, NeweyWest))
+        frame = inputs.frame(
+            learn_design(VariableStats(inputs.dataset), inputs.term_list(model)), bool(solver)
+        )
+        estimator = Estimator(penalty, constraint, loss, solver)
+        with frame.naming_bad_values():
+            return published(with_errors(estimate(frame, estimator), frame, errors))
+
+
+def estimate(frame: ModelFrame, estimator: Estimator) -> FittedModel:
+    """With the textbook errors."""
+    return FittedModel.of(frame, estimator, estimator.solve(frame))
+
+
+def with_errors(model: FittedModel, frame: ModelFrame, errors: Errors | None) -> FittedModel:
+    """With the standard errors that were asked for or, by default, those that the noise calls for."""
+    if isinstance(errors, Independent):
+        model = model.with_covariance(independence="given")
+    elif errors and not isinstance(errors, Autoregressive):
+        return with_sandwich(model, frame, errors)
+    elif model.design.dates:
+        model = with_serial_errors(model, frame)
+    rejects_rows = model.loss and model.loss.resistant
+    return without_rejected(model, frame) if rejects_rows and not model.why_no_errors else model
+
+
+def published(model: FittedModel) -> Fit:
+    """As users get it. Its warnings point at their call."""
+    for warning in model.warnings():
+        warnings.warn(warning, stacklevel=3)
+    return Fit(model)

@@ -11,19 +11,25 @@ import numpy as np
 from .._design.bases import Basis
 from .._errors import InputError, check_count, counted
 from .._problem.constraints import Constraint
-from .._problem.losses import Criterion
+from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
+from .._problem.sgd_options import SGD
+from .._public import public
 from .._selection.candidates import Candidate, Setting, settings_of
-from .._solvers.dispatch import SGD
-from .arguments import Reading
-from .contest import Contest, at_strength
-from .result import Fit
+from .._selection.search import strength_grid, with_components
+from .._selection.validator import CrossValidator
+from .._solvers.dispatch import Estimator
+from .arguments import RowOptions, check_kinds
+from .cross_validate import read_candidates
+from .fit import published, with_errors
+from .result import Fit, model_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
+@public
 class Fits(tuple[Fit, ...]):
     """Fits of the same targets, to be drawn together. It is a tuple. `labels` name them in a legend."""
 
@@ -56,7 +62,7 @@ class Fits(tuple[Fit, ...]):
         names = [
             ", ".join(setting.described(index) for setting in self.settings) for index in range(len(self))
         ]
-        return plot_fits(self, names, x, y, ax, path)
+        return plot_fits(list(map(model_of, self)), names, x, y, ax, path)
 
     def plot_path(
         self, *, chosen: int | None = None, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
@@ -72,13 +78,14 @@ class Fits(tuple[Fit, ...]):
             check_count("chosen", chosen, 0, len(self) - 1)
         with panels(len(self[0].targets), ax, path) as (figure, axes):
             for target, panel in enumerate(axes):
-                draw_path(panel, self, self.settings, target, chosen)
+                draw_path(panel, list(map(model_of, self)), self.settings, target, chosen)
         return figure
 
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'fit')} by {' and '.join(setting.name for setting in self.settings)}>"
 
 
+@public
 def fit_each(
     x: Any,
     y: Any = None,
@@ -90,7 +97,7 @@ def fit_each(
     sigma: Any = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
-    loss: Criterion | None = None,
+    loss: BaseLoss | None = None,
     solver: SGD | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> Fits:
@@ -106,16 +113,20 @@ def fit_each(
     [2.0, 0.5]
     """
     with np.errstate(all="ignore"):
-        reading = Reading(data, intercept, weights, sigma, missing)
-        contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading)
-        with contest.validator.task.naming_bad_values():
-            candidates = []
-            for candidate in contest.with_components():
-                grid = contest.grid(candidate)
-                candidates += (
-                    [candidate] if grid is None else [at_strength(candidate, strength) for strength in grid]
-                )
+        options = RowOptions(data, intercept, weights, sigma, missing)
+        check_kinds(loss=loss, solver=solver)
+        choices = {"basis": basis, "penalty": penalty, "constraint": constraint}
+        inputs, given = read_candidates(x, y, choices, options, None)
+        validator = CrossValidator(inputs.dataset, inputs.response, Estimator(loss=loss, sgd=solver), None)
+        candidates: list[Candidate] = []
+        found: list[Fit] = []
+        with validator.naming_bad_values():
             # The last design is most often the largest, whose pass the others can share.
-            fits = Fits(list(map(contest.fit, reversed(candidates)))[::-1])
+            for candidate in reversed(with_components(validator, given)):
+                grid, frame = strength_grid(validator, candidate), validator.frame(candidate)
+                models = [validator.fit(candidate)] if grid is None else validator.path(candidate, grid)
+                candidates[:0] = [candidate] if grid is None else map(candidate.at, grid)
+                found[:0] = map(published, [with_errors(model, frame, None) for model in models])
+    fits = Fits(found)
     fits.settings = settings_of(candidates)
     return fits

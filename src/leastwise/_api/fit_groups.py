@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,29 +12,33 @@ from .._data.gpu import on_cpu
 from .._data.groups import Time, group_sizes, split_by_groups
 from .._design.bases import Basis
 from .._design.design import learn_design
-from .._design.expression import label
-from .._design.variables import Survey
+from .._design.variables import VariableStats
 from .._errors import InputError, counted
 from .._inference.covariance import Independent
-from .._inference.groups import GroupEstimates
-from .._inference.sandwich import with_errors
+from .._inference.groups import GroupTable
+from .._inference.model import FittedModel
 from .._inference.serial import LEAST_DATES
 from .._kernels.batched import SOLVED
-from .._output import records as frames
+from .._output import records
 from .._output.blocks import Blocks, Shown
 from .._output.tables import group_table
 from .._problem.constraints import Constraint
-from .._problem.losses import Criterion
+from .._problem.frame import ModelFrame
+from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
-from .._solvers.batched import MOST_TERMS, on_own_rows, solve_groups
-from .._solvers.frame import Task
-from .arguments import Reading, check_kinds, model_in, read_inputs
-from .assemble import described
-from .result import Fit
+from .._public import public
+from .._solvers.batched import MOST_BATCHED_TERMS, on_own_rows, solve_groups
+from .._solvers.dispatch import Estimator
+from .arguments import RowOptions, check_kinds, model_in, read_inputs
+from .fit import estimate, with_errors
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupFits(GroupEstimates, Shown):
+class GroupFits(GroupTable, Shown):
     """A model for each group. It prints as a table. With a 2-D y, its numbers gain a last axis.
 
     Attributes
@@ -49,14 +53,15 @@ class GroupFits(GroupEstimates, Shown):
         The reason, by key, for each group that has no fit and is NaN, or whose fit is in doubt.
     """
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each group, and for each target if there are several."""
-        return frames.of_groups(self)
+        return records.of_groups(self)
 
     def _blocks(self) -> Blocks:
         return group_table(self, most=30)
 
 
+@public
 def fit_groups(
     x: Any,
     y: Any = None,
@@ -69,7 +74,7 @@ def fit_groups(
     sigma: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
-    loss: Criterion | None = None,
+    loss: BaseLoss | None = None,
     errors: Independent | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> GroupFits:
@@ -91,59 +96,65 @@ def fit_groups(
         raise InputError("fit_groups needs groups: a label for each row, or the name of a column.")
     formulas, model = model_in(x, basis)
     with np.errstate(all="ignore"):
-        inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing), groups)
-        on_cpu(inputs.source.rows.x)
-        source, survey, recipe = inputs.source, Survey(inputs.source), inputs.recipe(model)
-        task = inputs.task(learn_design(survey, recipe), loss)
-        with task.naming_bad_values():
-            if penalty or constraint or loss or len(task.design.names) > MOST_TERMS:
-                table, left = _blank(task, group_sizes(source))
+        inputs = read_inputs(x, y, formulas, RowOptions(data, intercept, weights, sigma, missing), groups)
+        on_cpu(inputs.dataset.rows.x)
+        dataset, stats, term_list = inputs.dataset, VariableStats(inputs.dataset), inputs.term_list(model)
+        frame = inputs.frame(learn_design(stats, term_list))
+        estimator = Estimator(penalty, constraint, loss)
+        with frame.naming_bad_values():
+            if penalty or constraint or loss or len(frame.design.names) > MOST_BATCHED_TERMS:
+                table, left = _blank(frame, group_sizes(dataset))
             else:
-                table, left = _at_once(task)
-                if not errors and Time.of(source.rows.x, False):  # Each series needs its own test.
+                table, left = _at_once(frame)
+                if not errors and Time.of(dataset.rows.x, False):  # Each series needs its own test.
                     left |= {key: k for k, key in enumerate(table.keys) if table.rows[k] >= LEAST_DATES}
             if not (penalty or constraint):
                 _mark_too_few(table, left)
             sizes = {key: int(table.rows[place]) for key, place in left.items()}
             with progress("Fitting", "groups", len(left)) as advance:
-                for (key, place), own in zip(left.items(), split_by_groups(source, sizes), strict=True):
+                for (key, place), rows_of_group in zip(
+                    left.items(), split_by_groups(dataset, sizes), strict=True
+                ):
                     try:
-                        alone = on_own_rows(task, recipe, survey, own)
-                        fit, doubts = described(
-                            alone.subject, alone.solve(penalty, constraint), penalty, constraint
-                        )
-                        _enter(table, key, place, with_errors(fit, alone, errors), doubts)
+                        alone = on_own_rows(frame, term_list, stats, rows_of_group)
+                        _enter(table, key, place, with_errors(estimate(alone, estimator), alone, errors))
                     except InputError as error:
                         table.problems[key] = str(error)
                     advance("")
     if np.isnan(table.coef).all() and (penalty or constraint or loss) and left:
         raise InputError(table.problems[next(iter(left))])
-    order = source.probe(lambda rows: rows.groups[rows.groups.names[0]].order if rows.groups else ())
-    return table.finished(GroupFits, task.single, source.dropped(int(table.rows.sum())), source.origin, order)
+    order = dataset.on_sample(lambda rows: rows.groups[rows.groups.names[0]].order if rows.groups else ())
+    return table.finished(
+        GroupFits, frame.response.single, dataset.dropped(int(table.rows.sum())), dataset.origin, order
+    )
 
 
-def _blank(task: Task, sizes: dict[Any, int]) -> tuple[GroupEstimates, dict[Any, int]]:
+def _blank(frame: ModelFrame, sizes: dict[Any, int]) -> tuple[GroupTable, dict[Any, int]]:
     """A table of NaN, and the place of each group in it."""
-    names, targets = list(task.design.names), list(map(label, task.responses))
-    table = GroupEstimates.blank(list(sizes), np.array(list(sizes.values())), names, targets)
+    names, targets = list(frame.design.names), frame.response.names
+    table = GroupTable.blank(list(sizes), np.array(list(sizes.values())), names, targets)
     return table, {key: place for place, key in enumerate(sizes)}
 
 
-def _at_once(task: Task) -> tuple[GroupEstimates, dict[Any, int]]:
+def _at_once(frame: ModelFrame) -> tuple[GroupTable, dict[Any, int]]:
     """The table, and the groups that are left to be fitted alone."""
-    found = solve_groups(task)
-    table, _ = _blank(task, dict(zip(found.labels, found.counts.tolist(), strict=True)))
+    found = solve_groups(frame)
+    table, _ = _blank(frame, dict(zip(found.labels, found.counts.tolist(), strict=True)))
     freedom = (found.counts - len(table.names))[:, None]
     sure = (found.status == SOLVED) & (freedom[:, 0] >= 0) & np.isfinite(found.coef).all(axis=(1, 2))
     scatter = found.residual_norms / np.sqrt(np.where(freedom > 0, freedom, np.nan))
-    noise = np.full(scatter.shape, 1 / task.root_weight) if task.weighting == "sigma" else scatter
+    noise = (
+        np.full(scatter.shape, 1 / frame.response.weight_scale.root)
+        if frame.response.weighting == "sigma"
+        else scatter
+    )
     table.coef[sure], table.stderr[sure] = found.coef[sure], (found.roots[..., None] * noise[:, None])[sure]
-    table.residual_sd[sure] = scatter[sure] * task.root_weight
+    table.residual_sd[sure] = scatter[sure] * frame.response.weight_scale.root
     table.r_squared[sure] = np.maximum(1 - (found.residual_norms / found.total_norms)[sure] ** 2, 0)
     return table, {found.labels[place]: place for place in np.flatnonzero(~sure).tolist()}
 
 
-def _mark_too_few(table: GroupEstimates, left: dict[Any, int]) -> None:
+def _mark_too_few(table: GroupTable, left: dict[Any, int]) -> None:
     for key, place in list(left.items()):
         if table.rows[place] < len(table.names):
             table.problems[key] = (
@@ -152,9 +163,9 @@ def _mark_too_few(table: GroupEstimates, left: dict[Any, int]) -> None:
             del left[key]
 
 
-def _enter(table: GroupEstimates, key: Any, place: int, fit: Fit, doubts: list[Warning]) -> None:
+def _enter(table: GroupTable, key: Any, place: int, fit: FittedModel) -> None:
     for name in ("coef", "stderr", "residual_sd", "r_squared"):
         column = getattr(table, name)
         column[place] = np.reshape(getattr(fit, name), column.shape[1:])
-    if doubts:
-        table.problems[key] = " ".join(map(str, doubts))
+    if messages := fit.warnings():
+        table.problems[key] = " ".join(map(str, messages))

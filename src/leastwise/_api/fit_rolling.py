@@ -4,33 +4,38 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._data.convert import labels_of_rows
-from .._data.dataset import InMemory, Rows, Source
+from .._data.dataset import Dataset, InMemory, Rows
 from .._data.engine import progress
 from .._data.gpu import on_cpu
 from .._design.bases import Basis
 from .._design.design import learn_design
-from .._design.expression import label
-from .._design.variables import Survey
+from .._design.variables import VariableStats
 from .._errors import InputError, RankWarning, check_count, counted, listing
 from .._kernels.batched import HAS_CONSTANT, SOLVED, UNSURE
 from .._kernels.float64 import Array
 from .._kernels.threads import kept_threads
-from .._output import records as frames
+from .._output import records
 from .._problem.checks import switch
+from .._problem.frame import ModelFrame
+from .._public import public
 from .._selection.schemes import kept_positions
 from .._solvers.batched import on_own_rows, solve_moving
-from .._solvers.frame import Task
-from .arguments import Reading, check_kinds, model_in, read_inputs
-from .assemble import described
+from .._solvers.dispatch import Estimator
+from .arguments import RowOptions, check_kinds, model_in, read_inputs
+from .fit import estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MANY_REFITS = 200
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class RollingFits:
     """A fit for the window that ends at each row. With a 2-D y, its numbers gain a last axis.
@@ -52,15 +57,16 @@ class RollingFits:
     targets: list[str]
     _index: Any = None  # pandas', if the rows had one.
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each row of x, and for each target if there are several."""
         keys = range(len(self.coef)) if self._index is None else self._index
-        return frames.of_models(keys, "row", self, {"residual_sd": self.residual_sd})
+        return records.of_models(keys, "row", self, {"residual_sd": self.residual_sd})
 
     def __repr__(self) -> str:
         return f"<Rolling fits of {listing(self.names)} at {counted(len(self.coef), 'row')}>"
 
 
+@public
 def fit_rolling(
     x: Any,
     y: Any = None,
@@ -87,72 +93,70 @@ def fit_rolling(
     check_kinds(basis=basis)
     formulas, model = model_in(x, basis)
     with np.errstate(all="ignore"), kept_threads():
-        inputs = read_inputs(x, y, formulas, Reading(data, intercept, weights, sigma, missing))
-        on_cpu(inputs.source.rows.x)
-        source = _in_memory(inputs.source).only_usable()
-        survey, recipe = Survey(source), inputs.recipe(model)
-        task = replace(inputs, source=source).task(learn_design(survey, recipe))
-        least = _checked(window, len(task.design.names), source.count)
-        length = source.count if switch("expanding", expanding) or window is None else least
+        inputs = read_inputs(x, y, formulas, RowOptions(data, intercept, weights, sigma, missing))
+        on_cpu(inputs.dataset.rows.x)
+        dataset = _in_memory(inputs.dataset).only_usable()
+        stats, term_list = VariableStats(dataset), inputs.term_list(model)
+        frame = replace(inputs, dataset=dataset).frame(learn_design(stats, term_list))
+        least = _checked(window, len(frame.design.names), dataset.count)
+        length = dataset.count if switch("expanding", expanding) or window is None else least
 
-        def on_rows(rows: slice) -> Task:
-            return on_own_rows(task, recipe, survey, source.take(rows))
+        def on_rows(rows: slice) -> ModelFrame:
+            return on_own_rows(frame, term_list, stats, dataset.take(rows))
 
-        with task.naming_bad_values():
-            coef, norms, status = solve_moving(task, length, on_rows)
+        with frame.naming_bad_values():
+            coef, norms, status = solve_moving(frame, length, on_rows)
             status[: least - 1], coef[: least - 1], norms[: least - 1] = SOLVED, np.nan, np.nan
             (unsure,) = (status == UNSURE).nonzero()
-            if len(unsure) > _MANY_REFITS and (
-                redundant := described(task.subject, task.solve(None, None), None, None)[0].redundant
-            ):
+            if len(unsure) > _MANY_REFITS and (redundant := estimate(frame, Estimator()).redundant):
                 raise InputError(
                     f"No window can determine {listing(redundant)}, since all the rows do not. Drop a term."
                 )
             with progress("Refitting", "windows", len(unsure)) as advance:
                 for end in unsure.tolist():
                     alone = on_rows(slice(max(end + 1 - length, 0), end + 1))
-                    fit, doubts = described(alone.subject, alone.solve(None, None), None, None)
+                    fit = estimate(alone, Estimator())
                     coef[end], status[end] = (
-                        fit.coef.reshape(coef.shape[1:]),
-                        HAS_CONSTANT if doubts else SOLVED,
+                        fit.coef,
+                        HAS_CONSTANT if fit.warnings() else SOLVED,
                     )
-                    norms[end] = fit.residual_sd * fit.residual_df**0.5 / task.root_weight
+                    norms[end] = fit.residual_sd * fit.residual_df**0.5 / frame.response.weight_scale.root
                     advance("")
-        freedom = np.minimum(np.arange(1.0, source.count + 1), length) - len(task.design.names)
+        freedom = np.minimum(np.arange(1.0, dataset.count + 1), length) - len(frame.design.names)
         freedom[(freedom <= 0) | (undetermined := status != SOLVED)] = np.nan
-        norms *= (task.root_weight / np.sqrt(freedom))[:, None]
+        norms *= (frame.response.weight_scale.root / np.sqrt(freedom))[:, None]
     if undetermined.any():
-        last = source.take(slice(undetermined.argmax(), None)).block(slice(1)).x.place(0)
+        last = dataset.take(slice(undetermined.argmax(), None)).block(slice(1)).x.place(0)
         warnings.warn(
             f"In {counted(int(undetermined.sum()), 'window')} (the first ends in {last}) the rows do not "
             f"determine every coefficient. The shortest of the equally good solutions is reported.",
             RankWarning,
             stacklevel=2,
         )
-    own = 0 if inputs.single else slice(None)
-    numbers = [_by_row(values, source, np.nan)[..., own] for values in (coef, norms)]
-    names, targets = list(task.design.names), list(map(label, task.responses))
+    target_axis = 0 if inputs.response.single else slice(None)
+    numbers = [_by_row(values, dataset, np.nan)[..., target_axis] for values in (coef, norms)]
+    names, targets = list(frame.design.names), frame.response.names
     return RollingFits(
         numbers[0],
         names,
         numbers[1],
-        _by_row(undetermined, source, False),
+        _by_row(undetermined, dataset, False),
         targets,
         labels_of_rows(x, y, data),
     )
 
 
-def _in_memory(source: Source) -> InMemory:
-    if isinstance(source, InMemory):
-        return source
-    if source.remote:
+def _in_memory(dataset: Dataset) -> InMemory:
+    if isinstance(dataset, InMemory):
+        return dataset
+    if dataset.remote:
         raise InputError(
             "fit_rolling has a result for every row, so it needs them in memory. Compute them first."
         )
     whole: list[Any] = [
-        table.parts.whole(table.names) if table and table.parts else table for table in source.rows
+        table.parts.whole(table.names) if table and table.parts else table for table in dataset.rows
     ]
-    return InMemory(Rows(*whole), source.drop_missing, source.sigma)
+    return InMemory(Rows(*whole), dataset.drop_missing, dataset.sigma)
 
 
 def _checked(window: int | None, terms: int, rows: int) -> int:
@@ -168,9 +172,9 @@ def _checked(window: int | None, terms: int, rows: int) -> int:
     return int(least)
 
 
-def _by_row(values: Array, source: InMemory, filler: Any) -> Array:
-    if source.count == source.rows.x.rows:
+def _by_row(values: Array, dataset: InMemory, filler: Any) -> Array:
+    if dataset.count == dataset.rows.x.rows:
         return values
-    full = np.full((source.rows.x.rows, *values.shape[1:]), filler)
-    full[kept_positions(source)] = values
+    full = np.full((dataset.rows.x.rows, *values.shape[1:]), filler)
+    full[kept_positions(dataset)] = values
     return full

@@ -13,35 +13,37 @@ from .._data.table import Table
 from .._design.expression import names_in
 from .._errors import InputError, listing
 from .._inference.intervals import Band
-from .._inference.inversion import Noise, Section, ends, solve
+from .._inference.inversion import NoiseVariance, Section, ends, solve
 from .._inference.matching import as_kind
-from .._inference.model import Estimates
-from .._inference.new_rows import own_rule, own_weights, row_variances, rule_at, variances_of
+from .._inference.model import FittedModel
+from .._inference.new_rows import given_rule, given_weights, row_variances, rule_at, variances_of
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._problem.checks import numbers
+from .._public import public
 
 _MARGIN = 0.05  # Of the range. Noise puts half the readings at an end of it just outside.
 
 
+@public
 class Inversion(NamedTuple):
     """The ends are infinite where the data set no limit, and NaN if the fit has no intervals."""
 
-    x: Any
-    lower: Any
-    upper: Any
+    x: float | np.datetime64 | Array
+    lower: float | np.datetime64 | Array
+    upper: float | np.datetime64 | Array
 
 
 @np.errstate(all="ignore")
 def invert(
-    fit: Estimates, y: Any, level: float, repeats: float, within: Any, given: Any, weights: Any, sigma: Any
+    fit: FittedModel, y: Any, level: float, repeats: float, within: Any, given: Any, weights: Any, sigma: Any
 ) -> Inversion:
     if len(fit.targets) > 1:
         raise InputError("invert needs a fit of one target.")
     if not (count := float(numbers("repeats", repeats, [0], np.inf))) >= 1:
         raise InputError(f"repeats counts readings, so it must be 1 or more, not {repeats!r}.")
     section, measured = _section(fit, given), numbers("y", y, (0, 1))
-    kind, values = fit.curve.design.kinds[fit.inputs.index(section.along)], measured.ravel()
+    kind, values = fit.design.kinds[fit.inputs.index(section.along)], measured.ravel()
 
     def in_kind(x: Array) -> Array:
         return dates_of(x) if kind.is_date else x
@@ -49,28 +51,28 @@ def invert(
     def shown(x: float) -> str:
         return (
             f"{x:.10g}"
-            if (own := in_kind(np.array(x))).dtype == float
-            else str(np.datetime_as_string(own, "s"))
+            if (value := in_kind(np.array(x))).dtype == float
+            else str(np.datetime_as_string(value, "s"))
         )
 
     low, high = fit.ranges[section.along] if within is None else _range(within, section.along, kind)
     margin = _MARGIN * (high - low) * (within is None)
     x, limits = solve(section, values, low, high, margin, shown), np.full((2, len(values)), np.nan)
     if not (fit.why_no_errors or (fit.loss and count < np.inf)):
-        noise = _noise(fit, section, own_weights(fit, weights, sigma), values, count)
+        noise = _noise(fit, section, given_weights(fit, weights, sigma), values, count)
         limits = ends(section, Band.of(fit, level), noise, x, values, high - low)
-    found = [in_kind(own) for own in (x, *limits)]
+    found = [in_kind(part) for part in (x, *limits)]
     return Inversion(
-        *(own if measured.ndim else float(own[0]) if own.dtype == float else own[0] for own in found)
+        *(part if measured.ndim else float(part[0]) if part.dtype == float else part[0] for part in found)
     )
 
 
-def _noise(fit: Estimates, section: Section, given: Any, y: Array, count: float) -> Noise:
+def _noise(fit: FittedModel, section: Section, given: Any, y: Array, count: float) -> NoiseVariance:
     """Of the mean of `count` readings. The fit's rule for weights is evaluated at each x that is tried."""
-    rule, others = fit._weight_rule, section.others.names
-    known = {*fit.inputs, *others, *fit._predictable}
+    rule, others = fit.response.weight_rule, section.others.names
+    known = {*fit.inputs, *others, *fit.predictable}
     if given is not None:
-        given, rule = own_rule(fit, given, others)
+        given, rule = given_rule(fit, given, others)
         if given is not None and rule:
             raise InputError(
                 "Here sigma can be carried through the left side only if it is one number or a rule."
@@ -91,9 +93,9 @@ def _noise(fit: Estimates, section: Section, given: Any, y: Array, count: float)
     return lambda _, which: variances[which]
 
 
-def _section(fit: Estimates, given: Any) -> Section:
-    design, table = fit.curve.design, as_table({} if given is None else given, "given")
-    if unknown := [name for name in table.names if name not in (*design.inputs, *fit._weight_columns)]:
+def _section(fit: FittedModel, given: Any) -> Section:
+    design, table = fit.design, as_table({} if given is None else given, "given")
+    if unknown := [name for name in table.names if name not in (*design.inputs, *fit.weight_columns)]:
         raise InputError(f"given names {listing(unknown)}, but the inputs are {listing(design.inputs)}.")
     free = [name for name in design.inputs if name not in table.names]
     if (
@@ -109,7 +111,7 @@ def _section(fit: Estimates, given: Any) -> Section:
     kinds = dict(zip(design.inputs, design.kinds, strict=True))
     others = Table(table.names, 1, lambda name: as_kind(table[name], name, kinds.get(name, Kind.NUMBER)))
     check_finite(others, "")
-    return Section(fit.curve, free[0], others)
+    return Section(fit.predictor, free[0], others)
 
 
 def _range(within: Any, name: str, kind: Kind) -> tuple[float, float]:

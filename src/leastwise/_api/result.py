@@ -3,38 +3,61 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
 from .._data.column import is_single_value
-from .._data.convert import labels_of_rows, source_of
-from .._data.dask_store import by_partition, is_dask_frame
+from .._data.convert import dataset_of, labels_of_rows
+from .._data.dask_store import by_partition, is_dask_frame, without_rows
 from .._data.dataset import Rows
 from .._data.gpu import check_one_device, like_input, naming_a_full_device, on_cpu
 from .._errors import InputError
+from .._inference.covariance import Errors
 from .._inference.intervals import Band, check_kind, interval
 from .._inference.matching import as_new, conformed, matched_inputs
-from .._inference.model import Estimates
+from .._inference.model import FittedModel
 from .._inference.new_rows import fitted_rows, new_rows, observed_rows, robust_weights
 from .._inference.predictor import predicted_or_nan
-from .._output import records as frames
-from .._output import saving
+from .._kernels.double_double import DD
+from .._kernels.float64 import Array, PerTarget
+from .._output import records, saving
 from .._output.blocks import Blocks, Shown
 from .._output.equation import equation
 from .._output.languages import export
 from .._output.saved_models import fit_record
 from .._output.summary import summary
 from .._problem.checks import weights_or_sigma
+from .._problem.constraints import Constraint
+from .._problem.losses import BaseLoss
+from .._problem.penalties import Penalty
+from .._problem.sgd_options import SGD, EarlierFit
+from .._public import public
 from .diagnose import Diagnostics, diagnose
 from .invert import Inversion, invert
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+Value = TypeVar("Value")
 
-class Fit(Estimates, Shown):
+
+class _FromModel(Generic[Value]):
+    """A read-only attribute of a `Fit`, which its model has under the same name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, fit: Fit | None, owner: type) -> Value:
+        return cast(Value, self if fit is None else fit._model.shown(self._name))
+
+
+@public
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Shown, EarlierFit):
     """A fitted model: a small, frozen value that holds no rows.
 
     With a 2-D y, each number below gains a last axis, with one entry per target. A number that the
@@ -72,8 +95,8 @@ class Fit(Estimates, Shown):
         The strength of the ridge that does what a `Ball` did, and which coefficients `Bounds` hold.
     rank, redundant
         The number of independent terms, and the names of those that the data do not determine.
-    rows, rows_dropped
-        The rows used, and those left out for a missing value.
+    rows, rows_dropped, weighting
+        The rows used, those left out for a missing value, and whether they had "weights", "sigma" or "none".
     digits
         A cautious estimate, at most 15, of the correct digits in the worst coefficient, beside exact
         arithmetic on the numbers passed in.
@@ -84,6 +107,55 @@ class Fit(Estimates, Shown):
     ranges
         The lowest and highest value of each numeric input, in that unit.
     """
+
+    _model: FittedModel
+
+    coef = _FromModel[Array]()
+    stderr = _FromModel[Array]()
+    cov = _FromModel[Array]()
+    t_values = _FromModel[Array]()
+    p_values = _FromModel[Array]()
+    at_bound = _FromModel[Array]()
+    history = _FromModel[Array]()
+    updates = _FromModel[Array]()
+    log_likelihood = _FromModel[PerTarget]()
+    aic = _FromModel[PerTarget]()
+    bic = _FromModel[PerTarget]()
+    chi_squared = _FromModel[PerTarget]()
+    chi_squared_p = _FromModel[PerTarget]()
+    residual_sd = _FromModel[PerTarget]()
+    residual_df = _FromModel[PerTarget]()
+    r_squared = _FromModel[PerTarget]()
+    train_loss = _FromModel[PerTarget]()
+    scale = _FromModel[PerTarget]()
+    effective_df = _FromModel[PerTarget]()
+    equivalent_strength = _FromModel[PerTarget]()
+    names = _FromModel[list[str]]()
+    redundant = _FromModel[list[str]]()
+    inputs = _FromModel[list[str]]()
+    targets = _FromModel[list[str]]()
+    rank = _FromModel[int]()
+    rows = _FromModel[int]()
+    rows_dropped = _FromModel[int]()
+    passes = _FromModel[int]()
+    digits = _FromModel[float]()
+    converged = _FromModel[bool]()
+    method = _FromModel[str]()
+    origin = _FromModel[str]()
+    r_squared_kind = _FromModel[Literal["centred", "uncentred"]]()
+    weighting = _FromModel[Literal["none", "weights", "sigma"]]()
+    errors = _FromModel[Errors | None]()
+    penalty = _FromModel[Penalty | None]()
+    constraint = _FromModel[Constraint | None]()
+    loss = _FromModel[BaseLoss | None]()
+    solver = _FromModel[SGD | None]()
+    units = _FromModel[dict[str, str]]()
+    ranges = _FromModel[dict[str, tuple[float, float]]]()
+
+    def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """(lower, upper) for each coefficient."""
+        lower, upper = map(self._model.shaped, self._model.coef_interval(level))
+        return lower, upper
 
     def predict(self, x: Any, missing: Literal["raise", "nan"] = "raise") -> Any:
         """f(x), of shape (rows,) or (rows, targets). One number in gives one number out.
@@ -97,21 +169,28 @@ class Fit(Estimates, Shown):
         if missing not in ("raise", "nan"):
             raise InputError(f'missing must be "raise" or "nan", not {missing!r}.')
         if is_dask_frame(x):
-            matched_inputs(self.curve.design, x._meta)  # A missing column is an error now, not on computing.
-            return by_partition(partial(self.predict, missing=missing), self.targets, self.single, x)
-        curve, table = self.curve, matched_inputs(self.curve.design, as_new(self.curve.design, x))
-        predict = curve.predict if missing == "raise" else partial(predicted_or_nan, curve)
+            matched_inputs(
+                self._model.design, without_rows(x)
+            )  # A missing column is an error now, not on computing.
+            return by_partition(
+                partial(self.predict, missing=missing), self.targets, self._model.response.single, x
+            )
+        predictor, table = (
+            self._model.predictor,
+            matched_inputs(self._model.design, as_new(self._model.design, x)),
+        )
+        predict = predictor.predict if missing == "raise" else partial(predicted_or_nan, predictor)
         if table.parts:
-            source = source_of(Rows(table, table.only(())))
-            return self.shaped(
-                source.stacked(lambda rows: predict(conformed(curve.design, rows.x)), self._row_shape)
+            dataset = dataset_of(Rows(table, table.only(())))
+            return self._model.shaped(
+                dataset.stacked(lambda rows: predict(conformed(predictor.design, rows.x)), self._row_shape)
             )
         check_one_device(x=table)
         with naming_a_full_device():
-            values = predict(conformed(curve.design, table if missing == "raise" else on_cpu(table)))
+            values = predict(conformed(predictor.design, table if missing == "raise" else on_cpu(table)))
         if is_single_value(x) and len(values) == 1:
-            return self.shaped(values[0])
-        return like_input(values.T[0] if self.single else values, x)
+            return self._model.shaped(values[0])
+        return like_input(values.T[0] if self._model.response.single else values, x)
 
     def interval(
         self,
@@ -127,27 +206,30 @@ class Fit(Estimates, Shown):
         For a weighted fit, give the new rows' `weights` or `sigma`. By default they follow from the column
         or the expression that was named in fitting.
         """
-        check_kind(self, kind)
+        check_kind(self._model, kind)
         role, given = weights_or_sigma(weights, sigma)
         if is_dask_frame(x) and (
             is_dask_frame(given) or given is None or is_single_value(given) or isinstance(given, dict)
         ):
-            matched_inputs(self.curve.design, x._meta)
+            matched_inputs(self._model.design, without_rows(x))
 
-            def end(side: int, rows: Any, own: Any = given) -> Any:
-                return self.interval(rows, kind, level, **{role: own})[side]
+            def end(side: int, rows: Any, weights_given: Any = given) -> Any:
+                return self.interval(rows, kind, level, **{role: weights_given})[side]
 
             frames = [x, *[given] * is_dask_frame(given)]
-            lower, upper = (by_partition(partial(end, k), self.targets, self.single, *frames) for k in (0, 1))
+            lower, upper = (
+                by_partition(partial(end, k), self.targets, self._model.response.single, *frames)
+                for k in (0, 1)
+            )
             return lower, upper
-        band, rows = Band.of(self, level), new_rows(self, x, weights, sigma)
+        band, rows = Band.of(self._model, level), new_rows(self._model, x, weights, sigma)
 
         def of_rows(rows: Rows) -> Any:
-            return interval(band, kind, rows._replace(x=conformed(self.curve.design, rows.x)))
+            return interval(band, kind, rows._replace(x=conformed(self._model.design, rows.x)))
 
-        found = source_of(rows).stacked(of_rows, (3, *self._row_shape))
+        found = dataset_of(rows).stacked(of_rows, (3, *self._row_shape))
         found = found[0] if is_single_value(x) and rows.x.rows == 1 else found
-        return self.shaped(found[..., 1, :]), self.shaped(found[..., 2, :])
+        return self._model.shaped(found[..., 1, :]), self._model.shaped(found[..., 2, :])
 
     def invert(
         self,
@@ -182,14 +264,14 @@ class Fit(Estimates, Shown):
         >>> [round(x, 3) for x in line.invert(3)]
         [1.5, 1.309, 1.691]
         """
-        return invert(self, y, level, repeats, within, given, weights, sigma)
+        return invert(self._model, y, level, repeats, within, given, weights, sigma)
 
     def diagnose(self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Diagnostics:
         """Residuals, leverages and Cook's distances of the rows that were fitted, which it needs again.
 
         Pass them as for `plot`, with the same `weights` or `sigma` unless those were named or an expression.
         """
-        return diagnose(self, fitted_rows(self, x, y, weights, sigma), labels_of_rows(x, y))
+        return diagnose(self._model, fitted_rows(self._model, x, y, weights, sigma), labels_of_rows(x, y))
 
     def report(
         self, x: Any, y: Any = None, *, path: str | os.PathLike[str], weights: Any = None, sigma: Any = None
@@ -197,19 +279,19 @@ class Fit(Estimates, Shown):
         """Write one self-contained HTML page. The other arguments are those of `diagnose`."""
         from .._output.page import write_page
 
-        write_page(Path(path), self, fitted_rows(self, x, y, weights, sigma), None)
+        write_page(Path(path), self._model, fitted_rows(self._model, x, y, weights, sigma), None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON with no rows, for `load`. A failed write leaves the old file whole."""
-        saving.write(path, "fit", fit_record(self))
+        saving.write(path, "fit", fit_record(self._model))
 
     def export(self, to: Literal["c", "python", "excel", "sql", "latex"], *, name: str = "predict") -> str:
         """The model as source text, in the well-scaled form of `equation`. A function gets this `name`."""
-        return export(self, to, name)
+        return export(self._model, to, name)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each term, and for each target if there are several."""
-        return frames.of_fit(self)
+        return records.of_fit(self._model)
 
     def robust_weights(self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Any:
         """How much the loss lets each row count: 1 on the curve, falling towards 0 for an outlier.
@@ -223,18 +305,18 @@ class Fit(Estimates, Shown):
             and isinstance(given, str | dict | float | int | None)
         ):
             of_rows = partial(self.robust_weights, weights=weights, sigma=sigma)
-            return by_partition(of_rows, self.targets, self.single, x, *[y] * (y is not None))
-        source = source_of(observed_rows(self, x, y, weights, sigma))
-        return self.shaped(source.stacked(partial(robust_weights, self), self._row_shape))
+            return by_partition(of_rows, self.targets, self._model.response.single, x, *[y] * (y is not None))
+        dataset = dataset_of(observed_rows(self._model, x, y, weights, sigma))
+        return self._model.shaped(dataset.stacked(partial(robust_weights, self._model), self._row_shape))
 
     @property
     def _row_shape(self) -> tuple[int]:
-        return (len(self.responses),)
+        return (len(self.targets),)
 
     @property
     def equation(self) -> str:
         """The model as arithmetic that reproduces `predict`, a line per target. `**` is a power."""
-        return "\n".join(equation(self, target) for target in range(len(self.responses)))
+        return "\n".join(equation(self._model, target) for target in range(len(self.targets)))
 
     def plot(
         self,
@@ -253,13 +335,21 @@ class Fit(Estimates, Shown):
         """
         from .._output.plot import plot_fits
 
-        return plot_fits([self], ["fit"], x, y, ax, path, until)
+        return plot_fits([self._model], ["fit"], x, y, ax, path, until)
 
     def plot_history(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the training loss of SGD against its updates. `ax` and `path` are as for `plot`."""
         from .._output.plot import plot_history
 
-        return plot_history(self, ax, path)
+        return plot_history(self._model, ax, path)
 
     def _blocks(self) -> Blocks:
-        return summary(self)
+        return summary(self._model)
+
+    def _as_start(self) -> tuple[list[str], DD]:
+        return self.names, self._model.precise_coef()
+
+
+def model_of(fit: Fit) -> FittedModel:
+    """What lies behind a fit, for the command line and the estimators."""
+    return fit._model

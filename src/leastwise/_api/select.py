@@ -1,9 +1,4 @@
-"""What `select` returns.
-
-The public `select`.
-
-Scoring the candidates of `select`, with a search for each strength that is left open.
-"""
+"""The public `select`, and the `Choice` that it returns."""
 
 from __future__ import annotations
 
@@ -17,35 +12,35 @@ import numpy as np
 
 from .._design.bases import Basis
 from .._design.design import learn_design
-from .._design.expression import label
-from .._design.variables import Survey
-from .._errors import InputError, counted
+from .._design.variables import VariableStats
+from .._errors import InputError
 from .._inference.covariance import Errors, NeweyWest
 from .._inference.new_rows import fitted_rows
-from .._inference.sandwich import with_errors
-from .._kernels.float64 import Array
-from .._output import records as frames
+from .._output import records
 from .._output.blocks import Blocks, Shown
 from .._output.tables import table
 from .._problem.checks import labelling, switch, texts_in
 from .._problem.constraints import Constraint
-from .._problem.losses import Criterion
+from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
+from .._problem.sgd_options import SGD
+from .._public import public
 from .._selection.candidates import Candidate, Comparison
-from .._selection.scores import Score
-from .._selection.search import Search, search
-from .._solvers.dispatch import SGD
-from .arguments import Reading, check_errors, read_inputs
-from .assemble import assembled
-from .contest import Contest, at_strength
-from .result import Fit
-from .rule import caution_for_dates, edge_of, loose_candidates, winners
+from .._selection.rule import caution_for_dates, edge_of, loose_candidates, unsupported_among, winners
+from .._selection.search import scored, with_components
+from .._solvers.dispatch import Estimator
+from .arguments import RowOptions, check_errors, read_inputs
+from .cross_validate import validator_for, warn_about_folds
+from .fit import estimate, published, with_errors
+from .result import Fit, model_of
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Choice(Comparison, Shown):
     """The candidates, their losses and the winner. It holds no rows, and prints as a table.
@@ -100,16 +95,18 @@ class Choice(Comparison, Shown):
         """As `Fit.report` for the winner, with this table and the validation curve."""
         from .._output.page import write_page
 
-        write_page(Path(path), self.best, fitted_rows(self.best, x, y, weights, sigma), self)
+        model = model_of(self.best)
+        write_page(Path(path), model, fitted_rows(model, x, y, weights, sigma), self)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each candidate."""
-        return frames.of_choice(self)
+        return records.of_choice(self)
 
     def _blocks(self) -> Blocks:
         return table(self)
 
 
+@public
 def select(
     x: Any,
     y: Any = None,
@@ -121,7 +118,7 @@ def select(
     sigma: Any = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
-    loss: Criterion | None = None,
+    loss: BaseLoss | None = None,
     solver: SGD | None = None,
     errors: Errors | None = None,
     missing: Literal["raise", "drop"] = "raise",
@@ -154,48 +151,51 @@ def select(
     if rule not in ("min", "1se"):
         raise InputError(f'rule must be "min" or "1se", not {rule!r}.')
     with np.errstate(all="ignore"):
-        reading = Reading(data, intercept, weights, sigma, missing, tuple(texts_in(labelling(errors))))
-        contest = Contest.of(x, y, basis, penalty, constraint, loss, solver, reading, cv)
-        check_errors(errors, loss, solver, *(candidate.penalty for candidate in contest.candidates))
-        targets = len(contest.inputs.responses)
-        criteria = np.arange(targets) if switch("per_target", per_target) else np.array([-1])
-        with contest.validator.task.naming_bad_values():
-            candidates = contest.with_components()
+        options = RowOptions(data, intercept, weights, sigma, missing, tuple(texts_in(labelling(errors))))
+        choices = {
+            "basis": basis,
+            "penalty": penalty,
+            "constraint": constraint,
+            "loss": loss,
+            "solver": solver,
+        }
+        validator, given, inputs = validator_for(x, y, choices, options, cv)
+        check_errors(errors, loss, solver, *(candidate.penalty for candidate in given))
+        targets, scheme = validator.response.names, validator.scheme
+        criteria = np.arange(len(targets)) if switch("per_target", per_target) else np.array([-1])
+        with validator.naming_bad_values():
+            candidates = with_components(validator, given)
             if per_target:
                 _check_only_strengths(candidates)
-            candidates, scores = scored(contest, candidates, criteria)
-            unsupported = unsupported_among(candidates, scores, contest.validator.plan.held_out)
+            candidates, scores = scored(validator, candidates, criteria)
+            unsupported = unsupported_among(candidates, scores, validator.splits.held_out)
             numbers = np.array([score[:3] for score in scores])
             numbers[list(unsupported), :2] = np.nan
             df = np.array([score.effective_df for score in scores])
             losses, loss_errors = numbers[:, 0].copy(), numbers[:, 1]
             if not per_target and len(candidates) > 1:
                 unsupported |= loose_candidates(
-                    contest, candidates, losses, loss_errors, df, int(rule == "1se")
+                    validator, candidates, losses, loss_errors, df, int(rule == "1se")
                 )
                 losses[list(unsupported)] = np.nan
-            lowest, simplest = winners(contest, candidates, losses, loss_errors, df, criteria)
+            lowest, simplest = winners(validator, candidates, losses, loss_errors, df, criteria)
             best = simplest if rule == "1se" else lowest
             winner = candidates[best[0]]
             if per_target:
                 penalised = next(candidate for candidate in candidates if candidate.penalty)
-                winner = at_strength(penalised, [getattr(candidates[k].penalty, "strength", 0) for k in best])
+                winner = penalised.at([getattr(candidates[k].penalty, "strength", 0) for k in best])
             if labelling(errors) is None:
-                fit = contest.fit(winner, errors)
+                frame, model = validator.frame(winner), validator.fit(winner)
             else:  # The folds may group the rows by another column.
-                apart = reading._replace(aside=tuple(texts_in(labelling(contest.cv))))
+                apart = options._replace(aside=tuple(texts_in(labelling(scheme))))
                 inputs = read_inputs(
-                    x,
-                    y,
-                    list(contest.inputs.formulas),
-                    apart,
-                    labelling(errors),
-                    isinstance(errors, NeweyWest),
+                    x, y, list(inputs.formulas), apart, labelling(errors), isinstance(errors, NeweyWest)
                 )
-                task = inputs.task(learn_design(Survey(inputs.source), winner.recipe))
-                fit = assembled(task.subject, task.solve(None, winner.constraint), None, winner.constraint)
-                fit = with_errors(fit, task, errors)
-    contest.warn_about(scores, [scores[index] for index in best])
+                frame = inputs.frame(learn_design(VariableStats(inputs.dataset), winner.term_list))
+                model = estimate(frame, Estimator(constraint=winner.constraint))
+            fit = published(with_errors(model, frame, errors))
+    warn_about_folds(scores, [scores[index] for index in best])
+    assert scheme
     for values in (numbers, df):
         values.flags.writeable = False
     return Choice(
@@ -203,18 +203,18 @@ def select(
         loss=numbers[:, 0, -1],
         loss_se=numbers[:, 1, -1],
         train_loss=numbers[:, 2, -1],
-        target_loss=numbers[:, 0, :targets],
+        target_loss=numbers[:, 0, : len(targets)],
         effective_df=df,
         unsupported=dict(sorted(unsupported.items())),
         best_index=best if per_target else int(best[0]),
         lowest_index=lowest if per_target else int(lowest[0]),
         rule=rule,
-        edge=edge_of(contest, candidates, best, len(fit.names) - winner.recipe.intercept),
-        caution=caution_for_dates(contest.cv) if fit.dated else "",
-        cv=contest.cv,
-        measure=contest.measure,
+        edge=edge_of(given, candidates, best, len(fit.names) - winner.term_list.intercept),
+        caution=caution_for_dates(scheme) if model.design.dates else "",
+        cv=scheme,
+        measure=validator.measure,
         rows=fit.rows,
-        targets=[label(response) for response in contest.inputs.responses],
+        targets=targets,
         best=fit,
     )
 
@@ -231,68 +231,3 @@ def _check_only_strengths(candidates: list[Candidate]) -> None:
             "per_target chooses a strength for each target, so the candidates must be one model with one "
             "penalty at several strengths. For other choices, select each target alone."
         )
-
-
-_FEW_ROWS = 0.05  # A candidate is scored if it leaves open no more than this share of the held-out rows.
-_SETTLED_DF = 0.003  # Strengths whose degrees of freedom are this near the last one's are not shown.
-
-
-def scored(contest: Contest, given: list[Candidate], criteria: Array) -> tuple[list[Candidate], list[Score]]:
-    """The searches run in step, so that each round's candidates share their passes."""
-    searches: dict[int, Search] = {}
-    for place, candidate in enumerate(given):
-        if (grid := _grid(contest, candidate)) is not None:
-            searches[place] = search(grid)
-    asked = {place: [at_strength(given[place], s) for s in next(steps)] for place, steps in searches.items()}
-    shown = {place: [candidate] for place, candidate in enumerate(given) if place not in searches}
-    known: dict[Candidate, Score] = {}
-    fresh = [candidate for line in (shown | asked).values() for candidate in line]
-    optional = {candidate for line in asked.values() for candidate in line} - set(given)
-    while fresh := [candidate for candidate in dict.fromkeys(fresh) if candidate not in known]:
-        known |= zip(fresh, contest.validator.tally(fresh, optional=optional).scores(), strict=True)
-        for place in list(asked):
-            while place in asked and all(candidate in known for candidate in asked[place]):
-                try:
-                    more = searches[place].send(np.array([known[c].loss[criteria] for c in asked[place]]))
-                    asked[place] = [at_strength(given[place], strength) for strength in more]
-                except StopIteration as end:
-                    del asked[place]
-                    shown[place] = _trimmed(
-                        [at_strength(given[place], s) for s in end.value], known, criteria
-                    )
-        fresh = [candidate for line in asked.values() for candidate in line]
-    candidates = [candidate for place in sorted(shown) for candidate in shown[place]]
-    return candidates, [known[candidate] for candidate in candidates]
-
-
-def _grid(contest: Contest, candidate: Candidate) -> Array | None:
-    try:
-        return contest.grid(candidate)
-    except InputError:
-        return np.ones(1)  # Scoring it meets the same error, and shows it.
-
-
-def _trimmed(line: list[Candidate], known: dict[Candidate, Score], criteria: Array) -> list[Candidate]:
-    """Without the flat ends of a search's range."""
-    df = np.array([known[candidate].effective_df for candidate in line])
-    lowest = np.nan_to_num([known[candidate].loss[criteria] for candidate in line], nan=np.inf).argmin(axis=0)
-    first = int((abs(df - df[0]) < _SETTLED_DF).sum()) - 1
-    last = len(df) - int((abs(df - df[-1]) < _SETTLED_DF).sum())
-    return line[max(min(first, lowest.min() - 2), 0) : max(last, lowest.max() + 2) + 1]
-
-
-def unsupported_among(candidates: list[Candidate], scores: list[Score], rows: int) -> dict[int, str]:
-    """Rows that no candidate can predict count against none, and a ridge of strength 0 has its limit."""
-    fitted = [set(score.open_rows) for score in scores if not score.failure]
-    if not fitted:
-        raise InputError(scores[0].failure)
-    least = min(map(len, fitted))
-    reasons = {}
-    for index, (candidate, score) in enumerate(zip(candidates, scores, strict=True)):
-        if score.failure:
-            reasons[index] = score.failure
-        elif (count := len(set(score.open_rows))) > least + _FEW_ROWS * rows and candidate.penalty is None:
-            reasons[index] = (
-                f"The training rows do not determine its prediction for {counted(count, 'held-out row')}."
-            )
-    return reasons

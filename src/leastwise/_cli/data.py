@@ -1,9 +1,4 @@
-"""The flags that override what the reader works out.
-
-The flags that say what to read.
-
-Connecting to a Dask cluster, or starting one.
-"""
+"""The flags that say which rows to read and how, and the Dask cluster that may read them."""
 
 import glob
 import logging
@@ -21,7 +16,7 @@ from .._data.engine import Dask, Engine
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
 from .._data.files.spellings import is_number
-from .._data.store import Store, Uses
+from .._data.store import Store, TypeHints
 from .._data.table import Table
 from .._design.expression import Name
 from .._design.formula import read_expression
@@ -32,7 +27,7 @@ from .model import number
 
 
 @dataclass
-class Reading:
+class ReadFlags:
     """How to read the file, if the guess is wrong."""
 
     separator: Annotated[str | None, flag("SIGN", "tab, semicolon, bar, comma, space, or the sign.")] = None
@@ -62,7 +57,7 @@ class Reading:
 
 
 @dataclass
-class Data:
+class DataFlags:
     """The rows."""
 
     words: Annotated[
@@ -102,7 +97,7 @@ class Data:
         return files_named(self.patterns)
 
     @contextmanager
-    def opened(self, reading: Reading) -> Iterator[Store]:
+    def opened(self, reading: ReadFlags) -> Iterator[Store]:
         if self.scheduler and "-" in self.patterns:
             raise InputError(
                 "A cluster cannot read standard input. Save it to a file that the workers can read."
@@ -131,13 +126,15 @@ class Data:
 
     def _default(self, store: Store, reserved: list[str], groups: list[str]) -> tuple[str, Table]:
         """The formula, and the columns that its '.' stands for."""
-        table = store.open([*store.names, *reserved], Uses(labels=groups))
+        table = store.open([*store.names, *reserved], TypeHints(labels=groups))
         # A trailing separator makes a column with nothing in it.
         reserved = list(map(table.require, reserved))
         names = [name for name in table.names if name not in reserved and not table.is_empty(name)]
         table = with_dates(table, names[:-1], store.dates)
-        inputs = [name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].doubt]
-        if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].doubt):
+        inputs = [
+            name for name in names[:-1] if table[name].kind is not Kind.CATEGORY or table[name].ambiguity
+        ]
+        if not inputs or (table[names[-1]].kind is not Kind.NUMBER and not table[names[-1]].ambiguity):
             raise InputError(
                 f"Without a formula, the last column must hold numbers, and so must another, weights aside. "
                 f"Give one, as in 'y ~ a + b', using the columns {listing(table.names, 12)}."

@@ -34,14 +34,16 @@ class Command(click.Command):
     """Its flags are a function's annotated parameters. A dataclass among them stands for all its fields."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        own = inspect.signature(function).parameters
-        groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+        parameters = inspect.signature(function).parameters
+        groups: dict[str, Any] = {
+            name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
+        }
         flags: list[click.Parameter] = []
         self._sections: dict[str, list[tuple[click.Parameter, _Described]]] = {"Arguments": [], "Options": []}
-        for name in own:
+        for name in parameters:
             title = groups[name].__doc__.rstrip(".") if name in groups else "Options"
             for field in (
-                inspect.signature(groups[name]).parameters.values() if name in groups else [own[name]]
+                inspect.signature(groups[name]).parameters.values() if name in groups else [parameters[name]]
             ):
                 kind, described = get_args(field.annotation)
                 flags.append(_parameter(field, kind, described))
@@ -50,7 +52,8 @@ class Command(click.Command):
 
         def run(**values: Any) -> None:
             values = {
-                name: list(own) or None if isinstance(own, tuple) else own for name, own in values.items()
+                name: list(value) or None if isinstance(value, tuple) else value
+                for name, value in values.items()
             }
             for name, group in groups.items():
                 values[name] = group(**{field: values.pop(field) for field in group.__annotations__})
@@ -64,8 +67,10 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, members in self._sections.items():
             if rows := [
-                (str(own.metavar), own.text) if own.positional else one.get_help_record(ctx) or ("", "")
-                for one, own in members
+                (str(help_of.metavar), help_of.text)
+                if help_of.positional
+                else one.get_help_record(ctx) or ("", "")
+                for one, help_of in members
             ]:
                 with formatter.section(title):
                     formatter.write_dl(rows, col_max=24)

@@ -16,11 +16,11 @@ from .._output.records import groups_record
 from .._output.tables import group_table
 from .._problem.checks import labelling
 from . import saved
-from .data import Data, Reading
+from .data import DataFlags, ReadFlags
 from .flags import Command, flag
 from .messages import plain_messages
-from .model import ERRORS, Choosing, Controls, Method, errors_named
-from .output import Output, Plot, check_outputs, pictures
+from .model import ERRORS, MethodFlags, PenaltyFlags, SelectionFlags, errors_named
+from .output import OutputFlags, Plot, check_outputs, pictures
 
 
 class _Commands(click.Group):
@@ -43,11 +43,11 @@ def main() -> None:
 
 
 def fit(
-    data: Data,
-    reading: Reading,
-    controls: Controls,
-    method: Method,
-    output: Output,
+    data: DataFlags,
+    reading: ReadFlags,
+    controls: PenaltyFlags,
+    method: MethodFlags,
+    output: OutputFlags,
     by: Annotated[list[str] | None, flag("COLUMN", "Fit each group of rows on its own.")] = None,
     errors: Annotated[str | None, flag("KIND", f"Other standard errors: {ERRORS}.")] = None,
 ) -> None:
@@ -94,12 +94,12 @@ def fit(
 
 
 def select(
-    data: Data,
-    reading: Reading,
-    choosing: Choosing,
-    controls: Controls,
-    method: Method,
-    output: Output,
+    data: DataFlags,
+    reading: ReadFlags,
+    choosing: SelectionFlags,
+    controls: PenaltyFlags,
+    method: MethodFlags,
+    output: OutputFlags,
     plot_path: Annotated[Path | None, flag("FILE", "Save a picture of the coefficients' paths.")] = None,
     errors: Annotated[str | None, flag("KIND", f"The winner's standard errors: {ERRORS}.")] = None,
 ) -> None:
@@ -137,5 +137,5 @@ def demo(plot: Plot = None) -> None:
     data, formula = as_table(lw.olympics(), "x"), "time ~ poly(year, 0..8)"
     choice = lw.select(formula, data)
     print(f"The men's Olympic 100 m, 1896 to 2008: leastwise select FILE '{formula}'\n")
-    Output(plot).show(choice.best, data, choice)
+    OutputFlags(plot).show(choice.best, data, choice)
     print(f"\nPredicted for 2012: {choice.best.predict(2012):.3f} s. The race was won in 9.63 s.")

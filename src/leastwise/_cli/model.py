@@ -1,9 +1,4 @@
-"""The flags for penalties and constraints.
-
-The flags for the loss and the solver.
-
-The flags that say how `select` chooses.
-"""
+"""The flags for the model: its penalties and constraints, its loss and solver, and how `select` chooses."""
 
 import itertools
 import re
@@ -25,15 +20,15 @@ from .._inference.covariance import HC3, Clustered, Errors, Independent, NeweyWe
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
-from .._problem.losses import Bisquare, Criterion, Huber, Quantile
+from .._problem.losses import BaseLoss, Bisquare, Huber, Quantile
 from .._problem.penalties import Penalty, Ridge, Smooth
+from .._problem.sgd_options import SGD
 from .._selection.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut, Scheme
-from .._solvers.dispatch import SGD
 from .flags import flag, switch
 
 
 @dataclass
-class Controls:
+class PenaltyFlags:
     """Penalties and constraints."""
 
     ridge: Annotated[
@@ -225,7 +220,7 @@ def errors_named(text: str | None) -> Errors | None:
 
 
 @dataclass
-class Method:
+class MethodFlags:
     """The loss and the solver."""
 
     loss: Annotated[str, flag("NAME", f"{_LOSSES}.")] = "squared"
@@ -251,7 +246,7 @@ class Method:
             )
         return {"loss": self._loss(), "solver": SGD(*options, seed=self.seed or 0) if descends else None}  # type: ignore[misc]
 
-    def _loss(self) -> Criterion | None:
+    def _loss(self) -> BaseLoss | None:
         name, _, text = self.loss.strip().lower().partition(":")
         given = [number(f"--loss {name}:", text, float, "a number")] if text else []
         if name in ("huber", "bisquare"):
@@ -270,7 +265,7 @@ _SCHEMES = "loo, K, blocks:K, forward:K[:COLUMN], last:N, fraction:F or groups:C
 
 
 @dataclass
-class Choosing:
+class SelectionFlags:
     """How to choose."""
 
     cv: Annotated[

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from .._api.result import Fit
+from .._api.result import Fit, model_of
 from .._api.select import Choice
 from .._errors import InputError
-from .._output.records import choice_record, record
+from .._output.records import comparison_record, record
 from .._output.summary import discounts, downweighted, outliers
 from .._output.writing import REPORT, FileType, check_replaceable, picture_type, saved_type
 from .flags import flag, switch
@@ -21,7 +21,7 @@ Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).
 
 
 @dataclass
-class Output:
+class OutputFlags:
     """Output."""
 
     plot: Plot = None
@@ -44,6 +44,7 @@ class Output:
     def show(self, fit: Fit, data: object, choice: Choice | None = None) -> None:
         if self.until and not self.plot:
             raise InputError("--until extends the curve of a picture, so it needs --plot.")
+        model = model_of(fit)
         until = self.until and number_or_date("--until", self.until)
         if self.report:
             (choice or fit).report(data, path=self.report)
@@ -55,18 +56,21 @@ class Output:
         if self.plot and choice:
             from .._output.plot_choice import plot_overview
 
-            plot_overview(choice, fit, data, self.plot, until)
+            plot_overview(choice, model, data, self.plot, until)
         elif self.plot:
             fit.plot(data, until=until, path=self.plot)
         if self.save:
             fit.save(self.save)
         if self.as_json:
-            facts = record(fit) | ({"downweighted": downweighted(fit, data)} if discounts(fit) else {})
+            facts = record(model) | ({"downweighted": downweighted(model, data)} if discounts(model) else {})
             facts |= {"notes": diagnostics.notes} if diagnostics else {}
-            print(json.dumps(choice_record(choice) | {"best": facts} if choice else facts, allow_nan=False))
+            print(
+                json.dumps(comparison_record(choice) | {"best": facts} if choice else facts, allow_nan=False)
+            )
         else:
             print(
-                *filter(None, [choice, fit, discounts(fit) and outliers(fit, data), diagnostics]), sep="\n\n"
+                *filter(None, [choice, fit, discounts(model) and outliers(model, data), diagnostics]),
+                sep="\n\n",
             )
 
 

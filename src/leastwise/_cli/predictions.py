@@ -1,7 +1,4 @@
-"""New rows beside their predictions, a piece at a time, so that memory stays flat.
-
-The rows that --at spells out.
-"""
+"""New rows beside their predictions, a piece at a time, and the rows that --at spells out."""
 
 import math
 import re
@@ -12,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from .._api.result import Fit
 from .._data.column import Column, Kind
 from .._data.dataset import Rows, blocks
 from .._data.files.cells import typed
-from .._data.files.style import Style
+from .._data.files.style import CellFormat
 from .._data.store import Store
 from .._data.table import Table
 from .._design.products import distinct_names
 from .._errors import InputError, listing
 from .._inference.intervals import Band, check_kind, interval
-from .._inference.matching import conformed, opened_for, uses_of
-from .._inference.model import Estimates
+from .._inference.matching import conformed, opened_for, type_hints
+from .._inference.model import FittedModel
 from .._inference.new_rows import new_rows
 from .._inference.predictor import unseen
 from .._kernels.double_double import rounded
@@ -33,7 +29,7 @@ OBSERVED = "_observed"  # Ends the name of a kept column that is also predicted.
 
 
 def predictions(
-    fit: Estimates, data: Store | Table, kept: list[str], kind: str | None, level: float
+    fit: FittedModel, data: Store | Table, kept: list[str], kind: str | None, level: float
 ) -> Iterator[Table]:
     """The `kept` columns, the inputs, each target with any interval, and whether some input is out of range.
 
@@ -41,15 +37,15 @@ def predictions(
     """
     if kind:
         check_kind(fit, kind)
-    band, design = Band.of(fit, level) if kind else None, fit.curve.design
+    band, design = Band.of(fit, level) if kind else None, fit.design
     if isinstance(data, Store):
-        uses = uses_of(design)
+        hints = type_hints(design)
         data.seek(design.inputs * design.labelled)
         kept = [name for name in kept if name not in fit.inputs]
-        names = [*kept, *fit.inputs, *filter(data.blank().has, fit._weight_columns)]
-        text = [*uses.text, *(name for name in kept if name not in fit.targets)]
-        uses = uses._replace(text=text, verbatim=[*uses.verbatim, *kept])
-        data = opened_for(design, data, names if design.labelled else None, uses)
+        names = [*kept, *fit.inputs, *filter(data.blank().has, fit.weight_columns)]
+        text = [*hints.text, *(name for name in kept if name not in fit.targets)]
+        hints = hints._replace(text=text, verbatim=[*hints.verbatim, *kept])
+        data = opened_for(design, data, names if design.labelled else None, hints)
     rows = new_rows(fit, data, None, None)._replace(y=data.only(kept))
     ends = ("", "_lower", "_upper") if kind else ("",)
     results = [target + end for target in fit.targets for end in ends]
@@ -64,19 +60,19 @@ def predictions(
         some = piece if len(complete) == x.rows else piece.take(complete)
         if len(complete):
             values[complete] = (
-                interval(band, kind, some) if band and kind else fit.curve.predict(some.x)[:, None]
+                interval(band, kind, some) if band and kind else fit.predictor.predict(some.x)[:, None]
             )
         outside = np.zeros(x.rows, dtype=bool)
         for name, (low, high) in fit.ranges.items():
-            own = rounded(x[name].numbers())
-            outside |= (own < low) | (own > high)
-        numbers = (Column(Kind.NUMBER, own) for own in [*values.T.reshape(values[0].size, -1), outside])
+            column = rounded(x[name].numbers())
+            outside |= (column < low) | (column > high)
+        numbers = (Column(Kind.NUMBER, column) for column in [*values.T.reshape(values[0].size, -1), outside])
         given = [table[name] for table in (carried, x) for name in table.names]
         yield Table.of(dict(zip(names, [*given, *numbers], strict=True)), x.rows)
 
 
 def _pieces(rows: Rows) -> Iterator[Rows]:
-    """None is empty."""
+    """The rows in pieces that fit in memory, none of which is empty."""
     x, kept, weights, _ = rows
     if not x.parts:
         yield from map(rows.take, blocks(x.rows, x.width, 8 * x.width))
@@ -89,11 +85,10 @@ def _pieces(rows: Rows) -> Iterator[Rows]:
 _MOST_STEPS = 100_000
 
 
-def values_at(fit: Fit, settings: list[str]) -> Table:
+def values_at(fit: FittedModel, settings: list[str]) -> Table:
     """One value stands for every row. A category that has a comma in it is not split."""
-    levels = fit.curve.design.categories
-    dated = [name for name, kind in zip(fit.inputs, fit.curve.design.kinds, strict=True) if kind.is_date]
-    known, texts = [*fit.inputs, *fit._weight_columns], {}
+    levels, dated = fit.design.categories, fit.design.dates
+    known, texts = [*fit.inputs, *fit.weight_columns], {}
     names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
     for setting in (one for text in settings for one in re.split(f",\\s*(?=(?:{names})=)", text)):
         if not (match := re.fullmatch(f"\\s*({names})\\s*=(.*)", setting, re.DOTALL)):
@@ -108,13 +103,13 @@ def values_at(fit: Fit, settings: list[str]) -> Table:
             for one in ([item] if item in known_levels else _spelled_out(item, name in dated))
         ]
     rows = max(map(len, texts.values()), default=1)
-    if any(len(own) not in (1, rows) for own in texts.values()):
+    if any(len(listed) not in (1, rows) for listed in texts.values()):
         raise InputError("Each --at needs one value, or as many as the others.")
 
     def column(name: str) -> Column:
         text = Column(Kind.CATEGORY, np.arange(rows) % len(texts[name]), tuple(texts[name]))
         return (
-            text if name in uses_of(fit.curve.design).text else typed(text, name, lambda _: "--at", Style())
+            text if name in type_hints(fit.design).text else typed(text, name, lambda _: "--at", CellFormat())
         )
 
     return Table(tuple(texts), rows, column, lambda _: "--at")

@@ -11,7 +11,7 @@ import numpy as np
 
 import leastwise as lw
 
-from .._api.result import Fit
+from .._api.result import Fit, model_of
 from .._data.column import column_of
 from .._data.convert import check_numeric, open_files
 from .._data.table import Table
@@ -22,7 +22,7 @@ from .._output import records as sheet
 from .._output.blocks import printable
 from .._output.languages import EXPORT, LANGUAGES, cell
 from .._output.writing import FileType, write_whole
-from .data import Reading, files_named
+from .data import ReadFlags, files_named
 from .flags import argument, flag, switch
 from .messages import say
 from .model import number_or_date
@@ -42,7 +42,7 @@ AsJson = Annotated[bool, switch("--json", "One JSON object with a list for each 
 
 def predict(
     model: Model,
-    reading: Reading,
+    reading: ReadFlags,
     files: Annotated[list[str] | None, argument("[FILE]...", "New rows.")] = None,
     at: Annotated[
         list[str] | None,
@@ -78,11 +78,11 @@ def predict(
             sums += np.nansum(errors**2), np.isfinite(errors).sum()
         return piece
 
-    rows = open_files(reading.of(files)) if files else values_at(fit, at or [])
+    rows = open_files(reading.of(files)) if files else values_at(model_of(fit), at or [])
     if isinstance(rows, Table):  # A level that was typed wrongly is an error.
         fit.predict(rows, "nan" if rows.missing().any() else "raise")
     _write(
-        map(counting, predictions(fit, rows, keep or [], interval and interval.lower(), level)),
+        map(counting, predictions(model_of(fit), rows, keep or [], interval and interval.lower(), level)),
         output,
         as_json,
     )
@@ -110,12 +110,12 @@ def invert(
 ) -> None:
     """Find x from a measured y, with an interval, as CSV."""
     fit = _fit_in(model)
-    given = values_at(fit, at or [])
+    given = values_at(model_of(fit), at or [])
     ends: Any = within and [number_or_date("--within", end) for end in within.split(",")]
     found = fit.invert(y, level, repeats=repeats, within=ends, given=given)
     x = next(name for name in fit.inputs if name not in given.names)
     names = (fit.targets[0], x, f"{x}_lower", f"{x}_upper")
-    columns = {name: column_of(np.array(own), name) for name, own in zip(names, [y, *found], strict=True)}
+    columns = {name: column_of(np.array(part), name) for name, part in zip(names, [y, *found], strict=True)}
     _write([Table.of(columns, len(y))], None, as_json)
     (low, high), own_x = fit.ranges[x], rounded(columns[x].numbers())
     if count := int(((own_x < low) | (own_x > high)).sum()):
@@ -133,7 +133,7 @@ def export(
     fit = _fit_in(model)
     _emit([fit.export(to, name=name).encode()], output, EXPORT)  # type: ignore[arg-type]
     if to.lower() == "excel":
-        say("It reads " + ", ".join(f"{own} from {cell(k)}" for k, own in enumerate(fit.inputs)) + ".")
+        say("It reads " + ", ".join(f"{column} from {cell(k)}" for k, column in enumerate(fit.inputs)) + ".")
 
 
 def _fit_in(path: Path) -> Fit:
@@ -147,8 +147,8 @@ def _write(pieces: Iterable[Table], path: Path | None, as_json: bool) -> None:
     if as_json:
         lists: dict[str, list[Any]] = {name: [] for name in first.names}
         for piece in chain([first], pieces):
-            for name, own in lists.items():
-                own += [
+            for name, cells in lists.items():
+                cells += [
                     None if x in (np.inf, -np.inf) else x for x in sheet.cells(piece[name], False).to_pylist()
                 ]
         return _emit([f"{json.dumps(lists)}\n".encode()], path, _PREDICTIONS)

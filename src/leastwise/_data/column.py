@@ -1,7 +1,4 @@
-"""One column of the user's data, whatever held it, and its reading as numbers or as categories.
-
-Arrow's arrays as columns.
-"""
+"""One column of the user's data, from NumPy or Arrow, and its reading as numbers or as categories."""
 
 from __future__ import annotations
 
@@ -36,8 +33,10 @@ class Kind(StrEnum):
 
     @property
     def is_date(self) -> bool:
-        return self in (Kind.DATE, Kind.ZONED_DATE)
+        return self in DATE_KINDS
 
+
+DATE_KINDS = frozenset({Kind.DATE, Kind.ZONED_DATE})
 
 UNITS = {
     Kind.DATE: "days since 1970-01-01",
@@ -52,7 +51,7 @@ class Column:
     stored: Array  # Or something that gives an array when it is indexed.
     levels: tuple[Any, ...] = ()
     masked: Array | None = None  # Missing values that `values` cannot mark with NaN or NaT.
-    doubt: str = ""  # Why it may be misread, if it may.
+    ambiguity: str = ""  # Why it may be misread, if it may.
     spellings: frozenset[str] = frozenset()  # The text of numbers that label rows, in which 01 is not 1.
     clues: Counter[str] | None = None  # To a convention, if knowing that is all it takes to end the doubt.
     declared: bool = False  # Whether its type says categories, so that its text is never read as dates.
@@ -70,11 +69,11 @@ class Column:
 
     def take(self, index: Index) -> Column:
         masked = None if self.masked is None else self.masked[index]
-        return Column(self.kind, self.stored[index], self.levels, masked, self.doubt, order=self.order)
+        return Column(self.kind, self.stored[index], self.levels, masked, self.ambiguity, order=self.order)
 
-    def refuse_if_doubtful(self) -> None:
-        if self.doubt:
-            raise InputError(self.doubt)
+    def refuse_if_ambiguous(self) -> None:
+        if self.ambiguity:
+            raise InputError(self.ambiguity)
 
     def missing(self) -> Array:
         values = self.values
@@ -308,11 +307,11 @@ def arrow_column(array: Any, name: str, ordered: bool = False) -> Column:
         array, kind = array.cast(pa.string()).cast(pa.float64()), pa.float64()  # Correctly rounded.
     if pa.types.is_floating(kind) or pa.types.is_integer(kind):
         letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-        (valid, data), own = array.buffers(), slice(array.offset, array.offset + len(array))
-        values = np.frombuffer(data or b"", f"{letter}{kind.byte_width}", own.stop)[own]
+        (valid, data), window = array.buffers(), slice(array.offset, array.offset + len(array))
+        values = np.frombuffer(data or b"", f"{letter}{kind.byte_width}", window.stop)[window]
         if not array.null_count:
             return Column(Kind.NUMBER, values)
-        masked = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own] == 0
+        masked = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[window] == 0
         return Column(Kind.NUMBER, values, masked=masked)
     values = array.to_numpy(zero_copy_only=False)
     return Column(Kind.ZONED_DATE, values) if getattr(kind, "tz", None) else column_of(values, name)

@@ -1,9 +1,4 @@
-"""Whatever the user passes, as a table.
-
-The labels that pandas gives to rows.
-
-The store for some paths.
-"""
+"""Whatever the user passes, as tables with their row labels, and those as the dataset that suits them."""
 
 from __future__ import annotations
 
@@ -17,19 +12,18 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError, counted, listing
-from .._kernels.device import device_of
-from .._kernels.double_double import LARGEST_EXACT_INTEGER
+from .._kernels.double_double import LARGEST_EXACT_INTEGER, device_of
 from .._kernels.float64 import Array
 from .._kernels.sparse import SparseRows
 from .column import Column, Kind, column_of, is_single_value
 from .dask_store import FrameStore, dask_table, is_dask
-from .dataset import InMemory, Rows, Source
+from .dataset import Dataset, InMemory, Rows
 from .engine import Engine
 from .files.columnar import ColumnarStore, format_of
 from .files.options import DataFile
 from .files.paths import files_of, refuse_managed_tables
 from .files.text import TextStore
-from .gpu import CPU, OnOneDevice, array_of, check_one_device, fetched, is_tensor, place_of
+from .gpu import CPU, OnDevice, array_of, check_one_device, fetched, is_tensor, place_of
 from .partitioned import Partitioned, refuse_chance_order
 from .store import Parts, Store
 from .table import Table
@@ -94,7 +88,7 @@ def _array_table(array: Array, stem: str) -> Table:
     table = Table(names, matrix.shape[1], None, labelled=False, flat=array.ndim < 2)
     if matrix.dtype.kind in "biuf" and not isinstance(matrix, np.ma.MaskedArray):
         table.matrix = matrix
-        table.devices = (place_of(device),) if (device := device_of(matrix)) else ()
+        table.devices = (place_of(matrix),) if device_of(matrix) else ()
     else:
         columns = dict(zip(names, matrix, strict=True))
         table.load = lambda name: column_of(columns[name], name)
@@ -171,8 +165,8 @@ def check_same_index(**arguments: object) -> None:
 
 def labels_of_rows(*arguments: Any) -> Any:
     """The index of the first pandas object, be it in a dict, unless that only counts the rows."""
-    flat = (own for data in arguments for own in (data.values() if isinstance(data, dict) else [data]))
-    index = next((own for own in map(index_of, flat) if own is not None), None)
+    flat = (item for data in arguments for item in (data.values() if isinstance(data, dict) else [data]))
+    index = next((item for item in map(index_of, flat) if item is not None), None)
     counts = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)  # type: ignore[union-attr]
     return None if counts else index
 
@@ -238,10 +232,11 @@ def as_store(data: Any) -> Store | None:
     return data if isinstance(data, Store) else None
 
 
-def source_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origin: str = "") -> Source:
+def dataset_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origin: str = "") -> Dataset:
     stores = list(dict.fromkeys(table.parts for table in rows if table and table.parts))
-    if check_one_device(x=rows.x, y=rows.y, weights=rows.weights):
-        return OnOneDevice(rows, drop_missing, sigma)
+    if any(table and table.devices for table in rows[:3]):
+        check_one_device(x=rows.x, y=rows.y, weights=rows.weights)
+        return OnDevice(rows, drop_missing, sigma)
     if not stores:
         return InMemory(rows, drop_missing, sigma, origin)
     # One weight for all the rows goes with any order.
@@ -291,5 +286,5 @@ def check_numeric(table: Table, role: str) -> None:
         raise InputError(f"{role} has no columns.")
     for name, kind in zip(table.names, table.kinds(), strict=True):
         if kind is not Kind.NUMBER:
-            table[name].refuse_if_doubtful()
+            table[name].refuse_if_ambiguous()
             raise InputError(f"{role} must hold numbers, but {name!r} holds {kind}.")

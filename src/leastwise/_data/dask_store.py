@@ -17,7 +17,7 @@ from .._errors import InputError
 from .._kernels.threads import serially
 from .column import Column
 from .engine import Dask
-from .store import REPEATABLE, Outline, Parts, Reader, Store, Uses
+from .store import REPEATABLE, ColumnSchema, Parts, Reader, Store, TypeHints
 from .table import Table, joined_tables
 
 Convert = Callable[[Any], Table]  # From what a partition is.
@@ -33,6 +33,13 @@ def is_dask(data: object) -> bool:
 def is_dask_frame(data: object) -> bool:
     """Or a series."""
     return is_dask(data) and hasattr(data, "map_partitions")
+
+
+def without_rows(frame: Any) -> Any:
+    """The pandas frame or series that has a Dask one's columns and types."""
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(frame)
 
 
 def by_partition(function: Callable[..., Any], names: list[str], flat: bool, *frames: Any) -> Any:
@@ -54,7 +61,9 @@ def by_partition(function: Callable[..., Any], names: list[str], flat: bool, *fr
         except InputError as error:
             raise InputError(f"In partition {partition_info['number']}: {error}") from None
 
-    return frames[0].map_partitions(of_partitions, *frames[1:], meta=framed([], frames[0]._meta.index))
+    return frames[0].map_partitions(
+        of_partitions, *frames[1:], meta=framed([], without_rows(frames[0]).index)
+    )
 
 
 def dask_table(data: Any, convert: Convert) -> Table:
@@ -67,7 +76,7 @@ def dask_table(data: Any, convert: Convert) -> Table:
         shuffles = frozenset(step for step in set(steps) if str(step).startswith(_SHUFFLE_STEPS))
         parts = replace(_parts(blocks, convert, data.chunks[0]), shuffles=shuffles)
         return replace(model, rows=data.shape[0], parts=parts)
-    model = convert(data._meta)
+    model = convert(without_rows(data))
     return replace(FrameStore(data, convert).open(), labelled=model.labelled, flat=model.flat)
 
 
@@ -76,9 +85,11 @@ def _parts(
 ) -> Parts:
     """The partitions have `counts` rows, and the parts have the same or else `sizes`."""
     starts, calls = [0, *accumulate(counts)], []
-    for own, (first, end) in enumerate(pairwise(accumulate(counts if sizes is None else sizes, initial=0))):
+    for number, (first, end) in enumerate(
+        pairwise(accumulate(counts if sizes is None else sizes, initial=0))
+    ):
         if sizes is None:
-            calls.append([first, first, end, partitions[own]])
+            calls.append([first, first, end, partitions[number]])
         else:
             low = min(bisect_right(starts, first), len(counts)) - 1
             calls.append([starts[low], first, end, *partitions[low : max(bisect_left(starts, end), low + 1)]])
@@ -88,24 +99,31 @@ def _parts(
 
 def _reader(convert: Convert, start: int, first: int, end: int, *partitions: Any) -> Reader:
     """Of the rows from `first` up to `end`, in partitions that begin at row `start`."""
-    return _Rows(convert, partitions, slice(first - start, end - start), first)
+    return _RowRange(convert, partitions, slice(first - start, end - start), first)
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _RowRange:
     convert: Convert
     partitions: tuple[Any, ...]
-    own: slice
+    span: slice
     first: int
 
     def __call__(self, names: tuple[str, ...]) -> list[Table]:
         tables, first = list(map(self.convert, self.partitions)), self.first
         table = tables[0] if len(tables) == 1 else joined_tables(tables)
-        return [replace(table.take(self.own), place=lambda row: f"row {first + row}")]
+        return [replace(table.take(self.span), place=lambda row: f"row {first + row}")]
 
 
 def _is_shuffled(frame: Any) -> bool:
-    steps = (type(step).__name__ for step in frame.optimize(fuse=False).expr.walk())
+    """Dask has no public way to ask.
+
+    Where its plan cannot be read, the answer is yes, which is only slower.
+    """
+    try:
+        steps = [type(step).__name__ for step in frame.optimize(fuse=False).expr.walk()]
+    except AttributeError:
+        return True
     return any("Shuffle" in step or "P2P" in step for step in steps)
 
 
@@ -122,23 +140,23 @@ def _partitions(frame: Any, shuffled: bool) -> list[Any]:
 
 class FrameStore(Store):
     def __init__(self, frame: Any, convert: Convert) -> None:
-        self._frame, self._convert, self.names = frame, convert, convert(frame._meta).names
+        self._frame, self._convert, self.names = frame, convert, convert(without_rows(frame)).names
 
-    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
+    def _open(self, names: tuple[str, ...], hints: TypeHints) -> tuple[Parts, dict[str, Column]]:
         frame, convert = self._frame, self._convert
         frame = frame[[key for key in frame.columns if str(key) in names]] if frame.ndim == 2 else frame
         partitions = _partitions(frame, shuffled := _is_shuffled(frame))
 
-        def look(data: Any, number: int) -> tuple[list[int], list[Outline]]:
+        def look(data: Any, number: int) -> tuple[list[int], list[ColumnSchema]]:
             table = replace(convert(data), place=lambda row: f"row {row} of partition {number}")
-            return [table.rows], [Outline.of(table, name) for name in names]
+            return [table.rows], [ColumnSchema.of(table, name) for name in names]
 
         def merge(ours: Any, theirs: Any) -> Any:
             return ours[0] + theirs[0], list(map(operator.add, ours[1], theirs[1]))
 
-        counts, outlines = Dask().reduce(look, [(data, k) for k, data in enumerate(partitions)], merge)
-        empty = frozenset(outline.name for outline in outlines if not outline.start)
+        counts, schemas = Dask().reduce(look, [(data, k) for k, data in enumerate(partitions)], merge)
+        empty = frozenset(schema.name for schema in schemas if not schema.start)
         parts = replace(
             _parts(partitions, convert, counts), empty=empty, shuffles=REPEATABLE if shuffled else frozenset()
         )
-        return parts, {outline.name: outline.unmixed() for outline in outlines}
+        return parts, {schema.name: schema.unmixed() for schema in schemas}

@@ -1,7 +1,4 @@
-"""The inputs, targets and weights of some rows, and what makes a row unusable.
-
-The rows of a fit, as blocks that a function is mapped over.
-"""
+"""The rows of a fit, as blocks that a function is mapped over, and what makes a row unusable."""
 
 from __future__ import annotations
 
@@ -20,14 +17,14 @@ from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._kernels.threads import merge_pairwise, ordered_map
 from .column import Index, Kind
-from .selection import Selection, Subset, within
+from .selection import RowRule, Selection, within
 from .table import Table, joined_tables
 
 DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
 
 
 class Rows(NamedTuple):
-    """Still in the user's form."""
+    """Some rows as the user has them: inputs, targets, and perhaps weights, and groups or times."""
 
     x: Table
     y: Table
@@ -44,7 +41,8 @@ class Rows(NamedTuple):
     def joined(pieces: Sequence[Rows]) -> Rows:
         x, y, weights, groups = zip(*pieces, strict=True)
         return Rows(
-            *map(joined_tables, (x, y)), *(own[0] and joined_tables(own) for own in (weights, groups))
+            *map(joined_tables, (x, y)),
+            *(tables[0] and joined_tables(tables) for tables in (weights, groups)),
         )
 
     def incomplete(self) -> Array:
@@ -99,8 +97,11 @@ _WORTH_THREADS = 2**18  # Cells
 
 
 @dataclass(frozen=True)
-class Source(ABC):
-    """Rows of zero weight never reach a block, nor do incomplete rows if `drop_missing`."""
+class Dataset(ABC):
+    """Rows that a function can be mapped over, block by block, with its answers merged.
+
+    Rows of zero weight never reach a block, nor do incomplete rows if `drop_missing`.
+    """
 
     rows: Rows  # Unless `in_memory`, they only describe the columns.
     drop_missing: bool = False
@@ -125,7 +126,7 @@ class Source(ABC):
         """All the usable rows, in memory."""
 
     @abstractmethod
-    def probe(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
         """The answer for a few rows from all over the data."""
 
     @abstractmethod
@@ -196,7 +197,7 @@ Size = tuple[int, int]  # The values that a function reads of each row, and hold
 
 
 @dataclass(frozen=True)
-class InMemory(Source):
+class InMemory(Dataset):
     """Blocks depend on the shape alone, so results do not depend on the threads."""
 
     positions: Array | None = None  # Of the rows that count, if not all do. They are copied block by block.
@@ -209,7 +210,7 @@ class InMemory(Source):
 
     def take(self, selection: Selection, first: int | None = None) -> Self:
         """With a `first`, the selection counts these rows from there."""
-        if isinstance(selection, Subset) or first is not None:
+        if isinstance(selection, RowRule) or first is not None:
             selection = within(selection, first or 0, self.count, self._groups)
         if self.positions is not None:
             return replace(self, positions=self.positions[selection])
@@ -278,7 +279,7 @@ class InMemory(Source):
         cuts = self.cuts(max(size[0], self.width), size[1], copies * self.width)
         return merge_pairwise(ordered_map(of_block, cuts), merge)
 
-    def probe(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
         return function(self._sample)
 
     def spread(self, rows: int) -> Rows:
@@ -305,7 +306,7 @@ class InMemory(Source):
 def blocks(rows: int, width: int, held: int = 0) -> list[slice]:
     """Cut rows into blocks of nearly equal size, given the values read and held for each."""
     size = min(_CELLS_READ // max(width, 1), _CELLS_HELD // max(held, 1), _thresholds.BLOCK_ROWS)
-    # A block has a width × width state to merge, so it must not be much smaller than that.
+    # A block has a width × width Gram matrix to merge, so it must not be much smaller than that.
     return even_cuts(rows, max(size, min(2 * width, 4096)))
 
 

@@ -1,7 +1,4 @@
-"""Where the parts of a table are worked on: on this machine's threads, or by Dask.
-
-Showing how long work is going.
-"""
+"""Where the parts of a table are worked on, on this machine's threads or by Dask, and its progress bar."""
 
 from __future__ import annotations
 
@@ -72,7 +69,7 @@ class Dask(Engine):
 
         level, shared = self.delayed(job, calls), dask.delayed(_Opaque(merge), traverse=False)
         while len(level) > 1:
-            level = [dask.delayed(_merge_states)(shared, *level[k : k + 4]) for k in range(0, len(level), 4)]
+            level = [dask.delayed(_merge_answers)(shared, *level[k : k + 4]) for k in range(0, len(level), 4)]
         return level[0]
 
 
@@ -88,7 +85,7 @@ def _least_squares_part(job: _Opaque, *arguments: Any) -> Any:
         return job.function(*arguments)
 
 
-def _merge_states(merge: _Opaque, *answers: Any) -> Any:
+def _merge_answers(merge: _Opaque, *answers: Any) -> Any:
     with np.errstate(all="ignore"):
         return merge_pairwise(answers, merge.function)
 

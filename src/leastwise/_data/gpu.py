@@ -1,6 +1,6 @@
-"""Telling the arrays of GPU libraries, without importing any, and answering in kind.
+"""Rows that stay on a GPU: CuPy arrays, PyTorch tensors, and others that follow the array API.
 
-Rows that stay on a GPU: CuPy arrays, PyTorch tensors, and others that follow the array API.
+They are recognised without importing their libraries, and answers go back in kind.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import _thresholds
 from .._errors import InputError
-from .._kernels.device import OnDevice, device_of
+from .._kernels.double_double import device_of
 from .._kernels.threads import serially
 from .column import Column
 from .dataset import InMemory, Result, Rows, even_cuts
@@ -38,7 +38,7 @@ def is_on_cpu(data: Any) -> bool:
 
 
 def array_of(data: Any, name: str) -> Any:
-    """A NumPy array or an `OnDevice`. It shares the memory, and takes no part in gradients."""
+    """A NumPy array or an `DeviceArray`. It shares the memory, and takes no part in gradients."""
     if _library(data) == "torch":
         if data.is_sparse or "sparse" in str(data.layout):
             raise InputError(f"{name} is a sparse tensor. Make it dense, or a SciPy sparse matrix.")
@@ -49,7 +49,10 @@ def array_of(data: Any, name: str) -> Any:
         from array_api_compat import array_namespace
     except ImportError:
         raise InputError(f"{name} is on {data.device}. Install the extra for that: leastwise[gpu].") from None
-    array: Any = OnDevice(data, array_namespace(data))
+    from .._kernels import device_kernels
+    from .._kernels.device import Device, DeviceArray
+
+    array: Any = DeviceArray(data, Device(array_namespace(data), data.device, device_kernels))
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} has type {array.dtype}; expected real numbers.")
     try:
@@ -59,13 +62,13 @@ def array_of(data: Any, name: str) -> Any:
     return array
 
 
-def place_of(array: OnDevice) -> str:
+def place_of(array: Any) -> str:
     return f"{array.native.device} in {_library(array.native)}"
 
 
 def like_input(values: Any, given: Any) -> Any:
     """In the library, and on the device, of what the user gave."""
-    if isinstance(values, OnDevice):
+    if device_of(values):
         return values.native
     if is_tensor(given) and isinstance(values, np.ndarray) and _library(given) == "torch":
         import torch
@@ -86,10 +89,8 @@ def arrays_of(table: Table | None) -> list[Any]:
     return [table.matrix] if table.matrix is not None else [table[name].stored for name in table.names]
 
 
-def check_one_device(**tables: Table | None) -> bool:
-    """Whether the rows are on one. Weights that are the same for all the rows can be anywhere."""
-    if not any(table and table.devices for table in tables.values()):
-        return False
+def check_one_device(**tables: Table | None) -> None:
+    """Weights that are the same for all the rows can be anywhere."""
     places: dict[str, str] = {}
     for role, table in tables.items():
         if table and table.names and getattr(table.matrix, "strides", (1,))[-1]:
@@ -97,7 +98,6 @@ def check_one_device(**tables: Table | None) -> bool:
     if len(places) > 1:
         (first, one), (second, other), *_ = places.items()
         raise InputError(f"{one} is on {first}, but {other} is on {second}. Move them to one device.")
-    return True
 
 
 def on_cpu(table: Table) -> Table:
@@ -121,7 +121,7 @@ def naming_a_full_device() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class OnOneDevice(InMemory):
+class OnDevice(InMemory):
     """Its blocks are as large as the memory allows, and run in turn, since the device works in parallel."""
 
     in_memory: ClassVar = False
@@ -137,9 +137,9 @@ class OnOneDevice(InMemory):
         with serially(), naming_a_full_device():
             return super().answers(*arguments)
 
-    def probe(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
         with naming_a_full_device():
-            return super().probe(function)
+            return super().on_sample(function)
 
     def block(self, index: slice | None = None) -> Rows:
         """All the rows are asked for only if there are more terms, whose sums would be larger still."""
@@ -157,7 +157,7 @@ def device_blocks(x: Table, rows: int, read: int, held: int, copied: int = 0) ->
 
 def fetched(table: Table) -> Table:
     def of(array: Any) -> Any:
-        return array.fetched() if isinstance(array, OnDevice) else array
+        return array.fetched() if device_of(array) else array
 
     def column(name: str) -> Column:
         return replace(table[name], stored=of(table[name].stored))

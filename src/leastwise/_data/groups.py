@@ -1,7 +1,4 @@
-"""The groups that the rows of a source fall into.
-
-The times of rows, which need not come in that order.
-"""
+"""The rows of a dataset by group or by time, in whatever order they come."""
 
 from __future__ import annotations
 
@@ -16,7 +13,7 @@ from .. import _thresholds
 from .._kernels.double_double import DD, rounded
 from .._kernels.float64 import Array
 from .column import ticks_per_day
-from .dataset import InMemory, Rows, Source, check_finite
+from .dataset import Dataset, InMemory, Rows, check_finite
 from .selection import Members
 from .table import Table
 
@@ -43,14 +40,14 @@ class GroupSums(NamedTuple):
     sums: DD  # (entries, groups)
 
     @staticmethod
-    def over(source: Source, of_rows: Callable[[Rows], GroupSums], held: int) -> GroupSums:
+    def over(dataset: Dataset, of_rows: Callable[[Rows], GroupSums], held: int) -> GroupSums:
         """Matching labels takes time, so the blocks' answers are joined as seldom as memory allows."""
 
         def merge(ours: list[GroupSums], theirs: list[GroupSums]) -> list[GroupSums]:
             both = ours + theirs
             return [_joined(both)] if sum(one.sums.hi.size for one in both) > _thresholds.HELD_CELLS else both
 
-        return _joined(source.reduce(lambda rows: [of_rows(rows)], held=held, merge=merge))
+        return _joined(dataset.reduce(lambda rows: [of_rows(rows)], held=held, merge=merge))
 
 
 def _joined(pieces: list[GroupSums]) -> GroupSums:
@@ -58,14 +55,14 @@ def _joined(pieces: list[GroupSums]) -> GroupSums:
     places = dict(zip(labels, range(len(labels)), strict=True))
     counts, sums = np.zeros(len(labels), dtype=int), DD.zeros(len(pieces[0].sums), len(labels))
     for piece in pieces:
-        own: Any = np.fromiter(map(places.__getitem__, piece.labels), int, len(piece.labels))
-        if (np.diff(own) == 1).all():  # As when the rows are sorted by group. A slice is much the faster.
-            own = slice(own[0], own[-1] + 1)
-        counts[own], sums[:, own] = counts[own] + piece.counts, sums[:, own] + piece.sums
+        index: Any = np.fromiter(map(places.__getitem__, piece.labels), int, len(piece.labels))
+        if (np.diff(index) == 1).all():  # As when the rows are sorted by group. A slice is much the faster.
+            index = slice(index[0], index[-1] + 1)
+        counts[index], sums[:, index] = counts[index] + piece.counts, sums[:, index] + piece.sums
     return GroupSums(labels, counts, sums)
 
 
-def group_sizes(source: Source) -> dict[Any, int]:
+def group_sizes(dataset: Dataset) -> dict[Any, int]:
     """In the order that the groups are first met."""
 
     def sizes(rows: Rows) -> Counter[Any]:
@@ -73,23 +70,23 @@ def group_sizes(source: Source) -> dict[Any, int]:
         present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         return Counter({labels[present[k]]: int(counts[k]) for k in firsts.argsort()})
 
-    return source.reduce(sizes, held=4)
+    return dataset.reduce(sizes, held=4)
 
 
-def group_numbers(source: Source, numbers: dict[Any, int]) -> Array:
+def group_numbers(dataset: Dataset, numbers: dict[Any, int]) -> Array:
     """For each row, the number of its group, or −1."""
 
     def of_rows(rows: Rows) -> list[Array]:
         codes, labels = labels_of(rows)
         return [np.array([numbers.get(label, -1) for label in labels])[codes]]
 
-    return np.concatenate(source.reduce(of_rows, held=4))
+    return np.concatenate(dataset.reduce(of_rows, held=4))
 
 
-def split_by_groups(source: Source, sizes: dict[Any, int]) -> Iterator[Source]:
+def split_by_groups(dataset: Dataset, sizes: dict[Any, int]) -> Iterator[Dataset]:
     """The rows of each of these groups. From a file, as many groups as fit in memory are read at once."""
-    if isinstance(source, InMemory):
-        usable = source.only_usable()
+    if isinstance(dataset, InMemory):
+        usable = dataset.only_usable()
         numbers = (
             group_numbers(usable, {label: k for k, label in enumerate(sizes)}) + 1
             if sizes
@@ -98,7 +95,7 @@ def split_by_groups(source: Source, sizes: dict[Any, int]) -> Iterator[Source]:
         ends = np.bincount(numbers, minlength=len(sizes) + 1).cumsum()
         yield from map(usable.take, np.split(numbers.argsort(kind="stable"), ends)[1:-1])
         return
-    room = 0 if source.remote else _thresholds.HELD_CELLS // source.width
+    room = 0 if dataset.remote else _thresholds.HELD_CELLS // dataset.width
     waiting = list(sizes.items())[::-1]
     while waiting:
         batch = dict([waiting.pop()])
@@ -106,9 +103,9 @@ def split_by_groups(source: Source, sizes: dict[Any, int]) -> Iterator[Source]:
         while waiting and count + waiting[-1][1] <= room:
             count += waiting[-1][1]
             batch.update([waiting.pop()])
-        some = source.take(Members(count, frozenset(batch)))
+        some = dataset.take(Members(count, frozenset(batch)))
         yield from (
-            split_by_groups(InMemory(some.block(), sigma=source.sigma), batch) if count <= room else [some]
+            split_by_groups(InMemory(some.block(), sigma=dataset.sigma), batch) if count <= room else [some]
         )
 
 
@@ -135,7 +132,7 @@ class Time(NamedTuple):
             else rounded(column.numbers())
         )
 
-    def rises(self, source: Source) -> bool:
+    def rises(self, dataset: Dataset) -> bool:
         """Whether each row is later than the one before."""
 
         def span(rows: Rows) -> tuple[float, float, bool]:
@@ -143,17 +140,17 @@ class Time(NamedTuple):
             return times[0], times[-1], _rise(times)
 
         return bool(
-            source.reduce(span, held=4, merge=lambda a, b: (a[0], b[1], a[2] and b[2] and a[1] < b[0]))[2]
+            dataset.reduce(span, held=4, merge=lambda a, b: (a[0], b[1], a[2] and b[2] and a[1] < b[0]))[2]
         )
 
-    def ranks(self, source: Source) -> Array:
+    def ranks(self, dataset: Dataset) -> Array:
         """For each row, how many distinct times come before its own."""
-        times = np.concatenate(source.reduce(lambda rows: [self(rows)], held=4))
+        times = np.concatenate(dataset.reduce(lambda rows: [self(rows)], held=4))
         return np.unique(times, return_inverse=True)[1]
 
-    def sums(self, source: Source, function: Callable[[Rows], Array], held: int) -> Array:
+    def sums(self, dataset: Dataset, function: Callable[[Rows], Array], held: int) -> Array:
         """(entries, times): of a function that gives (entries, rows), for each time in order."""
-        pieces = source.reduce(lambda rows: [_summed(self(rows), function(rows))], held=held)
+        pieces = dataset.reduce(lambda rows: [_summed(self(rows), function(rows))], held=held)
         return (_summed(*map(np.hstack, zip(*pieces, strict=True))) if pieces[1:] else pieces[0])[1]
 
 

@@ -1,4 +1,4 @@
-"""A source whose rows come a part at a time. Each piece of a part is treated as rows in memory."""
+"""A dataset whose rows come a part at a time. Each piece of a part is treated as rows in memory."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .. import _thresholds
 from .._errors import InputError
 from .._kernels.float64 import Array
 from .._kernels.threads import check_not_stopped, merge_pairwise, merged
-from .dataset import InMemory, Merge, Result, Rows, Size, Source
+from .dataset import Dataset, InMemory, Merge, Result, Rows, Size
 from .engine import Engine
 from .selection import Selection, touches
 from .store import REPEATABLE, Parts, Reader
@@ -33,8 +33,8 @@ def refuse_chance_order() -> NoReturn:
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    """How to make the pieces of a part. It is all that a worker needs of the source."""
+class _PartReader:
+    """How to make the pieces of a part. It is all that a worker needs of the dataset."""
 
     roles: tuple[
         tuple[int, tuple[str, ...]] | Table | None, ...
@@ -55,9 +55,9 @@ class _Recipe:
             *(read(tuple(names)) for read, names in zip(readers, wanted, strict=True)), strict=True
         ):
             check_not_stopped()
-            own = slice(numbers[0], numbers[0] + tables[0].rows)
+            span = slice(numbers[0], numbers[0] + tables[0].rows)
             roles = [
-                tables[r[0]].only(r[1]) if isinstance(r, tuple) else r and r.take(own) for r in self.roles
+                tables[r[0]].only(r[1]) if isinstance(r, tuple) else r and r.take(span) for r in self.roles
             ]
             piece = InMemory(Rows(*roles), self.drop_missing, self.sigma)  # type: ignore[arg-type]
             for place, step in enumerate(self.steps):
@@ -68,7 +68,7 @@ class _Recipe:
 
 
 @dataclass(frozen=True)
-class Partitioned(Source):
+class Partitioned(Dataset):
     stores: tuple[Parts, ...] = ()  # Cut alike.
     homes: tuple[int | None, ...] = ()  # The store of each table of the `rows`, if it has one.
     steps: tuple[Selection | None, ...] = ()  # Each selects among what those before it left.
@@ -77,7 +77,7 @@ class Partitioned(Source):
     in_memory: ClassVar = False
 
     def __getstate__(self) -> dict[str, Any]:
-        """A function that goes to a worker may hold the source, but does not read from it."""
+        """A function that goes to a worker may hold the dataset, but does not read from it."""
         return {"rows": None, "drop_missing": self.drop_missing, "sigma": self.sigma}
 
     @property
@@ -96,10 +96,10 @@ class Partitioned(Source):
     def _counts(self) -> Sequence[int]:
         if not self.steps:
             return self.stores[0].counts
-        recipe, unknown = self._recipe, [0] * len(self.stores[0].counts)
+        reader, unknown = self._reader, [0] * len(self.stores[0].counts)
 
         def count(*call: Any) -> list[int]:
-            return [sum(piece.count for piece, _ in recipe.pieces(*call))]
+            return [sum(piece.count for piece, _ in reader.pieces(*call))]
 
         return self.engine.reduce(count, self._calls(unknown), operator.add)
 
@@ -118,16 +118,16 @@ class Partitioned(Source):
         return self if nothing_to_do or any(step is _USABLE for step in self.steps) else self.take(_USABLE)
 
     @cached_property
-    def _recipe(self) -> _Recipe:
+    def _reader(self) -> _PartReader:
         pairs = zip(self.rows, self.homes, strict=True)
         roles = tuple(
             table if table is None or home is None else (home, table.names) for table, home in pairs
         )
-        return _Recipe(roles, self.drop_missing, self.sigma, self.steps)
+        return _PartReader(roles, self.drop_missing, self.sigma, self.steps)
 
     def _calls(self, counts: Sequence[int], selections: Sequence[Selection | None] = (None,)) -> list[Any]:
         """The arguments of `pieces`, for the parts that may have a selected row."""
-        firsts = zip(*(accumulate(own, initial=0) for own in (*self.earlier, counts)), strict=True)
+        firsts = zip(*(accumulate(sizes, initial=0) for sizes in (*self.earlier, counts)), strict=True)
         calls = zip(firsts, *(parts.readers for parts in self.stores), strict=False)
         return [
             call
@@ -142,7 +142,7 @@ class Partitioned(Source):
         size: Size,
         merge: Merge[Result],
     ) -> list[Result | None]:
-        recipe = self._recipe
+        reader = self._reader
 
         def merge_each(ours: list[Any], theirs: list[Any]) -> list[Any]:
             return [merged(a, b, merge) for a, b in zip(ours, theirs, strict=True)]
@@ -154,7 +154,7 @@ class Partitioned(Source):
             ]
 
         def of_part(*call: Any) -> list[Any] | None:
-            return merge_pairwise((of_piece(*pair) for pair in recipe.pieces(*call)), merge_each)
+            return merge_pairwise((of_piece(*pair) for pair in reader.pieces(*call)), merge_each)
 
         # Numbering the rows that some steps left takes a pass, which only a selection needs.
         if selects := any(one is not None for one in selections):
@@ -167,7 +167,7 @@ class Partitioned(Source):
     def block(self) -> Rows:
         return Rows.joined(self.reduce(lambda rows: [_detached(rows)]))
 
-    def probe(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
         def of_sample(pieces: list[Rows]) -> list[Result]:
             with np.errstate(all="ignore"):
                 return [function(Rows.joined(pieces))]
@@ -177,10 +177,10 @@ class Partitioned(Source):
     @cached_property
     def _sample(self) -> Any:
         """From the start of the first, middle and last part. If they have no usable row, from any."""
-        recipe, calls = self._recipe, self._calls(self.stores[0].counts)
+        reader, calls = self._reader, self._calls(self.stores[0].counts)
 
         def of_part(*call: Any) -> list[Rows] | None:
-            for piece, _ in recipe.pieces(*call):
+            for piece, _ in reader.pieces(*call):
                 if (usable := piece.only_usable()).count:
                     return [_detached(usable.spread(_thresholds.SAMPLE_ROWS // 3))]
             return None
@@ -193,19 +193,19 @@ class Partitioned(Source):
 
     def incomplete(self) -> int:
         whole = replace(self, steps=(), earlier=())
-        recipe = whole._recipe
+        reader = whole._reader
 
         def count(*call: Any) -> int:
-            return sum(piece.incomplete() for piece, _ in recipe.pieces(*call))
+            return sum(piece.incomplete() for piece, _ in reader.pieces(*call))
 
         return self.engine.reduce(count, whole._calls(whole._counts), operator.add)
 
     def stacked(self, function: Callable[[Rows], Array], shape: tuple[int, ...]) -> Any:
         self._check_order()
-        recipe = self._recipe
+        reader = self._reader
 
         def of_part(*call: Any) -> Array:
-            answers = [function(piece.rows) for piece, _ in recipe.pieces(*call) if piece.count]
+            answers = [function(piece.rows) for piece, _ in reader.pieces(*call) if piece.count]
             return np.concatenate([np.empty((0, *shape)), *answers])
 
         return self.engine.stack(

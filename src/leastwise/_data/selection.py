@@ -1,7 +1,4 @@
-"""Choices of rows. A `Subset` is a rule, so that its memory does not grow with the rows.
-
-A random permutation that is computed where it is needed, and never stored.
-"""
+"""Selections of rows: a slice, positions, or a rule whose memory does not grow with the rows."""
 
 from __future__ import annotations
 
@@ -18,7 +15,9 @@ from .table import Table
 
 
 @dataclass(frozen=True, eq=False)
-class Subset:
+class RowRule:
+    """A selection that is computed for each block. `count` rows satisfy it."""
+
     count: int
 
     def marks(self, first: int, count: int, groups: Table | None) -> Array:
@@ -26,11 +25,11 @@ class Subset:
         raise NotImplementedError
 
 
-Selection: TypeAlias = slice | Array | Subset  # Positions in an array ascend.
+Selection: TypeAlias = slice | Array | RowRule  # Positions in an array ascend.
 
 
 @dataclass(frozen=True, eq=False)
-class Drawn(Subset):
+class Drawn(RowRule):
     """The rows that a shuffle of them all sends to the `count` places from `start` on."""
 
     start: int
@@ -48,7 +47,7 @@ def _places(rows: int, seed: int, first: int, count: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Members(Subset):
+class Members(RowRule):
     """The rows of some groups."""
 
     labels: frozenset[Any]
@@ -60,7 +59,7 @@ class Members(Subset):
 
 
 @dataclass(frozen=True, eq=False)
-class AllBut(Subset):
+class AllBut(RowRule):
     others: tuple[Selection, ...]
 
     @staticmethod
@@ -76,14 +75,14 @@ class AllBut(Subset):
 
 
 def size_of(selection: Selection, rows: int) -> int:
-    if isinstance(selection, Subset):
+    if isinstance(selection, RowRule):
         return selection.count
     return len(range(rows)[selection] if isinstance(selection, slice) else selection)
 
 
 def within(selection: Selection, first: int, count: int, groups: Table | None = None) -> Index:
     """Those that it has of `count` rows from `first` on, numbered from there."""
-    if isinstance(selection, Subset):
+    if isinstance(selection, RowRule):
         return np.flatnonzero(selection.marks(first, count, groups))
     if isinstance(selection, slice):
         start, stop, _ = selection.indices(first + count)
@@ -95,7 +94,7 @@ def within(selection: Selection, first: int, count: int, groups: Table | None = 
 def touches(selection: Selection, first: int, count: int) -> bool:
     """Whether it may have any of these rows."""
     return count > 0 and (
-        isinstance(selection, Subset) or size_of(within(selection, first, count), count) > 0
+        isinstance(selection, RowRule) or size_of(within(selection, first, count), count) > 0
     )
 
 
@@ -105,7 +104,10 @@ def positions_of(selection: Selection, rows: int) -> Array:
 
 
 def shuffled(rows: int, seed: int, first: int, count: int) -> Array:
-    """Where a shuffle of so many `rows` sends `count` of them, from `first` on."""
+    """Where a random permutation of so many `rows` sends `count` of them, from `first` on.
+
+    It is never stored.
+    """
     places, keys = np.empty((1, count)), np.random.default_rng(seed).integers(2**63, size=6)
     _shuffle(rows, max((rows - 1).bit_length(), 6), keys, first, places)
     return places[0]

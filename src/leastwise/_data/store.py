@@ -1,7 +1,4 @@
-"""Tables that are read a part at a time, because they are large or lie elsewhere.
-
-What the pieces of a stored column have shown of it.
-"""
+"""Tables that are read a part at a time, because they are large or lie elsewhere."""
 
 from __future__ import annotations
 
@@ -60,7 +57,7 @@ class _Changed:
     reader: Reader
 
     def __call__(self, names: tuple[str, ...]) -> Iterable[Table]:
-        stored = dict.fromkeys(own for name in names for own in self.made.get(name, [name]))
+        stored = dict.fromkeys(needed for name in names for needed in self.made.get(name, [name]))
         return map(self.change, self.reader(tuple(stored)))
 
 
@@ -81,7 +78,7 @@ def with_column(table: Table, name: str, needs: Sequence[str], compute: Callable
     return replace(extended(table), parts=table.parts and table.parts.through(extended, {name: needs}))
 
 
-class Uses(NamedTuple):
+class TypeHints(NamedTuple):
     """What some columns are wanted for."""
 
     numbers: Collection[str] = ()  # Doubtful text in these may be refused at once.
@@ -91,7 +88,7 @@ class Uses(NamedTuple):
     verbatim: Collection[str] = ()  # In these the likes of NA are labels.
 
 
-_ANY_USE = Uses()
+_ANY_USE = TypeHints()
 
 
 class Store:
@@ -112,22 +109,22 @@ class Store:
         numbers = Column(Kind.NUMBER, np.empty(0))
         return Table(self.names, 0, lambda _: numbers, origin=self.origin, row_labels=self.row_labels)
 
-    def open(self, names: Collection[str] | None = None, uses: Uses = _ANY_USE) -> Table:
+    def open(self, names: Collection[str] | None = None, hints: TypeHints = _ANY_USE) -> Table:
         """For reading these columns, or all. The table has all the store's names, for messages."""
         find = self.blank().find
         asked = set(self.names if names is None else map(find, names))
         labels = tuple(filter(asked.__contains__, self.row_labels))
         wanted = (*labels, *filter(asked.__contains__, self.names))
-        uses = Uses(*({find(name) for name in own} for own in uses))
+        hints = TypeHints(*({find(name) for name in hinted} for hinted in hints))
         if not (self._opened and self._opened[0] >= set(wanted)):
             self._opened = (
                 set(wanted),
-                replace(self._table(wanted, uses), origin=self.origin, row_labels=labels),
+                replace(self._table(wanted, hints), origin=self.origin, row_labels=labels),
             )
         return self._opened[1]
 
-    def _table(self, wanted: tuple[str, ...], uses: Uses) -> Table:
-        parts, columns = self._open(wanted, uses)
+    def _table(self, wanted: tuple[str, ...], hints: TypeHints) -> Table:
+        parts, columns = self._open(wanted, hints)
         rows = sum(parts.counts)
         if parts.engine.remote or rows * len(wanted) > _thresholds.HELD_CELLS:
             return Table(self.names, rows, columns.__getitem__, parts=parts)
@@ -135,17 +132,20 @@ class Store:
             return Table(self.names, 0, columns.__getitem__)
         table = parts.whole(wanted)
         return Table(
-            self.names, rows, lambda name: replace(table[name], doubt=columns[name].doubt), table.place
+            self.names,
+            rows,
+            lambda name: replace(table[name], ambiguity=columns[name].ambiguity),
+            table.place,
         )
 
-    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
+    def _open(self, names: tuple[str, ...], hints: TypeHints) -> tuple[Parts, dict[str, Column]]:
         """The parts, and for each name a column of its kind with no rows."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Outline:
-    """What some pieces of a column have in common. Outlines merge in order by `+`."""
+class ColumnSchema:
+    """What some pieces of a column have in common. They merge in order by `+`."""
 
     name: str
     column: Column  # With no rows.
@@ -155,14 +155,14 @@ class Outline:
     levels: dict[Any, str] = field(default_factory=dict)  # Where each is first met, if they are few.
 
     @staticmethod
-    def of(table: Table, name: str, most_levels: int = 0) -> Outline:
+    def of(table: Table, name: str, most_levels: int = 0) -> ColumnSchema:
         column = table[name]
         bare = Column(
             column.kind,
             np.empty(0, column.stored.dtype),
             (),
             None,
-            column.doubt,
+            column.ambiguity,
             column.spellings,
             column.clues,
             column.declared,
@@ -170,7 +170,7 @@ class Outline:
         present = ~column.take(slice(1)).missing()
         present = present if present.all() and len(present) else ~column.missing()
         if not present.any():
-            return Outline(name, bare, "", gaps=table.rows > 0)
+            return ColumnSchema(name, bare, "", gaps=table.rows > 0)
         levels = {}
         if 0 < len(column.levels) <= most_levels:
             firsts = _first_rows(column)
@@ -179,35 +179,38 @@ class Outline:
             }
         row = int(present.argmax())
         first = repr(column.levels[column.values[row]]) if column.levels else column.kind
-        return Outline(name, bare, f"{first} in {table.place(row)}", levels=levels)
+        return ColumnSchema(name, bare, f"{first} in {table.place(row)}", levels=levels)
 
-    def __add__(self, other: Outline) -> Outline:
+    def __add__(self, other: ColumnSchema) -> ColumnSchema:
         gaps, ours, theirs = self.gaps or other.gaps, self.column, other.column
         if not (self.start and other.start):
             return replace(self if self.start else other, gaps=gaps)
-        doubt, mixed = ours.doubt or theirs.doubt, self.mixed or other.mixed or ours.kind is not theirs.kind
-        if mixed and not doubt:
-            doubt = f"Column {self.name!r} has {self.start}, but {other.start}."
+        ambiguity, mixed = (
+            ours.ambiguity or theirs.ambiguity,
+            self.mixed or other.mixed or ours.kind is not theirs.kind,
+        )
+        if mixed and not ambiguity:
+            ambiguity = f"Column {self.name!r} has {self.start}, but {other.start}."
         kind = Kind.CATEGORY if mixed else ours.kind
         stored = np.empty(0, int) if mixed else np.concatenate([ours.stored, theirs.stored])
         # Merging ours in twice keeps both the order and the places of the first sightings.
         levels = self.levels if len(self.levels) > 10**5 else self.levels | other.levels | self.levels
-        doubters = [one for one in (ours, theirs) if one.doubt]
-        open_ones = [one.clues for one in doubters if one.clues is not None]
-        clues = sum(open_ones, Counter[str]()) if open_ones and len(open_ones) == len(doubters) else None
+        ambiguous = [one for one in (ours, theirs) if one.ambiguity]
+        open_ones = [one.clues for one in ambiguous if one.clues is not None]
+        clues = sum(open_ones, Counter[str]()) if open_ones and len(open_ones) == len(ambiguous) else None
         column = Column(
             kind,
             stored,
-            doubt=doubt,
+            ambiguity=ambiguity,
             spellings=ours.spellings | theirs.spellings,
             clues=clues,
             declared=ours.declared,
         )
-        return Outline(self.name, column, self.start, gaps, mixed, levels)
+        return ColumnSchema(self.name, column, self.start, gaps, mixed, levels)
 
     def unmixed(self) -> Column:
         if self.mixed:
-            raise InputError(self.column.doubt)
+            raise InputError(self.column.ambiguity)
         return self.column
 
 

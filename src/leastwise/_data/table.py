@@ -1,7 +1,4 @@
-"""Named columns of equal length, converted only when they are used.
-
-One table from several with the same columns.
-"""
+"""Named columns of equal length, converted only when they are used."""
 
 from __future__ import annotations
 
@@ -20,7 +17,7 @@ import numpy as np
 from .._errors import InputError, listing
 from .._kernels.double_double import Numbers, concatenate, exact_numbers, taken
 from .._kernels.float64 import Array
-from .._kernels.pointers import ALL_ROWS, Scattered
+from .._kernels.pointers import ALL_ROWS, ColumnPointers
 from .._kernels.sparse import SparseRows
 from .column import Column, Index, Kind, joined_orders
 
@@ -89,21 +86,21 @@ class Table:
             return self.sparse.dense()
         return concatenate([self[name].numbers()[None] for name in self.names] or [np.empty((0, self.rows))])
 
-    def in_place(self) -> Numbers | Scattered:
+    def in_place(self) -> Numbers | ColumnPointers:
         """The same, but columns in float64 that are stored apart are not copied together."""
         whole, positions = self.picked or (self, ALL_ROWS)
-        if not whole._scattered:
+        if not whole._pointers:
             return self.numbers()
         has_gaps = (whole._masked[positions] if self.picked else whole._masked).any()
-        return self.numbers() if has_gaps else whole._scattered._replace(rows=self.rows, positions=positions)
+        return self.numbers() if has_gaps else whole._pointers._replace(rows=self.rows, positions=positions)
 
     @cached_property
-    def _scattered(self) -> Scattered | None:
+    def _pointers(self) -> ColumnPointers | None:
         """If every column lies in one piece. Masks play no part."""
         if self.matrix is not None or self.sparse or self.devices or self.rows < _WORTH_ADDRESSES:
             return None
         arrays = [self[name].stored for name in self.names]
-        return Scattered.of(arrays) if arrays and all(map(Scattered.can_read, arrays)) else None
+        return ColumnPointers.of(arrays) if arrays and all(map(ColumnPointers.can_read, arrays)) else None
 
     @cached_property
     def _masked(self) -> Array:
@@ -114,8 +111,8 @@ class Table:
         """Which rows lack a value."""
         if self.sparse:
             return self.sparse.rows_with(np.isnan)
-        if self._scattered:
-            return self._scattered.gaps() | self._masked
+        if self._pointers:
+            return self._pointers.gaps() | self._masked
         found = np.zeros(self.rows, dtype=bool)
         if self.matrix is not None:
             # Reducing along short rows is slow, so first see whether there is anything to find.
@@ -237,8 +234,8 @@ def joined_tables(tables: Sequence[Table]) -> Table:
     starts = [0, *accumulate(table.rows for table in tables)]
 
     def place(row: int) -> str:
-        own = int(np.searchsorted(starts, row, side="right")) - 1
-        return places[own](row - starts[own])
+        number = int(np.searchsorted(starts, row, side="right")) - 1
+        return places[number](row - starts[number])
 
     matrices = [table.matrix for table in tables if table.matrix is not None]
     if len(matrices) == len(tables):
@@ -262,7 +259,10 @@ def _joined_columns(columns: list[Column]) -> Column:
             return np.array([levels[level] for level in column.levels])[column.values]
         return column.values
 
-    masked, doubt = np.concatenate(gaps), next((column.doubt for column in filled if column.doubt), "")
+    masked, ambiguity = (
+        np.concatenate(gaps),
+        next((column.ambiguity for column in filled if column.ambiguity), ""),
+    )
     pieces = list(map(values, columns, gaps))
     stored = np.concatenate(
         pieces, dtype=_date_type(pieces) if filled[0].kind.is_date else None, casting="unsafe"
@@ -272,7 +272,7 @@ def _joined_columns(columns: list[Column]) -> Column:
         stored,
         tuple(levels),
         masked if masked.any() else None,
-        doubt,
+        ambiguity,
         declared=filled[0].declared,
         order=reduce(joined_orders, (column.order for column in filled)),
     )

@@ -17,8 +17,9 @@ from .._data.column import Kind, column_of, parsed_dates
 from .._errors import InputError, check_count
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
+from .._public import public
 from .expression import Call, Expression
-from .families import BSplines, Bumps, Family, Harmonics
+from .families import BSplines, Family, Harmonics, RadialBasis
 from .variables import Spacing, Variable
 
 MOST_DEGREE = 100
@@ -35,6 +36,7 @@ class Factor(NamedTuple):
     expressions: tuple[Expression, ...]
 
 
+@public
 class Basis:
     """A set of functions of the inputs. Join bases with `+`. None of them holds a constant term."""
 
@@ -66,6 +68,7 @@ class _Sum(Basis):
         return f"{self.left!r} + {self.right!r}"
 
 
+@public
 @dataclass(frozen=True)
 class Polynomial(Basis):
     """x, x², ... up to `degree`. Given several columns, all their products up to that total degree.
@@ -100,6 +103,7 @@ class Power(Basis):
         return [((variables[0], self.exponent),)]
 
 
+@public
 @dataclass(frozen=True, init=False)
 class Fourier(Basis):
     """sin(2πkx / period) and cos(2πkx / period) for k = 1 to `harmonics`: sin 1, cos 1, sin 2, ...
@@ -118,6 +122,7 @@ class Fourier(Basis):
         return _members(Harmonics(variables[0], self.harmonics, self.period))
 
 
+@public
 @dataclass(frozen=True, init=False)
 class Gaussian(Basis):
     """exp(−‖x − centre‖² / 2·width²) for each centre.
@@ -153,10 +158,11 @@ class Gaussian(Basis):
                 f"With {len(variables)} input columns, centers needs shape (count, {len(variables)})."
             )
         return _members(
-            Bumps(tuple(variables), centres, self.width, spread=not isinstance(self.centers, tuple))
+            RadialBasis(tuple(variables), centres, self.width, spread=not isinstance(self.centers, tuple))
         )
 
 
+@public
 @dataclass(frozen=True, init=False, repr=False)
 class Spline(Basis):
     """A cubic spline that goes on as a straight line outside the data.
@@ -211,6 +217,7 @@ class Spline(Basis):
         return _members(BSplines(x, np.unique(knots)))[1:]
 
 
+@public
 @dataclass(frozen=True, init=False)
 class Functions(Basis):
     """One term per function.

@@ -13,25 +13,26 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from .. import _thresholds
-from .._data.column import Kind
+from .._data.column import DATE_KINDS, Kind
 from .._data.dataset import check_finite
 from .._data.table import Table
 from .._errors import InputError
 from .._kernels.double_double import DD, Numbers, concatenate
 from .._kernels.float64 import ROUNDOFF, Array
-from .._kernels.functions import Chebyshev
-from .._kernels.pointers import Scattered
+from .._kernels.functions import ChebyshevColumns
+from .._kernels.pointers import ColumnPointers
 from .._kernels.precise import Sparse
-from .._kernels.sparse import Band, SparseRows
+from .._kernels.sparse import BandedColumns, SparseRows
 from .bases import Factor, Power, Product
+from .curvature import Curves, find_curves, roughness
 from .expression import Call, Name
 from .families import Family
 from .formula import Term, column_factor, columns_of
-from .powers import Ladder, StandIn, Substitution
+from .powers import ChebyshevBasis, Substitution, WorkingTerm
 from .products import distinct_names, learn_products, product_names
-from .variables import Survey, Variable, check_defined
+from .variables import Variable, VariableStats, check_defined
 
-Run = list[tuple[Ladder | Family, slice | Array]]
+_ColumnRun = list[tuple[ChebyshevBasis | Family, slice | Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Design:
         """All but the intercept, as (columns, rows). If `precise`, right to 32 digits."""
         return table.numbers()
 
-    def quick_columns(self, table: Table) -> Numbers | Chebyshev | Scattered:
+    def quick_columns(self, table: Table) -> Numbers | ChebyshevColumns | ColumnPointers:
         """The columns in float64, perhaps not written out."""
         return table.in_place()
 
@@ -94,7 +95,10 @@ class Design:
 
     @property
     def keys(self) -> Sequence[Hashable]:
-        """One for each term. Designs from one survey have the same column where they have the same key."""
+        """One for each term.
+
+        Designs from the same statistics have the same column where they have the same key.
+        """
         return self.names
 
     @property
@@ -105,14 +109,42 @@ class Design:
     @cached_property
     def dates(self) -> list[str]:
         """The inputs that hold dates."""
-        if not any(kind.is_date for kind in set(self.kinds)):
+        if DATE_KINDS.isdisjoint(self.kinds):  # Quicker, where there are very many inputs.
             return []
-        return [name for name, kind in zip(self.inputs, self.kinds, strict=True) if kind.is_date]
+        return [name for name, kind in zip(self.inputs, self.kinds, strict=True) if kind in DATE_KINDS]
 
     @property
     def categories(self) -> dict[str, tuple[Any, ...]]:
         """The levels of each input that is taken as a category."""
         return {}
+
+    def curves(self, on: str | None) -> Curves:
+        """The columns that bend, of one kind of basis or of any.
+
+        It refuses a model that `Smooth` cannot take.
+        """
+        if on not in self._curves:
+            self._curves[on] = find_curves(self.working_terms, self.names, on)
+        return self._curves[on]
+
+    def roughness(self, on: str | None) -> Sparse:
+        """The matrix of the roughness penalty on those curves."""
+        if on not in self._roughness:
+            self._roughness[on] = roughness(self.curves(on), len(self.names))
+        return self._roughness[on]
+
+    @cached_property
+    def _curves(self) -> dict[str | None, Curves]:
+        return {}
+
+    @cached_property
+    def _roughness(self) -> dict[str | None, Sparse]:
+        return {}
+
+    @property
+    def working_terms(self) -> list[WorkingTerm]:
+        """What each computed column is a product of. A plain design computes none."""
+        return []
 
     def to_user(self) -> list[Sparse]:
         """The maps, applied in order, from coefficients of the working columns to the user's."""
@@ -140,33 +172,41 @@ class ProductDesign(Design):
         return 3 * len(self.names)
 
     def quick_width(self, table: Table) -> int:
-        return 1 if self._polynomial and isinstance(self.quick_columns(table), Chebyshev) else self.width
+        return (
+            1 if self._polynomial and isinstance(self.quick_columns(table), ChebyshevColumns) else self.width
+        )
 
     @cached_property
     def substitution(self) -> Substitution:
         return Substitution(self.products)
 
-    @cached_property
-    def _working(self) -> list[StandIn]:
-        return self.substitution.stand_ins[self.intercept :]
+    @property
+    def working_terms(self) -> list[WorkingTerm]:
+        return self.substitution.working_terms
 
     @cached_property
-    def owners(self) -> list[Ladder | Family]:
-        return list(dict(atom for stand_in in self._working for atom in stand_in))
+    def _working(self) -> list[WorkingTerm]:
+        return self.substitution.working_terms[self.intercept :]
 
     @cached_property
-    def _runs(self) -> list[Run]:
+    def owners(self) -> list[ChebyshevBasis | Family]:
+        return list(dict(atom for working_term in self._working for atom in working_term))
+
+    @cached_property
+    def _runs(self) -> list[_ColumnRun]:
         """Neighbouring columns with the same owners, as the rows to take from each owner."""
         runs = []
-        for owners, members in groupby(self._working, lambda stand_in: [owner for owner, _ in stand_in]):
-            indices = np.array([[index for _, index in stand_in] for stand_in in members]).T
+        for owners, members in groupby(
+            self._working, lambda working_term: [owner for owner, _ in working_term]
+        ):
+            indices = np.array([[index for _, index in working_term] for working_term in members]).T
             runs.append([(o, _as_slice(rows - o.first)) for o, rows in zip(owners, indices, strict=True)])
         return runs
 
     def columns(self, table: Table, precise: bool) -> Numbers:
         return self.multiplied({owner: owner.values(table, precise) for owner in self.owners}, table.rows)
 
-    def multiplied(self, values: Mapping[Ladder | Family, Numbers], count: int) -> Numbers:
+    def multiplied(self, values: Mapping[ChebyshevBasis | Family, Numbers], count: int) -> Numbers:
         """The columns of so many rows, from the `values` of each owner."""
         pieces = [reduce(mul, (values[owner][rows] for owner, rows in run)) for run in self._runs]
         return concatenate(pieces or [np.empty((0, count))])
@@ -182,54 +222,56 @@ class ProductDesign(Design):
             if isinstance(owner, Family) and _active(run):
                 among = np.full(len(owner.names), -1)
                 among[indices] = places
-                bands.append(Band(*owner.band(table, precise), among))
+                bands.append(BandedColumns(*owner.band(table, precise), among))
             else:
                 columns = reduce(mul, (values(owner)[rows] for owner, rows in run))
-                bands.append(Band(np.zeros(table.rows, np.int64), columns, places))
+                bands.append(BandedColumns(np.zeros(table.rows, np.int64), columns, places))
             width += len(indices)
         return SparseRows.of_bands(bands, width)
 
     @cached_property
-    def _polynomial(self) -> Ladder | None:
-        """The ladder, if the model is a whole polynomial in one variable and nothing else."""
+    def _polynomial(self) -> ChebyshevBasis | None:
+        """The basis, if the model is a whole polynomial in one variable and nothing else."""
         match self._runs:
-            case [[(Ladder(lowest=0) as ladder, slice())]] if self.intercept:
-                return ladder
+            case [[(ChebyshevBasis(lowest=0) as chebyshev_basis, slice())]] if self.intercept:
+                return chebyshev_basis
         return None
 
-    def quick_columns(self, table: Table) -> Numbers | Chebyshev:
+    def quick_columns(self, table: Table) -> Numbers | ChebyshevColumns:
         if self._polynomial and not isinstance(x := self._polynomial.variable.values(table, False), DD):
-            return Chebyshev(x, *self._polynomial.frame, self._polynomial.highest)
+            return ChebyshevColumns(x, *self._polynomial.domain, self._polynomial.highest)
         return self.columns(table, False)
 
     @property
     def independent(self) -> bool:
         match self.owners:
-            case [Ladder() as ladder]:
-                return ladder.variable.distinct > ladder.highest
+            case [ChebyshevBasis() as chebyshev_basis]:
+                return chebyshev_basis.variable.distinct > chebyshev_basis.highest
         return False
 
     def noise(self, means: Array) -> Array:
-        def of(stand_in: StandIn) -> float:
-            sizes = [(owner.size() or 1) if isinstance(owner, Ladder) else 1 for owner, _ in stand_in]
+        def of(working_term: WorkingTerm) -> float:
+            sizes = [
+                (owner.size() or 1) if isinstance(owner, ChebyshevBasis) else 1 for owner, _ in working_term
+            ]
             relative = [
-                owner.noise(index) / size for (owner, index), size in zip(stand_in, sizes, strict=True)
+                owner.noise(index) / size for (owner, index), size in zip(working_term, sizes, strict=True)
             ]
             return math.prod(sizes) * max(ROUNDOFF, *relative)
 
-        return np.array([of(stand_in) for stand_in in self._working])
+        return np.array([of(working_term) for working_term in self._working])
 
     @property
     def roundings(self) -> Array:
         counts = [
-            [3 * k if isinstance(o, Ladder) else o.roundings for o, k in s]
-            for s in self.substitution.stand_ins
+            [3 * k if isinstance(o, ChebyshevBasis) else o.roundings for o, k in s]
+            for s in self.substitution.working_terms
         ]
         return np.array([sum(count) for count in counts], dtype=float)
 
     @cached_property
     def keys(self) -> Sequence[Hashable]:
-        return [frozenset((owner.identity, k) for owner, k in s) for s in self.substitution.stand_ins]
+        return [frozenset((owner.identity, k) for owner, k in s) for s in self.substitution.working_terms]
 
     @property
     def ranged(self) -> list[Variable]:
@@ -252,7 +294,7 @@ class ProductDesign(Design):
                 check_defined(variable.expression, table)
 
 
-class Recipe(NamedTuple):
+class TermList(NamedTuple):
     """What a design is learned from."""
 
     terms: tuple[Term, ...] | None  # None means that each input is a term.
@@ -266,9 +308,9 @@ def spelled_out(terms: tuple[Term, ...] | None, table: Table) -> tuple[Term, ...
     return terms
 
 
-def learn_design(survey: Survey, recipe: Recipe) -> Design:
+def learn_design(stats: VariableStats, term_list: TermList) -> Design:
     """Fix ranges, knots and levels from the rows."""
-    (terms, intercept), table = recipe, survey.source.rows.x
+    (terms, intercept), table = term_list, stats.dataset.rows.x
     names, kinds, labelled = table.names, table.kinds(), table.labelled
     terms = spelled_out(terms, table)
     design: Design
@@ -279,7 +321,7 @@ def learn_design(survey: Survey, recipe: Recipe) -> Design:
         term_names = distinct_names(list(term_names)) if labelled else term_names
         design = Design(names, kinds, intercept, term_names, table.exact(), labelled)
     else:
-        products, variables = learn_products(survey, list(terms), intercept)
+        products, variables = learn_products(stats, list(terms), intercept)
         used = set(columns_of(terms))
         table = table.only([name for name in names if name in used])
         design = ProductDesign(
@@ -297,7 +339,7 @@ def learn_design(survey: Survey, recipe: Recipe) -> Design:
     return design
 
 
-def _active(run: Run) -> int:
+def _active(run: _ColumnRun) -> int:
     """Of a family on its own."""
     return run[0][0].active if len(run) == 1 and isinstance(run[0][0], Family) else 0
 

@@ -1,7 +1,4 @@
-"""Arithmetic on columns as a tree, which can be evaluated and written out. It is data, never code.
-
-Expressions as text.
-"""
+"""Arithmetic on columns as a tree, which can be evaluated and written out. It is data, never code."""
 
 from __future__ import annotations
 
@@ -141,7 +138,7 @@ def floats_of(table: Table) -> Callable[[str], Array]:
 
     def column(name: str) -> Array:
         if table[name].kind is Kind.CATEGORY:
-            table[name].refuse_if_doubtful()
+            table[name].refuse_if_ambiguous()
             raise InputError(f"{name!r} holds text, so it can only be used as a category.")
         return rounded(table[name].numbers())
 

@@ -169,11 +169,11 @@ class Harmonics(_OfOneVariable):
 
 
 @dataclass(frozen=True, eq=False)
-class Bumps(Family):
+class RadialBasis(Family):
     """exp(−‖x − centre‖² / 2σ²) for each centre."""
 
     inputs: tuple[Variable, ...]
-    centres: Array  # (bumps, variables)
+    centres: Array  # (centres, variables)
     width: float
     spread: bool  # Whether the centres were spread over the range.
 
@@ -195,7 +195,7 @@ class Bumps(Family):
         return [f"gauss{k}({inputs})" for k in range(1, len(self.centres) + 1)]
 
     def panels(self, most: int) -> tuple[Array, int]:
-        # Ten widths from its centre, a bump is gone.
+        # Ten widths from its centre, a Gaussian is gone.
         near = np.floor((self.centres - self.inputs[0].low) / self.width) + np.arange(-10, 12)
         return np.unique(near) * self.width, 16
 

@@ -65,7 +65,7 @@ def read_formula(text: str, table: Table, intercept: bool, reserved: Sequence[st
     # Only now, since '. - a + C(a)' takes back what it first says of a.
     for name in columns_of(terms):
         if name in reader.plain and name not in declared:
-            table[name].refuse_if_doubtful()
+            table[name].refuse_if_ambiguous()
     return Formula(targets, sorted(filter(None, terms), key=len), intercept and () in terms, declared)
 
 
@@ -89,7 +89,7 @@ def columns_of(terms: Sequence[Term]) -> list[str]:
 
 def column_factor(table: Table, name: str) -> Factor:
     """A column as it stands: categories if it is text."""
-    table[name].refuse_if_doubtful()
+    table[name].refuse_if_ambiguous()
     return _as_it_stands(table, name)
 
 

@@ -1,8 +1,9 @@
-"""Well-scaled stand-ins for powers, and the exact map between the two.
+"""Chebyshev polynomials in the place of powers, and the exact map between their coefficients.
 
-Powers of years or timestamps are nearly parallel. Wherever the model also holds the lower powers,
-xᵏ is replaced by a Chebyshev polynomial on the range of x, which changes the coefficients and not the
-model. If it holds them only from xᵐ up, as without an intercept, the stand-in is xᵐ·T_(k−m).
+Powers of years or timestamps are nearly parallel. Wherever the model also holds the lower powers, xᵏ is
+replaced by Tₖ(t), where t is x with its range mapped to [−1, 1]. That changes the coefficients and not the
+model (Forsythe, 1957). If it holds them only from xᵐ up, as without an intercept, the working column is
+xᵐ·Tₖ₋ₘ(t). The map back to plain powers is triangular, and is worked out in rational arithmetic.
 """
 
 from __future__ import annotations
@@ -32,15 +33,15 @@ _LARGEST = 1e290  # Beyond this or its inverse, double-double runs out of expone
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
-    """The stand-ins for xᵐ, xᵐ⁺¹, ... x^highest, where m is `lowest`."""
+class ChebyshevBasis:
+    """The working columns for xᵐ, xᵐ⁺¹, ... x^highest, where m is `lowest`."""
 
     variable: Variable
     lowest: int
     highest: int
 
     @cached_property
-    def frame(self) -> tuple[float, float]:
+    def domain(self) -> tuple[float, float]:
         """A centre and a radius that cover the range, with few digits so that equations read well."""
         low, high = self.variable.low, self.variable.high
         half = high / 2 - low / 2 or abs(high) * ROUNDOFF or 1.0
@@ -70,24 +71,24 @@ class Ladder:
     def at(self, x: Numbers) -> Numbers:
         steps = self.highest - self.lowest
         if not self.lowest:
-            return chebyshev(x, *self.frame, steps)
+            return chebyshev(x, *self.domain, steps)
         base = x
         for _ in range(1, self.lowest):
             base = base * x
-        return concatenate([base[None], chebyshev(x, *self.frame, steps) * base]) if steps else base[None]
+        return concatenate([base[None], chebyshev(x, *self.domain, steps) * base]) if steps else base[None]
 
     def size(self) -> float:
         return self.variable.size**self.lowest
 
     def noise(self, exponent: int) -> float:
-        """How far the rounding of x may have moved a stand-in."""
+        """How far the rounding of x may have moved a working column."""
         x = self.variable
-        relative = x.noise / self.frame[1] if exponent > self.lowest else x.noise / (x.size or 1)
+        relative = x.noise / self.domain[1] if exponent > self.lowest else x.noise / (x.size or 1)
         return self.size() * relative
 
     def in_powers(self, origin: float = 0, unit: float = 1) -> list[list[Fraction]]:
         """Row k holds the coefficients of T_k in powers of (x − origin) / unit."""
-        centre, radius = map(Fraction, self.frame)
+        centre, radius = map(Fraction, self.domain)
         slope, offset = Fraction(unit) / radius, (Fraction(origin) - centre) / radius
         # The recurrence runs on numerators over a power of q, since fractions are ten times slower.
         q = math.lcm(slope.denominator, offset.denominator)
@@ -99,12 +100,12 @@ class Ladder:
         return [[Fraction(numerator, q**k) for numerator in row] for k, row in enumerate(rows)]
 
 
-# One working column: like a `Product`, with ladders in place of variables.
-StandIn = tuple[tuple[Ladder | Family, int], ...]
+# One working column: like a `Product`, with Chebyshev bases in place of variables.
+WorkingTerm = tuple[tuple[ChebyshevBasis | Family, int], ...]
 
 
 class Substitution:
-    """The stand-ins for a model's columns."""
+    """The working column for each of a model's columns, and the maps between their coefficients."""
 
     def __init__(self, products: list[Product]) -> None:
         self._products = products
@@ -115,11 +116,13 @@ class Substitution:
         for product, starts in zip(products, lowest, strict=True):
             for variable, start in starts.items():
                 highest[variable, start] = max(highest[variable, start], dict(product)[variable])
-        ladders = {key: Ladder(*key, top) for key, top in highest.items()}
-        for ladder in ladders.values():
-            _check_range(ladder)
-        self.stand_ins: list[StandIn] = [
-            tuple((o if isinstance(o, Family) else ladders[o, starts[o]], index) for o, index in product)
+        chebyshev_bases = {key: ChebyshevBasis(*key, top) for key, top in highest.items()}
+        for chebyshev_basis in chebyshev_bases.values():
+            _check_range(chebyshev_basis)
+        self.working_terms: list[WorkingTerm] = [
+            tuple(
+                (o if isinstance(o, Family) else chebyshev_bases[o, starts[o]], index) for o, index in product
+            )
             for product, starts in zip(products, lowest, strict=True)
         ]
 
@@ -151,21 +154,25 @@ class Substitution:
 
     @cached_property
     def _entries(self) -> list[dict[int, Fraction]]:
-        """Each stand-in as a combination of the user's columns."""
+        """Each working column as a combination of the user's columns."""
         tables = {
-            o: o.in_powers() for o in dict(a for s in self.stand_ins for a in s) if isinstance(o, Ladder)
+            o: o.in_powers()
+            for o in dict(a for s in self.working_terms for a in s)
+            if isinstance(o, ChebyshevBasis)
         }
 
-        def parts(owner: Ladder | Family, index: int) -> list[tuple[tuple[Variable | Family, int], Fraction]]:
+        def parts(
+            owner: ChebyshevBasis | Family, index: int
+        ) -> list[tuple[tuple[Variable | Family, int], Fraction]]:
             if isinstance(owner, Family):
                 return [((owner, index), Fraction(1))]
             row = tables[owner][index - owner.lowest]
             return [((owner.variable, k), weight) for k, weight in enumerate(row, owner.lowest) if weight]
 
         entries: list[dict[int, Fraction]] = []
-        for stand_in in self.stand_ins:
+        for working_term in self.working_terms:
             entries.append({})
-            for chosen in itertools.product(*(parts(*atom) for atom in stand_in)):
+            for chosen in itertools.product(*(parts(*atom) for atom in working_term)):
                 weight = reduce(mul, (weight for _, weight in chosen)) if chosen else Fraction(1)
                 for place in self._places[_key(tuple(atom for atom, _ in chosen))]:
                     entries[-1][place] = entries[-1][place] + weight if place in entries[-1] else weight
@@ -173,22 +180,22 @@ class Substitution:
 
     @cached_property
     def to_user(self) -> Sparse:
-        """From coefficients of the stand-ins to those of the user's columns."""
+        """From coefficients of the working columns to those of the user's columns."""
         return _sparse(self._entries)
 
     @cached_property
     def from_user(self) -> Sparse:
-        """The inverse, by substitution: a stand-in is its own column plus columns of lower degree."""
+        """The inverse, by substitution: a working column is its own column plus columns of lower degree."""
         inverse: list[dict[int, Fraction]] = [defaultdict(Fraction) for _ in self._products]
         degrees = [
             sum(k for owner, k in product if isinstance(owner, Variable)) for product in self._products
         ]
         for place in np.argsort(degrees, kind="stable").tolist():
-            own = self._entries[place][place]
-            inverse[place][place] = 1 / own
+            diagonal = self._entries[place][place]
+            inverse[place][place] = 1 / diagonal
             for lower, weight in self._entries[place].items():
                 for row, value in inverse[lower].items() if lower != place else ():
-                    inverse[place][row] -= weight * value / own
+                    inverse[place][row] -= weight * value / diagonal
         return _sparse(inverse)
 
 
@@ -196,12 +203,12 @@ def _key(product: Product) -> frozenset[tuple[Variable | Family, int]]:
     return frozenset(atom for atom in product if atom[1] or isinstance(atom[0], Family))
 
 
-def _check_range(ladder: Ladder) -> None:
-    x = ladder.variable
-    for size in (x.size or 1, ladder.frame[1]):
-        if abs(math.log(size)) * ladder.highest > math.log(_LARGEST):
+def _check_range(chebyshev_basis: ChebyshevBasis) -> None:
+    x = chebyshev_basis.variable
+    for size in (x.size or 1, chebyshev_basis.domain[1]):
+        if abs(math.log(size)) * chebyshev_basis.highest > math.log(_LARGEST):
             raise InputError(
-                f"{x.label!r} runs from {x.low:g} to {x.high:g}, so its power {ladder.highest} is "
+                f"{x.label!r} runs from {x.low:g} to {x.high:g}, so its power {chebyshev_basis.highest} is "
                 f"beyond the range of float64. Change its unit."
             )
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from math import prod
 
-from .._data.dataset import Source
+from .._data.dataset import Dataset
 from .._errors import InputError, listing
 from .bases import Factor, Product, check_term_count
 from .expression import BINDING, Call, Expression, Name, names_in, power, text
 from .families import Family, Indicators
 from .formula import Term
-from .variables import Survey, Variable
+from .variables import Variable, VariableStats
 
 
 def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:
@@ -26,21 +26,21 @@ def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:
 
 
 def learn_products(
-    survey: Survey, terms: list[Term], intercept: bool
+    stats: VariableStats, terms: list[Term], intercept: bool
 ) -> tuple[list[Product], list[Variable]]:
-    """Survey the rows, and list the columns in order, the intercept (the empty product) first."""
+    """Learn the variables, and list the columns in order, the intercept (the empty product) first."""
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
-    numbers, categories = survey.of(*variables_of(terms))
+    numbers, categories = stats.of(*variables_of(terms))
 
     columns: dict[Factor, list[Product]] = {}
     for factor in factors:
         if factor.basis:
-            basis = factor.basis.placed(partial(survey.uneven_spacing, factor.expressions[0]))
+            basis = factor.basis.placed(partial(stats.uneven_spacing, factor.expressions[0]))
             columns[factor] = basis.products([numbers[e] for e in factor.expressions])
         else:
             variable = categories[factor.expressions[0]]
-            if not survey.partial:
-                _refuse_identifier(variable, survey.source, alone=len(terms) == 1)
+            if not stats.partial:
+                _refuse_identifier(variable, stats.dataset, alone=len(terms) == 1)
             family = Indicators(variable)
             columns[factor] = [((family, level),) for level in range(len(variable.levels))]
 
@@ -80,10 +80,10 @@ def _multiplied(parts: tuple[Product, ...]) -> Product:
     return tuple(exponents.items())
 
 
-def _refuse_identifier(variable: Variable, source: Source, alone: bool) -> None:
+def _refuse_identifier(variable: Variable, dataset: Dataset, alone: bool) -> None:
     """A few levels with nothing beside them may be meant as a table of means."""
     count = len(variable.levels)
-    if count > (10 if alone else 3) and 2 * count > source.count and count == source.only_usable().count:
+    if count > (10 if alone else 3) and 2 * count > dataset.count and count == dataset.only_usable().count:
         raise InputError(
             f"{variable.label!r} differs in every row ({listing(variable.levels, 2)}), "
             f"so as a category it would fit any data. "

@@ -1,11 +1,8 @@
-"""Variables: the expressions that bases act on, with what one pass over the rows learns of them.
+"""Variables, which are the expressions that bases act on, and the pass that learns their ranges and levels.
 
-Where a variable's distinct values lie, so that knots can be put at their quantiles.
-
-Of very many values, those with the smallest hashes are kept (Bar-Yossef and others, 2002). They are a
-uniform sample of the distinct values, and the same one in whatever order and blocks the rows come.
-
-The pass that learns the ranges and levels of variables.
+Knots go at quantiles of a variable's distinct values. Of very many values, those with the smallest hashes are
+kept (Bar-Yossef and others, 2002). They are a uniform sample of the distinct values, and the same one in
+whatever order and blocks the rows come.
 """
 
 from __future__ import annotations
@@ -18,11 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.column import Kind, check_level_count, in_order, joined_orders
-from .._data.dataset import Rows, Source, check_finite
+from .._data.dataset import Dataset, Rows, check_finite
 from .._data.table import Table
 from .._errors import InputError, listing
-from .._kernels.device import OnDevice
-from .._kernels.double_double import DD, Numbers, concatenate, rounded
+from .._kernels.double_double import DD, Numbers, concatenate, device_of, rounded
 from .._kernels.float64 import ROUNDOFF, Array
 from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, names_in
 
@@ -103,23 +99,23 @@ class Spacing(NamedTuple):
         """So many, evenly spread from the lowest value to the highest."""
         places = np.linspace(0, last := len(self.values) - 1, count)
         below = places.astype(int)
-        low, high = (self.values[own] for own in (below, np.minimum(below + 1, last)))
-        low, high = (own.fetched() if isinstance(own, OnDevice) else own for own in (low, high))
+        low, high = (self.values[index] for index in (below, np.minimum(below + 1, last)))
+        low, high = (end.fetched() if device_of(end) else end for end in (low, high))
         return low + (places - below) * (high - low)
 
 
-def uneven_spacing(source: Source, variable: Variable) -> Spacing | None:
+def uneven_spacing(dataset: Dataset, variable: Variable) -> Spacing | None:
     """None if the distinct values are evenly spaced."""
 
     def values_of(rows: Rows) -> Array:
         return rounded(numbers_of(variable.expression, rows.x)) + 0.0
 
-    if source.rows.x.devices:
-        pieces = source.reduce(lambda rows: [values_of(rows)], held=4)
+    if dataset.rows.x.devices:
+        pieces = dataset.reduce(lambda rows: [values_of(rows)], held=4)
         xp = pieces[0].xp
-        values = pieces[0].like(xp.sort(xp.unique_values(xp.concat([own.native for own in pieces]))))
+        values = pieces[0].like(xp.sort(xp.unique_values(xp.concat([piece.native for piece in pieces]))))
     else:
-        hashes = source.reduce(
+        hashes = dataset.reduce(
             lambda rows: _smallest(_mixed(values_of(rows).view(np.uint64), _MULTIPLIER)),
             held=4,
             merge=lambda ours, theirs: _smallest(np.concatenate([ours, theirs])),
@@ -166,31 +162,32 @@ class _Found:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What has been learned of some rows. Designs that share a survey share its passes and variables."""
+class VariableStats:
+    """The ranges and levels that have been learned of some rows. Designs that share it share its passes."""
 
-    source: Source
+    dataset: Dataset
     numbers: dict[Expression, Variable] = field(default_factory=dict)
     categories: dict[Expression, Variable] = field(default_factory=dict)
     partial: bool = False
-    spacing_of: Survey | None = None  # The rows whose quantiles place the knots, if not these.
+    spacing_of: VariableStats | None = None  # The rows whose quantiles place the knots, if not these.
     spacings: dict[Expression, Spacing | None] = field(default_factory=dict)
 
     def uneven_spacing(self, expression: Expression) -> Spacing | None:
-        """Of a variable that has been surveyed. The first call takes a pass."""
+        """Of a variable that has been learned. The first call takes a pass."""
         if self.spacing_of:
             return self.spacing_of.uneven_spacing(expression)
         if expression not in self.spacings:
-            self.spacings[expression] = uneven_spacing(self.source, self.numbers[expression])
+            self.spacings[expression] = uneven_spacing(self.dataset, self.numbers[expression])
         return self.spacings[expression]
 
     def of(
         self, numeric: list[Expression], categorical: list[Name]
     ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
+        """The numeric variables and the categories. Those that are new take one pass."""
         new_numeric = [expression for expression in numeric if expression not in self.numbers]
         new_categorical = [name for name in categorical if name not in self.categories]
         if new_numeric or new_categorical:
-            numbers, categories = _surveyed(self.source, new_numeric, new_categorical)
+            numbers, categories = _learn_variables(self.dataset, new_numeric, new_categorical)
             self.numbers.update(
                 {e: replace(one, partial=True) for e, one in numbers.items()} if self.partial else numbers
             )
@@ -198,8 +195,8 @@ class Survey:
         return {e: self.numbers[e] for e in numeric}, {e: self.categories[e] for e in categorical}
 
 
-def _surveyed(
-    source: Source, numeric: list[Expression], categorical: list[Name]
+def _learn_variables(
+    dataset: Dataset, numeric: list[Expression], categorical: list[Name]
 ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
     """Learn ranges and levels in one pass, which also checks the inputs."""
     columns_alone = not categorical and all(isinstance(expression, Name) for expression in numeric)
@@ -219,14 +216,16 @@ def _surveyed(
             low, high, [_levels_in(rows.x, name) for name in names], [rows.x[name].order for name in names]
         )
 
-    found = source.reduce(look, held=0 if columns_alone else source.width)
+    found = dataset.reduce(look, held=0 if columns_alone else dataset.width)
 
     def grain(sample: Rows) -> list[tuple[float, int]]:
         sizes = np.maximum(-found.low, found.high).tolist()
         return [_grain(expression, size, sample.x) for expression, size in zip(numeric, sizes, strict=True)]
 
-    facts = zip(numeric, found.low.tolist(), found.high.tolist(), source.probe(grain), strict=True)
-    numbers = {expression: Variable(expression, low, high, *own) for expression, low, high, own in facts}
+    facts = zip(numeric, found.low.tolist(), found.high.tolist(), dataset.on_sample(grain), strict=True)
+    numbers = {
+        expression: Variable(expression, low, high, *rounding) for expression, low, high, rounding in facts
+    }
     categories: dict[Expression, Variable] = {}
     for name, levels, order in zip(categorical, found.levels, found.orders, strict=True):
         check_level_count(name.name, len(levels))
@@ -235,7 +234,7 @@ def _surveyed(
 
 
 def _grain(expression: Expression, size: float, sample: Table) -> tuple[float, int]:
-    """Its `noise`, and its `distinct` values in the sample."""
+    """A variable's `noise`, and how many `distinct` values the sample has."""
     _check_row_by_row(expression, sample)
     noise, gaps = _noise(expression, size, sample), np.diff(np.sort(rounded(numbers_of(expression, sample))))
     return noise, 1 + int((gaps > 1000 * noise).sum())

@@ -6,7 +6,7 @@ coefficients have the covariance DᵀΣD = σ² UᵀU, where U is D put through 
 A regression absorbs some of the noise, and a trend absorbs most of the slow noise, so residuals look less
 correlated than the noise is. Their autocovariances are therefore completed by those of σU, and the
 Yule-Walker equations are solved again until they settle. That is restricted maximum likelihood in Whittle's
-approximation. The order is chosen by BIC (Brockwell and Davis, Time Series: Theory and Methods).
+approximation. The order is chosen by BIC (Brockwell and Davis, 1991).
 """
 
 from __future__ import annotations
@@ -49,23 +49,23 @@ def completed(left: Array, directions: Array) -> Array:
     return left + left[:, :1] / (directions.shape[1] - absorbed[0]) * absorbed
 
 
-class Noise(NamedTuple):
+class SerialNoise(NamedTuple):
     order: int
     covariance: Array  # Of the coefficients of the directions.
     freedom: float  # Satterthwaite's, for the variance of a long mean.
 
     @staticmethod
-    def of_each(left: Array, directions: Array, wanted: Array, is_long: bool) -> dict[int, Noise]:
+    def of_each(left: Array, directions: Array, wanted: Array, is_long: bool) -> dict[int, SerialNoise]:
         """For the `wanted` series that are correlated. Of a long one, too little is absorbed to matter."""
         length = directions.shape[1]
         if length - np.einsum("kt,kt", directions, directions) < _LEAST_LEFT:
             return {}
         whole = left if is_long else completed(left, directions)
         (correlated,) = (are_correlated(whole, length) & wanted).nonzero()
-        return {k: Noise.of(left[k], whole[k], directions) for k in correlated.tolist()}
+        return {k: SerialNoise.of(left[k], whole[k], directions) for k in correlated.tolist()}
 
     @staticmethod
-    def of(left: Array, whole: Array, directions: Array) -> Noise:
+    def of(left: Array, whole: Array, directions: Array) -> SerialNoise:
         """From the residuals' `autocovariances`, and those as completed for independent noise."""
         length, models = directions.shape[1], _Autoregression.each_order(whole / directions.shape[1])
         criteria = [length * math.log(one.innovation) + len(one.coef) * math.log(length) for one in models]
@@ -81,7 +81,7 @@ class Noise(NamedTuple):
         # The variance of Σφ is σ² 1ᵀΓ⁻¹1 / length, and the lower orders factorise Γ.
         variance = model.innovation * sum(one.gap**2 / one.innovation for one in models[:order]) / length
         freedom = 1 / (1 / length + 2 * variance / model.gap**2)
-        return Noise(order, np.einsum("it,jt->ij", filtered, filtered), max(freedom, _LEAST_FREEDOM))
+        return SerialNoise(order, np.einsum("it,jt->ij", filtered, filtered), max(freedom, _LEAST_FREEDOM))
 
 
 class _Autoregression(NamedTuple):

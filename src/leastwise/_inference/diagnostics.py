@@ -1,4 +1,12 @@
-"""What each fitted row says about the fit, and what they say together."""
+"""Regression diagnostics: what each fitted row says about the fit, and what they say together.
+
+For a row with the residual r, the weight w and the leverage h, and for p degrees of freedom in the fit,
+
+    e = r·√w / (σ·√(1 − h)),   studentised = e·√((n − p − 1) / (n − p − e²)),
+    Cook's distance = e²·h / (p·(1 − h))
+
+(Cook and Weisberg, 1982). Where σ is known, or is a robust scale, the studentised residual is e itself.
+"""
 
 from __future__ import annotations
 
@@ -7,23 +15,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.dataset import Rows, Source
+from .._data.dataset import Dataset, Rows
 from .._design.variables import rows_of
 from .._errors import InputError
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
-from .._kernels.functions import written_out
-from .._problem.moments import Scaling, weights_of
-from .._solvers.frame import Task, Weighing
+from .._problem.frame import ModelFrame
+from .._problem.moments import Scaling, weights_of, written_out
 from .leverage import Projection
 from .matching import conformed_rows
-from .model import Estimates
+from .model import FittedModel
 from .sandwich import FULL_LEVERAGE
 
-_MOST_SUSPECTS = 5
+_MOST_INFLUENTIAL = 5
 
 
-class RowNumbers(NamedTuple):
+class RowDiagnostics(NamedTuple):
     """Each is (rows, targets)."""
 
     fitted: Array
@@ -35,53 +42,57 @@ class RowNumbers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Examiner:
-    fit: Estimates
-    task: Task
+class Influence:
+    """It computes the diagnostics of a fit's own rows, a block at a time."""
+
+    fit: FittedModel
+    frame: ModelFrame
     projection: Projection
 
     @staticmethod
-    def of(fit: Estimates, source: Source) -> Examiner:
-        task = Task(source, fit.curve.design, fit.responses, fit.single, Weighing(fit._root_weight, 0))
-        return Examiner(fit, task, Projection.of(fit, residuals=True))
+    def of(fit: FittedModel, dataset: Dataset) -> Influence:
+        frame = ModelFrame(dataset, fit.design, fit.response)
+        return Influence(fit, frame, Projection.of(fit, residuals=True))
 
     @property
     def held(self) -> int:
-        return 3 * self.task.width * (self.projection.precise or not self.fit.curve.design.plain) + 32 * len(
-            self.fit.responses
+        return 3 * self.frame.width * (self.projection.precise or not self.fit.design.plain) + 32 * len(
+            self.fit.response.expressions
         )
 
     @np.errstate(all="ignore")
-    def numbers(self, rows: Rows) -> RowNumbers:
+    def numbers(self, rows: Rows) -> RowDiagnostics:
         fit, projection = self.fit, self.projection
-        rows = conformed_rows(fit.curve.design, fit.responses, rows)
-        block = self.task.block(rows, projection.precise)
+        rows = conformed_rows(fit.design, fit.response.expressions, rows)
+        block = self.frame.block(rows, projection.precise)
         left, weights = projection.residuals(block).T, weights_of(block)[:, None]
         lengths = projection.lengths(written_out(block.columns))[:, None]
-        leverage = np.minimum(lengths * weights, 1) if fit._axes is not None else lengths * np.nan
+        leverage = (
+            np.minimum(lengths * weights, 1) if fit.covariance.working_root is not None else lengths * np.nan
+        )
         free = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
         standardised = left * np.sqrt(weights) / (fit.row_noise if fit.row_noise.all() else np.nan)
         inner = studentised = standardised / np.sqrt(free)
         if not (fit.noise_is_known or fit.loss):  # The noise is estimated again without the row.
-            freedom = np.where(fit._residual_df > 1, fit._residual_df, np.nan)
+            freedom = np.where(fit.noise_df > 1, fit.noise_df, np.nan)
             studentised = inner * np.sqrt((freedom - 1) / np.maximum(freedom - inner**2, 0))
-        observed = rounded(rows_of(fit.responses, rows.y)).T
-        cook = inner**2 * leverage / free / fit._effect.effective_df
-        return RowNumbers(observed - left, left, standardised, studentised, leverage + 0 * left, cook)
+        observed = rounded(rows_of(fit.response.expressions, rows.y)).T
+        cook = inner**2 * leverage / free / fit.effective_df
+        return RowDiagnostics(observed - left, left, standardised, studentised, leverage + 0 * left, cook)
 
-    def findings(self, keep: bool = False) -> tuple[Findings, list[RowNumbers]]:
+    def findings(self, keep: bool = False) -> tuple[ResidualStats, list[RowDiagnostics]]:
         """From one pass, which checks that these are the fitted rows. It can `keep` each block's numbers."""
 
-        def of_rows(rows: Rows) -> tuple[Findings, list[RowNumbers]]:
+        def of_rows(rows: Rows) -> tuple[ResidualStats, list[RowDiagnostics]]:
             numbers = self.numbers(rows)
-            return Findings.of(numbers, rows, fit.curve.scaling), [numbers] if keep else []
+            return ResidualStats.of(numbers, rows, fit.predictor.scaling), [numbers] if keep else []
 
         fit = self.fit
-        found, kept = self.task.source.reduce(
+        found, kept = self.frame.dataset.reduce(
             of_rows, held=self.held, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
         )
-        gaps = abs(np.sqrt(found.squares) * fit.row_noise - fit._residual_norm)
-        if found.rows != fit.rows or (gaps > 1e-4 * fit._residual_norm + 1e-14 * fit._plain_norm).any():
+        gaps = abs(np.sqrt(found.squares) * fit.row_noise - fit.residual_norm)
+        if found.rows != fit.rows or (gaps > 1e-4 * fit.residual_norm + 1e-14 * fit.target_norm).any():
             raise InputError(
                 f"These are not the {fit.rows:,} rows that were fitted"
                 f"{', or not with the same ' + fit.weighting if fit.weighting != 'none' else ''}. "
@@ -90,7 +101,7 @@ class Examiner:
         return found, kept
 
 
-class Suspect(NamedTuple):
+class InfluentialRow(NamedTuple):
     place: str
     target: int
     residual: float
@@ -100,8 +111,8 @@ class Suspect(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Of the standardised residuals of rows that follow each other. Findings merge in order by `+`."""
+class ResidualStats:
+    """Sums over the standardised residuals of rows that follow each other. They merge in order by `+`."""
 
     rows: int
     total: Array
@@ -109,26 +120,28 @@ class Findings:
     neighbours: Array  # The sum of each one's product with the next.
     ends: Array
     spread: Array  # Σ f, Σ s, Σ f², Σ f·s and Σ s·(the next s), for fitted values f and residuals' sizes s.
-    notable: list[Suspect]  # Those that are among the worst by any measure, the most influential first.
+    notable: list[
+        InfluentialRow
+    ]  # Those that are among the worst by any measure, the most influential first.
 
     @property
-    def suspects(self) -> list[Suspect]:
-        return self.notable[:_MOST_SUSPECTS]
+    def influential(self) -> list[InfluentialRow]:
+        return self.notable[:_MOST_INFLUENTIAL]
 
     @staticmethod
-    def of(numbers: RowNumbers, rows: Rows, scaling: Scaling) -> Findings:
+    def of(numbers: RowDiagnostics, rows: Rows, scaling: Scaling) -> ResidualStats:
         values, centre, unit = numbers.standardised, scaling.shift[scaling.terms :], scaling.target_scale
         # A row that determines a coefficient alone has no distance, and the most influence.
         distances = np.where(numbers.leverage > FULL_LEVERAGE, np.inf, np.nan_to_num(numbers.cooks_distance))
-        most = min(_MOST_SUSPECTS, distances.size)
+        most = min(_MOST_INFLUENTIAL, distances.size)
         measures = _measures(distances.ravel(), numbers.studentised.ravel())
-        suspects = [
-            Suspect(
+        influential = [
+            InfluentialRow(
                 rows.x.place(row),
                 target,
-                *(float(own[row, target]) for own in (numbers.residuals, *numbers[3:5], distances)),
+                *(float(measure[row, target]) for measure in (numbers.residuals, *numbers[3:5], distances)),
             )
-            for place in np.unique([_largest(own, most) for own in measures]).tolist()
+            for place in np.unique([_largest(measure, most) for measure in measures]).tolist()
             for row, target in [divmod(place, distances.shape[1])]
             if distances[row, target]
         ]
@@ -136,12 +149,14 @@ class Findings:
         f, s = (numbers.fitted - centre) * unit, abs(values)
         products = [np.einsum("it,it->t", a, b) for a, b in ((f, f), (f, s), (s[1:], s[:-1]))]
         spread = np.array([f.sum(axis=0), s.sum(axis=0), *products])
-        return Findings(len(values), values.sum(axis=0), *sums, values[[0, -1]], spread, _worst(suspects))
+        return ResidualStats(
+            len(values), values.sum(axis=0), *sums, values[[0, -1]], spread, _worst(influential)
+        )
 
-    def __add__(self, later: Findings) -> Findings:
+    def __add__(self, later: ResidualStats) -> ResidualStats:
         across, spread = self.ends[1] * later.ends[0], self.spread + later.spread
         spread[-1] += abs(across)
-        return Findings(
+        return ResidualStats(
             self.rows + later.rows,
             self.total + later.total,
             self.squares + later.squares,
@@ -194,8 +209,10 @@ def _largest(values: Array, count: int) -> Array:
     return np.argpartition(values, -count)[-count:]
 
 
-def _worst(suspects: list[Suspect]) -> list[Suspect]:
-    suspects = sorted(suspects, key=lambda one: -one.cooks_distance)
-    measures = _measures(*np.reshape([(one.cooks_distance, one.studentised) for one in suspects], (-1, 2)).T)
-    kept = np.unique([np.argsort(-own, kind="stable")[:_MOST_SUSPECTS] for own in measures])
-    return [suspects[place] for place in kept.tolist()]
+def _worst(influential: list[InfluentialRow]) -> list[InfluentialRow]:
+    influential = sorted(influential, key=lambda one: -one.cooks_distance)
+    measures = _measures(
+        *np.reshape([(one.cooks_distance, one.studentised) for one in influential], (-1, 2)).T
+    )
+    kept = np.unique([np.argsort(-measure, kind="stable")[:_MOST_INFLUENTIAL] for measure in measures])
+    return [influential[place] for place in kept.tolist()]

@@ -10,13 +10,13 @@ import numpy as np
 from .._data.column import in_order
 from .._kernels.float64 import Array
 
-Subclass = TypeVar("Subclass", bound="GroupEstimates")
+Subclass = TypeVar("Subclass", bound="GroupTable")
 
 NUMBERS = ("coef", "stderr", "residual_sd", "r_squared")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupEstimates:
+class GroupTable:
     """See `GroupFits` for what each number means."""
 
     keys: Any
@@ -32,10 +32,10 @@ class GroupEstimates:
     origin: str = ""
 
     @staticmethod
-    def blank(keys: list[Any], rows: Array, names: list[str], targets: list[str]) -> GroupEstimates:
+    def blank(keys: list[Any], rows: Array, names: list[str], targets: list[str]) -> GroupTable:
         coef, stderr = np.full((2, len(keys), len(names), len(targets)), np.nan)
         residual_sd, r_squared = np.full((2, len(keys), len(targets)), np.nan)
-        return GroupEstimates(keys, rows, names, targets, coef, stderr, residual_sd, r_squared, {})
+        return GroupTable(keys, rows, names, targets, coef, stderr, residual_sd, r_squared, {})
 
     def finished(
         self, kind: type[Subclass], single: bool, dropped: int, origin: str, declared: tuple[Any, ...]

@@ -1,4 +1,8 @@
-"""How far a fitted curve, or a new observation, may lie from a prediction."""
+"""Confidence and prediction intervals.
+
+For a row with the orthonormal coordinates z, and the middle N of the covariance, half the width is
+t·√(‖Nᵀz‖² + v), where v is 0 for the curve itself, and the row's own variance for a new observation.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._kernels.threads import ordered_map
 from .leverage import Projection
-from .model import Estimates
+from .model import FittedModel
 from .new_rows import row_variances
 
 KINDS = ("prediction", "confidence")
@@ -23,59 +27,63 @@ KINDS = ("prediction", "confidence")
 class Band:
     """Half the width of an interval, as a function of the inputs."""
 
-    fit: Estimates
+    fit: FittedModel
     projections: list[Projection]  # One for all the targets, or one for each.
     noise: Array  # What their lengths are in units of. Like `scatter`, it is a variance of a scaled target.
     scatter: Array  # (targets, 1 or 2): within the fitted dates and, if it is more there, beyond them.
-    multiple: Array | float  # Of a standard error.
+    critical_value: Array | float  # Of a standard error.
 
     @staticmethod
-    def of(fit: Estimates, level: float) -> Band:
-        multiple, projection, units = fit.multiple(level), Projection.of(fit), fit.curve.scaling.target_scale
-        projections, noise = [projection], (fit._noise * units) ** 2
-        if fit._sandwich:
-            projections = [projection.times(root) for root in fit._sandwich.roots * units[:, None, None]]
+    def of(fit: FittedModel, level: float) -> Band:
+        critical_value, projection, units = (
+            fit.critical_value(level),
+            Projection.of(fit),
+            fit.predictor.scaling.target_scale,
+        )
+        projections, noise = [projection], (fit.noise * units) ** 2
+        if fit.covariance.sandwich:
+            projections = [
+                projection.times(root) for root in fit.covariance.sandwich.roots * units[:, None, None]
+            ]
             noise = np.ones(len(units))
         scatter = (
             fit.row_noise[None]
-            if not fit._sandwich or fit._sandwich.scatter is None
-            else fit._sandwich.scatter
+            if not fit.covariance.sandwich or fit.covariance.sandwich.scatter is None
+            else fit.covariance.sandwich.scatter
         )
-        return Band(fit, projections, noise, (scatter * units).T ** 2, multiple)
+        return Band(fit, projections, noise, (scatter * units).T ** 2, critical_value)
 
-    def reach(self, table: Table, variances: Array | float) -> Array:
+    def half_width(self, table: Table, variances: Array | float) -> Array:
         """(rows, targets), where new rows add these `variances`, in units of that of a row of weight 1."""
-        design, units = self.fit.curve.design, self.fit.curve.scaling.target_scale[:, None]
-        reach, precise = np.empty((len(units), table.rows)), self.projections[0].precise
+        design, units = self.fit.design, self.fit.predictor.scaling.target_scale[:, None]
+        half_width, precise = np.empty((len(units), table.rows)), self.projections[0].precise
 
         @np.errstate(all="ignore")
         def fill(index: slice) -> None:
-            columns, own = design.columns(some := table.take(index), precise), reach[:, index]
+            columns, part = design.columns(some := table.take(index), precise), half_width[:, index]
             lengths = [projection.lengths(columns) for projection in self.projections]
-            np.multiply(lengths if lengths[1:] else lengths[0], self.noise[:, None], out=own)
-            own += self._scatter_of(some) * (
+            np.multiply(lengths if lengths[1:] else lengths[0], self.noise[:, None], out=part)
+            part += self._scatter_of(some) * (
                 variances[index] if isinstance(variances, np.ndarray) else variances
             )
-            np.sqrt(own, out=own)
-            own *= np.reshape(self.multiple, (-1, 1)) / units
+            np.sqrt(part, out=part)
+            part *= np.reshape(self.critical_value, (-1, 1)) / units
 
         held = design.quick_width(table) if design.plain and not precise else 4 * design.width
         for _ in ordered_map(fill, blocks(table.rows, len(design.names), held + 8)):
             pass
-        return reach.T
+        return half_width.T
 
     def _scatter_of(self, table: Table) -> Array:
         fit = self.fit
         if self.scatter.shape[1] == 1:
             return self.scatter
-        (name,) = (
-            name for name, kind in zip(fit.inputs, fit.curve.design.kinds, strict=True) if kind.is_date
-        )
+        (name,) = fit.design.dates
         (low, high), days = fit.ranges.get(name, (-np.inf, np.inf)), rounded(table[name].numbers())
         return self.scatter[:, 1 * ((days < low) | (days > high))]
 
 
-def check_kind(fit: Estimates, kind: str) -> None:
+def check_kind(fit: FittedModel, kind: str) -> None:
     if kind not in KINDS:
         raise InputError(f"kind must be one of {listing(KINDS)}, not {kind!r}.")
     if kind == "prediction" and fit.loss:
@@ -87,11 +95,11 @@ def check_kind(fit: Estimates, kind: str) -> None:
 
 def interval(band: Band, kind: str, rows: Rows) -> Array:
     """(rows, 3, targets): the prediction, the lower end and the upper, which are infinite if it is open."""
-    values, open_rows = band.fit.curve.checked(rows.x)
-    reach = band.reach(rows.x, row_variances(band.fit, rows) if kind == "prediction" else 0)
-    reach[np.flatnonzero(open_rows)] = np.inf
+    values, open_rows = band.fit.predictor.checked(rows.x)
+    half_width = band.half_width(rows.x, row_variances(band.fit, rows) if kind == "prediction" else 0)
+    half_width[np.flatnonzero(open_rows)] = np.inf
     found = np.empty((3, *values.shape))
     found[0] = values
-    np.subtract(values, reach, out=found[1])
-    np.add(values, reach, out=found[2])
+    np.subtract(values, half_width, out=found[1])
+    np.add(values, half_width, out=found[2])
     return found.transpose(1, 0, 2)

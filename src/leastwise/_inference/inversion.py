@@ -1,4 +1,8 @@
-"""The x at which a curve has a measured y, and every x that the measurement does not rule out."""
+"""Inverse prediction: the x at which a curve has a measured y, and every x that the measurement allows.
+
+The interval holds the x around the solution whose prediction intervals hold y, which for a line is Fieller's
+(1954). Roots are bracketed on a grid that includes the curve's turning points, so none is missed.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,10 @@ from .._data.table import Table
 from .._errors import InputError
 from .._kernels.float64 import Array
 from .intervals import Band
-from .predictor import Curve
+from .predictor import LinearPredictor
 
-Noise = Callable[
-    [Array, Array], Array
-]  # The variances of measurements, by number, if they were made at some x.
+# The variances of measurements, given where they were made and which they are.
+NoiseVariance = Callable[[Array, Array], Array]
 
 _GRID = 4097
 _STEPS = np.append(1.25 ** np.arange(-2, 30), 800 * 4.0 ** np.arange(1, 22))  # In first guesses at an end.
@@ -27,7 +30,7 @@ _STEPS = np.append(1.25 ** np.arange(-2, 30), 800 * 4.0 ** np.arange(1, 22))  # 
 class Section:
     """A curve of one target along one input, with the `others` held at one row."""
 
-    curve: Curve
+    predictor: LinearPredictor
     along: str
     others: Table
 
@@ -39,11 +42,11 @@ class Section:
                 return Column(Kind.NUMBER, x.ravel())
             return self.others[name].take(np.zeros(x.size, int))
 
-        return Table(self.curve.design.inputs if names is None else names, x.size, column)
+        return Table(self.predictor.design.inputs if names is None else names, x.size, column)
 
     def __call__(self, x: Array) -> Array:
         """NaN where it is undefined, or the data leave it open."""
-        values, open_rows = self.curve.evaluate(self.table(x))
+        values, open_rows = self.predictor.evaluate(self.table(x))
         return np.where(open_rows, np.nan, values[:, 0]).reshape(x.shape)
 
 
@@ -65,15 +68,15 @@ def solve(
     which, x = np.unique(found, axis=1)
     if ((counts := np.bincount(which.astype(int), minlength=len(y))) == 1).all():
         return x
-    own = int((counts != 1).argmax())
-    if counts[own]:
-        some = ", ".join(map(shown, x[which == own][:6])) + ", ..." * int(counts[own] > 6)
+    first = int((counts != 1).argmax())
+    if counts[first]:
+        some = ", ".join(map(shown, x[which == first][:6])) + ", ..." * int(counts[first] > 6)
         raise InputError(
-            f"The curve reaches {y[own]:.10g} at {counts[own]} values of {section.along}: {some}. "
+            f"The curve reaches {y[first]:.10g} at {counts[first]} values of {section.along}: {some}. "
             f"Choose one by searching within a narrower range (within=, or --within)."
         )
     raise InputError(
-        f"The curve never reaches {y[own]:.10g} for {span}, where it stays between {known.min():.6g} and "
+        f"The curve never reaches {y[first]:.10g} for {span}, where it stays between {known.min():.6g} and "
         f"{known.max():.6g}. To extrapolate, search within a wider range (within=, or --within)."
     )
 
@@ -83,7 +86,7 @@ def _roots(section: Section, grid: Array, values: Array, y: Array) -> Array:
     from scipy.optimize.elementwise import find_root
 
     which, cells = _crossings(values, y)
-    found = find_root(lambda x, own: section(x) - own, (grid[cells], grid[cells + 1]), args=(y[which],))
+    found = find_root(lambda x, wanted: section(x) - wanted, (grid[cells], grid[cells + 1]), args=(y[which],))
     # A jump or a pole changes sign too.
     return np.array([which, found.x])[:, abs(found.f_x) <= 1e-3 * abs(values[cells + 1] - values[cells])]
 
@@ -116,12 +119,12 @@ def _crossings(values: Array, y: Array) -> tuple[Array, Array]:
     return which, cells
 
 
-def ends(section: Section, band: Band, noise: Noise, x: Array, y: Array, width: float) -> Array:
+def ends(section: Section, band: Band, noise: NoiseVariance, x: Array, y: Array, width: float) -> Array:
     """(2, measurements): how far from x the prediction band still holds y. It may do so for ever."""
     from scipy.optimize.elementwise import find_root
 
     def reach_at(at: Array, which: Array) -> Array:
-        return band.reach(section.table(at), noise(at, which))[:, 0]
+        return band.half_width(section.table(at), noise(at, which))[:, 0]
 
     def miss(at: Array, which: Array) -> Array:
         return (
@@ -139,8 +142,8 @@ def ends(section: Section, band: Band, noise: Noise, x: Array, y: Array, width: 
         trial = start[going] + multiple * step[going]
         left = miss(trial, which[going]) > 0
         inside[going[~left]], outside[going[left]] = trial[~left], trial[left]
-    if len(own := (np.isfinite(outside) & (inside != outside)).nonzero()[0]):
-        brackets = np.minimum(inside, outside)[own], np.maximum(inside, outside)[own]
-        found = find_root(lambda at, k: miss(at, k.astype(int)), brackets, args=(which[own],)).x
-        outside[own] = np.where(np.isnan(found), outside[own], found)
+    if len(bracketed := (np.isfinite(outside) & (inside != outside)).nonzero()[0]):
+        brackets = np.minimum(inside, outside)[bracketed], np.maximum(inside, outside)[bracketed]
+        found = find_root(lambda at, k: miss(at, k.astype(int)), brackets, args=(which[bracketed],)).x
+        outside[bracketed] = np.where(np.isnan(found), outside[bracketed], found)
     return outside.reshape(2, -1)

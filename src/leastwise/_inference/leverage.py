@@ -1,6 +1,7 @@
-"""Rows in a fit's own coordinates, in which the terms of the fitted rows are orthonormal.
+"""Leverage, and rows in a fit's own orthonormal coordinates.
 
-How loosely the data hold a curve between the rows that they have.
+With M·Mᵀ = (AᵀWA)⁻¹, a row a has the coordinates z = Mᵀa. Its leverage is w·‖z‖², and the variance of its
+fitted value is σ²·‖z‖². Sums in these coordinates never meet the condition number of the terms.
 
 A fitted row has a leverage of at most 1. A point between two rows can have far more, if the curve is free to
 swing there. Held-out rows do not show this when each has a twin among the training rows.
@@ -9,6 +10,7 @@ swing there. Held-out rows do not show this when each has a twin among the train
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,43 +21,48 @@ from .._data.table import Table, joined_tables
 from .._kernels.dense import triangle
 from .._kernels.double_double import DD, Numbers, rounded
 from .._kernels.float64 import Array
-from .._kernels.functions import written_out
-from .._kernels.matvec import combinations, image_lengths
+from .._kernels.matvec import image_lengths
 from .._kernels.precise import matmul
-from .._problem.moments import Block
-from .._solvers.frame import Task
-from .model import Estimates
-from .predictor import Curve, categories_of
+from .._problem.frame import ModelFrame
+from .._problem.moments import Block, written_out
+from .model import FittedModel
+from .predictor import LinearPredictor, categories_of
 
 _MOST_GROWTH = 1e3  # Of rounding errors, before the sums are taken in double-double.
 
 
 @dataclass(frozen=True)
 class Projection:
-    curve: Curve
+    """The map from a row's columns to z."""
+
+    predictor: LinearPredictor
     axes: DD  # (working terms, directions)
     precise: bool  # Whether the columns must be in double-double.
 
     @staticmethod
-    def of(fit: Estimates, residuals: bool = False) -> Projection:
-        """If it is to give `residuals`, they too must not cancel."""
-        curve, terms = fit.curve, fit.curve.scaling.terms
-        axes = DD.zeros(terms, 0) if fit._axes is None else fit._axes
-        sizes = 1 if curve.design.plain else (curve.sizes[0] * curve.scaling.scale[:terms])[:, None]
-        precise = abs(axes.hi * sizes).max(initial=0) * fit._weight**0.5 > _MOST_GROWTH
+    def of(fit: FittedModel, residuals: bool = False) -> Projection:
+        """In double-double if float64 would lose three digits of z, or of the `residuals` if wanted."""
+        predictor, terms = fit.predictor, fit.predictor.scaling.terms
+        axes = DD.zeros(terms, 0) if fit.covariance.working_root is None else fit.covariance.working_root
+        sizes = (
+            1 if predictor.design.plain else (predictor.sizes[0] * predictor.scaling.scale[:terms])[:, None]
+        )
+        precise = abs(axes.hi * sizes).max(initial=0) * fit.weight**0.5 > _MOST_GROWTH
         if residuals:
-            moves = abs((curve.working - curve.scaling.origin).hi * sizes).sum(axis=0)
-            typical = fit._residual_norm * curve.scaling.target_scale / fit._weight**0.5
+            moves = abs((predictor.working - predictor.scaling.origin).hi * sizes).sum(axis=0)
+            typical = fit.residual_norm * predictor.scaling.target_scale / fit.weight**0.5
             precise |= (moves > _MOST_GROWTH * typical).any()
-        return Projection(curve, axes, bool(precise))
+        return Projection(predictor, axes, bool(precise))
 
     def directions(self, columns: Numbers) -> Array:
-        """(directions, rows). The squares of a row's, times its weight, sum to its leverage."""
-        return self._combined(self.axes, columns)
+        """z, as (directions, rows)."""
+        if not self.axes.shape[1]:
+            return np.empty((0, columns.shape[1]))
+        return rounded(self.predictor.scaling.matvec(self.axes, columns, self.precise))
 
     def lengths(self, columns: Numbers) -> Array:
-        """The sum of those squares."""
-        scaling = self.curve.scaling
+        """‖z‖², as (rows,)."""
+        scaling = self.predictor.scaling
         if self.precise or isinstance(columns, DD):
             return squared_lengths(self.directions(columns))
         matrix = np.zeros((scaling.terms + (not scaling.intercept), self.axes.shape[1]))
@@ -63,26 +70,18 @@ class Projection:
         return image_lengths(columns, scaling.shift[scaling.intercept : scaling.terms], matrix)
 
     def times(self, root: Array) -> Projection:
-        """With the lengths that the directions have after `root`. They are turned to make it a triangle."""
+        """One whose `lengths` are ‖rootᵀz‖². Its directions are turned so that the product is a triangle."""
         return replace(self, axes=matmul(self.axes, triangle(root.T[:, ::-1])[::-1, ::-1].T))
 
     def residuals(self, block: Block) -> Array:
-        scaling, columns = self.curve.scaling, written_out(block.columns)
-        if self.precise:
-            fitted = scaling.combine(self.curve.working.T, columns) / scaling.target_scale[:, None]
-            return rounded(block.targets - fitted)
-        moves = self._combined(self.curve.working - scaling.origin, columns)
-        return (scaling.apply(block.targets, are_targets=True) - moves) / scaling.target_scale[:, None]
+        """(targets, rows), in the units of y."""
+        scaling, dense = self.predictor.scaling, block._replace(columns=written_out(block.columns))
+        working = scaling.residuals(self._shifted_coef, dense, self.precise)
+        return working[0] / scaling.target_scale[:, None]
 
-    def _combined(self, coef: DD, columns: Numbers) -> Array:
-        scaling = self.curve.scaling
-        own = slice(scaling.intercept, scaling.terms)
-        if not coef.shape[1]:
-            return np.empty((0, columns.shape[1]))
-        if self.precise or isinstance(columns, DD):
-            return scaling.combine(coef.T, columns).hi
-        constants = coef.hi[0] if scaling.intercept else None
-        return combinations(columns, scaling.shift[own], coef.hi[own] * scaling.scale[own, None], constants)
+    @cached_property
+    def _shifted_coef(self) -> DD:
+        return self.predictor.working - self.predictor.scaling.origin
 
 
 def squared_lengths(directions: Array) -> Array:
@@ -93,16 +92,16 @@ _STEPS = np.linspace(0, 1, 129)
 _MOST_INPUTS = 20
 
 
-def greatest_leverage(fit: Estimates, task: Task) -> float:
-    """Of a point with the least weight, on the line from the lowest row to the highest in any input."""
-    design = fit.curve.design
+def greatest_leverage(fit: FittedModel, frame: ModelFrame) -> float:
+    """That of a point with the least weight, on the line from the lowest row to the highest in any input."""
+    design = fit.design
     numeric = [name for name in fit.ranges if name not in design.categories]
-    if design.plain or not numeric or fit._axes is None:
+    if design.plain or not numeric or fit.covariance.working_root is None:
         return 0  # Leverage is convex in the terms.
     if len(design.inputs) == 1:
         ends = Table.of({numeric[0]: Column(Kind.NUMBER, np.array(fit.ranges[numeric[0]]))}, 2)
     else:
-        ends = _extreme_rows(task, numeric[:_MOST_INPUTS])
+        ends = _extreme_rows(frame, numeric[:_MOST_INPUTS])
 
     def column(name: str) -> Column:
         if name not in numeric:
@@ -112,20 +111,20 @@ def greatest_leverage(fit: Estimates, task: Task) -> float:
 
     projection, points = Projection.of(fit), Table(design.inputs, ends.rows // 2 * len(_STEPS), column)
     columns = design.columns(points, projection.precise)
-    if fit.curve.null_space and not fit.penalty and fit.curve.evaluate(points)[1].any():
+    if fit.predictor.null_space and not fit.penalty and fit.predictor.evaluate(points)[1].any():
         return np.inf
     least = 1.0
     if fit.weighting != "none":
-        least = task.source.reduce(lambda rows: float(task.weights(rows).min()), merge=min)
+        least = frame.dataset.reduce(lambda rows: float(frame.weights(rows).min()), merge=min)
     return float(np.fmax.reduce(projection.lengths(columns), initial=0)) * least
 
 
-def _extreme_rows(task: Task, names: list[str]) -> Table:
+def _extreme_rows(frame: ModelFrame, names: list[str]) -> Table:
     """For each of these inputs, the row where it is lowest and that where it is highest.
 
     They are among the rows with the commonest levels, since a rare level pins no curve down.
     """
-    inputs, categories = task.design.inputs, categories_of(task.design)
+    inputs, categories = frame.design.inputs, categories_of(frame.design)
 
     def on_host(rows: Rows) -> Table:
         return (fetched(rows.x) if rows.x.devices else rows.x).only(inputs)
@@ -147,8 +146,8 @@ def _extreme_rows(task: Task, names: list[str]) -> Table:
             table = table.take(np.flatnonzero(variable.positions(table) == level)) if table.rows else table
         return extremes(table) if table.rows else []
 
-    levels = task.source.probe(commonest) if categories else []
-    found = task.source.reduce(
+    levels = frame.dataset.on_sample(commonest) if categories else []
+    found = frame.dataset.reduce(
         of_rows, held=len(names), merge=lambda a, b: extremes(joined_tables(a + b)) if a and b else a + b
     )
     return found[0]

@@ -1,7 +1,4 @@
-"""Matching new inputs to the columns that a model was fitted with.
-
-Whatever the user passes as a table, be it in memory, in files or in Dask.
-"""
+"""Matching new inputs to the columns that a model was fitted with."""
 
 from __future__ import annotations
 
@@ -26,7 +23,7 @@ from .._data.files.dates import with_dates
 from .._data.files.options import override
 from .._data.files.spellings import TEXT_MARKS
 from .._data.gpu import on_cpu
-from .._data.store import Store, Uses
+from .._data.store import Store, TypeHints
 from .._data.table import Table
 from .._design.design import Design
 from .._design.expression import Expression, names_in
@@ -119,7 +116,7 @@ def as_kind(column: Column, name: str, kind: Kind) -> Column:
         or (kind is Kind.CATEGORY and column.kind is Kind.NUMBER)
     ):
         return column
-    column.refuse_if_doubtful()
+    column.refuse_if_ambiguous()
     column = (
         with_dates(Table.of({name: column}, len(column.values)), [name])[name] if kind.is_date else column
     )
@@ -141,18 +138,20 @@ def open_for(design: Design, data: Any, names: Sequence[str]) -> Table:
     if not (store := as_store(data)):
         return open_table(data, "x")
     store.seek(names if design.labelled else ())
-    return opened_for(design, store, names if all(map(store.blank().has, names)) else None, uses_of(design))
+    return opened_for(
+        design, store, names if all(map(store.blank().has, names)) else None, type_hints(design)
+    )
 
 
-def opened_for(design: Design, store: Store, names: Sequence[str] | None, uses: Uses) -> Table:
+def opened_for(design: Design, store: Store, names: Sequence[str] | None, hints: TypeHints) -> Table:
     """With dates wherever the design has them, however the store spells them."""
-    table = store.open(names, uses)
+    table = store.open(names, hints)
     return with_dates(table, list(filter(table.has, design.dates)), store.dates)
 
 
-def uses_of(design: Design) -> Uses:
+def type_hints(design: Design) -> TypeHints:
     kinds, levels = dict(zip(design.inputs, design.kinds, strict=True)), design.categories
     text = [name for name in levels if kinds[name] is Kind.CATEGORY and isinstance(levels[name][-1], str)]
-    return Uses(
+    return TypeHints(
         labels=levels, text=text, verbatim=[name for name in text if TEXT_MARKS.intersection(levels[name])]
     )

@@ -1,138 +1,323 @@
-"""The numbers that a fit reports."""
+"""A fitted model as a value: what a solver found, in the user's units, and the statistics that follow.
+
+It holds no rows. Every number that belongs to a target has a last axis for the targets, even if there is one.
+`Fit` is the public view of it, and says what each number means.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from .._data.column import UNITS
 from .._design.derivative import solved_for_column
-from .._design.design import ProductDesign
-from .._design.expression import Expression, Name, label, names_in
-from .._errors import InputError
-from .._kernels.dense import row_norms
+from .._design.design import Design, ProductDesign
+from .._design.expression import Expression, Name, names_in
+from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
 from .._kernels.double_double import DD
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import apply_maps
 from .._problem.checks import numbers
 from .._problem.constraints import Constraint
-from .._problem.losses import Criterion
+from .._problem.frame import ModelFrame, Response, Weighting
+from .._problem.losses import BaseLoss, Quantile
 from .._problem.penalties import Penalty
-from .._solvers.dispatch import SGD
-from .._solvers.solution import Control, Run
-from .covariance import Errors, Independent
-from .predictor import Curve
+from .._problem.sgd_options import SGD
+from .._solvers.dispatch import Estimator
+from .._solvers.solution import IterationInfo, Regularisation, Solution
+from .covariance import Covariance, Errors
+from .predictor import LinearPredictor
 
-
-class Sandwich(NamedTuple):
-    errors: Errors | None  # None for those of a loss that rejects rows.
-    roots: Array  # For each target, a square matrix that takes the place of the noise beside the root.
-    freedom: Array  # For each target.
-    scatter: Array | None = None  # In place of `row_noise`: within the fitted dates, and beyond them.
+_MOST_DIGITS = 15.0
+_MOST_RANGES = 1000  # With more inputs, almost any new row is outside the range of one.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimates:
-    """A fitted model. It holds no rows. See `Fit` for what each number means."""
-
+class FittedModel:
+    predictor: LinearPredictor
+    response: Response
+    estimator: Estimator
+    covariance: Covariance
+    coef: Array  # (terms, targets)
     rank: int
     rows: int
     rows_dropped: int
     digits: float
     method: str
     origin: str
-    weighting: Literal["none", "weights", "sigma"]
-    penalty: Penalty | None
-    constraint: Constraint | None
-    loss: Criterion | None
-    solver: SGD | None
-    curve: Curve
-    responses: tuple[Expression, ...]
-    single: bool  # Whether y was 1-D, so that results have no axis for the targets.
-    _coef: Array  # (terms, targets)
-    _root: Array  # root · rootᵀ is the covariance for unit noise.
-    _residual_norm: Array  # √(Σ w r²) for each target, with the weights divided by root_weight².
-    _total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
-    _plain_norm: Array  # The same for y itself.
-    _weight: float  # Σ w, likewise.
-    _root_weight: float
-    _log_weight: float  # Σ log w, as the weights came.
-    _weight_rule: Expression | None  # What gave the weights or sigmas, if they were no array.
-    _axes: DD | None  # The root for the working terms, if the solver has one.
-    _limits: Array | None  # Of the inputs of a plain design.
-    _sandwich: Sandwich | None
-    _independence: Literal["assumed", "given", "tested"]  # Of the noise, if there is no sandwich.
-    _control: Control | None
-    _runs: tuple[Run, ...]  # One for each target, if the fit took iteration.
+    # These four have the weights as blocks hold them, which is divided by `root_weight`².
+    weight: float  # Σ w
+    residual_norm: Array  # √(Σ w r²)
+    total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
+    target_norm: Array  # The same for y itself.
+    limits: Array | None  # The lowest and highest value of each input of a plain design.
+    regularisation: Regularisation | None
+    iterations: tuple[IterationInfo, ...]
+
+    @staticmethod
+    def of(frame: ModelFrame, estimator: Estimator, solution: Solution) -> FittedModel:
+        """With the textbook errors."""
+        design, dataset, limits = frame.design, frame.dataset, solution.totals.limits
+        if not has_limits(design):
+            limits = None
+        elif limits is None or limits.shape[1] != len(design.inputs):
+            limits = frame.limits()
+        dropped = dataset.dropped(solution.totals.rows)
+        return FittedModel.from_solution(
+            design, frame.response, estimator, solution, limits, dropped, dataset.origin
+        )
+
+    @staticmethod
+    def from_solution(
+        design: Design,
+        response: Response,
+        estimator: Estimator,
+        solution: Solution,
+        limits: Array | None,
+        rows_dropped: int,
+        origin: str = "",
+    ) -> FittedModel:
+        """The same where there are no rows to ask."""
+        scaling, estimate, totals = solution.scaling, solution.estimate, solution.totals
+        scale = scaling.target_scale
+        sizes = abs(coef := estimate.coef / scale)
+        if not ((sizes < 1e305) & ((sizes > 1e-305) | (estimate.coef == 0))).all():
+            raise InputError("The coefficients are beyond the range of float64. Change the units of x or y.")
+        variation = (
+            totals.squares - totals.cross[0] ** 2 / totals.weight if scaling.intercept else totals.squares
+        )
+        mean = scaling.origin[0] + totals.cross[0] / totals.weight if scaling.intercept else 0
+        worst = float((estimate.error / np.maximum(abs(estimate.coef), 1e-320)).max()) + ROUNDOFF
+        return FittedModel(
+            LinearPredictor(design, scaling, estimate.working, solution.null_space),
+            response,
+            estimator,
+            Covariance(estimate.root, estimate.working_root),
+            coef,
+            rank=solution.rank,
+            rows=totals.rows,
+            rows_dropped=rows_dropped,
+            digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
+            method=_method(estimator, solution),
+            origin=origin,
+            weight=totals.weight,
+            residual_norm=np.sqrt(estimate.squares) / scale,
+            total_norm=np.sqrt(variation) / scale,
+            target_norm=np.hypot(np.sqrt(abs(variation)), mean * totals.weight**0.5) / scale,
+            limits=limits,
+            regularisation=solution.regularisation,
+            iterations=solution.iterations,
+        )
+
+    def with_covariance(self, **changes: Any) -> FittedModel:
+        return replace(self, covariance=self.covariance._replace(**changes))
+
+    def warnings(self) -> list[Warning]:
+        """What the user must be told of it."""
+        found: list[Warning] = [RankWarning(_redundancy_message(self))] if self.predictor.null_space else []
+        found += map(RankWarning, {info.ambiguity for info in self.iterations} - {""})
+        found += map(ConvergenceWarning, {info.failure for info in self.iterations} - {""})
+        return found
 
     def shaped(self, values: Array) -> Any:
-        """Drop the last axis, that of the targets, if y had none."""
-        values = values[..., 0] if self.single else values
+        """Without the last axis, that of the targets, if y had none."""
+        values = values[..., 0] if self.response.single else values
         return float(values) if values.ndim == 0 else values
 
-    def _frozen(self, values: Array) -> Any:
-        values.flags.writeable = False
-        return self.shaped(values)
+    def shown(self, name: str) -> Any:
+        """An attribute as users get it. What the model keeps, they cannot write to."""
+        if not isinstance(value := getattr(self, name), np.ndarray):
+            return value
+        value = value.view()
+        value.flags.writeable = name in ("t_values", "p_values")
+        return self.shaped(value)
+
+    # What was fitted
+
+    @property
+    def design(self) -> Design:
+        return self.predictor.design
+
+    @property
+    def penalty(self) -> Penalty | None:
+        return self.estimator.penalty
+
+    @property
+    def constraint(self) -> Constraint | None:
+        return self.estimator.constraint
+
+    @property
+    def loss(self) -> BaseLoss | None:
+        return self.estimator.loss
+
+    @property
+    def solver(self) -> SGD | None:
+        return self.estimator.sgd
 
     @property
     def names(self) -> list[str]:
-        return list(self.curve.design.names)
+        return list(self.design.names)
 
     @property
     def inputs(self) -> list[str]:
-        return list(self.curve.design.inputs)
+        return list(self.design.inputs)
 
     @property
     def targets(self) -> list[str]:
-        return [label(response) for response in self.responses]
+        return self.response.names
 
     @property
     def units(self) -> dict[str, str]:
-        design = self.curve.design
-        return {
-            name: UNITS[kind] for name, kind in zip(design.inputs, design.kinds, strict=True) if kind in UNITS
-        }
+        kinds = zip(self.design.inputs, self.design.kinds, strict=True)
+        return {name: UNITS[kind] for name, kind in kinds if kind in UNITS}
 
     @property
-    def dated(self) -> bool:
-        return any(kind.is_date for kind in set(self.curve.design.kinds))
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        design = self.design
+        if isinstance(design, ProductDesign):
+            plain = {v.label: v for v in design.variables if isinstance(v.expression, Name) and not v.levels}
+            return {name: (plain[name].low, plain[name].high) for name in design.inputs if name in plain}
+        limits = [] if self.limits is None else self.limits.T.tolist()
+        return dict(zip(design.inputs, map(tuple, limits), strict=False))
+
+    def precise_coef(self) -> DD:
+        """`coef` in double-double."""
+        return apply_maps(self.design.to_user(), self.predictor.coef)
+
+    # Weights
+
+    @property
+    def weighting(self) -> Weighting:
+        return self.response.weighting
+
+    @property
+    def root_weight(self) -> float:
+        return self.response.weight_scale.root
+
+    @property
+    def equal_weights(self) -> bool:
+        return abs(self.response.weight_scale.inequality(self.weight, self.rows)) < 1e-11
+
+    @property
+    def standardised(self) -> bool:
+        """Whether the loss saw r·√w, so that `scale` is in those units."""
+        return any(info.standardised for info in self.iterations)
+
+    @cached_property
+    def predictable(self) -> dict[str, tuple[int, Expression]]:
+        """For each column that a prediction gives: its target, and the column as a function of that."""
+        sides = enumerate(self.response.expressions)
+        solved = ((k, side, solved_for_column(side, Name("predicted"))) for k, side in sides)
+        return {names_in([side])[0]: (k, inverse) for k, side, inverse in solved if inverse}
+
+    @property
+    def weight_columns(self) -> list[str]:
+        """The columns that a new row needs, beside its inputs, for the rule to give its weight."""
+        needed = names_in([rule] if (rule := self.response.weight_rule) else [])
+        return [name for name in needed if name not in self.design.inputs and name not in self.predictable]
+
+    # Rank and degrees of freedom
+
+    @property
+    def undetermined(self) -> Array:
+        """Which coefficients the data leave open."""
+        null_space = self.predictor.null_space
+        return null_space.undetermined if null_space else np.zeros(len(self.coef), dtype=bool)
 
     @property
     def redundant(self) -> list[str]:
-        return [name for name, is_open in zip(self.names, self._undetermined, strict=True) if is_open]
+        return [name for name, is_open in zip(self.design.names, self.undetermined, strict=True) if is_open]
+
+    @cached_property
+    def _effect(self) -> Regularisation:
+        return self.regularisation or Regularisation.of(self.rank, False, self.coef.shape)
 
     @property
-    def coef(self) -> Array:
-        return self._frozen(self._coef)
+    def effective_df(self) -> Array:
+        return self._effect.effective_df
+
+    @property
+    def equivalent_strength(self) -> Array:
+        return self._effect.equivalent_strength
+
+    @property
+    def at_bound(self) -> Array:
+        return self._effect.at_bound
+
+    @property
+    def biased(self) -> Array:
+        """For each target, whether a penalty or constraint has made the usual standard errors invalid."""
+        return self._effect.biased
+
+    @property
+    def noise_df(self) -> Array:
+        """For each target, the degrees of freedom that are left to estimate the noise from."""
+        return np.maximum(self.rows - self.effective_df, 0)
+
+    @property
+    def residual_df(self) -> Array | int:
+        """The same, but one whole number where no target is biased."""
+        return self.noise_df if self.biased.any() else self.rows - self.rank
+
+    # The noise, as the standard deviation of a row whose weight in a block is 1
+
+    @property
+    def noise_is_known(self) -> bool:
+        return self.weighting == "sigma" and not self.iterations
+
+    @property
+    def scatter(self) -> Array:
+        """That of the residuals: √(RSS / df)."""
+        df = self.noise_df
+        return self.residual_norm / np.sqrt(np.where(df > 1e-9, df, np.nan))
+
+    @property
+    def noise(self) -> Array:
+        """σ in the standard errors: known, or estimated. It is NaN where the fit is biased."""
+        estimated = np.array([info.noise for info in self.iterations]) if self.iterations else self.scatter
+        return np.where(self.biased, np.nan, 1 / self.root_weight if self.noise_is_known else estimated)
+
+    @property
+    def row_noise(self) -> Array:
+        """What a residual is judged by: the robust scale, the known sigma or the scatter."""
+        if self.loss:
+            return self.scale * (
+                1 / self.root_weight if self.standardised else (self.weight / self.rows) ** 0.5
+            )
+        return (
+            np.full(self.coef.shape[1], 1 / self.root_weight) if self.weighting == "sigma" else self.scatter
+        )
+
+    @property
+    def is_exact(self) -> Array:
+        """For each target, whether the residuals are no more than the rounding of y."""
+        return self.residual_norm <= 2 * ROUNDOFF * self.target_norm
+
+    # Standard errors and tests
+
+    @property
+    def errors(self) -> Errors | None:
+        return self.covariance.errors
 
     @cached_property
     def stderr(self) -> Array:
-        if self._sandwich:
-            errors = np.array([row_norms(self._root @ own) for own in self._sandwich.roots]).T
-            # Such as a cluster's own mean, whose residuals add up to 0 whatever the noise.
-            errors[errors < 1e-9 * np.outer(row_norms(self._root), self._scatter)] = np.nan
-        else:
-            errors = np.outer(row_norms(self._root), self._noise)
-        return self._frozen(np.where(self._undetermined[:, None], np.nan, errors))
+        return np.where(
+            self.undetermined[:, None], np.nan, self.covariance.standard_errors(self.noise, self.scatter)
+        )
 
     @cached_property
     def cov(self) -> Array:
-        root = np.where(self._undetermined[:, None], np.nan, self._root if self._root.size else 0.0)
-        with np.errstate(over="ignore", under="ignore"):
-            roots = root @ self._sandwich.roots if self._sandwich else (root * noise for noise in self._noise)
-            return self._frozen(np.stack([own @ own.T for own in roots], axis=-1))
+        return self.covariance.matrices(self.noise, self.undetermined)
 
     @property
+    @np.errstate(all="ignore")
     def t_values(self) -> Array:
-        with np.errstate(all="ignore"):
-            ratios = self.coef / self.stderr
         # A coefficient that the constraints fix is not estimated, so there is nothing to test.
-        ratios[~self._root.any(axis=1)] = np.nan
-        return ratios
+        return np.where(self.covariance.root.any(axis=1, keepdims=True), self.coef / self.stderr, np.nan)
 
     @property
     def p_values(self) -> Array:
@@ -141,24 +326,10 @@ class Estimates:
         return 2 * stdtr(self._test_df, -abs(self.t_values))
 
     @property
-    def errors(self) -> Errors | None:
-        return (
-            self._sandwich.errors
-            if self._sandwich
-            else Independent()
-            if self._independence == "given"
-            else None
-        )
-
-    @property
-    def _test_df(self) -> Any:
-        return (
-            self.shaped(self._sandwich.freedom)
-            if self._sandwich
-            else np.inf
-            if self.noise_is_known
-            else self.residual_df
-        )
+    def _test_df(self) -> Array | float:
+        if sandwich := self.covariance.sandwich:
+            return sandwich.freedom
+        return np.inf if self.noise_is_known else self.residual_df
 
     @property
     def why_no_errors(self) -> str:
@@ -167,202 +338,134 @@ class Estimates:
             return "the penalty or constraint biases the coefficients, which makes them invalid"
         if self.solver or (self.loss and not self.loss.has_errors):
             return f"{self.solver or self.loss!r} does not find them"
-        if np.isnan(self._noise).any():
+        if np.isnan(self.noise).any():
             return "no scatter is left to estimate the noise from"
         return ""
 
-    def multiple(self, level: float) -> Any:
-        """Of a standard error, for an interval of this level. It is an array if it differs by target."""
+    def critical_value(self, level: float) -> Array | float:
+        """How many standard errors an interval of this level reaches: one number, or one for each target."""
         from scipy.special import stdtrit
 
         if not 0 < numbers("The level", level, [0]) < 1:
             raise InputError(f"The level must lie between 0 and 1, as 0.95 does, not {level!r}.")
         if self.why_no_errors:
             raise InputError(f"This fit has no standard errors, and so no intervals: {self.why_no_errors}.")
-        multiples = -stdtrit(self._test_df, (1 - level) / 2)
-        return multiples if np.ptp(multiples) else float(np.max(multiples))
+        return -stdtrit(self._test_df, (1 - level) / 2)
 
     def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """(lower, upper) for each coefficient."""
-        reach = self.multiple(level) * self.stderr
-        return self.coef - reach, self.coef + reach
+        margin = self.critical_value(level) * self.stderr
+        return self.coef - margin, self.coef + margin
+
+    # Goodness of fit
 
     @property
-    def _is_exact(self) -> Array:
-        """Whether the residuals are no more than the rounding of y."""
-        return self._residual_norm <= 2 * ROUNDOFF * self._plain_norm
-
-    @property
-    def _standardised(self) -> bool:
-        """Whether the loss saw r·√w, so that `scale` is in those units."""
-        return any(run.standardised for run in self._runs)
-
-    @cached_property
-    def _predictable(self) -> dict[str, tuple[int, Expression]]:
-        """For each column that a prediction gives: its target, and it as a function of that."""
-        solved = ((k, one, solved_for_column(one, Name("predicted"))) for k, one in enumerate(self.responses))
-        return {names_in([one])[0]: (k, own) for k, one, own in solved if own}
-
-    @property
-    def _weight_columns(self) -> list[str]:
-        """Those that a new row needs, beside its inputs, for the rule to give its weight."""
-        needed = names_in([self._weight_rule] if self._weight_rule else [])
-        return [name for name in needed if name not in self.inputs and name not in self._predictable]
-
-    @property
-    def _equal_weights(self) -> bool:
-        """Only then is their geometric mean their mean."""
-        mean = math.log(self._weight / self.rows) + 2 * math.log(self._root_weight)
-        return abs(mean - self._log_weight / self.rows) < 1e-11
-
-    @property
-    def row_noise(self) -> Array:
-        """The standard deviation of a row of unit scaled weight, whether or not the fit is biased."""
-        if self.loss:
-            unit = 1 / self._root_weight if self._standardised else (self._weight / self.rows) ** 0.5
-            return np.array([run.scale for run in self._runs]) * unit
-        return (
-            np.full(len(self.responses), 1 / self._root_weight)
-            if self.weighting == "sigma"
-            else self._scatter
-        )
-
-    @property
-    def chi_squared(self) -> Any:
-        known = self.weighting == "sigma" and not self.loss
-        with np.errstate(over="ignore"):
-            return self._frozen((self._residual_norm * (self._root_weight if known else np.nan)) ** 2)
-
-    @property
-    def chi_squared_p(self) -> Any:
-        from scipy.special import chdtrc
-
-        return self._frozen(
-            chdtrc(np.where(self._residual_df > 0, self._residual_df, np.nan), self.chi_squared)
-        )
+    def residual_sd(self) -> Array:
+        return self.scatter * self.root_weight
 
     @property
     @np.errstate(all="ignore")
-    def log_likelihood(self) -> Any:
-        misfit = np.atleast_1d(self.chi_squared)
-        if self.weighting != "sigma" and not self.loss:
-            misfit = self.rows * (2 * np.log(self._residual_norm * self._root_weight / self.rows**0.5) + 1)
-        return self._frozen((self._log_weight - self.rows * np.log(2 * np.pi) - misfit) / 2)
-
-    @property
-    def aic(self) -> Any:
-        return 2 * self.effective_df - 2 * self.log_likelihood
-
-    @property
-    def bic(self) -> Any:
-        return math.log(self.rows) * self.effective_df - 2 * self.log_likelihood
-
-    @property
-    def ranges(self) -> dict[str, tuple[float, float]]:
-        design = self.curve.design
-        if isinstance(design, ProductDesign):
-            own = {v.label: v for v in design.variables if isinstance(v.expression, Name) and not v.levels}
-            return {name: (own[name].low, own[name].high) for name in design.inputs if name in own}
-        limits = [] if self._limits is None else self._limits.T.tolist()
-        return dict(zip(design.inputs, map(tuple, limits), strict=False))
-
-    @property
-    def noise_is_known(self) -> bool:
-        return self.weighting == "sigma" and not self._runs
-
-    @property
-    def effective_df(self) -> Any:
-        return self._frozen(self._effect.effective_df)
-
-    @property
-    def equivalent_strength(self) -> Any:
-        return self._frozen(self._effect.equivalent_strength)
-
-    @property
-    def at_bound(self) -> Array:
-        return self._frozen(self._effect.at_bound)
-
-    @property
-    def biased(self) -> Array:
-        """For each target, whether a penalty or constraint has made the usual standard errors invalid."""
-        return self._effect.biased
-
-    @property
-    def residual_df(self) -> Any:
-        return self._frozen(self._residual_df) if self.biased.any() else self.rows - self.rank
-
-    @property
-    def residual_sd(self) -> Any:
-        return self._frozen(self._scatter * self._root_weight)
-
-    @property
-    def r_squared(self) -> Any:
-        with np.errstate(all="ignore"):
-            explained = 1 - (self._residual_norm / self._total_norm) ** 2
+    def r_squared(self) -> Array:
+        explained = 1 - (self.residual_norm / self.total_norm) ** 2
         # Only a penalty or constraint can do worse than the mean.
-        return self._frozen(explained if self._control else np.maximum(explained, 0))
+        return explained if self.regularisation else np.maximum(explained, 0)
 
     @property
     def r_squared_kind(self) -> Literal["centred", "uncentred"]:
-        return "centred" if self.curve.design.intercept else "uncentred"
+        return "centred" if self.design.intercept else "uncentred"
+
+    @property
+    @np.errstate(all="ignore")
+    def train_loss(self) -> Array:
+        if self.iterations:
+            return np.array([info.loss for info in self.iterations])
+        return self.residual_norm**2 / self.weight
+
+    @property
+    @np.errstate(over="ignore")
+    def chi_squared(self) -> Array:
+        known = self.weighting == "sigma" and not self.loss
+        return (self.residual_norm * (self.root_weight if known else np.nan)) ** 2
+
+    @property
+    def chi_squared_p(self) -> Array:
+        from scipy.special import chdtrc
+
+        return chdtrc(np.where(self.noise_df > 0, self.noise_df, np.nan), self.chi_squared)
+
+    @property
+    @np.errstate(all="ignore")
+    def log_likelihood(self) -> Array:
+        deviance = self.chi_squared
+        if self.weighting != "sigma" and not self.loss:
+            deviance = self.rows * (2 * np.log(self.residual_norm * self.root_weight / self.rows**0.5) + 1)
+        return (self.response.weight_scale.logs - self.rows * np.log(2 * np.pi) - deviance) / 2
+
+    @property
+    def aic(self) -> Array:
+        return 2 * self.effective_df - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> Array:
+        return math.log(self.rows) * self.effective_df - 2 * self.log_likelihood
+
+    # Iteration
 
     @property
     def converged(self) -> bool:
-        return not any(run.shortfall for run in self._runs)
+        return not any(info.failure for info in self.iterations)
 
     @property
     def passes(self) -> int:
-        return max((run.passes for run in self._runs), default=0)
+        return max((info.passes for info in self.iterations), default=0)
+
+    @property
+    def scale(self) -> Array:
+        return np.array([info.scale for info in self.iterations] or [np.nan] * self.coef.shape[1])
 
     @property
     def history(self) -> Array:
-        return self._frozen(self._histories[1])
+        return self._histories[1]
 
     @property
     def updates(self) -> Array:
-        return self._frozen(self._histories[0].astype(np.int64))
+        return self._histories[0].astype(np.int64)
 
     @property
     def _histories(self) -> Array:
-        """A target that finished early repeats its last entry."""
-        kept = [run.history for run in self._runs if run.history is not None]
+        """(2, passes + 1, targets). A target that finished early repeats its last entry."""
+        kept = [info.history for info in self.iterations if info.history is not None]
         padded = [np.pad(one, [(0, self.passes + 1 - len(one)), (0, 0)], mode="edge") for one in kept]
-        return np.array(padded).T if kept else np.empty((2, 0, len(self.responses)))
+        return np.array(padded).T if kept else np.empty((2, 0, self.coef.shape[1]))
 
-    @property
-    def scale(self) -> Any:
-        return self._frozen(np.array([run.scale for run in self._runs] or [np.nan] * len(self.responses)))
 
-    def precise_coef(self) -> DD:
-        """`coef` in double-double, as (terms, targets)."""
-        return apply_maps(self.curve.design.to_user(), self.curve.coef)
+def has_limits(design: Design) -> bool:
+    """Whether a fit keeps the ranges of its inputs apart from its design."""
+    return design.plain and 0 < len(design.inputs) <= _MOST_RANGES
 
-    @property
-    def train_loss(self) -> Any:
-        if self._runs:
-            return self._frozen(np.array([run.loss for run in self._runs]))
-        with np.errstate(all="ignore"):
-            return self._frozen(self._residual_norm**2 / self._weight)
 
-    @property
-    def _scatter(self) -> Array:
-        return self._residual_norm / np.sqrt(np.where(self._residual_df > 1e-9, self._residual_df, np.nan))
+def _method(estimator: Estimator, solution: Solution) -> str:
+    if estimator.sgd:
+        return "variance-reduced SGD" if estimator.sgd.step is None else "SGD with a fixed step"
+    if estimator.loss:
+        return "interior point" if isinstance(estimator.loss, Quantile) else "reweighted least squares"
+    steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
+    if solution.estimate.refinements:
+        steps.append("refined")
+    if solution.null_space:
+        steps.append("shortest solution")
+    return ", ".join(steps)
 
-    @property
-    def _effect(self) -> Control:
-        return self._control or Control.of(self.rank, False, self._coef.shape)
 
-    @property
-    def _residual_df(self) -> Array:
-        return np.maximum(self.rows - self._effect.effective_df, 0)
-
-    @property
-    def _noise(self) -> Array:
-        """The standard deviation of a row of unit weight, for each target: known, or estimated."""
-        noise = np.array([run.noise for run in self._runs]) if self._runs else self._scatter
-        return np.where(self.biased, np.nan, 1 / self._root_weight if self.noise_is_known else noise)
-
-    @property
-    def _undetermined(self) -> Array:
-        null_space = self.curve.null_space
-        return null_space.undetermined if null_space else np.zeros(len(self._coef), dtype=bool)
+def _redundancy_message(fit: FittedModel) -> str:
+    names = fit.redundant
+    slopes = [name for name in names if name != "intercept"]
+    if len(fit.names) > fit.rows:
+        cause = f"There are {len(fit.names):,} terms but only {counted(fit.rows, 'row')}"
+    elif len(slopes) == 1:
+        cause = f"{slopes[0]!r} is {'constant' if len(names) == 2 else 'zero'}, to within rounding"
+    else:
+        cause = "Some terms are combinations of others"
+    return (
+        f"{cause}, so the data do not determine the coefficient{'s' * (len(names) > 1)} of {listing(names)}. "
+        f"The shortest of the equally good solutions is reported, without standard errors for these."
+    )

@@ -1,7 +1,4 @@
-"""The rows that a fit's methods are given, with their weights.
-
-What a fit makes of each of some rows.
-"""
+"""The rows that a fit's methods are given: their weights, residuals and robust weights."""
 
 from __future__ import annotations
 
@@ -11,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._data.column import Column, Kind
-from .._data.convert import as_store, check_same_index, open_table, source_of, weights_in
-from .._data.dataset import Rows, Source
+from .._data.convert import as_store, check_same_index, dataset_of, open_table, weights_in
+from .._data.dataset import Dataset, Rows
 from .._data.gpu import on_cpu
 from .._data.store import Store
 from .._data.table import Table
@@ -24,31 +21,31 @@ from .._kernels.float64 import ROUNDOFF, Array
 from .._problem.checks import labelling, weights_or_sigma
 from .._problem.weights import computed, rule_for
 from .matching import as_new, conformed, conformed_rows, is_one_text, matched_inputs, matched_rows, open_for
-from .model import Estimates
+from .model import FittedModel
 
 
-def new_rows(fit: Estimates, x: Any, weights: Any, sigma: Any) -> Rows:
+def new_rows(fit: FittedModel, x: Any, weights: Any, sigma: Any) -> Rows:
     """With no targets. Their weights are of the same kind as the fit's, and None if they are not known."""
-    return _rows(fit, as_new(fit.curve.design, x), None, own_weights(fit, weights, sigma), False)
+    return _rows(fit, as_new(fit.design, x), None, given_weights(fit, weights, sigma), False)
 
 
-def fitted_rows(fit: Estimates, x: Any, y: Any, weights: Any, sigma: Any) -> Source:
+def fitted_rows(fit: FittedModel, x: Any, y: Any, weights: Any, sigma: Any) -> Dataset:
     """Those that lack a value are left out, as they were in fitting."""
     rows = observed_rows(fit, x, y, weights, sigma, labelling(fit.errors))
     if rows.weights is None and fit.weighting != "none":
         raise InputError(f"The fit needs the same {fit.weighting}= as it was made with.")
-    return source_of(rows, drop_missing=True, sigma=fit.weighting == "sigma")
+    return dataset_of(rows, drop_missing=True, sigma=fit.weighting == "sigma")
 
 
 def observed_rows(
-    fit: Estimates, x: Any, y: Any, weights: Any = None, sigma: Any = None, groups: str | None = None
+    fit: FittedModel, x: Any, y: Any, weights: Any = None, sigma: Any = None, groups: str | None = None
 ) -> Rows:
     """With targets, and with weights if they are given or follow from the columns."""
     check_same_index(x=x, y=y, weights=weights, sigma=sigma)
-    return _rows(fit, x, y, own_weights(fit, weights, sigma), True, groups)
+    return _rows(fit, x, y, given_weights(fit, weights, sigma), True, groups)
 
 
-def own_weights(fit: Estimates, weights: Any, sigma: Any) -> Any:
+def given_weights(fit: FittedModel, weights: Any, sigma: Any) -> Any:
     """Whichever is given. Weights have no unit, so one kind cannot stand for the other."""
     role, given = weights_or_sigma(weights, sigma)
     if given is not None and role != fit.weighting:
@@ -56,27 +53,29 @@ def own_weights(fit: Estimates, weights: Any, sigma: Any) -> Any:
     return given
 
 
-def own_rule(fit: Estimates, given: Any, names: tuple[str, ...]) -> tuple[Any, Expression | None]:
+def given_rule(fit: FittedModel, given: Any, names: tuple[str, ...]) -> tuple[Any, Expression | None]:
     """As `rule_for`, for rows with these columns, and with the fit's inputs and targets."""
     known, numbers = (
-        tuple(dict.fromkeys([*names, *fit.inputs, *fit._predictable])),
+        tuple(dict.fromkeys([*names, *fit.inputs, *fit.predictable])),
         Column(Kind.NUMBER, np.empty(0)),
     )
-    return rule_for(fit.weighting, given, fit.responses, Table(known, 0, lambda _: numbers))
+    return rule_for(fit.weighting, given, fit.response.expressions, Table(known, 0, lambda _: numbers))
 
 
-def _rows(fit: Estimates, x: Any, y: Any, given: Any, observed: bool, groups: str | None = None) -> Rows:
-    design, targets = fit.curve.design, names_in(list(fit.responses))
+def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, groups: str | None = None) -> Rows:
+    design, targets = fit.design, names_in(list(fit.response.expressions))
     check_same_index(x=x, weights=given)
-    rule, extra = fit._weight_rule if given is None else None, []
+    rule, extra = fit.response.weight_rule if given is None else None, []
     transformed = (
-        given is not None and fit.weighting == "sigma" and fit.responses != tuple(map(Name, targets))
+        given is not None
+        and fit.weighting == "sigma"
+        and fit.response.expressions != tuple(map(Name, targets))
     )
     if (rule or groups or transformed or isinstance(given, str | dict)) and not is_one_text(design, x):
         x = as_store(x) or x
         known = x.blank() if isinstance(x, Store) else open_table(x, "x")
         if given is not None:
-            given, rule = own_rule(fit, given, known.names)
+            given, rule = given_rule(fit, given, known.names)
         groups = groups if groups and known.has(groups) else None
         wanted = [name for name in (*names_in([rule] if rule else []), groups) if name and known.labelled]
         if extra := [
@@ -84,7 +83,7 @@ def _rows(fit: Estimates, x: Any, y: Any, given: Any, observed: bool, groups: st
         ]:
             x = open_for(design, x, [*design.inputs, *targets * (observed and y is None), *extra])
     if observed:
-        rows = matched_rows(design, fit.responses, x, y)
+        rows = matched_rows(design, fit.response.expressions, x, y)
     else:
         rows = Rows(inputs := on_cpu(matched_inputs(design, x)), inputs.only(()))
     rows = rows._replace(groups=x.only([groups]) if groups else None)
@@ -95,11 +94,11 @@ def _rows(fit: Estimates, x: Any, y: Any, given: Any, observed: bool, groups: st
     return _by_rule(fit, rule, rows, x if extra else rows.x, extra)
 
 
-def _by_rule(fit: Estimates, rule: Expression, rows: Rows, data: Table, extra: list[str]) -> Rows:
+def _by_rule(fit: FittedModel, rule: Expression, rows: Rows, data: Table, extra: list[str]) -> Rows:
     """With the rule's weights, if it needs only inputs, targets and `extra` columns of the data."""
-    inputs, targets, needed = rows.x.names, names_in(list(fit.responses)), names_in([rule])
+    inputs, targets, needed = rows.x.names, names_in(list(fit.response.expressions)), names_in([rule])
     apart = rows.y.renamed(tuple(targets)) if rows.y.names and not (data.parts or rows.y.parts) else None
-    predicted = [] if rows.y.names else [name for name in needed if name in fit._predictable]
+    predicted = [] if rows.y.names else [name for name in needed if name in fit.predictable]
     if not set(needed) <= {*fit.inputs, *extra, *predicted, *(apart.names if apart else ())}:
         return rows
     if isinstance(rule, Name) and rule.name in set(extra) - set(predicted):
@@ -108,7 +107,7 @@ def _by_rule(fit: Estimates, rule: Expression, rows: Rows, data: Table, extra: l
     is_sigma, is_new = fit.weighting == "sigma", not rows.y.names
 
     def compute(piece: Table) -> Array:
-        x = conformed(fit.curve.design, piece.only(inputs))
+        x = conformed(fit.design, piece.only(inputs))
         others = apart if apart and not set(needed) <= {*x.names, *extra} else piece
         values = rule_at(fit, rule, x, others, is_new)
         # A rule such as 1/x^2 gives a new row at 0 no noise.
@@ -122,21 +121,23 @@ def _by_rule(fit: Estimates, rule: Expression, rows: Rows, data: Table, extra: l
 
     extended, weights = computed(data, label(rule), [*inputs, *stored], compute)
     if data.parts:
-        shared = {role: own for role, own in rows._asdict().items() if own and own.parts is data.parts}
-        rows = rows._replace(**{role: replace(own, parts=extended.parts) for role, own in shared.items()})
+        shared = {
+            role: table for role, table in rows._asdict().items() if table and table.parts is data.parts
+        }
+        rows = rows._replace(**{role: replace(table, parts=extended.parts) for role, table in shared.items()})
     return rows._replace(weights=weights)
 
 
 @np.errstate(all="ignore")
-def rule_at(fit: Estimates, rule: Expression, x: Table, others: Table, is_new: bool) -> Array:
+def rule_at(fit: FittedModel, rule: Expression, x: Table, others: Table, is_new: bool) -> Array:
     """For conformed inputs, and `others` with any more columns. New rows' targets are predicted."""
 
     def column(name: str) -> Column:
-        if not (is_new and name in fit._predictable):
+        if not (is_new and name in fit.predictable):
             return (x if name in x.names else others)[name]
-        (target, undone), values = fit._predictable[name], np.full(x.rows, np.nan)
+        (target, undone), values = fit.predictable[name], np.full(x.rows, np.nan)
         (complete,) = (~x.missing()).nonzero()
-        values[complete] = fit.curve.evaluate(x.take(complete))[0][:, target]
+        values[complete] = fit.predictor.evaluate(x.take(complete))[0][:, target]
         return Column(Kind.NUMBER, evaluate(undone, lambda _: values))
 
     return np.broadcast_to(
@@ -144,23 +145,23 @@ def rule_at(fit: Estimates, rule: Expression, x: Table, others: Table, is_new: b
     )
 
 
-def variances_of(fit: Estimates, given: Array) -> Array:
+def variances_of(fit: FittedModel, given: Array) -> Array:
     """Of rows with these weights or sigmas, in units of that of a row of the fit's unit weight."""
-    root = fit._root_weight
+    root = fit.root_weight
     with np.errstate(divide="ignore", over="ignore"):
         return (given * root) ** 2 if fit.weighting == "sigma" else root / given * root
 
 
-def row_variances(fit: Estimates, rows: Rows) -> Array | float:
+def row_variances(fit: FittedModel, rows: Rows) -> Array | float:
     """The same for some rows. Without weights they must be like the fitted rows, which must be alike."""
     if rows.weights is not None:
         rows.with_weight(fit.weighting == "sigma")  # It names a bad one.
         return variances_of(fit, rounded(rows.weights.numbers())[0])
-    if fit._equal_weights:
-        return fit.rows / fit._weight
+    if fit.equal_weights:
+        return fit.rows / fit.weight
     advice = "or fit with a rule such as weights='1/x^2'"
-    if fit._weight_rule:
-        advice = f"or a value of {listing(fit._weight_columns or names_in([fit._weight_rule]))}"
+    if fit.response.weight_rule:
+        advice = f"or a value of {listing(fit.weight_columns or names_in([fit.response.weight_rule]))}"
     raise InputError(
         f"The fitted rows differ in {fit.weighting}, so the noise of these rows is unknown. "
         f"Pass their {fit.weighting}=, {advice}."
@@ -170,29 +171,31 @@ def row_variances(fit: Estimates, rows: Rows) -> Array | float:
 DISCOUNTED = 0.5  # A row with a lower robust weight is pointed out.
 
 
-def residuals(fit: Estimates, rows: Rows) -> tuple[Array, Array]:
+def residuals(fit: FittedModel, rows: Rows) -> tuple[Array, Array]:
     """And the predictions, each as (rows, targets). A row that lacks a value gets NaN."""
-    predicted = np.full((rows.x.rows, len(fit.responses)), np.nan)
+    predicted = np.full((rows.x.rows, len(fit.targets)), np.nan)
     (complete,) = (~rows.x.missing()).nonzero()
-    predicted[complete] = fit.curve.evaluate(
+    predicted[complete] = fit.predictor.evaluate(
         rows.x if len(complete) == rows.x.rows else rows.x.take(complete)
     )[0]
-    observed = rows_of(fit.responses, rows.y)
+    observed = rows_of(fit.response.expressions, rows.y)
     return rounded(observed.T - predicted), predicted
 
 
 @np.errstate(all="ignore")
-def robust_weights(fit: Estimates, rows: Rows) -> Array:
-    left, predicted = residuals(fit, conformed_rows(fit.curve.design, fit.responses, rows))
+def robust_weights(fit: FittedModel, rows: Rows) -> Array:
+    left, predicted = residuals(fit, conformed_rows(fit.design, fit.response.expressions, rows))
     # Beside a scale of 0, the rounding of a prediction must not pass for an outlier.
-    left[abs(left) <= 8 * ROUNDOFF * np.maximum(abs(predicted), fit.curve.sizes[1])] = 0
-    if fit._standardised:
+    left[abs(left) <= 8 * ROUNDOFF * np.maximum(abs(predicted), fit.predictor.sizes[1])] = 0
+    if fit.standardised:
         present = np.flatnonzero(~rows.weights.missing()) if rows.weights else slice(None)
         roots = np.full(len(left), np.nan)
-        roots[present] = fit._root_weight / np.sqrt(row_variances(fit, rows.take(present)))
+        roots[present] = fit.root_weight / np.sqrt(row_variances(fit, rows.take(present)))
         left *= roots[:, None]
     known, weights = np.isfinite(left), np.full(left.shape, np.nan)
     for target, scale in enumerate(np.atleast_1d(fit.scale)):
-        own = known[:, target]
-        weights[own, target] = fit.loss.influences(left[own, target], max(scale, 1e-150)) if fit.loss else 1
+        finite = known[:, target]
+        weights[finite, target] = (
+            fit.loss.influences(left[finite, target], max(scale, 1e-150)) if fit.loss else 1
+        )
     return weights

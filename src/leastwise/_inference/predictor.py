@@ -1,6 +1,7 @@
-"""The fitted function, kept in its well-scaled form.
+"""The fitted function f(x) = A(x)·β, kept in the working terms, where its sum does not cancel.
 
-Predictions for rows that lack a value, or have a level that the fit never saw.
+It is summed in float64, and again in double-double for the rows where it is far smaller than its terms. If
+the terms depend on each other, a row is determined only if every null vector leaves its prediction unchanged.
 """
 
 from __future__ import annotations
@@ -18,13 +19,12 @@ from .._design.design import Design, ProductDesign
 from .._design.families import Indicators
 from .._design.variables import Variable
 from .._errors import InputError, RankWarning, counted
-from .._kernels.device import device_of
-from .._kernels.double_double import DD, Numbers, concatenate, rounded
+from .._kernels.double_double import DD, Numbers, concatenate, device_of, rounded
 from .._kernels.float64 import Array
-from .._kernels.functions import Chebyshev, written_out
+from .._kernels.functions import ChebyshevColumns
 from .._kernels.matvec import predict_into, sum_series_into
 from .._kernels.threads import ordered_map
-from .._problem.moments import Scaling
+from .._problem.moments import Scaling, written_out
 from .._solvers.solution import NullSpace
 
 # If the terms are at most this many times the size of their sum, float64 adds them up well enough.
@@ -33,7 +33,7 @@ _FEW_TARGETS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class LinearPredictor:
     design: Design
     scaling: Scaling
     working: DD  # (working terms, targets), for targets that are scaled but not shifted.
@@ -41,7 +41,7 @@ class Curve:
 
     @cached_property
     def coef(self) -> DD:
-        """Of the design's columns, for the targets as they came."""
+        """The coefficients of the design's columns, in the user's units of y."""
         return self.scaling.undo.times(self.working) / self.scaling.target_scale
 
     @cached_property
@@ -57,7 +57,7 @@ class Curve:
 
     @cached_property
     def _least(self) -> Array:
-        """A smaller sum has lost too many digits in float64."""
+        """For each target, the size below which a sum in float64 has lost too many digits."""
         return self.sizes[0] @ abs(self.coef.hi) / _MOST_CANCELLATION
 
     @cached_property
@@ -94,14 +94,14 @@ class Curve:
 
     def _evaluated(self, table: Table) -> tuple[Array, Array, bool]:
         shape, device = (self.working.shape[1], table.rows), device_of(*arrays_of(table))
-        values = np.empty(shape, like=device)
+        values = device.zeros(shape) if device else np.empty(shape)
         open_rows = np.zeros(table.rows, dtype=bool)
 
         def fill(index: slice) -> bool:
             with np.errstate(all="ignore"):
                 self._sum(table.take(index), values[:, index])
                 if self.null_space:
-                    open_rows[index] = self.left_open(
+                    open_rows[index] = self.undetermined(
                         self.design.columns(table.take(index), True), self.null_space
                     )
             return bool(np.isfinite(values[:, index]).all())
@@ -126,36 +126,37 @@ class Curve:
                 self.design.check(table.take(index), "")
 
     def _sum(self, table: Table, sums: Array) -> None:
-        """In float64, and again in double-double for the rows where the terms cancel."""
+        """Write the predictions into `sums`, which is (targets, rows)."""
         scaling, coef = self.scaling, self.coef.hi
         if self.design.entries(table):
             sparse = self.design.sparse_columns(table, True)
-            sums[:] = scaling.combine(self.working.T, sparse).hi / scaling.target_scale[:, None]
+            sums[:] = rounded(scaling.matvec(self.working, sparse)) / scaling.target_scale[:, None]
             return
         columns = self.design.columns(table, False) if self.design.plain else self.design.quick_columns(table)
         if self._few and self.design.plain and isinstance(columns, np.ndarray):
-            for target, own in enumerate(sums):
-                predict_into(own, columns, self._with_constant[:, target], self._least[target])
+            for target, row in enumerate(sums):
+                predict_into(row, columns, self._with_constant[:, target], self._least[target])
             return
-        if self._few and isinstance(columns, Chebyshev) and not table.devices:
-            for target, own in enumerate(sums):
-                sum_series_into(own, columns, coef[:, target])
+        if self._few and isinstance(columns, ChebyshevColumns) and not table.devices:
+            for target, row in enumerate(sums):
+                sum_series_into(row, columns, coef[:, target])
         else:
             values = rounded(written_out(columns))
             sums[:] = coef[scaling.intercept :].T @ values + self._with_constant.hi[0, :, None]
         again = np.flatnonzero((abs(sums) < self._least[:, None]).any(axis=0))
         if len(again):
             columns = self.design.columns(table.take(again), True)
-            sums[:, again] = scaling.combine(self.working.T, columns).hi / scaling.target_scale[:, None]
+            sums[:, again] = rounded(scaling.matvec(self.working, columns)) / scaling.target_scale[:, None]
 
-    def left_open(self, columns: Numbers, null_space: NullSpace) -> Array:
+    def undetermined(self, columns: Numbers, null_space: NullSpace) -> Array:
+        """Which rows, given as the design's columns, the null space moves by more than rounding."""
         scaling, probes = self.scaling, null_space.probes
-        moves = scaling.combine(probes.T, columns).hi
+        moves = rounded(scaling.matvec(probes, columns))
         # The further a row lies beyond the data, the more the probes' own errors move it.
         spanning = null_space.kept[scaling.intercept :] - scaling.intercept
         reach = abs(scaling.apply(columns)[spanning]).max(axis=0, initial=1)
-        blur = (1e-10 + 16 * null_space.noise) @ abs(probes)
-        return (abs(moves) > blur[:, None] * reach).any(axis=0)
+        rounding = (1e-10 + 16 * null_space.noise) @ abs(probes)
+        return (abs(moves) > rounding[:, None] * reach).any(axis=0)
 
 
 def categories_of(design: Design) -> list[Variable]:
@@ -163,20 +164,21 @@ def categories_of(design: Design) -> list[Variable]:
 
 
 def unseen(design: Design, table: Table) -> Array:
-    """Which complete rows of conformed inputs have such a level."""
+    """Which complete rows of conformed inputs have a level that the fit never saw."""
     found = np.zeros(table.rows, dtype=bool)
     for variable in categories_of(design) if table.rows else ():
         found |= variable.positions(table) < 0
     return found & ~table.missing() if found.any() else found
 
 
-def predicted_or_nan(curve: Curve, table: Table) -> Array:
-    (known,) = (~(table.missing() | unseen(curve.design, table))).nonzero()
+def predicted_or_nan(predictor: LinearPredictor, table: Table) -> Array:
+    """Predictions, with NaN for the rows that lack a value or have an unseen level."""
+    (known,) = (~(table.missing() | unseen(predictor.design, table))).nonzero()
     if len(known) == table.rows:
-        return curve.predict(table)
-    values = np.full((table.rows, curve.working.shape[1]), np.nan)
+        return predictor.predict(table)
+    values = np.full((table.rows, predictor.working.shape[1]), np.nan)
     if len(known):
-        values[known] = curve.predict(table.take(known))
+        values[known] = predictor.predict(table.take(known))
     return values
 
 
@@ -187,24 +189,24 @@ def level_shares(design: Design, table: Table, weights: Array | None) -> dict[st
     sums = {
         one.label: np.bincount(one.codes(table), weights, len(one.levels)) for one in categories_of(design)
     }
-    return {name: own / own.sum() for name, own in sums.items()}
+    return {name: total / total.sum() for name, total in sums.items()}
 
 
-def predicted_as_mixtures(curve: Curve, table: Table, shares: dict[str, Array]) -> Array:
+def predicted_as_mixtures(predictor: LinearPredictor, table: Table, shares: dict[str, Array]) -> Array:
     """An unseen level counts as the known ones in their `shares`, so it gets their weighted mean."""
-    design = curve.design
+    design = predictor.design
     assert isinstance(design, ProductDesign)
     design.check(table, "")
 
     def mixed(owner: Indicators, some: Table) -> Array:
-        positions, own = owner.variable.positions(some), shares[owner.variable.label]
-        return np.where(positions < 0, own[:, None], positions == np.arange(len(own))[:, None])
+        positions, known = owner.variable.positions(some), shares[owner.variable.label]
+        return np.where(positions < 0, known[:, None], positions == np.arange(len(known))[:, None])
 
     def of_rows(some: Table) -> Array:
         values = {
             o: mixed(o, some) if isinstance(o, Indicators) else o.values(some, True) for o in design.owners
         }
-        sums = curve.scaling.combine(curve.working.T, design.multiplied(values, some.rows))
-        return sums.hi.T / curve.scaling.target_scale
+        sums = predictor.scaling.matvec(predictor.working, design.multiplied(values, some.rows))
+        return rounded(sums).T / predictor.scaling.target_scale
 
     return np.vstack([of_rows(table.take(index)) for index in blocks(table.rows, design.width, design.width)])

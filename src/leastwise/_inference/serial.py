@@ -4,17 +4,16 @@ The rows of a date are summed, with Σ w r / √Σ w as their residual, and `aut
 What varies within a date, as the level of one shop beside another, can last too. There each direction's
 scores are summed by date, and its variance grows by the ratio of their long-run variance to their own.
 
-A trend can also bend in ways that no such noise explains,
-so beyond the fitted dates a new row's noise is at least what forecasts from earlier dates missed by.
+A trend can also bend in ways that no such noise explains, so beyond the fitted dates a new row's noise is at
+least what forecasts from earlier dates missed by.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from statistics import median
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,14 +22,12 @@ from .._data.groups import Time
 from .._kernels.dense import square_root
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
-from .._solvers.frame import Task
-from .autoregression import Noise, are_correlated, autocovariances, completed
-from .covariance import Autoregressive
+from .._problem.frame import ModelFrame
+from .autoregression import SerialNoise, are_correlated, autocovariances, completed
+from .covariance import Autoregressive, Sandwich
 from .leverage import Projection
-from .model import Estimates, Sandwich
+from .model import FittedModel
 from .new_rows import residuals
-
-Result = TypeVar("Result", bound=Estimates)
 
 LEAST_DATES = 20
 MOST_STREAMED_ROWS = 2**21
@@ -38,30 +35,30 @@ _MOST_CELLS = 2**26  # Dates times terms.
 _ORIGINS = 8
 
 
-def with_serial_errors(fit: Result, task: Task) -> Result:
+def with_serial_errors(fit: FittedModel, frame: ModelFrame) -> FittedModel:
     """As it is, if there is nothing to test or the rows cannot be put in order."""
-    source = task.source
-    if not fit.dated or fit.why_no_errors or source.rows.x.devices:
+    dataset = frame.dataset
+    if fit.why_no_errors or dataset.rows.x.devices:
         return fit
-    time = Time.of(source.rows.x.only(fit.inputs), False)
-    if not (time and (source.in_memory or fit.rows <= MOST_STREAMED_ROWS)):
+    time = Time.of(dataset.rows.x.only(fit.inputs), False)
+    if not (time and (dataset.in_memory or fit.rows <= MOST_STREAMED_ROWS)):
         return fit
-    series = _Series(fit, task, time)
+    series = _Series(fit, frame, time)
     if (length := series.residuals.shape[1]) < LEAST_DATES:
         return fit
     # Of residuals that are only rounding there is nothing to learn.
-    real, left = fit._residual_norm > 1e-13 * fit._plain_norm, autocovariances(series.residuals)
+    real, left = fit.residual_norm > 1e-13 * fit.target_norm, autocovariances(series.residuals)
     # On a long series the terms absorb too little to hide a correlation, or to make one.
     is_long, is_panel = length > 100 * fit.rank**2, length < fit.rows
     if is_long and not is_panel and not (are_correlated(left, length) & real).any():
-        return replace(fit, _independence="tested")
+        return fit.with_covariance(independence="tested")
     if length * fit.rank * (1 + is_panel * len(real)) > _MOST_CELLS:
         return fit
-    noises = Noise.of_each(left, series.directions, real, is_long)
-    growths = {k: own for k in real.nonzero()[0].tolist() if is_panel and (own := series.growth(k))}
+    noises = SerialNoise.of_each(left, series.directions, real, is_long)
+    growths = {k: growth for k in real.nonzero()[0].tolist() if is_panel and (growth := series.growth(k))}
     if not (noises or growths):
-        return replace(fit, _independence="tested")
-    return replace(fit, _sandwich=series.sandwich(noises, growths))
+        return fit.with_covariance(independence="tested")
+    return fit.with_covariance(sandwich=series.sandwich(noises, growths))
 
 
 class _Growth(NamedTuple):
@@ -76,16 +73,16 @@ class _Growth(NamedTuple):
 class _Series:
     """Residuals are in units of the fit's `row_noise`, and under a robust loss are as it limits them."""
 
-    fit: Estimates
-    task: Task
+    fit: FittedModel
+    frame: ModelFrame
     time: Time
 
     def _limited(self, rows: Rows) -> tuple[Array, Array]:
         """The residuals, as (targets, rows), and the weights."""
-        fit, loss, weights = self.fit, self.task.row_loss, self.task.weights(rows)
+        fit, weights = self.fit, self.frame.weights(rows)
         left = residuals(fit, rows._replace(x=rows.x.only(fit.inputs)))[0].T
-        if loss:
-            scales = np.atleast_1d(fit.scale)
+        if fit.loss:
+            loss, scales = fit.response.row_loss(fit.loss), fit.scale
             left = np.array(
                 [loss.linearised(r, weights, scale)[0] for r, scale in zip(left, scales, strict=True)]
             )
@@ -99,28 +96,28 @@ class _Series:
             left, weights = self._limited(rows)
             return np.vstack([weights, weights * left, weights * left * left])
 
-        return self.time.sums(self.task.source, of_rows, 8 * len(self.fit.responses) + 4)
+        return self.time.sums(self.frame.dataset, of_rows, 8 * len(self.fit.targets) + 4)
 
     @cached_property
     def residuals(self) -> Array:
-        return self._sums[1 : 1 + len(self.fit.responses)] / np.sqrt(self._sums[0])
+        return self._sums[1 : 1 + len(self.fit.targets)] / np.sqrt(self._sums[0])
 
     @cached_property
     def _means(self) -> Array:
         """(1 + targets, directions, dates): their means, and in a panel those plus each mean score."""
-        task, projection, length = self.task, Projection.of(self.fit), self._sums.shape[1]
-        count = 1 + len(self.fit.responses) * (length < self.fit.rows)
+        frame, projection, length = self.frame, Projection.of(self.fit), self._sums.shape[1]
+        count = 1 + len(self.fit.targets) * (length < self.fit.rows)
 
         # The directions are affine in the columns, so the means can come first, unless they lose digits.
         def of_rows(rows: Rows) -> Array:
-            columns = task.design.columns(rows.x, projection.precise)
+            columns = frame.design.columns(rows.x, projection.precise)
             values = projection.directions(columns) if projection.precise else rounded(columns)
-            values = values * task.weights(rows)
+            values = values * frame.weights(rows)
             if count == 1:
                 return values
             return np.vstack([values, *(values * left for left in self._limited(rows)[0])])
 
-        sums = self.time.sums(task.source, of_rows, (1 + count) * task.width)
+        sums = self.time.sums(frame.dataset, of_rows, (1 + count) * frame.width)
         sums = sums.reshape(count, -1, length) / self._sums[0]
         sums[1:] += sums[0] * (1 - self._sums[1:count, None] / self._sums[0])
         return sums if projection.precise else np.array(list(map(projection.directions, sums)))
@@ -151,7 +148,7 @@ class _Series:
         ):
             return None
         noises, ratios = (
-            [Noise.of(*pair, absorbing) for pair in zip(left[usable], each, strict=True)],
+            [SerialNoise.of(*pair, absorbing) for pair in zip(left[usable], each, strict=True)],
             np.ones(len(self._within)),
         )
         ratios[varying[usable]] = [one.covariance[0, 0] for one in noises] / (left[usable, 0] / length)
@@ -161,33 +158,35 @@ class _Series:
             if ratio >= ratios.max() ** 0.5
         ] or noises
         return _Growth(
-            ratios, round(median(one.order for one in lasting)), median(one.freedom for one in lasting)
+            ratios,
+            round(np.median([one.order for one in lasting])),
+            float(np.median([one.freedom for one in lasting])),
         )
 
-    def sandwich(self, noises: dict[int, Noise], growths: dict[int, _Growth]) -> Sandwich:
-        fit, directions, targets = self.fit, self.directions, len(self.fit.responses)
+    def sandwich(self, noises: dict[int, SerialNoise], growths: dict[int, _Growth]) -> Sandwich:
+        fit, directions, targets = self.fit, self.directions, len(self.fit.targets)
         identity, within, length = np.eye(len(directions)), self._within, directions.shape[1]
-        roots, scatter = identity * fit._noise[:, None, None], np.tile(fit.row_noise, (2, 1))
+        roots, scatter = identity * fit.noise[:, None, None], np.tile(fit.row_noise, (2, 1))
         freedom, order, spare = (
-            np.full(targets, float(fit.residual_df)),
+            np.full(targets, float(fit.rows - fit.rank)),
             1,
             fit.rows - length - np.trace(within),
         )
         for k in noises.keys() | growths.keys():
             series, squares = self.residuals[k], self._sums[1 + targets + k].sum()
-            between, plain = np.einsum("t,t", series, series), squares / fit.residual_df
+            between, plain = np.einsum("t,t", series, series), squares / (fit.rows - fit.rank)
             covariance = noises[k].covariance if k in noises else (identity - within) * plain
             spreads = np.sqrt(growths[k].ratios) if k in growths else np.ones(len(within))
             covariance = covariance + within * np.outer(spreads, spreads) * (
                 max(squares - between, 0) / spare if spare >= 1 else 0
             )
             # A robust fit's errors keep their ratio to those of the limited residuals.
-            unit = fit._noise[k] / np.sqrt(plain) if fit.loss else fit.row_noise[k]
+            unit = fit.noise[k] / np.sqrt(plain) if fit.loss else fit.row_noise[k]
             roots[k], variance = square_root(covariance) * unit, (squares + np.trace(covariance)) / fit.rows
             # A date's residual stands for all its rows.
             ahead = (squares - between + _forecast_variance(series, directions) * length) / fit.rows
             scatter[:, k] *= np.sqrt([variance, max(variance, ahead)])
-            parts: list[Noise | _Growth] = [own[k] for own in (noises, growths) if k in own]
+            parts: list[SerialNoise | _Growth] = [found[k] for found in (noises, growths) if k in found]
             for part in parts:
                 freedom[k], order = min(freedom[k], part.freedom), max(order, part.order)
         return Sandwich(Autoregressive(order), roots, freedom.round(), scatter)

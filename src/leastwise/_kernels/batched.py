@@ -1,9 +1,9 @@
-"""Many small least-squares problems in double-double, four at a time.
+"""Many small least-squares problems in double-double, four at a time: their sums, and their solutions.
 
-A problem's sums are the lower triangle of the cross-products of [1, columns, targets]. In 32 digits they
-stay accurate with no second pass. `data` is (columns + targets + 1, rows), with the weights last.
-
-The cross-products of each group of rows in double-double, as `batched` solves them.
+A problem's sums are the lower triangle of the Gram matrix of [1, columns, targets]. It is factored as L·D·Lᵀ.
+The targets' rows of L then give the coefficients by back-substitution, and their pivots are the residual sums
+of squares. Forming the Gram matrix squares the condition number, which 32 digits can afford with no second
+pass. `data` is (columns + targets + 1, rows), with the weights last.
 """
 
 from __future__ import annotations
@@ -30,7 +30,9 @@ class Shape(NamedTuple):
     intercept: bool
     columns: int
     targets: int
-    frame: Array  # For each column and target: its scale, its shift, and its noise, relative and absolute.
+    transform: (
+        Array  # For each column and target: its scale, its shift, and its noise, relative and absolute.
+    )
 
     @property
     def size(self) -> int:
@@ -64,7 +66,7 @@ def solve_sums(shape: Shape, sums: DD) -> tuple[Answers, Array]:
     """Also the factors: L below the diagonal and D on it, as (entries, problems)."""
     found, factors = shape.answers(sums.shape[1]), np.empty(sums.shape)
     _solve_sums(
-        sums.hi, sums.lo, shape.frame, shape.intercept, shape.columns, *shape.scratch(1), found, factors
+        sums.hi, sums.lo, shape.transform, shape.intercept, shape.columns, *shape.scratch(1), found, factors
     )
     return Answers.of(shape, found), factors
 
@@ -74,7 +76,7 @@ def solve_windows(shape: Shape, data: Numbers, window: int, first: int) -> Answe
     tile = min(window, _TILE)
     found, scratch = shape.answers(data.shape[1] - first), shape.scratch(3 + tile + window // tile)
     _solve_windows(
-        *parts(data), shape.frame, shape.intercept, shape.columns, window, first, tile, *scratch, found
+        *parts(data), shape.transform, shape.intercept, shape.columns, window, first, tile, *scratch, found
     )
     return Answers.of(shape, found)
 
@@ -85,12 +87,12 @@ def _minus(a: Pair, b: Pair) -> Pair:
 
 
 @helper
-def _read(hi: Array, lo: Array, frame: Array, picks: tuple[int, ...], row: Array) -> None:
+def _read(hi: Array, lo: Array, transform: Array, picks: tuple[int, ...], row: Array) -> None:
     """A row into each lane, scaled. One outside the data gets no weight."""
     for lane in range(LANES):
         pick, inside = np.uint64(min(max(picks[lane], 0), hi.shape[1] - 1)), 0 <= picks[lane] < hi.shape[1]
         for j in range(len(hi)):
-            scale = frame[0, j] if j + 1 < len(hi) else 1.0 if inside else 0.0
+            scale = transform[0, j] if j + 1 < len(hi) else 1.0 if inside else 0.0
             row[j + 1, lane], row[j + 1, LANES + lane] = (
                 hi[j, pick] * scale,
                 lo[j, pick] * scale if lo.shape[1] else 0.0,
@@ -133,38 +135,47 @@ def _factor(sums: Array, size: int, first: int, terms: int, row: Array) -> None:
         left = plus((splat(1.0), splat(0.0)), times(pivot, (-rough, splat(0.0))))
         inverse = rough, (left[0] + left[1]) * rough
         for i in range(size - 1, p, -1):
-            own = i * (i + 1) // 2
-            factor = times(get(sums, own + p), inverse)
+            base = i * (i + 1) // 2
+            factor = times(get(sums, base + p), inverse)
             for j in range(p + 1, i + 1):
-                put(sums, own + j, _minus(get(sums, own + j), times(factor, get(sums, j * (j + 1) // 2 + p))))
-            put(sums, own + p, factor)
+                put(
+                    sums,
+                    base + j,
+                    _minus(get(sums, base + j), times(factor, get(sums, j * (j + 1) // 2 + p))),
+                )
+            put(sums, base + p, factor)
 
 
 @helper
-def _status(sums: Array, frame: Array, first: int, terms: int, row: Array, shifts: Array, lane: int) -> int:
-    """It overwrites the low parts of the old diagonal in `row` with the sizes that cancel in each pivot."""
+def _status(
+    sums: Array, transform: Array, first: int, terms: int, row: Array, shifts: Array, lane: int
+) -> int:
+    """Whether every pivot stands clear of its rounding and of the noise of the data.
+
+    It overwrites the low parts of the old diagonal in `row` with the sizes that cancel in each pivot.
+    """
     status, sizes = SOLVED, LANES + lane
     row[0, sizes] = np.sqrt(row[0, lane])
     for p in range(1, terms):
-        own, size = p * (p + 1) // 2, np.sqrt(row[p, lane])
+        base, size = p * (p + 1) // 2, np.sqrt(row[p, lane])
         for j in range(first, p):
-            size += abs(sums[own + j, lane]) * row[j, sizes]
-        row[p, sizes], mean = size, shifts[p, lane] + sums[own, lane] * (1 - first)
-        noise = frame[2, p - 1] * abs(mean) + frame[3, p - 1]
+            size += abs(sums[base + j, lane]) * row[j, sizes]
+        row[p, sizes], mean = size, shifts[p, lane] + sums[base, lane] * (1 - first)
+        noise = transform[2, p - 1] * abs(mean) + transform[3, p - 1]
         if size == 0:
             status = max(status, HAS_CONSTANT)
-        elif not sums[own + p, lane] > _LEAST_PIVOT * size * size + 1000 * noise * noise * row[0, lane]:
+        elif not sums[base + p, lane] > _LEAST_PIVOT * size * size + 1000 * noise * noise * row[0, lane]:
             status = UNSURE
     return status
 
 
 @helper
 def _keeps_residuals(sums: Array, terms: int, target: int, row: Array, lane: int) -> bool:
-    """Whether they stand clear of what cancelled, or that is no larger than the target usually is."""
-    own, before = target * (target + 1) // 2, row[target, lane]
-    variation = squares = sums[own + target, lane]
+    """Whether a target's RSS stands clear of what cancelled in it, or that is no more than usual."""
+    base, before = target * (target + 1) // 2, row[target, lane]
+    variation = squares = sums[base + target, lane]
     for p in range(1, terms):
-        variation += sums[own + p, lane] ** 2 * sums[p * (p + 3) // 2, lane]
+        variation += sums[base + p, lane] ** 2 * sums[p * (p + 3) // 2, lane]
     usual = before <= 1e5 * min(row[0, lane], variation)
     return abs(squares) < np.inf and (usual or squares > _LEAST_PIVOT * before)
 
@@ -172,7 +183,7 @@ def _keeps_residuals(sums: Array, terms: int, target: int, row: Array, lane: int
 @helper
 def _answer(
     sums: Array,
-    frame: Array,
+    transform: Array,
     intercept: int,
     columns: int,
     row: Array,
@@ -181,20 +192,20 @@ def _answer(
     found: Array,
 ) -> None:
     """Solve the first sums, and put each lane's answer in its place, if `found` has that."""
-    size, terms, first = frame.shape[1] + 1, columns + 1, 1 - intercept
+    size, terms, first = transform.shape[1] + 1, columns + 1, 1 - intercept
     targets = size - terms
     _factor(sums, size, first, terms, row)
     for target in range(targets):
-        own, constant = (terms + target) * (terms + target + 1) // 2, get(shifts, terms + target)
+        base, constant = (terms + target) * (terms + target + 1) // 2, get(shifts, terms + target)
         for p in range(terms - 1, first - 1, -1):
-            value = get(sums, own + p)
+            value = get(sums, base + p)
             for i in range(p + 1, terms):
                 value = _minus(value, times(get(sums, i * (i + 1) // 2 + p), get(row, size + i)))
             constant = _minus(constant, times(value, get(shifts, p))) if p else plus(constant, value)
             put(row, size + p, normalised(value if p else constant))
         for lane in range(LANES):
             if places[lane] < found.shape[1]:
-                place, squares = np.uint64(places[lane]), sums[own + terms + target, lane]
+                place, squares = np.uint64(places[lane]), sums[base + terms + target, lane]
                 for p in range(terms):
                     found[np.uint64(p * targets + target), place] = row[size + p, lane]
                     found[np.uint64((terms + p) * targets + target), place] = row[size + p, LANES + lane]
@@ -203,13 +214,15 @@ def _answer(
                 )
                 sure = target == 0 or found[-1, place] < UNSURE
                 sure = sure and _keeps_residuals(sums, terms, terms + target, row, lane)
-                found[-1, place] = _status(sums, frame, first, terms, row, shifts, lane) if sure else UNSURE
+                found[-1, place] = (
+                    _status(sums, transform, first, terms, row, shifts, lane) if sure else UNSURE
+                )
 
 
 @helper
-def _frame_shifts(frame: Array, shifts: Array) -> None:
-    for j in range(frame.shape[1]):
-        put(shifts, j + 1, (splat(frame[1, j]), splat(0.0)))
+def _load_shifts(transform: Array, shifts: Array) -> None:
+    for j in range(transform.shape[1]):
+        put(shifts, j + 1, (splat(transform[1, j]), splat(0.0)))
 
 
 @helper
@@ -221,7 +234,7 @@ def _apart(start: int, step: int) -> tuple[int, ...]:
 def _solve_sums(
     hi: Array,
     lo: Array,
-    frame: Array,
+    transform: Array,
     intercept: int,
     columns: int,
     row: Array,
@@ -230,11 +243,11 @@ def _solve_sums(
     found: Array,
     factors: Array,
 ) -> None:
-    _frame_shifts(frame, shifts)
+    _load_shifts(transform, shifts)
     for at in range(0, hi.shape[1], LANES):
         for entry in range(len(sums)):
             put(sums, entry, (gather_padded(hi, entry, at), gather_padded(lo, entry, at)))
-        _answer(sums, frame, intercept, columns, row, shifts, _apart(at, 1), found)
+        _answer(sums, transform, intercept, columns, row, shifts, _apart(at, 1), found)
         for entry in range(len(sums)):
             for lane in range(min(LANES, hi.shape[1] - at)):
                 factors[entry, at + lane] = sums[entry, lane]
@@ -244,7 +257,7 @@ def _solve_sums(
 def _solve_windows(
     hi: Array,
     lo: Array,
-    frame: Array,
+    transform: Array,
     intercept: int,
     columns: int,
     window: int,
@@ -265,13 +278,13 @@ def _solve_windows(
     newer, older, marks = entries, 2 * entries, (2 + tile) * entries  # After the sums being solved.
     for cut in range(first, hi.shape[1], LANES * window):
         if intercept:
-            _read(hi, lo, frame, _apart(cut, window), shifts)
+            _read(hi, lo, transform, _apart(cut, window), shifts)
         reach, last = min(window, hi.shape[1] - cut), (window - 1) // tile
         # Mark t sums the rows of the last stretch that lie beyond tile t.
         _clear(sums, marks + last * entries, entries)
         for k in range(window - 1 if window < hi.shape[1] else 0, tile - 1, -1):
             mark = marks + (k // tile - 1) * entries
-            _read(hi, lo, frame, _apart(cut - window + k, window), row)
+            _read(hi, lo, transform, _apart(cut - window + k, window), row)
             _add(
                 row,
                 shifts,
@@ -290,16 +303,16 @@ def _solve_windows(
                     get(sums, marks + start // tile * entries + entry),
                 )
             for k in range(count - 1, 0, -1):
-                _read(hi, lo, frame, _apart(cut - window + start + k, window), row)
+                _read(hi, lo, transform, _apart(cut - window + start + k, window), row)
                 _add(row, shifts, size, sums, older + k * entries, older + (k - 1) * entries)
             for k in range(min(count, reach - start)):
-                _read(hi, lo, frame, _apart(cut + start + k, window), row)
+                _read(hi, lo, transform, _apart(cut + start + k, window), row)
                 _add(row, shifts, size, sums, newer, newer)
                 for entry in range(entries):
                     put(sums, entry, plus(get(sums, newer + entry), get(sums, older + k * entries + entry)))
                 _answer(
                     sums,
-                    frame,
+                    transform,
                     intercept,
                     columns,
                     row,
@@ -322,7 +335,10 @@ def group_sums(
     codes: Array | None = None,
     groups: int = 1,
 ) -> DD:
-    """As (entries, groups), about the frame's shifts. With no `codes`, the rows are one group."""
+    """The sums of each group, as (entries, groups), about the shape's shifts.
+
+    With no `codes` there is one group.
+    """
     if codes is None:
         order, counts = np.arange(targets.shape[1]), np.array([targets.shape[1]])
     else:
@@ -332,7 +348,7 @@ def group_sums(
     data = *parts(columns), *parts(targets), *parts(weights)
     hi, lo = np.zeros((2, groups, shape.entries))
     values, weighted = _pairs(shape.size * _PANEL), _pairs(shape.size * _PANEL)
-    _group_sums(*data, shape.frame, order, counts, values, weighted, _pairs(shape.entries), hi, lo)
+    _group_sums(*data, shape.transform, order, counts, values, weighted, _pairs(shape.entries), hi, lo)
     return DD(hi, lo).T
 
 
@@ -360,15 +376,15 @@ def _picks(order: Array, at: int, end: int) -> Picks:
 
 @helper
 def _pack(
-    hi: Array, lo: Array, frame: Array, picks: Picks, ahead: Picks, weight: Pair, slot: int, panels: Pair
+    hi: Array, lo: Array, transform: Array, picks: Picks, ahead: Picks, weight: Pair, slot: int, panels: Pair
 ) -> None:
     for j in range(len(hi)):
         prefetch(hi, j, np.int64(ahead[0]))
         prefetch(hi, j, np.int64(ahead[1]))
         prefetch(hi, j, np.int64(ahead[2]))
         prefetch(hi, j, np.int64(ahead[3]))
-        given, scale = _picked(hi, lo, j, picks), splat(frame[0, j])
-        value = normalised(plus((given[0] * scale, given[1] * scale), (splat(-frame[1, j]), splat(0.0))))
+        given, scale = _picked(hi, lo, j, picks), splat(transform[0, j])
+        value = normalised(plus((given[0] * scale, given[1] * scale), (splat(-transform[1, j]), splat(0.0))))
         put(panels[0], j * _PANEL + slot, value)
         put(panels[1], j * _PANEL + slot, times(value, weight))
 
@@ -393,7 +409,7 @@ def _group_sums(
     targets_lo: Array,
     weights_hi: Array,
     weights_lo: Array,
-    frame: Array,
+    transform: Array,
     order: Array,
     counts: Array,
     values: Array,
@@ -414,11 +430,11 @@ def _group_sums(
                 weight = times(_picked(weights_hi, weights_lo, 0, picks), (inside, zero))
                 put(values, slot, (splat(1.0), zero))
                 put(weighted, slot, weight)
-                _pack(columns_hi, columns_lo, frame, picks, ahead, weight, _PANEL + slot, panels)
+                _pack(columns_hi, columns_lo, transform, picks, ahead, weight, _PANEL + slot, panels)
                 _pack(
                     targets_hi,
                     targets_lo,
-                    frame[:, terms - 1 :],
+                    transform[:, terms - 1 :],
                     picks,
                     ahead,
                     weight,

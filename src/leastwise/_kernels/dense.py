@@ -1,9 +1,12 @@
-"""Small dense algebra, kept off BLAS's threads.
+"""Small dense algebra: products, eigenvectors, and a Cholesky factor that reveals rank.
 
-After any threaded call those threads spin for about a tenth of a second, which nearly doubles the time
-of the next pass over the rows. BLAS gets only matrices large enough to repay that.
+It stays off BLAS's threads. After any threaded call those spin for about a tenth of a second, which nearly
+doubles the time of the next pass over the rows. BLAS gets only matrices large enough to repay that. A limit on
+those threads would do as well, but it is process-wide, and these functions run on several of ours at once.
 
-Eigenvectors of a covariance matrix, with a bound on how far rounding may have turned them.
+`orthonormalise` is Gram-Schmidt in the inner product uᵀGv, on the unit vectors. That gives R⁻¹ for G = RᵀR
+a column at a time, so each column can be tested against its own rounding, and dropped, as it comes. A second
+sweep restores orthogonality where the first cancels (Giraud, Langou and Rozložník, 2005).
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .device import device_of
+from .double_double import device_of
 from .float64 import Array
 from .jit import FLOAT, OUT, STRIDED, VECTOR, helper, kernel
 from .simd import LANES, gather_padded, load, splat, store, times_plus, total
@@ -70,18 +73,18 @@ def triangle(matrix: Array) -> Array:
 
 
 def row_norms(matrix: Array) -> Array:
-    """Safe from overflow and underflow, which the user's units could cause."""
+    """The length of each row. It is safe from overflow and underflow, which the user's units could cause."""
     norms = np.empty((len(matrix), 1))
     _row_norms(matrix, norms)
     return norms[:, 0]
 
 
 def orthonormalise(gram: Array, noise: Array, resolution: float) -> tuple[Array, float]:
-    """An upper triangular M with MᵀGM = I, and the worst variance inflation factor.
+    """An upper triangular M with MᵀGM = I, which is R⁻¹, and the worst variance inflation factor.
 
-    A column of M is zero where what the earlier columns leave is within the noise of the combination c,
-    which is ‖noise · c‖; a `noise` of one row is a diagonal. Rounding hides a squared remainder below
-    `resolution` of the columns involved. Then M is only a step on the way, and the inflation infinite.
+    A column of M is zero where what the earlier columns leave is within the noise of the combination c, which
+    is ‖noise · c‖. A `noise` of one row is a diagonal. Rounding hides a squared remainder below `resolution`
+    of the columns involved. Then M is only a preconditioner, and the inflation is infinite.
     """
     size = len(gram)
     norms = np.sqrt(gram.diagonal())
@@ -165,11 +168,11 @@ def _gram_schmidt(
                 else _dot(combinations, j, noises, k, j + 1)
             )
             squared_noise += part * part
-        blur = resolution * _dot(combinations, j, combinations, j, j + 1) * unit[j, j]
-        redundant = max(left, 0.0) + blur <= squared_noise
-        is_pivot[j] = not redundant and left > blur
-        resolved = resolved and (redundant or left > blur)
-        length = np.inf if redundant else np.sqrt(max(left, blur))
+        hidden = resolution * _dot(combinations, j, combinations, j, j + 1) * unit[j, j]
+        redundant = max(left, 0.0) + hidden <= squared_noise
+        is_pivot[j] = not redundant and left > hidden
+        resolved = resolved and (redundant or left > hidden)
+        length = np.inf if redundant else np.sqrt(max(left, hidden))
         for k in range(j + 1):
             combinations[j, k] /= length
             inflations[k] += combinations[j, k] ** 2
@@ -244,37 +247,47 @@ _LIKE_SIZE = 30
 
 @dataclass(frozen=True)
 class Spectrum:
+    """The eigenvectors of a covariance matrix, with a bound on how far rounding may have turned them."""
+
     values: Array  # Descending.
     vectors: Array
-    blur: Array  # Between vectors j and k, the matrix is off by blur[j] · blur[k].
+    errors: Array  # Between vectors j and k, the matrix is off by blur[j] · blur[k].
 
     @staticmethod
-    def of(matrix: Array, blur: Array) -> Spectrum:
-        """The quick way if the columns are of like size. Its errors are relative to the largest value."""
-        if blur.max() > _LIKE_SIZE * blur[blur > 0].min(initial=np.inf):
-            return Spectrum.of_graded(matrix, blur)
+    def of(matrix: Array, errors: Array) -> Spectrum:
+        """Entry (j, k) of the matrix is off by errors[j]·errors[k].
+
+        LAPACK's usual way errs by a share of the largest value, so it serves only columns of like size.
+        """
+        if errors.max() > _LIKE_SIZE * errors[errors > 0].min(initial=np.inf):
+            return Spectrum.of_graded(matrix, errors)
         values, vectors = eigen(matrix)
-        worst = max(blur.max(), 2.0**-25 * abs(values[-1]) ** 0.5)
+        worst = max(errors.max(), 2.0**-25 * abs(values[-1]) ** 0.5)
         return Spectrum(values[::-1], vectors[:, ::-1], np.full(len(values), worst))
 
     @staticmethod
-    def of_graded(matrix: Array, blur: Array) -> Spectrum:
+    def of_graded(matrix: Array, errors: Array) -> Spectrum:
         """By Jacobi's method, which columns of unlike size do not harm (Demmel and Veselić, 1992)."""
         from scipy.linalg import lapack
 
-        sizes = np.where(blur > 0, blur, 1)
+        sizes = np.where(errors > 0, errors, 1)
         upper, order, rank, _ = lapack.dpstrf(matrix / sizes / sizes[:, None])
         root = np.zeros_like(matrix)
         root[:rank, order - 1] = np.triu(upper[:rank]) * sizes[order - 1]
         # Job C keeps every small value. Asked to skip the left vectors, some LAPACKs write out of bounds.
         singular, _, vectors, scale, _, _ = lapack.dgejsv(root, joba=0, jobr=0, jobp=0)
-        return Spectrum((singular * (scale[0] / scale[1])) ** 2, vectors, row_norms(vectors.T * blur))
+        return Spectrum((singular * (scale[0] / scale[1])) ** 2, vectors, row_norms(vectors.T * errors))
 
     def angles(self, count: int) -> Array:
         """How far each of the first `count` vectors may lean on each later one, as (later, first)."""
         gaps = self.values[:count] - self.values[count:, None]
-        return np.where(gaps > 0, self.blur[count:, None] * self.blur[:count] / gaps, np.inf)
+        return np.where(gaps > 0, self.errors[count:, None] * self.errors[:count] / gaps, np.inf)
 
     def angle(self, count: int) -> float:
         """The error in the span of the first `count` vectors."""
         return float(self.angles(count).max(initial=0))
+
+
+def scale_for(sizes: Any) -> Any:
+    """The powers of two that bring each size to between 1/2 and 1, and so round nothing."""
+    return np.ldexp(1.0, -np.frexp(sizes)[1])

@@ -1,4 +1,8 @@
-"""What the compiled kernels do, in whole-array operations for a device. Data are (count, rows) here too."""
+"""The twins of the compiled kernels, in whole-array operations of the array API. Data are (count, rows).
+
+A device has fast float64 matrix products but no fused multiply-add of its own to call. So double-double
+products are made of exact float64 ones, by slicing both factors (Ozaki and others, 2012).
+"""
 
 import math
 from collections.abc import Iterator
@@ -6,9 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from .device import OnDevice, device_of, looked_up, standing_for
-from .double_double import DD, Numbers, Pair, concatenate, rounded, two_sum
+from .device import Device, DeviceArray, standing_for
+from .double_double import (
+    ADD,
+    DD,
+    DIVIDE,
+    MULTIPLY,
+    Numbers,
+    Pair,
+    concatenate,
+    device_of,
+    looked_up,
+    rounded,
+    two_sum,
+)
 from .float64 import Array
+from .functions import ChebyshevColumns
 
 _ROWS_PER_SUM = 1024  # Summing in two levels keeps rounding small, and gives a narrow product work to share.
 _SAFE_SCALES = 1e-60, 1e60  # Within these, products neither overflow nor underflow before they are scaled.
@@ -19,8 +36,9 @@ def cross_products(
     columns: Any, targets: Any, roots: Any, shift: Array, scale: Array, intercept: bool, guess: Array | None
 ) -> tuple[Array, Array, Array, Array]:
     """The answers stay on the device, so that it need not wait while the host adds up the blocks."""
+    columns = chebyshev(*columns) if isinstance(columns, ChebyshevColumns) else columns
     xp, terms, (count, rows) = targets.xp, intercept + len(columns), targets.shape
-    width, there, flip = terms + count, targets.floats, xp.matrix_transpose
+    width, there, flip = terms + count, targets.home.floats, xp.matrix_transpose
     # Row by row, as nearly all data come. It is a copy of our own, so it can be changed in place.
     pieces = np.broadcast_to(1.0, (int(intercept), rows)), columns, targets
     values = xp.concat([flip(there(piece)) for piece in pieces], axis=1)
@@ -60,7 +78,7 @@ def limits_of(columns: Any) -> Array:
     return columns.like(xp.stack(ends)).fetched()
 
 
-def extent(values: Any, weights: Any) -> tuple[float, Array]:
+def means_and_limits(values: Any, weights: Any) -> tuple[float, Array]:
     weight = float(weights.sum()) + 1e-300
     return weight, np.vstack([(values * (weights / weight)).sum(axis=1), limits_of(values)])
 
@@ -118,18 +136,18 @@ def residual_products(
 
 
 def _working(columns: Any, shift: Array, scale: Array, intercept: bool) -> DD:
-    own, high = slice(intercept + len(columns)), rounded(columns)
+    terms, high = slice(intercept + len(columns)), rounded(columns)
     if intercept:
         columns = concatenate([np.zeros((1, columns.shape[1]), like=high) + 1, columns])
     if isinstance(columns, DD):
-        shifted = columns - shift[own, None]
+        shifted = columns - shift[terms, None]
     else:
-        shifted = DD(*_two_sum(columns, -shift[own, None]))
-    return DD(shifted.hi * scale[own, None], shifted.lo * scale[own, None])
+        shifted = DD(*_two_sum(columns, -shift[terms, None]))
+    return DD(shifted.hi * scale[terms, None], shifted.lo * scale[terms, None])
 
 
 def exact_product(left: Numbers, right: Numbers) -> DD:
-    """In double-double. Both are cut into slices so short that their products sum exactly (Ozaki, 2012).
+    """In double-double. Both are cut into slices so short that their products sum exactly.
 
     The larger matrix gets few, long slices, since each costs passes over it. The other's are stacked, so
     that one product serves them all.
@@ -152,14 +170,14 @@ def exact_product(left: Numbers, right: Numbers) -> DD:
             lo = error + lo
         small = xp.reshape(products[exact * height :, :], (-1, height, products.shape[1]))
         hi, lo = _two_sum(hi, xp.sum(small, axis=0) + lo)
-    return DD(device.like(hi), device.like(lo))
+    return DD(device.wrap(hi), device.wrap(lo))
 
 
 def _two_sum(a: Any, b: Any) -> Pair:
     return two_sum.py_func(a, b)  # type: ignore[attr-defined]
 
 
-def _slices(values: Numbers, axis: int, bits: int, device: OnDevice) -> Iterator[Any]:
+def _slices(values: Numbers, axis: int, bits: int, device: Device) -> Iterator[Any]:
     """Along the `axis`, each holds multiples of one power of two, with so many bits. Last is the rest."""
     xp, rest = device.xp, device.floats(rounded(values))
     low = device.floats(values.lo) if isinstance(values, DD) else None
@@ -177,6 +195,26 @@ def _slices(values: Numbers, axis: int, bits: int, device: OnDevice) -> Iterator
 
 
 @standing_for(np.fmod)
-def _fmod(own: OnDevice, x: Any, period: float) -> Any:
+def _fmod(on: DeviceArray, x: Any, period: float) -> Any:
     """The libraries' own remainders need not be exact."""
     return (x - DD.of(np.trunc(x / period)) * period).hi
+
+
+def elementwise(operation: int, a: Pair, b: Pair) -> Pair:
+    """For a device. With no fused multiply-add, factors are split in halves (Dekker, 1971)."""
+    if operation == ADD:
+        hi, lo = _two_sum(a[0], b[0])
+        return _two_sum(hi, a[1] + (lo + b[1]))
+    if operation == DIVIDE:
+        quotient = a[0] / b[0]
+        left = elementwise(ADD, a, elementwise(MULTIPLY, b, (-quotient, 0.0)))
+        return _two_sum(quotient, left[0] / b[0])
+    (a_top, a_rest), (b_top, b_rest), hi = _halves(a[0]), _halves(b[0]), a[0] * b[0]
+    error = ((a_top * b_top - hi) + a_top * b_rest + a_rest * b_top) + a_rest * b_rest
+    return _two_sum(hi, error + (a[0] * b[1] + a[1] * b[0]))
+
+
+def _halves(value: Any) -> Pair:
+    spread = value * (2.0**27 + 1)
+    top = spread - (spread - value)
+    return top, value - top

@@ -1,10 +1,12 @@
-"""Double-double operations for kernels, on scalars or lanes (Dekker 1971; Ogita, Rump and Oishi 2005).
+"""Double-double arithmetic: a number is a pair (hi, lo) of float64, whose exact sum has about 32 digits.
 
-A number is a pair (hi, lo) whose exact sum has about 32 digits.
+It rests on two transformations that lose nothing (Dekker, 1971; Ogita, Rump and Oishi, 2005):
 
-Arrays of double-double numbers, with NumPy's operators.
+    a + b = s + e,   where s = fl(a + b) and e = (a − (s − (s − a))) + (b − (s − a))
+    a · b = p + e,   where p = fl(a · b) and e = fma(a, b, −p)
 
-Code written with these operators runs unchanged on plain arrays (fast) and on `DD` (32 digits).
+The helpers do this on scalars or SIMD lanes, inside kernels. `DD` does it on arrays, with NumPy's operators,
+so code that is written with those runs unchanged in either precision.
 """
 
 from __future__ import annotations
@@ -15,7 +17,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .device import OnDevice
 from .float64 import Array
 from .jit import INTEGER, OUT, helper, kernel
 from .simd import fma
@@ -61,7 +62,7 @@ def over(a: Pair, b: Pair) -> Pair:
 
 FLOOR = 2.0**-100  # The error of a long double-double sum, relative to the norms of what is summed.
 
-_ADD, _MULTIPLY, _DIVIDE = range(3)
+ADD, MULTIPLY, DIVIDE = range(3)
 
 
 class DD:
@@ -77,9 +78,10 @@ class DD:
     def of(values: Operand) -> DD:
         if isinstance(values, DD):
             return values
-        hi: Any = values if isinstance(values, OnDevice) else np.asarray(values, dtype=np.float64)
-        if isinstance(hi, OnDevice):
-            return DD(*(hi.like(own) for own in (hi.native, hi.brought(np.broadcast_to(0.0, hi.shape)))))
+        given: Any = values
+        if hasattr(given, "home"):
+            return DD(given.home.array(given), given.home.array(np.broadcast_to(0.0, given.shape)))
+        hi = np.asarray(given, dtype=np.float64)
         return DD(hi, np.zeros(hi.shape))
 
     @staticmethod
@@ -119,22 +121,22 @@ class DD:
         return DD(-self.hi, -self.lo)
 
     def __add__(self, other: Operand) -> DD:
-        return _elementwise(_ADD, self, other)
+        return _elementwise(ADD, self, other)
 
     def __sub__(self, other: Operand) -> DD:
-        return _elementwise(_ADD, self, -other)
+        return _elementwise(ADD, self, -other)
 
     def __rsub__(self, other: Operand) -> DD:
-        return _elementwise(_ADD, -self, other)
+        return _elementwise(ADD, -self, other)
 
     def __mul__(self, other: Operand) -> DD:
-        return _elementwise(_MULTIPLY, self, other)
+        return _elementwise(MULTIPLY, self, other)
 
     def __truediv__(self, other: Operand) -> DD:
-        return _elementwise(_DIVIDE, self, other)
+        return _elementwise(DIVIDE, self, other)
 
     def __rtruediv__(self, other: Operand) -> DD:
-        return _elementwise(_DIVIDE, other, self)
+        return _elementwise(DIVIDE, other, self)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -161,7 +163,7 @@ def concatenate(pieces: Sequence[Numbers]) -> Numbers:
 
 def taken(matrix: Any, index: slice | Array) -> Any:
     """`matrix[:, index]`. `take` is three times as fast, but first copies an array that is not contiguous."""
-    if isinstance(matrix, OnDevice):
+    if hasattr(matrix, "home"):
         return matrix.T[index].T  # Such arrays are nearly always stored row by row.
     if isinstance(matrix, np.ndarray) and not isinstance(index, slice) and matrix.flags.forc:
         return matrix.take(index, axis=1) if matrix.flags.c_contiguous else matrix.T.take(index, axis=0).T
@@ -174,8 +176,8 @@ def _parts(values: Operand) -> tuple[Array | float, Array | float]:
 
 def _elementwise(operation: int, a: Operand, b: Operand) -> DD:
     a_parts, b_parts = _parts(a), _parts(b)
-    if isinstance(a_parts[0], OnDevice) or isinstance(b_parts[0], OnDevice):
-        return DD(*_whole_arrays(operation, a_parts, b_parts))
+    if device := getattr(a_parts[0], "home", None) or getattr(b_parts[0], "home", None):
+        return DD(*device.kernels.elementwise(operation, a_parts, b_parts))
     shape = (2, *np.broadcast(a_parts[0], b_parts[0]).shape)
     result, other = np.empty(shape), np.empty(shape)
     result[0], result[1] = a_parts
@@ -184,34 +186,13 @@ def _elementwise(operation: int, a: Operand, b: Operand) -> DD:
     return DD(result[0], result[1])
 
 
-def _whole_arrays(operation: int, a: Pair, b: Pair) -> Pair:
-    """For a device. With no fused multiply-add, factors are split in halves (Dekker, 1971)."""
-    exact_sum = two_sum.py_func  # type: ignore[attr-defined]
-    if operation == _ADD:
-        hi, lo = exact_sum(a[0], b[0])
-        return exact_sum(hi, a[1] + (lo + b[1]))
-    if operation == _DIVIDE:
-        quotient = a[0] / b[0]
-        left = _whole_arrays(_ADD, a, _whole_arrays(_MULTIPLY, b, (-quotient, 0.0)))
-        return exact_sum(quotient, left[0] / b[0])
-    (a_top, a_rest), (b_top, b_rest), hi = _halves(a[0]), _halves(b[0]), a[0] * b[0]
-    error = ((a_top * b_top - hi) + a_top * b_rest + a_rest * b_top) + a_rest * b_rest
-    return exact_sum(hi, error + (a[0] * b[1] + a[1] * b[0]))
-
-
-def _halves(value: Any) -> Pair:
-    spread = value * (2.0**27 + 1)
-    top = spread - (spread - value)
-    return top, value - top
-
-
 @kernel(INTEGER, OUT, OUT)
 def _apply(operation: int, result: Array, other: Array) -> None:
     for i in range(result.shape[1]):
         a, b = (result[0, i], result[1, i]), (other[0, i], other[1, i])
-        if operation == _ADD:
+        if operation == ADD:
             value = plus(a, b)
-        elif operation == _MULTIPLY:
+        elif operation == MULTIPLY:
             value = times(a, b)
         else:
             value = over(a, b)
@@ -244,3 +225,16 @@ def exact_numbers(values: Array) -> Numbers:
         low_bits = values & 0xFFFF
         return DD.of((values - low_bits).astype(np.float64)) + low_bits.astype(np.float64)
     return hi
+
+
+def looked_up(table: Array, places: Array) -> Array:
+    """`table[places]`, on the device of the places."""
+    return (device.array(table) if (device := device_of(places)) else table)[places]
+
+
+def device_of(*values: Any) -> Any:
+    """The `Device` of the first of these arrays or double-doubles that lies on one, or else None."""
+    for value in values:
+        if device := getattr(getattr(value, "hi", value), "home", None):
+            return device
+    return None

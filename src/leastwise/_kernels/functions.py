@@ -1,6 +1,11 @@
 """The functions that bases are made of. Each answers in the precision of its argument.
 
-The four cubic B-splines that are not zero at each x, by de Boor's recurrence.
+Chebyshev polynomials follow T₀ = 1, T₁ = t and Tₖ₊₁ = 2t·Tₖ − Tₖ₋₁. Cubic B-splines follow de Boor's (1978)
+recurrence, in which a spline of degree d mixes two of degree d − 1:
+
+    Bᵢ,d(x) = (x − tᵢ) / (tᵢ₊d − tᵢ) · Bᵢ,d₋₁(x) + (tᵢ₊d₊₁ − x) / (tᵢ₊d₊₁ − tᵢ₊₁) · Bᵢ₊₁,d₋₁(x)
+
+In double-double, sine, cosine and exp take an exact remainder, and then sum a Taylor series.
 """
 
 from __future__ import annotations
@@ -8,19 +13,15 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import device_kernels
-from .device import device_of, looked_up
-from .double_double import DD, Numbers, Pair, normalised, over, plus, times, two_sum
+from .double_double import DD, Numbers, Pair, device_of, looked_up, normalised, over, plus, times, two_sum
 from .float64 import Array
 from .jit import FLOAT, OUT, OUT_INDICES, STRIDED, VECTOR, helper, kernel
-from .pointers import Scattered
 from .precise import parts
 from .simd import LANES, fma, gather_padded, lanes, load, splat, store, times_plus
-from .sparse import SparseRows
 
 _TWO_PI = DD.of_fractions([2 * Fraction("3.14159265358979323846264338327950288419716939937510")])
 _LOG_TWO = DD.of_fractions([Fraction("0.69314718055994530941723212145817656807550013436026")])
@@ -33,28 +34,22 @@ _HALVINGS = np.ldexp(1.0, -np.arange(1200))  # A device's own powers of two need
 STRETCH = 512  # Values that stay in the first-level cache through a recurrence.
 
 
-class Chebyshev(NamedTuple):
-    """The arguments of `chebyshev`, standing in for its answer. The cross-product kernel needs no more."""
+class ChebyshevColumns(NamedTuple):
+    """T₁ to T_degree of (x − centre) / radius, not written out. The Gram kernel computes them as it packs."""
 
     x: Array
     centre: float
     radius: float
     degree: int
 
-
-Columns: TypeAlias = Numbers | Chebyshev | Scattered | SparseRows
-
-
-def written_out(columns: Columns) -> Numbers:
-    if isinstance(columns, Scattered | SparseRows):
-        return columns.dense()
-    return chebyshev(*columns) if isinstance(columns, Chebyshev) else columns
+    def dense(self) -> Numbers:
+        return chebyshev(*self)
 
 
 def chebyshev(x: Numbers, centre: float, radius: float, degree: int) -> Numbers:
     """T₁ to T_degree of (x − centre) / radius, as rows."""
-    if device_of(x):
-        return device_kernels.chebyshev(x, centre, radius, degree)
+    if device := device_of(x):
+        return device.kernels.chebyshev(x, centre, radius, degree)
     if isinstance(x, DD):
         hi, lo = np.empty((2, degree, len(x) + LANES))
         _chebyshev_precise(x.hi[None], x.lo[None], centre, radius, hi, lo)
@@ -75,7 +70,7 @@ def sine_and_cosine(x: Numbers, period: float) -> tuple[Numbers, Numbers]:
     square = small * small
     sine, cosine = small * _series(_SINE, square), _series(_COSINE, square)
     quadrant = np.nan_to_num(quarters).astype(np.int64) % 4
-    along, across = (looked_up(np.array(own), quadrant) for own in ([1.0, 0, -1, 0], [0.0, 1, 0, -1]))
+    along, across = (looked_up(np.array(table), quadrant) for table in ([1.0, 0, -1, 0], [0.0, 1, 0, -1]))
     return sine * along + cosine * across, cosine * along - sine * across
 
 
@@ -148,8 +143,8 @@ _STRIP_ROWS = 64  # Each degree is taken for so many rows in turn, so that no st
 def b_splines(x: Numbers, knots: Array) -> tuple[Array, Numbers]:
     """The first of the four for each x, and their values as (4, rows). Beyond the knots they are straight."""
     padded = np.concatenate([knots[[0, 0, 0]], knots, knots[[-1, -1, -1]]])
-    if device_of(x):
-        return device_kernels.b_splines(x, padded)
+    if device := device_of(x):
+        return device.kernels.b_splines(x, padded)
     rows = len(x)
     spans, (hi, lo) = np.empty(rows + LANES, np.int64), np.empty((2, 5, rows + LANES))
     spans[rows:] = hi[:, rows:] = lo[:, rows:] = 0

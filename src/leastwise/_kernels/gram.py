@@ -1,22 +1,21 @@
-"""The cross-product kernel, where a large fit spends its time.
+"""The Gram kernel, AᵀA and AᵀY in float64, where a large fit spends its time. Also the columns' ranges.
 
-Rows are shifted, scaled and transposed into a panel that stays in cache. The panel interleaves its
-columns in groups of three, and each pair of groups gives a 3 × 3 tile of sums held in registers.
-
-The lowest and the highest value of each column, as two rows.
+It is blocked as in Goto and van de Geijn (2008). Rows are shifted, scaled and transposed into a panel that
+stays in cache. The panel interleaves its columns in groups of three, and each pair of groups gives a 3 × 3
+tile of sums held in registers. BLAS's own product would first need a shifted copy of all the rows.
 """
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from . import device_kernels
-from .device import device_of
-from .double_double import ones
-from .float64 import Array
-from .functions import Chebyshev, written_out
+from .double_double import device_of, ones
+from .float64 import ROUNDOFF, Array
+from .functions import ChebyshevColumns
 from .jit import FLOAT, INDICES, INTEGER, OUT, STRIDED, VECTOR, helper, kernel
-from .pointers import ALL_ROWS, Scattered, fetch
+from .pointers import ALL_ROWS, ColumnPointers, fetch
 from .simd import (
     LANES,
     gather,
@@ -25,6 +24,7 @@ from .simd import (
     lesser,
     load,
     prefetch,
+    prefetch_entry,
     splat,
     store,
     times_plus,
@@ -40,7 +40,7 @@ _PANELS_PER_SUM = 16  # Summing in two levels keeps rounding from growing with t
 
 
 def cross_products(
-    columns: Array | Chebyshev | Scattered,
+    columns: Array | ChebyshevColumns | ColumnPointers,
     targets: Array,
     roots: Array | None,
     shift: Array,
@@ -54,15 +54,13 @@ def cross_products(
     The column of ones is there only if `intercept`. With a `guess`, Y − A · guess stands for Y.
     Last come the limits of the columns, which cost little while they are being packed.
     """
-    if device_of(targets):
-        return device_kernels.cross_products(
-            written_out(columns), targets, roots, shift, scale, intercept, guess
-        )
+    if device := device_of(targets):
+        return device.kernels.cross_products(columns, targets, roots, shift, scale, intercept, guess)
     roots = ones(targets.shape[1]) if roots is None else roots
     polynomial, addresses, positions, fetched = (0.0, 0.0, 0), ALL_ROWS, ALL_ROWS, _NOTHING
-    if isinstance(columns, Chebyshev):
+    if isinstance(columns, ChebyshevColumns):
         values, polynomial = columns.x[None], columns[1:]
-    elif isinstance(columns, Scattered):
+    elif isinstance(columns, ColumnPointers):
         addresses, positions = columns.addresses, columns.positions
         values = fetched = np.zeros((len(addresses), _PANEL_ROWS + _LINE))
     else:
@@ -77,7 +75,7 @@ def cross_products(
     limits = no_limits(width)
     data = values, *polynomial, addresses, positions, targets, roots
     _accumulate(*data, shift, scale, intercept, guess, fetched, panel, recent, sums, limits)
-    squares = np.array([sums[own, min(own, 3 * term_groups + own % 3)] for own in range(terms, width)])
+    squares = np.array([sums[j, min(j, 3 * term_groups + j % 3)] for j in range(terms, width)])
     return sums[:terms, :terms], sums[terms:width, :terms].T, squares, limits_in(limits[intercept:terms])
 
 
@@ -155,17 +153,17 @@ def _pack_chebyshev(
 def _subtract_fitted(guess: Array, count: int, panel: Array, skip: int) -> None:
     terms, targets = guess.shape
     for target in range(targets):
-        own, place = (terms + target) // 3, skip + (terms + target) % 3 * LANES
+        target_group, place = (terms + target) // 3, skip + (terms + target) % 3 * LANES
         for group in range((terms + 2) // 3):
             j = 3 * group
             first = splat(-guess[j, target])
             second = splat(-guess[j + 1, target] if j + 1 < terms else 0.0)
             third = splat(-guess[j + 2, target] if j + 2 < terms else 0.0)
             for at in range(0, 3 * count, 3 * LANES):
-                left = times_plus(first, load(panel, group, skip + at), load(panel, own, place + at))
+                left = times_plus(first, load(panel, group, skip + at), load(panel, target_group, place + at))
                 left = times_plus(second, load(panel, group, skip + at + LANES), left)
                 left = times_plus(third, load(panel, group, skip + at + 2 * LANES), left)
-                store(panel, own, place + at, left)
+                store(panel, target_group, place + at, left)
 
 
 @helper
@@ -268,8 +266,9 @@ _LIMIT_ROWS = 64
 
 
 def limits_of(columns: Array) -> Array:
-    if device_of(columns):
-        return device_kernels.limits_of(columns)
+    """The lowest and the highest value of each of (columns, rows), as two rows."""
+    if device := device_of(columns):
+        return device.kernels.limits_of(columns)
     lanes = no_limits(len(columns))
     _limits(columns, lanes)
     return limits_in(lanes)
@@ -308,3 +307,55 @@ def _limits(columns: Array, lanes: Array) -> None:
     for start in range(0, columns.shape[1], _LIMIT_ROWS):
         for j in range(len(columns)):
             widen(lanes, columns, j, start, min(start + _LIMIT_ROWS, columns.shape[1]))
+
+
+_EXTENT_ROWS = 16  # So few that the sums of several columns overlap in the processor.
+
+
+def means_and_limits(columns: Array, targets: Array, weights: Array, step: int) -> tuple[float, Array]:
+    """From every `step`-th row: Σ w, and each one's weighted mean, low and high as three rows."""
+    if device := device_of(targets):
+        return device.kernels.means_and_limits(
+            np.concatenate([columns, targets])[:, ::step], weights[:, ::step]
+        )
+    summary = np.empty((3, len(columns) + len(targets)))
+    return _summarise(columns, targets, weights, step, summary), summary
+
+
+def shifts_and_scales(summary: Array, intercept: bool) -> Array:
+    """As two rows, from `means_and_limits`. With an intercept they begin with its own, 0 and 1."""
+    chosen = np.empty((2, intercept + summary.shape[1]))
+    _choose(summary, intercept, chosen)
+    return chosen
+
+
+@kernel(STRIDED, STRIDED, STRIDED, INTEGER, OUT)
+def _summarise(columns: Array, targets: Array, weights: Array, step: int, summary: Array) -> float:
+    """Any NaN or infinity shows in the mean."""
+    weight = 1e-300
+    for row in range(0, targets.shape[1], step):
+        weight += weights[0, row]
+    for j in range(summary.shape[1]):
+        summary[0, j], summary[1, j], summary[2, j] = 0.0, np.inf, -np.inf
+    for start in range(0, targets.shape[1], _EXTENT_ROWS * step):
+        for j in range(summary.shape[1]):
+            values = columns[j] if j < len(columns) else targets[j - len(columns)]
+            mean, low, high = summary[0, j], summary[1, j], summary[2, j]
+            for k in range(min(_EXTENT_ROWS, (len(values) - start + step - 1) // step)):
+                i = np.uint64(start + k * step)
+                prefetch_entry(values, start + (k + 2 * _EXTENT_ROWS) * step)
+                mean += values[i] * (weights[0, i] * (1 / weight))
+                low, high = min(low, values[i]), max(high, values[i])
+            summary[0, j], summary[1, j], summary[2, j] = mean, low, high
+    return weight
+
+
+@kernel(STRIDED, INTEGER, OUT)
+def _choose(summary: Array, intercept: int, chosen: Array) -> None:
+    chosen[0, 0], chosen[1, 0] = 0.0, 1.0
+    for j in range(summary.shape[1]):
+        mean, low, high = summary[0, j], summary[1, j], summary[2, j]
+        # Clipping makes a constant column exactly zero, however its mean rounds.
+        shift = min(max(mean, low), high) if intercept else 0.0
+        spread = max(max(high - shift, shift - low), ROUNDOFF * abs(shift))
+        chosen[0, intercept + j], chosen[1, intercept + j] = shift, math.ldexp(1.0, -math.frexp(spread)[1])

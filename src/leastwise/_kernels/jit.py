@@ -1,10 +1,4 @@
-"""The disk cache of compiled kernels.
-
-numba stamps a kernel with its own file alone, so it would miss a change to a helper or a constant in
-another. Here the cache's files are named by a hash of every module that the kernel's imports reach.
-
-How kernels are compiled: on first use, once, for one signature.
-"""
+"""How kernels are compiled: on first use, once, for one signature, and then from a cache on disk."""
 
 from __future__ import annotations
 
@@ -18,7 +12,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
-from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 from .._errors import InputError
 
@@ -36,27 +29,6 @@ def source_hash(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-class KernelCache(FunctionCache):  # type: ignore[misc]
-    """A file that cannot be read or written costs a compilation, and nothing else."""
-
-    def __init__(self, function: Callable[..., Any], stamp: str) -> None:
-        super().__init__(function)
-        self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}.{stamp}", stamp)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            # numba's own method would first import all that it can compile: a third of a second.
-            return self._load_overload(signature, context)
-        except Exception:  # A damaged file can raise anything.
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(Exception):  # Saving also reads the index, which may be damaged and read-only.
-            super().save_overload(signature, result)
-
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Every float64 array converts to the read-only, strided type, so no layout costs a second compilation.
@@ -71,8 +43,10 @@ INTEGER = types.int64
 FLOAT = types.float64
 
 
-# Kernels allocate nothing, so they go without numba's reference counting (`_nrt`).
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+with suppress(Exception):
+    # Kernels allocate nothing, so they need no reference counting. The option is private, and may be refused.
+    _OPTIONS |= {"_nrt": False} if numba.core.cpu.CPUTargetOptions._nrt else {}
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:
@@ -90,7 +64,10 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
                 raise InputError("leastwise needs numba's compiler, so unset NUMBA_DISABLE_JIT.")
             dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
             if stamp:
-                with suppress(RuntimeError):  # Raised when no folder is writable: compile each run instead.
+                # If no folder is writable, or numba has changed its cache, each run compiles instead.
+                with suppress(Exception):
+                    from .disk_cache import KernelCache
+
                     dispatcher._cache = KernelCache(function, stamp)
             dispatcher.compile(arguments)
             dispatcher.disable_compile()

@@ -1,8 +1,11 @@
-"""Float64 products with the columns less their shifts, dense or sparse, with no copy of them.
+"""Products of the columns with vectors in float64, dense or sparse, with no shifted copy of the columns.
 
-For each row, the squared length of its image under a matrix, which is never written out.
+    combinations    coefᵀ·(columns − shift)             fitted values
+    correlations    (columns − shift)·values            gradients
+    image_lengths   ‖Mᵀ·[1, columns − shift]‖²          leverages
+    predict_into    coef·[1, columns], with no digit lost to cancelling
 
-A linear model's value for each row, at the speed of memory and with no digit cancelled.
+Each reads the columns once, and so runs at the speed of memory. They are (columns, rows).
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ import numpy as np
 
 from .double_double import DD, plus, times
 from .float64 import Array
-from .functions import STRETCH, Chebyshev
+from .functions import STRETCH, ChebyshevColumns
 from .jit import COLUMNS, FLOAT, INDICES, INTEGER, OUT, STRIDED, VECTOR, helper, kernel
 from .simd import (
     LANES,
@@ -65,11 +68,11 @@ def correlations(columns: Array | SparseRows, shift: Array, values: Array) -> Ar
     return sums.sum(axis=1)
 
 
-def moments(columns: Array | SparseRows, shift: Array, scale: Array, weights: Array) -> Array:
+def column_moments(columns: Array | SparseRows, shift: Array, scale: Array, weights: Array) -> Array:
     """Σ w·a, Σ w·a², Σ w and the count for a = (column − shift) · scale, over the stored entries."""
     sums = np.zeros((len(shift), 4))
     if isinstance(columns, SparseRows):
-        _sparse_moments(*columns.arrays, np.column_stack([shift, scale]), np.array(weights), sums)
+        _sparse_column_moments(*columns.arrays, np.column_stack([shift, scale]), np.array(weights), sums)
     else:
         lanes = np.zeros((len(shift), 2 * LANES))
         _correlations(columns, shift, scale, weights[None], lanes)
@@ -99,9 +102,9 @@ def _combinations(columns: Array, shift: Array, coef: Array, sums: Array) -> Non
                 splat(coef[-1, k + 3]),
             )
             for j in range(len(columns)):
-                values, own = _shifted(columns, shift, j, at), coef[np.uint64(j), np.uint64(k) :]
-                a, b = times_plus(values, splat(own[0]), a), times_plus(values, splat(own[1]), b)
-                c, d = times_plus(values, splat(own[2]), c), times_plus(values, splat(own[3]), d)
+                values, factors = _shifted(columns, shift, j, at), coef[np.uint64(j), np.uint64(k) :]
+                a, b = times_plus(values, splat(factors[0]), a), times_plus(values, splat(factors[1]), b)
+                c, d = times_plus(values, splat(factors[2]), c), times_plus(values, splat(factors[3]), d)
             for member, combination in enumerate((a, b, c, d)):
                 store(sums, k + member, at, combination)
 
@@ -164,13 +167,13 @@ def _sparse_correlations(
 
 
 @kernel(*SPARSE, OUT, VECTOR, OUT)
-def _sparse_moments(
-    values: Array, columns: Array, starts: Array, ends: Array, frames: Array, weights: Array, sums: Array
+def _sparse_column_moments(
+    values: Array, columns: Array, starts: Array, ends: Array, transforms: Array, weights: Array, sums: Array
 ) -> None:
     for i in range(len(starts)):
         for k in range(np.uint64(starts[i]), np.uint64(ends[i])):
             j = np.uint64(columns[k])
-            value = (values[k] - frames[j, 0]) * frames[j, 1]
+            value = (values[k] - transforms[j, 0]) * transforms[j, 1]
             sums[j, 0] += weights[i] * value
             sums[j, 1] += weights[i] * value * value
             sums[j, 2] += weights[i]
@@ -224,9 +227,9 @@ def _lengths(
             a = b = c = d = _thrice(0.0)
             for j in range(depths[group]):
                 values = load(strip, j, 0), load(strip, j, LANES), load(strip, j, 2 * LANES)
-                own = matrix[np.uint64(group * len(strip) + j)]
-                a, b = _plus(a, _thrice(own[0]), values), _plus(b, _thrice(own[1]), values)
-                c, d = _plus(c, _thrice(own[2]), values), _plus(d, _thrice(own[3]), values)
+                factors = matrix[np.uint64(group * len(strip) + j)]
+                a, b = _plus(a, _thrice(factors[0]), values), _plus(b, _thrice(factors[1]), values)
+                c, d = _plus(c, _thrice(factors[2]), values), _plus(d, _thrice(factors[3]), values)
             squares = _plus(_plus(_plus(_plus(squares, a, a), b, b), c, c), d, d)
         for i in range(3):
             store(lengths, 0, at + i * LANES, squares[i])
@@ -240,7 +243,7 @@ def predict_into(values: Array, columns: Array, coef: DD, least: float) -> None:
     _predict(columns, coef.hi.copy(), coef.lo.copy(), least, np.empty((1, LANES)), values[None])
 
 
-def sum_series_into(values: Array, series: Chebyshev, coef: Array) -> None:
+def sum_series_into(values: Array, series: ChebyshevColumns, coef: Array) -> None:
     """coef · [1, T₁, T₂, ...] in float64."""
     _sum_series(
         series.x[None], series.centre, series.radius, coef.copy(), np.empty((3, STRETCH)), values[None]
@@ -280,8 +283,8 @@ def _predict(columns: Array, hi: Array, lo: Array, least: float, spare: Array, v
         if total(lesser(greater(sums, -sums) - splat(least), splat(0.0))) < 0:
             exact = splat(hi[0]), splat(lo[0])
             for j in range(len(columns)):
-                own = gather_padded(columns, j, at), splat(0.0)
-                exact = plus(exact, times(own, (splat(hi[j + 1]), splat(lo[j + 1]))))
+                column = gather_padded(columns, j, at), splat(0.0)
+                exact = plus(exact, times(column, (splat(hi[j + 1]), splat(lo[j + 1]))))
             store(spare, 0, 0, exact[0] + exact[1])
             for lane in range(min(LANES, rows - at)):
                 if abs(values[0, at + lane]) < least:

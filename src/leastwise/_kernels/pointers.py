@@ -12,7 +12,7 @@ ALL_ROWS = np.empty(0, np.int64)
 _STRETCH = 256
 
 
-class Scattered(NamedTuple):
+class ColumnPointers(NamedTuple):
     arrays: list[Array]  # They are held so that their addresses stay good.
     addresses: Array
     rows: int
@@ -23,8 +23,8 @@ class Scattered(NamedTuple):
         return type(array) is np.ndarray and array.dtype == np.float64 and array.flags.c_contiguous
 
     @staticmethod
-    def of(arrays: list[Array]) -> "Scattered":
-        return Scattered(arrays, np.array([one.ctypes.data for one in arrays]), len(arrays[0]), ALL_ROWS)
+    def of(arrays: list[Array]) -> "ColumnPointers":
+        return ColumnPointers(arrays, np.array([one.ctypes.data for one in arrays]), len(arrays[0]), ALL_ROWS)
 
     def dense(self) -> Array:
         """As (columns, rows)."""

@@ -1,10 +1,8 @@
-"""Matrix products in double-double, over rows that are shifted and scaled as they are read.
+"""Linear algebra in double-double: matrix products, sparse maps and Gauss-Jordan elimination.
 
-As in `gram`, A is ([1 columns] − shift) · scale, and matrices of data are (count, rows).
-
-Sparse maps between coefficients, in double-double.
-
-Gauss-Jordan elimination in double-double, for linear equalities in any units.
+Products with data shift and scale the rows as they read them, so A = ([1 columns] − shift) · scale is never
+stored. Each sum is compensated as in Ogita, Rump and Oishi (2005), and so errs by about u² times the sum of
+its terms' sizes. Matrices of data are (count, rows).
 """
 
 from __future__ import annotations
@@ -13,9 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import device_kernels
-from .device import device_of
-from .double_double import DD, Numbers, Pair, normalised, over, plus, rounded, times, two_sum
+from .double_double import DD, Numbers, Pair, device_of, normalised, over, plus, rounded, times, two_sum
 from .float64 import Array
 from .jit import FLOAT, INDICES, INTEGER, OUT, OUT_COLUMNS, STRIDED, VECTOR, helper, kernel
 from .simd import LANES, gather_padded, load, prefetch, splat, store
@@ -27,9 +23,9 @@ _NOTHING = np.empty((0, 0))  # Stands for a `lo` of zeros, since reading past it
 
 
 def combine(matrix: Numbers, columns: Numbers, shift: Array, scale: Array, intercept: bool) -> DD:
-    """`matrix @ A`."""
-    if device_of(columns):
-        return device_kernels.combine(matrix, columns, shift, scale, intercept)
+    """`matrix @ A`, as (len(matrix), rows)."""
+    if device := device_of(columns):
+        return device.kernels.combine(matrix, columns, shift, scale, intercept)
     rows = columns.shape[1]
     hi, lo = np.empty((2, len(matrix), rows + LANES))
     matrix = DD.of(matrix)
@@ -52,9 +48,9 @@ def residual_products(
     scale: Array,
     intercept: bool,
 ) -> DD:
-    """For the residuals r = Y − coefᵀA: the gradient A W r, with Σ w r² as one more row."""
-    if device_of(columns):
-        return device_kernels.residual_products(coef, columns, targets, weights, shift, scale, intercept)
+    """For the residuals r = Y − coefᵀA: AᵀWr as (terms, targets), with Σ w r² as one more row."""
+    if device := device_of(columns):
+        return device.kernels.residual_products(coef, columns, targets, weights, shift, scale, intercept)
     terms, count = coef.shape
     hi, lo = np.empty((2, terms + 1, count))
     slots = min(count, _TARGETS_AT_ONCE) * (terms + 1)
@@ -65,6 +61,7 @@ def residual_products(
 
 
 def parts(values: Numbers) -> tuple[Array, Array]:
+    """The high and low parts, as kernels take them. Float64 has an empty low part."""
     return rounded(values), values.lo if isinstance(values, DD) else _NOTHING
 
 
@@ -194,7 +191,7 @@ def _residual_products(
 
 
 class Sparse(NamedTuple):
-    """A matrix in double-double, as its entries."""
+    """A linear map between coefficients, as the entries of its matrix."""
 
     rows: Array
     columns: Array
@@ -262,7 +259,10 @@ class Elimination(NamedTuple):
 
 
 def eliminate(rows: DD, tolerance: float, sizes: Array | None = None) -> Elimination:
-    """`sizes` are those of the terms that were summed to give `rows`, if any were."""
+    """Gauss-Jordan elimination, in any units. An entry is 0 once it has cancelled to the `tolerance`.
+
+    `sizes` are those of the terms that were summed to give `rows`, if any were.
+    """
     count, width = rows.shape
     hi, lo = np.hstack([rows.hi, np.eye(count)]), np.hstack([rows.lo, np.zeros((count, count))])
     largest = abs(hi) if sizes is None else np.hstack([sizes, np.eye(count)])

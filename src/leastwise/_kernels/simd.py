@@ -10,13 +10,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 4
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INT32 = ir.IntType(32)
+_BYTES = ir.IntType(8).as_pointer()
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -49,14 +49,34 @@ lower_builtin(operator.neg, _Lanes)(lambda _, builder, __, args: builder.fneg(*a
 
 def _call(builder: Any, name: str, result: Any, arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+    return builder.call(
+        builder.module.globals.get(name) or ir.Function(builder.module, signature, name), arguments
+    )
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, indices: Any) -> Any:
     if isinstance(array_type, types.CPointer):
         return builder.gep(array, indices[-1:])
     view = context.make_array(array_type)(context, builder, array)
-    return cgutils.get_item_pointer(context, builder, array_type, view, indices)
+    if array_type.layout == "C":
+        offset = indices[0]
+        for axis, index in enumerate(indices[1:], start=1):
+            offset = builder.add(builder.mul(offset, builder.extract_value(view.shape, axis)), index)
+        return builder.gep(view.data, [offset])
+    steps = (
+        builder.mul(builder.extract_value(view.strides, axis), index) for axis, index in enumerate(indices)
+    )
+    return builder.bitcast(
+        builder.gep(builder.bitcast(view.data, _BYTES), [reduce(builder.add, steps)]), view.data.type
+    )
+
+
+def _variable(builder: Any, value: Any) -> Any:
+    """A place on the stack that holds a value. Made on entry, it ends up in a register."""
+    with builder.goto_entry_block():
+        place = builder.alloca(value.type)
+    builder.store(value, place)
+    return place
 
 
 def _join(builder: Any, scalars: list[Any]) -> Any:
@@ -74,12 +94,10 @@ def _strided(context: Any, builder: Any, array_type: Any, args: Any, count: Any 
     for lane in range(LANES):
         source = address
         if count is not None:
-            zero = cgutils.alloca_once_value(builder, ir.DoubleType()(0.0))
+            zero = _variable(builder, ir.DoubleType()(0.0))
             source = builder.select(builder.icmp_signed(">", count, count.type(lane)), address, zero)
         scalars.append(builder.load(source, align=1))
-        address = builder.bitcast(
-            builder.gep(builder.bitcast(address, cgutils.voidptr_t), [stride]), address.type
-        )
+        address = builder.bitcast(builder.gep(builder.bitcast(address, _BYTES), [stride]), address.type)
     return _join(builder, scalars)
 
 
@@ -130,7 +148,7 @@ def gather_padded(typer: Any, array: Any, row: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         length = builder.extract_value(context.make_array(array)(context, builder, args[0]).shape, 1)
         count = builder.sub(length, args[2])
-        result = cgutils.alloca_once_value(builder, ir.Constant(_VECTOR, None))
+        result = _variable(builder, ir.Constant(_VECTOR, None))
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (whole, short):
             with whole:
                 builder.store(_strided(context, builder, array, args), result)
@@ -142,9 +160,7 @@ def gather_padded(typer: Any, array: Any, row: Any, at: Any) -> Any:
 
 
 def _emit_prefetch(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    address = builder.bitcast(
-        _address(context, builder, signature.args[0], args[0], args[1:]), cgutils.voidptr_t
-    )
+    address = builder.bitcast(_address(context, builder, signature.args[0], args[0], args[1:]), _BYTES)
     read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, second_level, data])
 

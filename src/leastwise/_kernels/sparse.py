@@ -1,4 +1,8 @@
-"""Rows of a sparse matrix. Any choice of them shares the matrix's own arrays."""
+"""Rows of a sparse matrix, and sums over them in time that grows with their entries alone.
+
+It is the compressed-row form, with the start and the end of each row kept apart. So any choice of rows shares
+the matrix's own arrays.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from .precise import parts
 ROWS = VECTOR, VECTOR, COLUMNS, INDICES, INDICES  # The types of `precise_arrays`.
 
 
-class Band(NamedTuple):
+class BandedColumns(NamedTuple):
     """Neighbouring columns of some family, which start at another place in each row."""
 
     firsts: Array
@@ -43,7 +47,7 @@ class SparseRows:
         return SparseRows(np.ascontiguousarray(dense.T).ravel(), columns, starts, starts + width, width)
 
     @staticmethod
-    def of_bands(bands: list[Band], width: int) -> SparseRows:
+    def of_bands(bands: list[BandedColumns], width: int) -> SparseRows:
         rows, entries = len(bands[0].firsts), sum(len(band.values) for band in bands)
         precise = any(isinstance(band.values, DD) for band in bands)
         hi, lo = np.empty((rows, entries)), np.empty((rows * precise, entries))
@@ -126,10 +130,10 @@ def _place(
 ) -> None:
     for i in range(len(firsts)):
         for k in range(len(band_hi)):
-            place, own = places[np.uint64(firsts[i] + k)], np.uint64(at + k)
-            columns[i, own], hi[i, own] = max(place, 0), band_hi[k, i] * (place >= 0)
+            place, slot = places[np.uint64(firsts[i] + k)], np.uint64(at + k)
+            columns[i, slot], hi[i, slot] = max(place, 0), band_hi[k, i] * (place >= 0)
             if len(lo):
-                lo[i, own] = band_lo[k, i] * (place >= 0) if len(band_lo) else 0.0
+                lo[i, slot] = band_lo[k, i] * (place >= 0) if len(band_lo) else 0.0
 
 
 @kernel(*ROWS, OUT)
@@ -160,3 +164,65 @@ def _add_times(
                 at = np.uint64(columns[k]), target
                 total = plus(total, times(entry(values, values_lo, k), (coef_hi[at], coef_lo[at])))
             hi[target, i], lo[target, i] = normalised(total)
+
+
+def sparse_gram(rows: SparseRows, weights: Array) -> DD:
+    """AᵀWA for A = [1 columns], to 24 digits, with each product on one side of the diagonal only."""
+    hi, lo = np.zeros((2, rows.width + 1, rows.width + 1))
+    _gram(*rows.precise_arrays, weights, hi, lo)
+    return DD(hi, lo)
+
+
+def sparse_gradient(rows: SparseRows, residuals: Numbers, weights: Numbers, exactly: bool) -> DD:
+    """AᵀWr for A = [1 columns], with Σ w r² as one more row. It has 32 digits if `exactly`, and else 24."""
+    hi, lo = np.zeros((2, len(residuals), rows.width + 2))
+    _gradient(*rows.precise_arrays, *parts(residuals), *parts(weights), exactly, hi, lo)
+    return DD(hi, lo).T
+
+
+@helper
+def _add(hi: Array, lo: Array, row: int, column: int, value: Pair, exactly: int = True) -> None:
+    """Not `exactly`, a long sum keeps over 24 digits, which is enough to round to float64 after a shift."""
+    at = np.uint64(row), np.uint64(column)
+    total = plus((hi[at], lo[at]), value)
+    hi[at], lo[at] = normalised(total) if exactly else total
+
+
+@kernel(*ROWS, STRIDED, OUT, OUT)
+def _gram(
+    values: Array, _: Array, columns: Array, starts: Array, ends: Array, weights: Array, hi: Array, lo: Array
+) -> None:
+    for i in range(len(starts)):
+        _add(hi, lo, 0, 0, (weights[0, i], 0.0), False)
+        for k in range(np.uint64(starts[i]), np.uint64(ends[i])):
+            weighted = times((weights[0, i], 0.0), (values[k], 0.0))
+            _add(hi, lo, columns[k] + 1, 0, weighted, False)
+            for other in range(np.uint64(starts[i]), k + np.uint64(1)):
+                _add(hi, lo, columns[k] + 1, columns[other] + 1, times(weighted, (values[other], 0.0)), False)
+
+
+@kernel(*ROWS, *[STRIDED] * 4, INTEGER, OUT, OUT)
+def _gradient(
+    values: Array,
+    values_lo: Array,
+    columns: Array,
+    starts: Array,
+    ends: Array,
+    residuals_hi: Array,
+    residuals_lo: Array,
+    weights_hi: Array,
+    weights_lo: Array,
+    exactly: int,
+    hi: Array,
+    lo: Array,
+) -> None:
+    for target in range(len(hi)):
+        for i in range(len(starts)):
+            residual = residuals_hi[target, i], residuals_lo[target, i] if len(residuals_lo) else 0.0
+            weighted = times(residual, (weights_hi[0, i], weights_lo[0, i] if len(weights_lo) else 0.0))
+            _add(hi, lo, target, 0, weighted, exactly)
+            _add(hi, lo, target, hi.shape[1] - 1, times(weighted, residual), exactly)
+            for k in range(np.uint64(starts[i]), np.uint64(ends[i])):
+                _add(hi, lo, target, columns[k] + 1, times(weighted, entry(values, values_lo, k)), exactly)
+        for column in range(hi.shape[1]):
+            _add(hi, lo, target, column, (0.0, 0.0))

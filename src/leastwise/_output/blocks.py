@@ -59,8 +59,8 @@ def _templates() -> Any:
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["printable"] = printable
     environment.tests |= {
-        "grid": lambda own: isinstance(own, Grid),
-        "code": lambda own: isinstance(own, Code),
+        "grid": lambda block: isinstance(block, Grid),
+        "code": lambda block: isinstance(block, Code),
     }
     return environment
 

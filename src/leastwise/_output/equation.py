@@ -28,9 +28,9 @@ from .._design.expression import (
     weighted_sum,
 )
 from .._design.families import Family
-from .._design.powers import Ladder
-from .._inference.model import Estimates
-from .._inference.predictor import Curve
+from .._design.powers import ChebyshevBasis
+from .._inference.model import FittedModel
+from .._inference.predictor import LinearPredictor
 from .._kernels.float64 import ROUNDOFF
 from .._solvers.cholesky import NEGLIGIBLE
 
@@ -60,18 +60,20 @@ class _Pasteable(Notation):
     signs = Notation.signs | {"^": "**"}
 
 
-def equation(fit: Estimates, target: int) -> str:
-    right, rounding = expression(fit.curve, target)
+def equation(fit: FittedModel, target: int) -> str:
+    right, rounding = expression(fit.predictor, target)
     # Points in clusters far apart can leave no form that float64 evaluates well.
     caveat = f"  # terms cancel: off by up to {rounding:.0e}, unlike predict" if rounding else ""
-    return f"{_Pasteable().text(fit.responses[target])} = {_Pasteable().text(right)}{caveat}"
+    return f"{_Pasteable().text(fit.response.expressions[target])} = {_Pasteable().text(right)}{caveat}"
 
 
-def expression(curve: Curve, target: int) -> tuple[Expression, float]:
+def expression(predictor: LinearPredictor, target: int) -> tuple[Expression, float]:
     """The right side, and its rounding error if that is more than a billionth of the target's size."""
-    coef = curve.coef[:, target].fractions()
-    design, target_size = curve.design, Fraction(curve.sizes[1][target])
-    forms = _product_forms(design, coef) if isinstance(design, ProductDesign) else _plain_forms(curve, coef)
+    coef = predictor.coef[:, target].fractions()
+    design, target_size = predictor.design, Fraction(predictor.sizes[1][target])
+    forms = (
+        _product_forms(design, coef) if isinstance(design, ProductDesign) else _plain_forms(predictor, coef)
+    )
     tried = []
     for pieces in forms:
         shares = [abs(piece.weight) * Fraction(piece.size) / target_size for piece in pieces]
@@ -84,18 +86,18 @@ def expression(curve: Curve, target: int) -> tuple[Expression, float]:
     return _written(pieces), rounding * float(target_size) if rounding > 1e-9 else 0
 
 
-def _plain_forms(curve: Curve, coef: list[Fraction]) -> Iterator[list[_Piece]]:
-    scaling, design = curve.scaling, curve.design
-    own = slice(design.intercept, scaling.terms)
-    means, spreads = scaling.shift[own].tolist(), (1 / scaling.scale[own]).tolist()
+def _plain_forms(predictor: LinearPredictor, coef: list[Fraction]) -> Iterator[list[_Piece]]:
+    scaling, design = predictor.scaling, predictor.design
+    slopes = slice(design.intercept, scaling.terms)
+    means, spreads = scaling.shift[slopes].tolist(), (1 / scaling.scale[slopes]).tolist()
     nearby = [
         round(mean, 1 - math.floor(math.log10(spread))) for mean, spread in zip(means, spreads, strict=True)
     ]
     for centres in ([0.0] * len(means), nearby):
         constant = coef[0] * design.intercept + sum(
-            b * Fraction(c) for b, c in zip(coef[own], centres, strict=True)
+            b * Fraction(c) for b, c in zip(coef[slopes], centres, strict=True)
         )
-        columns = zip(design.inputs, coef[own], centres, means, spreads, strict=True)
+        columns = zip(design.inputs, coef[slopes], centres, means, spreads, strict=True)
         yield [
             _Piece(constant),
             *(
@@ -107,14 +109,14 @@ def _plain_forms(curve: Curve, coef: list[Fraction]) -> Iterator[list[_Piece]]:
 
 def _product_forms(design: ProductDesign, coef: list[Fraction]) -> Iterator[list[_Piece]]:
     for form in (_plain_powers, _shifted_powers, _chebyshev_roots):
-        tables = {owner: form(owner) for owner in design.owners if isinstance(owner, Ladder)}
+        tables = {owner: form(owner) for owner in design.owners if isinstance(owner, ChebyshevBasis)}
         like: dict[object, _Piece] = {}
-        for weight, stand_in in zip(coef, design.substitution.stand_ins, strict=True):
+        for weight, working_term in zip(coef, design.working_terms, strict=True):
             choices = [
                 tables[owner][index - owner.lowest]
-                if isinstance(owner, Ladder)
+                if isinstance(owner, ChebyshevBasis)
                 else [_Piece(_ONE, members=((owner, index),))]
-                for owner, index in stand_in
+                for owner, index in working_term
             ]
             for chosen in itertools.product(*choices):
                 piece = reduce(_Piece.times, chosen, _Piece(weight))
@@ -123,41 +125,46 @@ def _product_forms(design: ProductDesign, coef: list[Fraction]) -> Iterator[list
         yield list(like.values())
 
 
-def _plain_powers(ladder: Ladder) -> list[list[_Piece]]:
-    """Each stand-in of the ladder as a sum of pieces. The other forms give the same."""
-    x = ladder.variable
+def _plain_powers(chebyshev_basis: ChebyshevBasis) -> list[list[_Piece]]:
+    """Each working column of the basis as a sum of pieces. The other forms give the same."""
+    x = chebyshev_basis.variable
     return [
-        [_Piece(weight, _raised(x.expression, k), x.size**k) for k, weight in enumerate(row, ladder.lowest)]
-        for row in ladder.in_powers()
+        [
+            _Piece(weight, _raised(x.expression, k), x.size**k)
+            for k, weight in enumerate(row, chebyshev_basis.lowest)
+        ]
+        for row in chebyshev_basis.in_powers()
     ]
 
 
-def _shifted_powers(ladder: Ladder) -> list[list[_Piece]]:
-    base, t = _raised(ladder.variable.expression, ladder.lowest), _mapped(ladder)
+def _shifted_powers(chebyshev_basis: ChebyshevBasis) -> list[list[_Piece]]:
+    base, t = _raised(chebyshev_basis.variable.expression, chebyshev_basis.lowest), _mapped(chebyshev_basis)
     return [
-        [_Piece(weight, base + _raised(t, k), ladder.size()) for k, weight in enumerate(row)]
-        for row in ladder.in_powers(*ladder.frame)
+        [_Piece(weight, base + _raised(t, k), chebyshev_basis.size()) for k, weight in enumerate(row)]
+        for row in chebyshev_basis.in_powers(*chebyshev_basis.domain)
     ]
 
 
-def _chebyshev_roots(ladder: Ladder) -> list[list[_Piece]]:
-    base, t = _raised(ladder.variable.expression, ladder.lowest), _mapped(ladder)
+def _chebyshev_roots(chebyshev_basis: ChebyshevBasis) -> list[list[_Piece]]:
+    base, t = _raised(chebyshev_basis.variable.expression, chebyshev_basis.lowest), _mapped(chebyshev_basis)
 
     def piece(degree: int) -> _Piece:
         roots = [math.sin(math.pi * (2 * k + 1 - degree) / (2 * degree)) for k in range(degree)]
         lead = 2 ** max(degree - 1, 0)
-        return _Piece(Fraction(lead), base + tuple(minus(t, root) for root in roots), ladder.size() / lead)
+        return _Piece(
+            Fraction(lead), base + tuple(minus(t, root) for root in roots), chebyshev_basis.size() / lead
+        )
 
-    return [[piece(degree)] for degree in range(ladder.highest - ladder.lowest + 1)]
+    return [[piece(degree)] for degree in range(chebyshev_basis.highest - chebyshev_basis.lowest + 1)]
 
 
 def _raised(base: Expression, exponent: int) -> tuple[Expression, ...]:
     return (power(base, exponent),) if exponent else ()
 
 
-def _mapped(ladder: Ladder) -> Expression:
-    centre, radius = ladder.frame
-    return call("/", minus(ladder.variable.expression, centre), radius)
+def _mapped(chebyshev_basis: ChebyshevBasis) -> Expression:
+    centre, radius = chebyshev_basis.domain
+    return call("/", minus(chebyshev_basis.variable.expression, centre), radius)
 
 
 def _written(pieces: list[_Piece]) -> Expression:

@@ -25,7 +25,7 @@ from .._design.expression import (
     walk,
 )
 from .._errors import InputError
-from .._inference.model import Estimates
+from .._inference.model import FittedModel
 from .._kernels.double_double import LARGEST_EXACT_INTEGER
 from .equation import expression
 from .saved_values import refuse_function
@@ -48,17 +48,17 @@ _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, 
 
 
 class Language(Notation, ABC):
-    def __init__(self, fit: Estimates, function: str) -> None:
+    def __init__(self, fit: FittedModel, function: str) -> None:
         self.check_name(function)
         self.function = function
-        design = fit.curve.design
+        design = fit.design
         self.fit, self.variables = fit, design.variables if isinstance(design, ProductDesign) else []
         if any(getattr(node, "function", None) for one in self.variables for node in walk(one.expression)):
             refuse_function("exported")
         for name, levels in design.categories.items():
             if any(isinstance(level, int) and abs(level) > LARGEST_EXACT_INTEGER for level in levels):
                 raise InputError(f"The levels of {name!r} are too long for float64. Fit them as text.")
-        self.sums, errors = zip(*(expression(fit.curve, k) for k in range(len(fit.targets))), strict=True)
+        self.sums, errors = zip(*(expression(fit.predictor, k) for k in range(len(fit.targets))), strict=True)
         self.notes = [self.unit_note(name, unit) for name, unit in fit.units.items()]
         self.notes += [f"Its terms cancel, so it can be off by {max(errors):.0e}."] * any(errors)
         self.notes += ["Some terms were redundant, so new rows must relate them as the data did."] * bool(
@@ -78,18 +78,18 @@ class Language(Notation, ABC):
     @cached_property
     def texts(self) -> set[str]:
         """The inputs that are text."""
-        categories = self.fit.curve.design.categories
+        categories = self.fit.design.categories
         return {name for name in categories.keys() - self.fit.units if isinstance(categories[name][-1], str)}
 
     @property
     def known(self) -> str:
         """What is 0 for a category never seen, or a missing number that a comparison would hide."""
-        categories = self.fit.curve.design.categories
+        categories = self.fit.design.categories
         counts = [
             self.text(
-                _shallow(call("+", *(call("==", Name(name), Constant(one)) for one in own))), BINDING["^"]
+                _shallow(call("+", *(call("==", Name(name), Constant(one)) for one in levels))), BINDING["^"]
             )
-            for name, own in categories.items()
+            for name, levels in categories.items()
         ]
         compared = (
             node for one in self.sums for node in walk(one) if getattr(node, "name", "") in _COMPARING
@@ -114,7 +114,7 @@ class Language(Notation, ABC):
         return line_break.join([self.text(first, BINDING["+"]), *terms])
 
     def template(self, node: Call) -> str | None:
-        compares_text = any(isinstance(getattr(own, "value", 0), str) for own in node.arguments)
+        compares_text = any(isinstance(getattr(argument, "value", 0), str) for argument in node.arguments)
         return (compares_text and self.templates.get("same text")) or super().template(node)
 
 

@@ -1,14 +1,4 @@
-"""A model as a function in C or Python.
-
-A model as one formula in Excel or LaTeX.
-
-A model as one SQL expression that SQLite, DuckDB and PostgreSQL all evaluate alike.
-
-They share no date function, no cast from a boolean to a float, and no test for NaN. All three do write
-such values as the same text, so that is what the expression examines.
-
-The languages by name.
-"""
+"""A model as source text in C, Python, Excel, LaTeX or SQL."""
 
 from __future__ import annotations
 
@@ -21,7 +11,7 @@ from string import ascii_uppercase
 from .._data.column import EXCEL_SERIAL_OF_1970, Kind
 from .._design.expression import COMPARISONS, FUNCTIONS, Call, Notation, walk
 from .._errors import InputError, listing
-from .._inference.model import Estimates
+from .._inference.model import FittedModel
 from .export import CAPITALISED, EQUATION_SIGNS, Language, comment, identifiers
 from .writing import FileType
 
@@ -62,7 +52,11 @@ class _Program(Language):
         return repr(value)
 
     def remarks(self, targets: list[str]) -> list[str]:
-        renamed = [f"{own} is the column {name!r}." for name, own in self.parameters.items() if own != name]
+        renamed = [
+            f"{parameter} is the column {name!r}."
+            for name, parameter in self.parameters.items()
+            if parameter != name
+        ]
         return list(
             map(comment, [f"Predicts {', '.join(targets)}. Fitted by leastwise.", *renamed, *self.notes])
         )
@@ -95,8 +89,8 @@ class C(_Program):
     def source(self) -> str:
         targets, known = self.fit.targets, self.known
         typed = [
-            ("const char *" if name in self.texts else "double ") + own
-            for name, own in self.parameters.items()
+            ("const char *" if name in self.texts else "double ") + parameter
+            for name, parameter in self.parameters.items()
         ]
         functions = (
             [f"{self.function}_{word}" for word in identifiers(targets, ())]
@@ -171,7 +165,7 @@ class Excel(Language):
         return "&".join(f"CHAR({ord(piece)})" if k % 2 else f'"{piece}"' for k, piece in enumerate(pieces))
 
     def name(self, name: str) -> str:
-        design = self.fit.curve.design
+        design = self.fit.design
         dated = design.kinds[place := design.inputs.index(name)].is_date
         return f"({cell(place)}-{EXCEL_SERIAL_OF_1970})" if dated else cell(place)
 
@@ -240,7 +234,7 @@ class LaTeX(Language):
         return name if re.fullmatch("[A-Za-z]", name) else self.string(name)
 
     def source(self) -> str:
-        sides = enumerate(map(self.text, self.fit.responses))
+        sides = enumerate(map(self.text, self.fit.response.expressions))
         equations = [(left, _tex_lines(self.value(target, "\n").split("\n"))) for target, left in sides]
         match equations:
             case [(left, [line])]:
@@ -265,6 +259,12 @@ _DIGITS = "0123456789"
 
 
 class SQL(Language):
+    """One expression that SQLite, DuckDB and PostgreSQL all evaluate alike.
+
+    They share no date function, no cast from a boolean to a float, and no test for NaN. All three do write
+    such values as the same text, so that is what the expression examines.
+    """
+
     templates = {
         **CAPITALISED,
         **{name: f"(1e0*CAST({{a}} {sign} {{b}} AS INTEGER))" for name, sign in EQUATION_SIGNS.items()},
@@ -308,13 +308,13 @@ class SQL(Language):
 
     @cached_property
     def _kinds(self) -> dict[str, Kind]:
-        design = self.fit.curve.design
+        design = self.fit.design
         return dict(zip(design.inputs, design.kinds, strict=True))
 
     @cached_property
     def _booleans(self) -> set[str]:
         """The inputs that may be so in a database: whole numbers, not known to be other than 0 and 1."""
-        design = self.fit.curve.design
+        design = self.fit.design
         seen = self.fit.ranges | design.categories
         whole = (name for name, exact in zip(design.inputs, design.exact, strict=True) if exact)
         return {name for name in whole if set(seen.get(name, ())) <= {0, 1} and name not in self.fit.units}
@@ -381,7 +381,7 @@ def _days_in(text: str, zoned: bool) -> str:
     )
 
 
-LANGUAGES: dict[str, Callable[[Estimates, str], Language]] = {
+LANGUAGES: dict[str, Callable[[FittedModel, str], Language]] = {
     "c": C,
     "python": Python,
     "excel": Excel,
@@ -398,7 +398,7 @@ _SHAPES = [
 EXPORT = FileType("an exported model", rb"\A(%b)" % b"|".join(_SHAPES))
 
 
-def export(fit: Estimates, to: str, function: str) -> str:
+def export(fit: FittedModel, to: str, function: str) -> str:
     if (name := str(to).strip().lower()) not in LANGUAGES:
         raise InputError(f"A model can be exported to {listing(list(LANGUAGES))}, not {to!r}.")
     return LANGUAGES[name](fit, str(function)).source()

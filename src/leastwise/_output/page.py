@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._data.dataset import Source
+from .._data.dataset import Dataset
 from .._errors import listing
-from .._inference.diagnostics import Examiner
-from .._inference.model import Estimates
+from .._inference.diagnostics import Influence
+from .._inference.model import FittedModel
 from .._selection.candidates import Comparison
 from .blocks import Blocks, as_html
 from .figures import MOST_PANELS, panels, picture
@@ -43,13 +43,15 @@ class _Section(NamedTuple):
     picture: _Picture | None = None
 
 
-def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | None) -> None:
+def write_page(path: Path, fit: FittedModel, dataset: Dataset, choice: Comparison | None) -> None:
     """It reads all the rows once, and draws a sample of them."""
-    examiner = Examiner.of(fit, source)
-    (findings, _), (rows, total) = examiner.findings(), thinned(fit, source)
+    influence = Influence.of(fit, dataset)
+    (findings, _), (rows, total) = influence.findings(), thinned(fit, dataset)
     # The page is for others, who need not see the folders that the file is in.
-    suspects = [one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.notable]
-    findings = replace(findings, notable=suspects)
+    influential = [
+        one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.notable
+    ]
+    findings = replace(findings, notable=influential)
     curves = _drawn(
         min(len(fit.targets), MOST_PANELS), lambda axes: draw_fits(axes, [fit], ["fit"], rows, total)
     )
@@ -59,10 +61,10 @@ def write_page(path: Path, fit: Estimates, source: Source, choice: Comparison | 
         sections.append(_Section("How it was chosen", table(choice), losses))
     sections.append(_Section("Model", summary(fit, in_full=True)))
     sections.append(_Section("Diagnostics", findings_table(fit, findings)))
-    numbers = examiner.numbers(rows)
+    numbers = influence.numbers(rows)
     for target, name in enumerate(fit.targets[:_MOST_TARGETS]):
         draw = partial(
-            draw_diagnostics, numbers=numbers, target=target, name=name, suspects=findings.suspects
+            draw_diagnostics, numbers=numbers, target=target, name=name, influential=findings.influential
         )
         sections.append(_Section(f"Residuals of {name}", [], _drawn(4, partial(draw, total=total))))
     page = as_html(
@@ -80,12 +82,12 @@ def _names(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
 
 
-def _warnings(fit: Estimates, choice: Comparison | None) -> list[str]:
-    found = [text for run in fit._runs for text in (run.shortfall, run.ambiguity)]
+def _warnings(fit: FittedModel, choice: Comparison | None) -> list[str]:
+    found = [text for run in fit.iterations for text in (run.failure, run.ambiguity)]
     found += [f"The data do not determine the coefficients of {listing(fit.redundant)}."] * bool(
         fit.redundant
     )
-    if np.any((fit.chi_squared_p < 0.005) | (fit.chi_squared_p > 0.995)) and not fit._sandwich:
+    if np.any((fit.chi_squared_p < 0.005) | (fit.chi_squared_p > 0.995)) and not fit.covariance.sandwich:
         found.append("The scatter does not match sigma, as χ² shows, so the standard errors are in doubt.")
     return list(dict.fromkeys(filter(None, [*found, *([choice.edge, choice.caution] if choice else [])])))
 

@@ -1,7 +1,4 @@
-"""Pictures of fits beside their data.
-
-A picture of how SGD went.
-"""
+"""Pictures of fits beside their data, and of how SGD went."""
 
 from __future__ import annotations
 
@@ -17,15 +14,15 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from .._data.column import Column, Kind, dates_of
-from .._data.convert import as_table, source_of
-from .._data.dataset import Rows, Source, check_finite
+from .._data.convert import as_table, dataset_of
+from .._data.dataset import Dataset, Rows, check_finite
 from .._data.table import Table
 from .._design.expression import Name
 from .._design.variables import check_defined, numbers_of
 from .._errors import InputError
 from .._inference.intervals import Band
 from .._inference.matching import as_kind, conformed_rows
-from .._inference.model import Estimates
+from .._inference.model import FittedModel
 from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
@@ -41,7 +38,7 @@ _CROWD = 500  # Points
 
 
 def plot_fits(
-    fits: Sequence[Estimates],
+    fits: Sequence[FittedModel],
     names: Sequence[str],
     x: Any,
     y: Any,
@@ -58,7 +55,7 @@ def plot_fits(
 
 def draw_fits(
     axes: list[Axes],
-    fits: Sequence[Estimates],
+    fits: Sequence[FittedModel],
     names: Sequence[str],
     rows: Rows,
     total: int,
@@ -71,7 +68,7 @@ def draw_fits(
             panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
 
 
-def _end(fit: Estimates, until: Any) -> float:
+def _end(fit: FittedModel, until: Any) -> float:
     if (along := _layout(fit)[0]) is None:
         raise InputError("until extends a curve, so the model must have one input, beside any category.")
     table = as_table([until], "until")
@@ -79,17 +76,17 @@ def _end(fit: Estimates, until: Any) -> float:
         raise InputError(f"until must be one number or date, not {until!r:.80}.")
     check_finite(table, "")
     return float(
-        rounded(as_kind(table["until"], along, fit.curve.design.kinds[fit.inputs.index(along)]).numbers())[0]
+        rounded(as_kind(table["until"], along, fit.design.kinds[fit.inputs.index(along)]).numbers())[0]
     )
 
 
 def _draw(
-    ax: Axes, fits: Sequence[Estimates], names: Sequence[str], target: int, rows: Rows, end: float | None
+    ax: Axes, fits: Sequence[FittedModel], names: Sequence[str], target: int, rows: Rows, end: float | None
 ) -> None:
-    observed = rounded(numbers_of(fits[0].responses[target], rows.y))
+    observed = rounded(numbers_of(fits[0].response.expressions[target], rows.y))
     along, by = _layout(fits[0])
     discounted = np.zeros(len(observed), dtype=bool)
-    weighed = rows.weights is not None or fits[0]._equal_weights or not fits[0]._standardised
+    weighed = rows.weights is not None or fits[0].equal_weights or not fits[0].standardised
     if len(fits) == 1 and discounts(fits[0]) and weighed:
         discounted = robust_weights(fits[0], rows)[:, target] < DISCOUNTED
     if along is None or (by and len(fits) > 1):
@@ -98,31 +95,31 @@ def _draw(
         _draw_curves(ax, fits, names, target, rows.x, observed, discounted, along, by, end)
 
 
-def points_of(fit: Estimates, x: Any, y: Any) -> tuple[Rows, int]:
+def points_of(fit: FittedModel, x: Any, y: Any) -> tuple[Rows, int]:
     """The complete rows, thinned if there are many, and how many there were."""
     if isinstance(y, str | os.PathLike):
         raise InputError(f"To save the plot, pass path={str(y)!r}.")
     rows = observed_rows(fit, x, y)  # Their weights matter only to the rings.
-    rows = rows if fit._standardised else rows._replace(weights=None)
-    return thinned(fit, source_of(rows, drop_missing=True, sigma=fit.weighting == "sigma"))
+    rows = rows if fit.standardised else rows._replace(weights=None)
+    return thinned(fit, dataset_of(rows, drop_missing=True, sigma=fit.weighting == "sigma"))
 
 
-def thinned(fit: Estimates, source: Source) -> tuple[Rows, int]:
-    source = source.only_usable()
-    if not (total := source.count):
+def thinned(fit: FittedModel, dataset: Dataset) -> tuple[Rows, int]:
+    dataset = dataset.only_usable()
+    if not (total := dataset.count):
         raise InputError("There are no complete rows to plot.")
     if total > MOST_POINTS:
-        source = source.take(np.sort(np.random.default_rng(0).choice(total, MOST_POINTS, replace=False)))
-    rows = conformed_rows(fit.curve.design, fit.responses, source.block())
-    fit.curve.design.check(rows.x, "")
-    for response in fit.responses:
+        dataset = dataset.take(np.sort(np.random.default_rng(0).choice(total, MOST_POINTS, replace=False)))
+    rows = conformed_rows(fit.design, fit.response.expressions, dataset.block())
+    fit.design.check(rows.x, "")
+    for response in fit.response.expressions:
         check_defined(response, rows.y)
     return rows, total
 
 
-def _layout(fit: Estimates) -> tuple[str | None, str | None]:
+def _layout(fit: FittedModel) -> tuple[str | None, str | None]:
     """The input to draw curves along, if the model is one curve or one per category, and that category."""
-    design = fit.curve.design
+    design = fit.design
     counts = {name: len(levels) for name, levels in design.categories.items()}
     numeric = [name for name in design.inputs if name not in counts]
     if len(numeric) != 1 or len(counts) > 1 or sum(counts.values()) > _MOST_CURVES:
@@ -132,7 +129,7 @@ def _layout(fit: Estimates) -> tuple[str | None, str | None]:
 
 def _draw_curves(
     ax: Axes,
-    fits: Sequence[Estimates],
+    fits: Sequence[FittedModel],
     names: Sequence[str],
     target: int,
     table: Table,
@@ -154,29 +151,29 @@ def _draw_curves(
     dotted_lines, forecasts, bands = [], [], []
     width = 1.0 if len(y) > _CROWD else 1.8 if len(fits) == 1 else 1.4
     band = Band.of(fits[0], _LEVEL) if len(fits) == 1 and not fits[0].why_no_errors else None
-    ranks = {level: rank for rank, level in enumerate(fits[0].curve.design.categories.get(by or "", ()))}
+    ranks = {level: rank for rank, level in enumerate(fits[0].design.categories.get(by or "", ()))}
     for place, code in enumerate(sorted(np.unique(codes), key=lambda code: ranks.get(levels[code], 0))):
-        own = codes == code
-        low, high = x[own].min(), x[own].max()
+        in_level = codes == code
+        low, high = x[in_level].min(), x[in_level].max()
         grid = np.linspace(*((low, high) if end is None else (min(low, end), max(high, end))), _CURVE_POINTS)
         fitted = fits[0].ranges.get(along, (low, high))
         beyond = (grid < max(low, fitted[0])) | (grid > min(high, fitted[1]))
         columns = {along: Column(Kind.NUMBER, grid)}
         if by:
-            columns[by] = table[by].take(np.full(len(grid), own.argmax()))
+            columns[by] = table[by].take(np.full(len(grid), in_level.argmax()))
         inputs = Table.of(columns, len(grid)).only(fits[0].inputs)
-        scatter(ax, shown(x[own]), y[own], f"C{place}" if len(fits) == 1 else "0.45", len(y))
+        scatter(ax, shown(x[in_level]), y[in_level], f"C{place}" if len(fits) == 1 else "0.45", len(y))
         for fit, name, colour in zip(fits, names, [f"C{place}"] if by else _colours(len(fits)), strict=True):
-            values, left_open = fit.curve.evaluate(inputs)
+            values, left_open = fit.predictor.evaluate(inputs)
             style: dict[str, Any] = {"color": colour, "linewidth": width}
             (line,) = ax.plot(shown(grid), np.where(left_open | beyond, np.nan, values[:, target]), **style)
             if beyond.any():
                 extended = np.where(beyond & ~left_open, values[:, target], np.nan)
-                own_colour = colour if by or len(fits) > 1 else "C3"
-                forecasts += ax.plot(shown(grid), extended, color=own_colour, linewidth=width)
+                forecast_colour = colour if by or len(fits) > 1 else "C3"
+                forecasts += ax.plot(shown(grid), extended, color=forecast_colour, linewidth=width)
             lines.append((line, str(levels[code]) if by else name))
             if band:
-                reach = np.where(left_open, np.nan, band.reach(inputs, 0)[:, target])
+                reach = np.where(left_open, np.nan, band.half_width(inputs, 0)[:, target])
                 ends = values[:, target] - reach, values[:, target] + reach
                 bands.append(
                     ax.fill_between(shown(grid), *ends, color=colour, alpha=0.2, linewidth=0, zorder=0)
@@ -202,14 +199,14 @@ def _draw_curves(
 
 def _draw_agreement(
     ax: Axes,
-    fits: Sequence[Estimates],
+    fits: Sequence[FittedModel],
     names: Sequence[str],
     target: int,
     table: Table,
     observed: Array,
     discounted: Array,
 ) -> None:
-    predictions = [fit.curve.evaluate(table)[0][:, target] for fit in fits]
+    predictions = [fit.predictor.evaluate(table)[0][:, target] for fit in fits]
     colours = _colours(len(fits)) if len(fits) > 1 else ["C0"]
     points = [
         scatter(ax, observed, p, colour, len(observed))
@@ -266,7 +263,7 @@ def scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
     )
 
 
-def plot_history(fit: Estimates, ax: Axes | None, path: Destination) -> Figure:
+def plot_history(fit: FittedModel, ax: Axes | None, path: Destination) -> Figure:
     if not len(fit.history):
         raise InputError("Only a fit by SGD has a history of its loss.")
     updates, losses = (values.reshape(len(values), -1).T for values in (fit.updates, fit.history))

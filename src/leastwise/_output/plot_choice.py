@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .._errors import InputError
-from .._inference.model import Estimates
+from .._inference.model import FittedModel
 from .._kernels.float64 import Array
 from .._selection.candidates import Comparison, Setting, main_setting
 from .blocks import printable
@@ -25,7 +25,7 @@ _MOST_PATHS = 500
 _MOST_ERROR_BARS = 30
 
 
-def plot_overview(choice: Comparison, best: Estimates, data: object, path: Destination, until: Any) -> None:
+def plot_overview(choice: Comparison, best: FittedModel, data: object, path: Destination, until: Any) -> None:
     """The losses, and beside them the winner with its data."""
     points = points_of(best, data, None)
     with panels(1 + len(best.targets), None, path) as (_, (first, *others)):
@@ -43,16 +43,20 @@ def draw_losses(ax: Axes, choice: Comparison) -> None:
     x, lines = _positions(ax, along), _lines(choice, along)
     used = {line.get_label() for line in ax.lines}
     best = choice.winners[0]
-    own = next(indices for indices in lines.values() if best in indices)
+    best_line = next(indices for indices in lines.values() if best in indices)
     if "training" not in used:
-        style = ".--" if along.numeric and len(own) <= _MOST_ERROR_BARS else "--" if along.numeric else "x"
-        ax.plot(x[own], choice.train_loss[own], style, color="0.45", linewidth=1.2, label="training")
+        style = (
+            ".--" if along.numeric and len(best_line) <= _MOST_ERROR_BARS else "--" if along.numeric else "x"
+        )
+        ax.plot(
+            x[best_line], choice.train_loss[best_line], style, color="0.45", linewidth=1.2, label="training"
+        )
     for name, indices in lines.items():
         loss, error = choice.loss[indices], np.nan_to_num(choice.loss_se[indices])
         options: dict[str, Any] = {"markersize": 3.5, "elinewidth": 0.8, "capsize": 2}
         options["errorevery"] = len(indices) // _MOST_ERROR_BARS + 1
         # A bar that reached 0 would have no end on a logarithmic axis.
-        bars = (np.minimum(error, 0.9 * loss), error) if len(lines) <= 3 or indices is own else None
+        bars = (np.minimum(error, 0.9 * loss), error) if len(lines) <= 3 or indices is best_line else None
         ax.errorbar(x[indices], loss, bars, fmt="o-" if along.numeric else "o", label=name, **options)
     ring: dict[str, Any] = {
         "marker": "o",
@@ -129,13 +133,13 @@ def _positions(ax: Axes, along: Setting) -> Array:
 
 
 def draw_path(
-    ax: Axes, fits: Sequence[Estimates], settings: list[Setting], target: int, marked: int | None
+    ax: Axes, fits: Sequence[FittedModel], settings: list[Setting], target: int, marked: int | None
 ) -> None:
     if len(settings) > 1 or any(fit.names != fits[0].names for fit in fits):
         raise InputError(
             "A path needs fits with the same terms that differ in one thing, such as a strength."
         )
-    (along,), first = settings, int(fits[0].curve.design.intercept)
+    (along,), first = settings, int(fits[0].design.intercept)
     x = _positions(ax, along)
     order, names = x.argsort(), fits[0].names[first:]
     coef = np.array([fit.coef.reshape(len(fit.names), -1)[first:, target] for fit in fits])[order]

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from .._inference.diagnostics import RowNumbers, Suspect
+from .._inference.diagnostics import InfluentialRow, RowDiagnostics
 from .._kernels.float64 import Array
 from .blocks import printable
 from .figures import label
@@ -15,23 +15,28 @@ _MOST_NAMED = 3
 
 
 def draw_diagnostics(
-    axes: list[Axes], numbers: RowNumbers, target: int, name: str, suspects: list[Suspect], total: int
+    axes: list[Axes],
+    numbers: RowDiagnostics,
+    target: int,
+    name: str,
+    influential: list[InfluentialRow],
+    total: int,
 ) -> None:
     """`numbers` may be for a sample of the `total` rows."""
     (usable,) = np.isfinite(numbers.residuals[:, target]).nonzero()
     if len(usable) > MOST_POINTS:
         usable = np.sort(np.random.default_rng(0).choice(usable, MOST_POINTS, replace=False))
-    own = RowNumbers(*(values[usable, target] for values in numbers))
-    has_leverage = np.isfinite(own.studentised).any()
-    sizes, kind = (own.studentised, "studentised") if has_leverage else (own.standardised, "standardised")
-    _against(axes[0], own.fitted, own.residuals, f"fitted {name}", "residual")
+    drawn = RowDiagnostics(*(values[usable, target] for values in numbers))
+    has_leverage = np.isfinite(drawn.studentised).any()
+    sizes, kind = (drawn.studentised, "studentised") if has_leverage else (drawn.standardised, "standardised")
+    _against(axes[0], drawn.fitted, drawn.residuals, f"fitted {name}", "residual")
     axes[0].axhline(0, color="0.3", linewidth=0.6)
     _draw_quantiles(axes[1], np.sort(sizes[np.isfinite(sizes)]), kind)
-    _against(axes[2], own.fitted, np.sqrt(abs(sizes)), f"fitted {name}", f"√|{kind} residual|")
+    _against(axes[2], drawn.fitted, np.sqrt(abs(sizes)), f"fitted {name}", f"√|{kind} residual|")
     if has_leverage:
-        _draw_influence(axes[3], own, [one for one in suspects if one.target == target][:_MOST_NAMED])
+        _draw_influence(axes[3], drawn, [one for one in influential if one.target == target][:_MOST_NAMED])
     else:
-        _against(axes[3], usable, own.residuals, "position", "residual")
+        _against(axes[3], usable, drawn.residuals, "position", "residual")
     last = "Does any row weigh too much?" if has_leverage else "Does it drift?"
     questions = "Is a pattern left?", "Is the noise normal?", "Is its size constant?", last
     for ax, question in zip(axes, questions, strict=True):
@@ -46,7 +51,7 @@ def _against(ax: Axes, x: Array, y: Array, x_name: str, y_name: str) -> None:
     scatter(ax, x, y, "C0", len(x))
     if (count := min(len(x) // _LEAST_IN_A_BIN, 20)) > 2:
         shares = np.array_split(x.argsort(), count)
-        ax.plot(*([values[own].mean() for own in shares] for values in (x, y)), color="C1", linewidth=1.6)
+        ax.plot(*([values[share].mean() for share in shares] for values in (x, y)), color="C1", linewidth=1.6)
     label(ax, x_name, y_name)
 
 
@@ -57,10 +62,10 @@ def _draw_quantiles(ax: Axes, ordered: Array, kind: str) -> None:
     label(ax, "normal quantile", f"{kind} residual")
 
 
-def _draw_influence(ax: Axes, own: RowNumbers, suspects: list[Suspect]) -> None:
-    scatter(ax, own.leverage, own.studentised, "C0", len(own.leverage))
+def _draw_influence(ax: Axes, drawn: RowDiagnostics, influential: list[InfluentialRow]) -> None:
+    scatter(ax, drawn.leverage, drawn.studentised, "C0", len(drawn.leverage))
     ax.axhline(0, color="0.3", linewidth=0.6)
-    shown = [one for one in suspects if np.isfinite(one.studentised)]
+    shown = [one for one in influential if np.isfinite(one.studentised)]
     for rank, one in enumerate(shown):
         note = printable(f"{one.place.split(' of ')[0]}: {one.cooks_distance:.2g}")
         ring = {"marker": "os^"[rank], "markersize": 9, "fillstyle": "none", "linestyle": ""}

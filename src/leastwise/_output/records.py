@@ -1,8 +1,6 @@
-"""Results as plain data, ready for JSON.
+"""Results as plain data: for JSON, as pandas frames, and as CSV that a spreadsheet does not run.
 
-Tables as pandas frames. Several targets add a level to the index, so the columns stay the same.
-
-Columns as CSV that a spreadsheet opens without running any of it.
+In a frame, several targets add a level to the index, so the columns stay the same.
 """
 
 from __future__ import annotations
@@ -15,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from .._data.column import Column, Kind
-from .._inference.groups import NUMBERS, GroupEstimates
-from .._inference.model import Estimates
+from .._inference.groups import NUMBERS, GroupTable
+from .._inference.model import FittedModel
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._selection.candidates import Comparison
@@ -42,19 +40,19 @@ _LOSSES = ("loss", "loss_se", "train_loss", "target_loss", "effective_df", "best
 _MOST_TERMS_WITH_COV = 1000
 
 
-def record(fit: Estimates) -> dict[str, Any]:
+def record(fit: FittedModel) -> dict[str, Any]:
     """The attributes by name. Arrays are lists, and a number that is not finite is None."""
     numbers = _NUMBERS + _LIKELIHOODS + _EFFECTS + ("cov",) * (len(fit.names) <= _MOST_TERMS_WITH_COV)
     return {
         "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         "ranges": {name: list(ends) for name, ends in fit.ranges.items()},
-        **{name: _finite(np.asarray(getattr(fit, name))) for name in numbers},
+        **{name: _finite(np.asarray(fit.shown(name))) for name in numbers},
         **{name: getattr(fit, name) and str(getattr(fit, name)) for name in _CHOICES},
     }
 
 
-def choice_record(choice: Comparison) -> dict[str, Any]:
+def comparison_record(choice: Comparison) -> dict[str, Any]:
     return {
         "candidates": list(map(str, choice.candidates)),
         "settings": {name: np.array(values).tolist() for name, values in choice.settings},
@@ -67,7 +65,7 @@ def choice_record(choice: Comparison) -> dict[str, Any]:
     }
 
 
-def groups_record(fits: GroupEstimates) -> dict[str, Any]:
+def groups_record(fits: GroupTable) -> dict[str, Any]:
     return {
         **{name: getattr(fits, name).tolist() for name in ("keys", "rows")},
         **{name: getattr(fits, name) for name in ("names", "targets", "rows_dropped")},
@@ -91,13 +89,14 @@ def frame(
         index = pd.MultiIndex.from_product([index.to_flat_index(), targets], names=[index.name, "target"])
     names, values = zip(*columns, strict=True)
     flat = [
-        np.broadcast_to(np.reshape(own, (len(keys), -1)), (len(keys), len(targets))).ravel() for own in values
+        np.broadcast_to(np.reshape(column, (len(keys), -1)), (len(keys), len(targets))).ravel()
+        for column in values
     ]
     return pd.DataFrame(dict(enumerate(flat)), index).set_axis(names, axis=1)
 
 
-def of_fit(fit: Estimates) -> Any:
-    reach = fit.stderr * (np.nan if fit.why_no_errors else fit.multiple(0.95))
+def of_fit(fit: FittedModel) -> Any:
+    reach = fit.stderr * (np.nan if fit.why_no_errors else fit.critical_value(0.95))
     columns = {"coef": fit.coef, "stderr": fit.stderr, "t": fit.t_values, "p": fit.p_values}
     columns |= {"lower": fit.coef - reach, "upper": fit.coef + reach}
     return frame(fit.names, "term", fit.targets, columns.items())
@@ -109,8 +108,10 @@ def of_models(keys: Collection[Any], key_name: str, fits: Any, more: dict[str, A
     )
 
 
-def of_groups(fits: GroupEstimates) -> Any:
-    more = {f"stderr({name})": own for name, own in zip(fits.names, fits.stderr.swapaxes(0, 1), strict=True)}
+def of_groups(fits: GroupTable) -> Any:
+    more = {
+        f"stderr({name})": column for name, column in zip(fits.names, fits.stderr.swapaxes(0, 1), strict=True)
+    }
     more |= {name: getattr(fits, name) for name in ("rows", "r_squared", "residual_sd")}
     more["problem"] = np.array([fits.problems.get(key, "") for key in fits.keys.tolist()], dtype=object)
     return of_models(fits.keys, "group", fits, more)
@@ -126,13 +127,13 @@ def of_choice(choice: Comparison) -> Any:
 _FORMULA_STARTS = tuple("=+-@\t\r\n")
 
 
-def as_text(text: str) -> str:
+def _guarded(text: str) -> str:
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 
 def header(names: Iterable[str]) -> bytes:
     line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(map(as_text, names))
+    csv.writer(line, lineterminator="\n").writerow(map(_guarded, names))
     return line.getvalue().encode()
 
 
@@ -158,5 +159,5 @@ def cells(column: Column, guarded: bool) -> Any:
         return pa.array(rounded(column.numbers()), mask=missing)
     codes, levels = column.categories()
     texts = [f"{level}{'Z' * (column.kind is Kind.ZONED_DATE)}" for level in levels]
-    texts = list(map(as_text, texts)) if guarded and column.kind is Kind.CATEGORY else texts
+    texts = list(map(_guarded, texts)) if guarded and column.kind is Kind.CATEGORY else texts
     return pa.array(texts, pa.string()).take(pa.array(np.where(missing, 0, codes), mask=missing))

@@ -1,7 +1,4 @@
-"""Arrays and the user's choices as plain data, and back. Reading checks every type and shape.
-
-A design as plain data, and back.
-"""
+"""Arrays, designs and the user's choices as plain data, and back. Reading checks every type and shape."""
 
 from __future__ import annotations
 
@@ -16,7 +13,7 @@ from .._data.column import Kind
 from .._design.bases import MOST_DEGREE, Basis, Fourier, Gaussian, Polynomial, Spline, parts_of_basis
 from .._design.design import Design, ProductDesign
 from .._design.expression import OPERATIONS, Call, Constant, Expression, Name, names_in
-from .._design.families import BSplines, Bumps, Family, Harmonics, Indicators
+from .._design.families import BSplines, Family, Harmonics, Indicators, RadialBasis
 from .._design.variables import Variable
 from .._errors import InputError
 from .._inference.covariance import HC3, Autoregressive, Clustered, Independent, NeweyWest
@@ -25,7 +22,7 @@ from .._kernels.float64 import Array
 from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
 from .._problem.losses import Bisquare, Huber, Quantile
 from .._problem.penalties import Ridge, Smooth
-from .._solvers.dispatch import SGD
+from .._problem.sgd_options import SGD
 
 _KINDS = {
     kind.__name__: kind
@@ -65,7 +62,9 @@ def choice_from(record: dict[str, Any] | None, kind: Any) -> Any:
 
 def _argument_record(value: Any) -> Any:
     if isinstance(value, dict):
-        return {"by_term": [[None if key is ... else key, array_record(own)] for key, own in value.items()]}
+        return {
+            "by_term": [[None if key is ... else key, array_record(entry)] for key, entry in value.items()]
+        }
     if isinstance(value, np.ndarray | tuple | DD):
         return {"array": array_record(rounded(value))}  # type: ignore[arg-type]
     return value.item() if isinstance(value, np.generic) else value
@@ -106,7 +105,9 @@ def array_record(values: Any) -> Any:
 def array_from(values: Any, *shape: int, finite: bool = True) -> Array:
     """A length of −1 is free."""
     array = np.array(typed(values, list | int | float | str), dtype=float)
-    if array.ndim != len(shape) or any(n not in (-1, own) for n, own in zip(shape, array.shape, strict=True)):
+    if array.ndim != len(shape) or any(
+        n not in (-1, length) for n, length in zip(shape, array.shape, strict=True)
+    ):
         raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
     if finite and not np.isfinite(array).all():
         raise ValueError("a number is not finite")
@@ -209,7 +210,7 @@ def _family_record(family: Family) -> dict[str, Any]:
     match family:
         case Harmonics():
             return {"type": "fourier", "harmonics": int(family.count), "period": family.period}
-        case Bumps():
+        case RadialBasis():
             centres = family.centres.tolist()
             return {"type": "gaussian", "centers": centres, "width": family.width, "spread": family.spread}
         case BSplines():
@@ -225,7 +226,7 @@ def _family_from(record: dict[str, Any], variables: list[Variable], terms: int) 
             return Harmonics(x, record["harmonics"], number_from(record["period"]))
         case "gaussian", [_, *_] if record["width"] > 0:
             centres = array_from(record["centers"], -1, len(variables))
-            return Bumps(
+            return RadialBasis(
                 tuple(variables), centres, number_from(record["width"]), typed(record["spread"], bool)
             )
         case "spline", [x] if len(knots := array_from(record["knots"], -1)) > 1 and np.diff(knots).min() > 0:

@@ -1,7 +1,4 @@
-"""Files of our own: versioned JSON, which is only ever read as data.
-
-Files of earlier format versions, as the current one would hold the same model.
-"""
+"""Files of our own: versioned JSON, which is only ever read as data. Older versions are migrated."""
 
 from __future__ import annotations
 

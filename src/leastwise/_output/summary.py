@@ -1,9 +1,4 @@
-"""A fit as a few lines of text.
-
-What the residuals show, in plain words.
-
-The rows that a robust loss discounts, as text.
-"""
+"""A fit in words: its summary, what its residuals show, and the rows that a robust loss discounts."""
 
 from __future__ import annotations
 
@@ -12,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._data.convert import source_of
+from .._data.convert import dataset_of
 from .._data.dataset import Rows
 from .._errors import counted, listing
 from .._inference.covariance import Autoregressive, Clustered, Independent, NeweyWest
-from .._inference.diagnostics import Findings
-from .._inference.model import Estimates
+from .._inference.diagnostics import ResidualStats
+from .._inference.model import FittedModel
 from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
 from .._problem.losses import Quantile
 from .blocks import Blocks, Code, Grid, number, printable
@@ -29,7 +24,7 @@ _LONGEST_EQUATION = 1200
 _WEIGHTING = {"none": "", "weights": ", precision weights", "sigma": ", known sigma"}
 
 
-def summary(fit: Estimates, in_full: bool = False) -> Blocks:
+def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
     """`in_full` adds the coefficients' intervals and the information criteria."""
     shown = min(len(fit.targets), _MOST_TARGETS)
     lines: Blocks = []
@@ -49,10 +44,12 @@ def summary(fit: Estimates, in_full: bool = False) -> Blocks:
     return [*lines, *_notes(fit)]
 
 
-def _coefficients(fit: Estimates, target: int, in_full: bool) -> Blocks:
+def _coefficients(fit: FittedModel, target: int, in_full: bool) -> Blocks:
     statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
     columns = [values.reshape(len(values), -1)[:_MOST_TERMS, target] for values in statistics]
-    table = [["term", "coef", "stderr", "z" if fit.noise_is_known and not fit._sandwich else "t", "p"]]
+    table = [
+        ["term", "coef", "stderr", "z" if fit.noise_is_known and not fit.covariance.sandwich else "t", "p"]
+    ]
     for name, coef, stderr, t, p in zip(fit.names, *columns, strict=False):
         shown_p = "<1e-99" if p < 1e-99 else number(p, ".2g")
         table.append(
@@ -73,13 +70,13 @@ def _coefficients(fit: Estimates, target: int, in_full: bool) -> Blocks:
         ends = (
             f"{number(low, '.6g')} to {number(high, '.6g')}" for low, high in zip(lower, upper, strict=True)
         )
-        table = [[*row, own] for row, own in zip(table, ["95% interval", *ends], strict=False)]
+        table = [[*row, cell] for row, cell in zip(table, ["95% interval", *ends], strict=False)]
     lines: Blocks = [Grid(table, [0])]
     hidden = len(fit.names) - _MOST_TERMS
     return [*lines, f"... and {counted(hidden, 'more term')}"] if hidden > 0 else lines
 
 
-def _quality(fit: Estimates, target: int) -> list[str]:
+def _quality(fit: FittedModel, target: int) -> list[str]:
     statistics = fit.r_squared, fit.residual_sd, fit.residual_df, fit.effective_df, fit.equivalent_strength
     r_squared, residual_sd, df, used, strength = (
         np.broadcast_to(v, len(fit.targets))[target] for v in statistics
@@ -104,7 +101,7 @@ def _quality(fit: Estimates, target: int) -> list[str]:
     return lines
 
 
-def _lacks_errors(fit: Estimates) -> bool:
+def _lacks_errors(fit: FittedModel) -> bool:
     return bool(fit.solver or (fit.loss and not fit.loss.has_errors))
 
 
@@ -114,7 +111,7 @@ def reading(origin: str, used: int, dropped: int) -> list[str]:
     return [f"Read {origin}: {counts}."] * bool(origin)
 
 
-def _notes(fit: Estimates) -> list[str]:
+def _notes(fit: FittedModel) -> list[str]:
     rows = counted(fit.rows, "row")
     if fit.rows_dropped and not fit.origin:
         rows += f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)"
@@ -127,13 +124,17 @@ def _notes(fit: Estimates) -> list[str]:
     notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
     notes += reading(fit.origin, fit.rows, fit.rows_dropped)
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
-    if fit.dated and not (fit.why_no_errors or fit.errors) and fit._independence == "assumed":
+    if (
+        fit.design.dates
+        and not (fit.why_no_errors or fit.errors)
+        and fit.covariance.independence == "assumed"
+    ):
         notes.append(
             "Standard errors assume independent noise. The rows make no series of dates to test it on."
         )
     if fit.biased.any():
         notes.append(f"No standard errors: {fit.why_no_errors}.")
-    freedom = fit._sandwich.freedom.astype(int).tolist() if fit._sandwich else []
+    freedom = fit.covariance.sandwich.freedom.astype(int).tolist() if fit.covariance.sandwich else []
     if isinstance(fit.errors, Autoregressive):
         notes.append(
             f"Errors and intervals allow for serial correlation: AR({fit.errors.order}) noise, "
@@ -155,13 +156,11 @@ def _notes(fit: Estimates) -> list[str]:
 _CHANCE = 0.001  # That normal noise alone has some row called an outlier.
 
 
-def notes(fit: Estimates, findings: Findings) -> list[str]:
+def notes(fit: FittedModel, findings: ResidualStats) -> list[str]:
     from scipy.special import stdtrit
 
     found, takes_errors = [], not (fit.penalty or fit.loss or fit.solver or fit.biased.any())
-    (correlated,) = (
-        findings.autocorrelated(np.nan_to_num(fit._effect.effective_df)) & ~fit._is_exact
-    ).nonzero()
+    (correlated,) = (findings.autocorrelated(np.nan_to_num(fit.effective_df)) & ~fit.is_exact).nonzero()
     for target in correlated[:_MOST_TARGETS]:
         whose, size = f" of {fit.targets[target]}" * (len(fit.targets) > 1), findings.autocorrelation[target]
         found.append(
@@ -180,31 +179,31 @@ def notes(fit: Estimates, findings: Findings) -> list[str]:
             f"If the rows are in time order, use {remedy}. "
             f"Otherwise the model may lack a term, or the rows may be sorted by y."
         )
-    unequal = findings.unequal_noise & ~fit._is_exact
+    unequal = findings.unequal_noise & ~fit.is_exact
     for target in unequal.nonzero()[0][: 0 if fit.loss else _MOST_TARGETS]:
         whose = f" of {fit.targets[target]}" * (len(fit.targets) > 1)
-        advice = "weights" + ", or HC3 standard errors" * (takes_errors and not fit._sandwich)
+        advice = "weights" + ", or HC3 standard errors" * (takes_errors and not fit.covariance.sandwich)
         found.append(
             f"The noise{whose} is larger in some rows than in others, so intervals are too narrow there and "
             f"too wide elsewhere. Consider {advice}."
         )
-    far = -stdtrit(np.inf if fit.noise_is_known else fit._residual_df.min() - 1, _CHANCE / 2 / findings.rows)
+    far = -stdtrit(np.inf if fit.noise_is_known else fit.noise_df.min() - 1, _CHANCE / 2 / findings.rows)
     for one in findings.notable:
         if math.isinf(one.cooks_distance):
             found.append(f"Some coefficient rests on {one.place} alone, so nothing checks it.")
-        elif one.cooks_distance > 1 and not (fit.loss or fit._is_exact[one.target]):
+        elif one.cooks_distance > 1 and not (fit.loss or fit.is_exact[one.target]):
             found.append(f"The fit leans heavily on {one.place} (Cook's distance {one.cooks_distance:.3g}).")
-        elif abs(one.studentised) > far and not (fit.loss or fit._is_exact[one.target]):
+        elif abs(one.studentised) > far and not (fit.loss or fit.is_exact[one.target]):
             found.append(f"There is an outlier in {one.place} (studentised residual {one.studentised:.3g}).")
     return list(dict.fromkeys(found))
 
 
-def findings_table(fit: Estimates, findings: Findings) -> Blocks:
+def findings_table(fit: FittedModel, findings: ResidualStats) -> Blocks:
     several = len(fit.targets) > 1
     rows = [
         ["most influential", *["target"] * several, "residual", "studentised", "leverage", "Cook's distance"]
     ]
-    for place, target, *numbers in findings.suspects:
+    for place, target, *numbers in findings.influential:
         rows.append([place, *[fit.targets[target]] * several, *(number(value, ".3g") for value in numbers)])
     statistics = zip(
         fit.targets[:_MOST_TARGETS], findings.autocorrelation, findings.durbin_watson, strict=False
@@ -214,8 +213,10 @@ def findings_table(fit: Estimates, findings: Findings) -> Blocks:
         f"Durbin-Watson {number(ratio, '.2f')}."
         for name, size, ratio in statistics
     ]
-    lacking = ["This kind of fit has no leverages, so no row is singled out."] * (fit._axes is None)
-    return [Grid(rows, range(1 + several)), "", *lines] if findings.suspects else [*lacking, *lines]
+    lacking = ["This kind of fit has no leverages, so no row is singled out."] * (
+        fit.covariance.working_root is None
+    )
+    return [Grid(rows, range(1 + several)), "", *lines] if findings.influential else [*lacking, *lines]
 
 
 _MOST_SHOWN = 5
@@ -224,24 +225,24 @@ _MOST_LISTED = 1000
 Lowest = tuple[int, list[tuple[float, str]]]  # How many weights are low, and the lowest with their places.
 
 
-def discounts(fit: Estimates) -> bool:
+def discounts(fit: FittedModel) -> bool:
     """A quantile counts every row by its side alone, so it singles none out."""
     return fit.loss is not None and not isinstance(fit.loss, Quantile)
 
 
-def downweighted(fit: Estimates, data: object) -> list[dict[str, Any]]:
+def downweighted(fit: FittedModel, data: object) -> list[dict[str, Any]]:
     """The lowest weights under 1, for any target, lowest first."""
     return [{"place": place, "weight": weight} for weight, place in _lowest(fit, data, 1, _MOST_LISTED)[1]]
 
 
-def outliers(fit: Estimates, data: object) -> str:
+def outliers(fit: FittedModel, data: object) -> str:
     count, lowest = _lowest(fit, data, DISCOUNTED, _MOST_SHOWN)
     lines = [f"  {weight:.3f} in {place}" for weight, place in lowest]
     heading = f"The loss gives a weight below {DISCOUNTED} to {counted(count, 'row')}{':' if count else '.'}"
     return "\n".join(map(printable, [heading, *lines, *["  ..."] * (count > _MOST_SHOWN)]))
 
 
-def _lowest(fit: Estimates, data: object, below: float, most: int) -> Lowest:
+def _lowest(fit: FittedModel, data: object, below: float, most: int) -> Lowest:
     def of_rows(rows: Rows) -> Lowest:
         weights = robust_weights(fit, rows).min(axis=1)
         (low,) = (weights < below).nonzero()
@@ -251,5 +252,5 @@ def _lowest(fit: Estimates, data: object, below: float, most: int) -> Lowest:
     def merge(ours: Lowest, theirs: Lowest) -> Lowest:
         return ours[0] + theirs[0], sorted(ours[1] + theirs[1], key=lambda pair: pair[0])[:most]
 
-    source = source_of(observed_rows(fit, data, None), drop_missing=True, sigma=fit.weighting == "sigma")
-    return source.reduce(of_rows, held=fit.curve.design.width + 8, merge=merge)
+    dataset = dataset_of(observed_rows(fit, data, None), drop_missing=True, sigma=fit.weighting == "sigma")
+    return dataset.reduce(of_rows, held=fit.design.width + 8, merge=merge)

@@ -1,7 +1,4 @@
-"""A comparison of candidates as a few lines of text.
-
-The fits of many groups as a table.
-"""
+"""Tables of many models: the candidates of a choice, and the fits of groups."""
 
 from __future__ import annotations
 
@@ -10,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from .._errors import counted
-from .._inference.groups import GroupEstimates
+from .._inference.groups import GroupTable
 from .._selection.candidates import Comparison
 from .blocks import Blocks, Grid, number
 from .summary import reading
@@ -81,7 +78,7 @@ def _notes(choice: Comparison, shown: int) -> list[str]:
 _MOST_PROBLEMS = 5
 
 
-def group_table(fits: GroupEstimates, most: int | None = None) -> Blocks:
+def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
     count, several = len(fits.keys), len(fits.targets) > 1
     shown = (
         range(count)

@@ -1,4 +1,4 @@
-"""Checking the numbers that penalties and constraints are given, and matching them to the terms."""
+"""Checking the arguments of the user's choices, matching them to the terms, and writing them back."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias

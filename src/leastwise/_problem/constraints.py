@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from .._errors import InputError, check_count, counted
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array
-from .._kernels.precise import ROUNDED_INPUT, eliminate
+from .._public import public
 from .checks import PerTerm, matched, not_negative, numbers, per_term, switch, written
 
 Part = TypeVar("Part", bound="Constraint")
@@ -20,15 +20,13 @@ Part = TypeVar("Part", bound="Constraint")
 _constraint = dataclass(frozen=True, eq=False, init=False, repr=False)
 
 
+@public
 class Constraint:
     """A limit on the coefficients. Join constraints with `&`."""
 
     @property
     def parts(self) -> tuple[Constraint, ...]:
         return (self,)
-
-    def for_target(self, target: int, targets: int) -> Constraint:
-        return self
 
     def __and__(self, other: Constraint) -> Constraint:
         return Joined(self.parts + other.parts) if isinstance(other, Constraint) else NotImplemented
@@ -47,9 +45,6 @@ class Joined(Constraint):
     def parts(self) -> tuple[Constraint, ...]:
         return self.members
 
-    def for_target(self, target: int, targets: int) -> Constraint:
-        return Joined(tuple(member.for_target(target, targets) for member in self.members))
-
     def __repr__(self) -> str:
         return " & ".join(map(repr, self.members))
 
@@ -62,16 +57,9 @@ def has_any(constraint: Constraint | None, *kinds: type[Constraint]) -> bool:
     return any(parts_of(constraint, kind) for kind in kinds)
 
 
-class Linear(Constraint):
-    """A constraint that is a fixed set of linear equalities."""
-
-    def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
-        """C and d in C · coef = d, as (equalities, terms) and (equalities, targets)."""
-        raise NotImplementedError
-
-
+@public
 @_constraint
-class Equal(Linear):
+class Equal(Constraint):
     """C · coef = d.
 
     `C` has a row for each equality and a column for every term, the intercept included. One equality may
@@ -85,6 +73,7 @@ class Equal(Linear):
         vars(self).update(C=per_term("C in Equal", C, (1, 2)), d=numbers("d in Equal", d, (0, 1, 2)))
 
     def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
+        """C and d, as (equalities, terms) and (equalities, targets)."""
         rows = np.atleast_2d(matched("C in Equal", self.C, names))
         count = len(rows)
         if self.d.shape not in ((), (count,), (count, 1), (count, targets)):
@@ -94,16 +83,13 @@ class Equal(Linear):
             )
         return DD.of(rows), np.broadcast_to(self.d[:, None] if self.d.ndim == 1 else self.d, (count, targets))
 
-    def for_target(self, target: int, targets: int) -> Constraint:
-        each = self.d.ndim == 2 and self.d.shape[1] == targets
-        return Equal(self.C, self.d[:, target]) if each else self
-
     def __repr__(self) -> str:
         return written(self, self.C, self.d)
 
 
+@public
 @_constraint
-class Subspace(Linear):
+class Subspace(Constraint):
     """coef lies in the span of the columns of `P`, such as an orthogonal projection matrix.
 
     `P` has a row for every term, the intercept included.
@@ -115,6 +101,7 @@ class Subspace(Linear):
         vars(self).update(P=numbers("The matrix of a Subspace", P, (1, 2)))
 
     def span(self, names: Sequence[str]) -> Array:
+        """Independent columns that span it, as (terms, directions)."""
         span = matched("The matrix of a Subspace", self.P.reshape(len(self.P), -1), names, axis=0)
         if span.shape[1] == len(span) and abs(span @ span - span).max() < 1e-5:
             # A computed projection has rounding for zeros, so its rank is read from its trace.
@@ -123,14 +110,11 @@ class Subspace(Linear):
             span = span[:, qr(span, mode="r", pivoting=True)[1][: round(span.trace())]]
         return span
 
-    def equalities(self, names: Sequence[str], targets: int) -> tuple[DD, Array]:
-        normals = eliminate(DD.of(self.span(names).T), ROUNDED_INPUT).null.T
-        return normals, np.zeros((len(normals), targets))
-
     def __repr__(self) -> str:
         return written(self, self.P)
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Principal(Constraint):
     """coef, but for the intercept, lies in the span of the first principal components of the terms.
@@ -144,10 +128,24 @@ class Principal(Constraint):
         if self.components is not None:
             check_count("The number of components", self.components, 0, 1_000_000)
 
+    def count(self, terms: int) -> int | None:
+        """How many components to keep of so many terms beside the intercept, or None if it is all of them."""
+        if self.components is None:
+            raise InputError(
+                "Principal() has no number. Give one, as in Principal(3), or let select find it."
+            )
+        if self.components > terms:
+            raise InputError(
+                f"{self!r} asks for more components than the {counted(terms, 'term')} beside the "
+                f"intercept. Ask for fewer."
+            )
+        return None if self.components == terms else self.components
+
     def __repr__(self) -> str:
         return written(self, None if self.components is None else int(self.components))
 
 
+@public
 @dataclass(frozen=True, init=False, repr=False)
 class Ball(Constraint):
     """‖coef‖ ≤ radius, counting the intercept only if `shrink_intercept`.
@@ -168,6 +166,7 @@ class Ball(Constraint):
         return written(self, self.radius, shrink_intercept=self.shrink_intercept)
 
 
+@public
 @_constraint
 class Bounds(Constraint):
     """lower ≤ coef ≤ upper. `Bounds(0)` is non-negative least squares.
@@ -187,6 +186,8 @@ class Bounds(Constraint):
         vars(self).update(lower=low, upper=high)
 
     def limits(self, names: Sequence[str], intercept: bool) -> tuple[Array, Array]:
+        """The lower and the upper bound of each term."""
+
         def side(what: str, values: PerTerm, open_end: float) -> Array:
             if isinstance(values, dict) or values.ndim:
                 return matched(what, values, names, open_end)

@@ -1,9 +1,7 @@
 """Losses: what a residual costs. Near 0 the robust ones cost r², so strengths keep their meaning.
 
-A loss on rows of unequal precision.
-
-A row of weight w has noise of size 1/√w, so whether it is an outlier is a matter of r·√w. It costs
-loss(r·√w) / w here, which the solvers multiply by w (Venables and Ripley's `rlm`, with inverse variances).
+ψ(r) is half the derivative of the loss, and ψ(r) / r is the weight that reweighted least squares gives the
+row.
 """
 
 from __future__ import annotations
@@ -16,36 +14,40 @@ import numpy as np
 
 from .._errors import InputError
 from .._kernels.float64 import ROUNDOFF, Array
+from .._public import public
 from .checks import numbers, positive, switch, written
 
 MAD_OF_NORMAL = 0.6745  # The median of |r| for a standard normal r, as R rounds it.
 
-_NUDGE = 2.0**-17
+_STEP = 2.0**-17
 _KINK = 2.0**-20  # Of the scale. A loss of the user's is rounded off over residuals this small.
 
 _loss = dataclass(frozen=True, init=False, repr=False)
 
 
-class Criterion:
-    """Its methods take residuals in the units of y, and their robust `scale`."""
+@public
+class BaseLoss:
+    """What `loss=` takes: `Huber`, `Bisquare`, `Quantile`, or a `Loss` of your own."""
+
+    # Its methods take residuals in the units of y, and their robust scale.
 
     scale: float | None = None  # If the user has fixed it.
     convex: ClassVar[bool] = False
     resistant: ClassVar[bool] = False  # Whether it starts from an S-estimate, and keeps that scale.
     has_errors: ClassVar[bool] = False  # Whether its fits have standard errors.
-    bounded_by_squares: ClassVar[bool] = True  # Whether those of `linearised` are known to lie above it.
+    majorised: ClassVar[bool] = True  # Whether those of `linearised` are known to lie above it.
     measure: ClassVar[str] = "mean absolute residual"  # What `scores` averages to.
 
     def values(self, residuals: Array, scale: float) -> Array:
         raise NotImplementedError
 
     def linearised(self, residuals: Array, scale: float) -> tuple[Array, Array]:
-        """Half the derivative, and the weight of a square with that slope that lies above the loss."""
+        """ψ(r), and the weight of a square that has that slope and lies above the loss."""
         weights = self.weights(residuals, scale)
         return weights * residuals, weights
 
     def weights(self, residuals: Array, scale: float) -> Array:
-        """Half the derivative over the residual."""
+        """ψ(r) / r"""
         raise NotImplementedError
 
     def influences(self, residuals: Array, scale: float) -> Array:
@@ -53,19 +55,19 @@ class Criterion:
         return self.weights(residuals, scale) / self.weights(np.array([0, scale]), scale).max()
 
     def curvatures(self, residuals: Array, scale: float) -> Array:
-        """Half the second derivative."""
-        nudges = _NUDGE * np.maximum(abs(residuals), scale)
-        above, below = (self._pulls(residuals + side * nudges, scale) for side in (1, -1))
-        return (above - below) / (2 * nudges)
+        """ψ′(r)"""
+        steps = _STEP * np.maximum(abs(residuals), scale)
+        above, below = (self._psi(residuals + side * steps, scale) for side in (1, -1))
+        return (above - below) / (2 * steps)
 
-    def _pulls(self, residuals: Array, scale: float) -> Array:
+    def _psi(self, residuals: Array, scale: float) -> Array:
         return self.weights(residuals, scale) * residuals
 
     def scores(self, residuals: Array) -> Array:
-        """To compare models by. It cannot depend on a scale, since each model has its own."""
+        """What held-out residuals cost. It cannot depend on a scale, since each model has its own."""
         return abs(residuals)
 
-    def blur(self, scale: float) -> float:
+    def weight_error(self, scale: float) -> float:
         """How far the fit may be off for the way that the weights are computed, as a share of the scale."""
         return 16 * ROUNDOFF
 
@@ -74,7 +76,7 @@ class Criterion:
 
 
 @_loss
-class _Bent(Criterion):
+class _ScaledLoss(BaseLoss):
     k: float
     scale: float | None
 
@@ -89,7 +91,8 @@ class _Bent(Criterion):
         return written(self, self.k, scale=self.scale)
 
 
-class Huber(_Bent):
+@public
+class Huber(_ScaledLoss):
     """r² up to |r| = k · scale, and a straight line beyond, so that no row pulls harder than that.
 
     Unless it is given, the scale is median |r| / 0.6745, found anew at each iteration, as in R's `rlm`.
@@ -111,7 +114,8 @@ class Huber(_Bent):
         return 1.0 * (abs(residuals) <= self.k * scale)
 
 
-class Bisquare(_Bent):
+@public
+class Bisquare(_ScaledLoss):
     """Tukey's loss: r² near 0, and flat beyond |r| = k · scale, so that such rows do not count at all.
 
     The fit is the MM-estimate, as in R's `lmrob`. It starts from an S-estimate and keeps that scale, so up to
@@ -132,8 +136,9 @@ class Bisquare(_Bent):
         return (1 - np.minimum(abs(residuals) / (self.k * scale), 1) ** 2) ** 2
 
 
+@public
 @_loss
-class Quantile(Criterion):
+class Quantile(BaseLoss):
     """q · r above the curve and (q − 1) · r below, which leaves a share q of the rows below it.
 
     `Quantile(0.5)` is least absolute deviations.
@@ -156,7 +161,7 @@ class Quantile(Criterion):
         """With the kink rounded off over |r| < scale."""
         return np.where(residuals < 0, 1 - self.q, self.q) / 2 / np.maximum(abs(residuals), scale)
 
-    def blur(self, scale: float) -> float:
+    def weight_error(self, scale: float) -> float:
         return 0  # The direct solver does not use them.
 
     def influences(self, residuals: Array, scale: float) -> Array:
@@ -169,8 +174,9 @@ class Quantile(Criterion):
         return written(self, self.q)
 
 
+@public
 @_loss
-class Loss(Criterion):
+class Loss(BaseLoss):
     """Your own loss: `value` and `derivative` each map an array of residuals y − f(x) to one of its shape.
 
     They get residuals in the units of y, times the root of any weight. If `scaled`, the loss is
@@ -181,7 +187,7 @@ class Loss(Criterion):
     derivative: Callable[[Array], Any]
     scaled: bool
 
-    bounded_by_squares: ClassVar = False
+    majorised: ClassVar = False
 
     def __init__(
         self, value: Callable[[Array], Any], derivative: Callable[[Array], Any], scaled: bool = False
@@ -192,41 +198,41 @@ class Loss(Criterion):
 
     @property
     def measure(self) -> str:  # type: ignore[override]
-        return Criterion.measure if self.scaled else "mean of the custom loss"
+        return BaseLoss.measure if self.scaled else "mean of the custom loss"
 
     def values(self, residuals: Array, scale: float) -> Array:
         unit = scale if self.scaled else 1
         return self._call("value", residuals / unit) * unit * unit
 
-    def _pulls(self, residuals: Array, scale: float) -> Array:
+    def _psi(self, residuals: Array, scale: float) -> Array:
         unit = scale if self.scaled else 1
         return self._call("derivative", residuals / unit) * (unit / 2)
 
     def weights(self, residuals: Array, scale: float) -> Array:
         """By the slope between −r and r, which is defined also where the loss has a kink or leans at 0."""
         reach = np.maximum(abs(residuals), _KINK * scale)
-        return (self._pulls(reach, scale) - self._pulls(-reach, scale)) / (2 * reach)
+        return (self._psi(reach, scale) - self._psi(-reach, scale)) / (2 * reach)
 
     def linearised(self, residuals: Array, scale: float) -> tuple[Array, Array]:
         # A loss that steepens, as r⁴ does, needs its own curvature.
         weights = np.maximum(self.weights(residuals, scale), self.curvatures(residuals, scale))
-        pulls, (near,) = self._pulls(residuals, scale), (abs(residuals) < _KINK * scale).nonzero()
+        psi, (near,) = self._psi(residuals, scale), (abs(residuals) < _KINK * scale).nonzero()
         if len(near):
             ends = _KINK * scale * np.array([-1, 1])
-            pulls[near] = np.interp(residuals[near], ends, self._pulls(ends, scale))
-        return pulls, weights
+            psi[near] = np.interp(residuals[near], ends, self._psi(ends, scale))
+        return psi, weights
 
-    def blur(self, scale: float) -> float:
+    def weight_error(self, scale: float) -> float:
         on_curve, beside = self.weights(np.array([0, scale / 100]), scale)
-        return 16 * _KINK if on_curve > 2 * beside else super().blur(scale)
+        return 16 * _KINK if on_curve > 2 * beside else super().weight_error(scale)
 
     def scores(self, residuals: Array) -> Array:
         return abs(residuals) if self.scaled else self.values(residuals, 1)
 
     def check(self, scale: float) -> None:
         trials = scale * np.linspace(-2, 2, 14)
-        rises = self.values(trials * (1 + _NUDGE), scale) - self.values(trials * (1 - _NUDGE), scale)
-        slopes, claimed = rises / (2 * _NUDGE * trials), 2 * self._pulls(trials, scale)
+        rises = self.values(trials * (1 + _STEP), scale) - self.values(trials * (1 - _STEP), scale)
+        slopes, claimed = rises / (2 * _STEP * trials), 2 * self._psi(trials, scale)
         rounding = 1e-9 * (abs(self.values(trials, scale)) + 1) / abs(trials)
         if (wrong := abs(slopes - claimed) > 0.01 * abs(claimed) + rounding).mean() > 0.3:
             at = wrong.argmax()
@@ -261,15 +267,16 @@ class Loss(Criterion):
 
 @dataclass(frozen=True)
 class RowLoss:
-    """Its methods take a block's weights, or None for a row of the mean weight.
+    """A loss on rows of unequal precision, as in R's `rlm` with inverse variances.
 
-    Their `scale` is in the units of y, as for such a row.
+    A row of weight w has noise of size 1/√w, so whether it is an outlier is a matter of r·√w. It costs
+    loss(r·√w) / w here, which the solvers multiply by w. The methods take a block's weights, or None for a
+    row of the mean weight. Their `scale` is in the units of y, as for such a row.
     """
 
-    criterion: Criterion
-    root: float = (
-        0  # √(a weight as given / as a block has it). With 0, the loss sees r, and weights multiply it.
-    )
+    criterion: BaseLoss
+    # √(a weight as given / as a block has it). With 0, the loss sees r, and weights multiply it.
+    root: float = 0
     repeats: float = 0  # The rows that a block's weight of 1 stands for, if weights are counts.
     typical: float = 1  # √w of a row of the mean weight.
 

@@ -9,11 +9,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._design.curvature import KINDS
+from .._design.curvature import CURVE_KINDS
 from .._errors import InputError, counted, listing
+from .._public import public
 from .checks import PerTerm, not_negative, per_term, switch, written
 
 
+@public
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Penalty:
     """`Ridge` or `Smooth`."""
@@ -42,13 +44,10 @@ class Penalty:
             )
         return self.strength if isinstance(self.strength, tuple) else (self.strength,) * targets
 
-    def for_target(self, target: int, targets: int) -> Self:
-        return self.at(self.strengths(targets)[target])
-
     @cached_property
     def form(self) -> tuple[object, ...]:
         """Equal for penalties that differ only in strength."""
-        raise NotImplementedError
+        return (type(self),)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Penalty) and (self.form, self.strength) == (other.form, other.strength)
@@ -57,6 +56,7 @@ class Penalty:
         return hash((self.form, self.strength))
 
 
+@public
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Ridge(Penalty):
     """Adds strength · ‖coef‖² to the mean squared residual. scikit-learn's `alpha` is rows · strength.
@@ -104,6 +104,7 @@ class Ridge(Penalty):
         return written(self, self.strength, **options)
 
 
+@public
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Smooth(Penalty):
     """Adds strength · ∫ f″² to the mean squared residual, with the range of x mapped to [0, 1].
@@ -117,8 +118,8 @@ class Smooth(Penalty):
 
     def __init__(self, strength: ArrayLike | None = None, on: str | None = None) -> None:
         super().__init__(strength)
-        if on not in (None, *KINDS):
-            raise InputError(f"on must be one of {listing(list(KINDS))}, not {on!r}.")
+        if on not in (None, *CURVE_KINDS):
+            raise InputError(f"on must be one of {listing(list(CURVE_KINDS))}, not {on!r}.")
         vars(self).update(on=on)
 
     @cached_property

@@ -38,12 +38,12 @@ def rule_for(
                 f"carried through, or sigma={{{side!r}: {shown!r}}}. As a flag, --sigma {column}={shown}."
             )
     if isinstance(given, str):
-        own = read_expression(given, table)
+        rule = read_expression(given, table)
     elif factor and isinstance(given, int | float):
-        own = Constant(float(given))
+        rule = Constant(float(given))
     else:
         return given, factor
-    return None, call("*", own, factor) if factor else own
+    return None, call("*", rule, factor) if factor else rule
 
 
 def _carried(

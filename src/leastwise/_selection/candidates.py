@@ -1,27 +1,29 @@
-"""Candidate models, and what tells them apart.
-
-The numbers that `select` reports.
-"""
+"""Candidate models, what tells them apart, and the table of their losses."""
 
 from __future__ import annotations
 
 import numbers
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._design.bases import Basis
-from .._design.design import Recipe
+from .._design.design import TermList
 from .._design.expression import label
+from .._design.parser import MOST_CANDIDATES
+from .._errors import InputError
 from .._kernels.float64 import Array
-from .._problem.constraints import Ball, Constraint, Principal
-from .._problem.penalties import Penalty
+from .._problem.constraints import Ball, Constraint, Equal, Principal, Subspace
+from .._problem.penalties import Penalty, Ridge
+from .._public import public
+from .schemes import Scheme
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Candidate:
     """One model of those compared. Its `basis` or `formula`, `penalty` and `constraint` can go to `fit`."""
@@ -30,7 +32,23 @@ class Candidate:
     formula: str | None = None
     penalty: Penalty | None = None
     constraint: Constraint | None = None
-    recipe: Recipe = field(default=Recipe(None, True), compare=False)
+    term_list: TermList = field(default=TermList(None, True), compare=False)
+
+    @property
+    def is_linear(self) -> bool:
+        # Its constraint, if any, is the same equalities in every fold.
+        return not self.constraint or all(
+            isinstance(part, Equal | Subspace) for part in self.constraint.parts
+        )
+
+    @property
+    def has_leverages(self) -> bool:
+        # Leave-one-out has a closed form.
+        return self.is_linear and not (isinstance(self.penalty, Ridge) and self.penalty.standardize)
+
+    def at(self, strength: Any) -> Candidate:
+        assert self.penalty
+        return replace(self, penalty=self.penalty.at(strength))
 
     def __repr__(self) -> str:
         parts = (self.basis, self.formula, self.penalty, self.constraint)
@@ -68,7 +86,7 @@ def main_setting(settings: Sequence[Setting]) -> Setting:
 
 def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
     def fields(candidate: Candidate) -> dict[tuple[str, str, object], Any]:
-        factors = [factor for term in candidate.recipe.terms or () for factor in term if factor.basis]
+        factors = [factor for term in candidate.term_list.terms or () for factor in term if factor.basis]
         return {
             (name, ", ".join(map(label, factor.expressions)), (place, type(factor.basis))): value
             for place, factor in enumerate(factors)
@@ -77,7 +95,7 @@ def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
 
     tables = list(map(fields, candidates))
     outlines = {
-        (c.recipe.intercept, *(tuple(f.expressions for f in term) for term in c.recipe.terms or ()))
+        (c.term_list.intercept, *(tuple(f.expressions for f in term) for term in c.term_list.terms or ()))
         for c in candidates
     }
     if len(outlines) == 1 and all(table.keys() == tables[0].keys() for table in tables):
@@ -113,14 +131,14 @@ def _of_constraints(candidates: Sequence[Candidate]) -> list[Setting]:
     constraints = [candidate.constraint for candidate in candidates]
     parts = [constraint.parts if constraint else () for constraint in constraints]
     for kind, name in ((Principal, "components"), (Ball, "radius")):
-        varied = [[part for part in own if isinstance(part, kind)] for own in parts]
-        rests = {tuple(part for part in own if not isinstance(part, kind)) for own in parts}
+        varied = [[part for part in each if isinstance(part, kind)] for each in parts]
+        rests = {tuple(part for part in each if not isinstance(part, kind)) for each in parts}
         if (
             all(varied)
             and len(rests) == 1
-            and len({getattr(own[0], "shrink_intercept", 0) for own in varied}) == 1
+            and len({getattr(each[0], "shrink_intercept", 0) for each in varied}) == 1
         ):
-            return [Setting(name, [getattr(own[0], name) for own in varied])]
+            return [Setting(name, [getattr(each[0], name) for each in varied])]
     return [Setting("constraint", [str(constraint or "none") for constraint in constraints])]
 
 
@@ -135,12 +153,12 @@ class Comparison:
     target_loss: Array
     effective_df: Array
     unsupported: dict[int, str]
-    best_index: Any
-    lowest_index: Any
+    best_index: int | Array
+    lowest_index: int | Array
     rule: str
     edge: str
     caution: str
-    cv: object
+    cv: Scheme
     measure: str
     rows: int
     targets: list[str]
@@ -156,3 +174,10 @@ class Comparison:
 
     def described(self, index: int) -> str:
         return ", ".join(setting.described(index) for setting in self.settings)
+
+
+def check_candidate_count(count: int) -> None:
+    if count > MOST_CANDIDATES:
+        raise InputError(
+            f"There are {count:,} candidates, and {MOST_CANDIDATES:,} is the most. Use a coarser grid."
+        )

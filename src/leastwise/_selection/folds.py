@@ -1,10 +1,8 @@
-"""Folds as selections among the usable rows, and their states from as few passes as can be.
+"""Folds as selections among the usable rows, and their moments from as few passes as can be.
 
-What is to be held out.
-
-Which folds lack an end of a variable's range, and so must learn their own design.
-
-One design on all the rows, with the passes that its models and folds share.
+One pass gives the moments of every fold's test rows. A fold's training moments are the sum of the others',
+never the total less its own, since that difference would cancel digits. Running sums from both ends give all
+k of them in 3k additions.
 """
 
 from __future__ import annotations
@@ -16,19 +14,21 @@ from itertools import accumulate
 
 import numpy as np
 
-from .._data.dataset import Rows, Source
+from .._data.dataset import Dataset, Rows
 from .._data.selection import AllBut, Selection, size_of
 from .._design.variables import Variable
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
-from .._problem.moments import State
-from .._solvers.direct import Solver
+from .._problem.moments import Moments
+from .._solvers.direct import DirectSolver
 
-MOST_CELLS_HELD = 2**23  # In the states of folds, at a time.
+MOST_CELLS_HELD = 2**23  # In the moments of folds, at a time.
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """The rows that are held out, and those that are trained on."""
+
     test: Selection
     train: Selection | None = None  # None is all the other rows. Such folds never share a test row.
 
@@ -43,21 +43,23 @@ class Fold:
         return False
 
 
-WHOLE = Fold(slice(None), slice(None))  # Its loss is the training loss.
+WHOLE = Fold(slice(None), slice(None))  # It trains and tests on all the rows, which gives the training loss.
 
 
-Read = Callable[[list[Selection]], list[State]]  # The state of each.
+Read = Callable[[list[Selection]], list[Moments]]  # The moments of each, from one pass.
 
 
-def fold_states(folds: Sequence[Fold], rows: int, terms: int, read: Read) -> Iterator[tuple[State, State]]:
-    """The training and test state of each fold."""
+def train_test_moments(
+    folds: Sequence[Fold], rows: int, terms: int, read: Read
+) -> Iterator[tuple[Moments, Moments]]:
+    """The training and the test moments of each fold, reading as many folds at once as memory allows."""
     size = max(MOST_CELLS_HELD // (3 * terms**2), 2)
     for start in range(0, len(folds), size):
         batch = folds[start : start + size]
         tests = read([fold.test for fold in batch])
         apart = [(fold, test) for fold, test in zip(batch, tests, strict=True) if fold.train is None]
         others = _all_but_each(apart, rows, read)
-        earlier: tuple[Fold, State, State] | None = None
+        earlier: tuple[Fold, Moments, Moments] | None = None
         for fold, test in zip(batch, tests, strict=True):
             if fold.train is None:
                 train = next(others)
@@ -71,18 +73,20 @@ def fold_states(folds: Sequence[Fold], rows: int, terms: int, read: Read) -> Ite
             yield train, test
 
 
-def _all_but_each(parts: list[tuple[Fold, State]], rows: int, read: Read) -> Iterator[State]:
-    """The others are merged, since taking one from the total would cancel digits."""
-    states = [state for _, state in parts]
-    if sum(state.rows for state in states) < rows:
-        states += read([AllBut.of(rows, *(fold.test for fold, _ in parts))])
-    before, after = list(accumulate(states)), list(accumulate(reversed(states)))[::-1]
+def _all_but_each(parts: list[tuple[Fold, Moments]], rows: int, read: Read) -> Iterator[Moments]:
+    """For each of some disjoint test sets, the moments of all the other rows."""
+    each = [moments for _, moments in parts]
+    if sum(moments.rows for moments in each) < rows:
+        each += read([AllBut.of(rows, *(fold.test for fold, _ in parts))])
+    before, after = list(accumulate(each)), list(accumulate(reversed(each)))[::-1]
     for k in range(len(parts)):
-        yield after[1] if k == 0 else before[k - 1] if k == len(states) - 1 else before[k - 1] + after[k + 1]
+        yield after[1] if k == 0 else before[k - 1] if k == len(each) - 1 else before[k - 1] + after[k + 1]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Splits:
+    """All that is to be held out of so many `rows`: some folds, and perhaps each row alone."""
+
     rows: int
     folds: list[Fold]
     # If given, all the rows but these are each held out alone, with no `Fold` made for them.
@@ -91,10 +95,12 @@ class Plan:
 
     @property
     def proper(self) -> list[Fold]:
+        """The folds that hold something out."""
         return [fold for fold in self.folds if fold is not WHOLE]
 
     @property
     def singles(self) -> int:
+        """How many rows are each held out alone."""
         return 0 if self.all_but is None else self.rows - len(self.all_but)
 
     @property
@@ -108,13 +114,16 @@ class Plan:
 
     @property
     def least_training(self) -> int:
+        """The fewest rows that any fold trains on."""
         sizes = (size_of(fold.training(self.rows), self.rows) for fold in self.proper)
         return min(sizes, default=self.rows - bool(self.singles))
 
     def single_rows(self, *without: int) -> Selection:
+        """The rows that are each held out alone, `without` some."""
         return AllBut.of(self.rows, np.sort(np.array([*(self.all_but or ()), *without], dtype=int)))
 
     def row_of_single(self, number: int) -> int:
+        """The position among all the rows of the one that has this `number` among those."""
         for row in self.all_but or ():
             number += row <= number
         return number
@@ -125,14 +134,14 @@ class Plan:
     def single_folds(self) -> list[Fold]:
         return [self.single(self.row_of_single(number)) for number in range(self.singles)]
 
-    def spelled_out(self) -> Plan:
-        """For models that have no closed form for single rows."""
+    def spelled_out(self) -> Splits:
+        """With a `Fold` for each single row, for models that have no closed form for leave-one-out."""
         return replace(self, folds=self.folds + self.single_folds(), all_but=None)
 
-    def only(self, fold: Fold) -> Plan:
+    def only(self, fold: Fold) -> Splits:
         return replace(self, folds=[fold], all_but=None)
 
-    def without(self, folds: list[Fold], rows: list[int]) -> tuple[Plan, list[Fold]]:
+    def without(self, folds: list[Fold], rows: list[int]) -> tuple[Splits, list[Fold]]:
         """The plan without these folds and single rows, and those as folds."""
         rows = sorted(set(rows)) if self.singles else []
         all_but = None if self.all_but is None else tuple(sorted({*self.all_but, *rows}))
@@ -151,10 +160,15 @@ class _Ends:
         return _Ends(self.rows + other.rows, self.counts + other.counts, firsts)
 
 
-def apart(plan: Plan, source: Source, variables: Iterable[Variable]) -> tuple[Plan, list[Fold]]:
-    """The plan whose folds all train on both ends of each variable, and the other folds."""
+def without_short_folds(
+    splits: Splits, dataset: Dataset, variables: Iterable[Variable]
+) -> tuple[Splits, list[Fold]]:
+    """The splits whose folds all train on both ends of each variable's range, and the other folds.
+
+    Those must learn a design of their own, since knots and the range of a roughness penalty follow the ends.
+    """
     if not (variables := list(variables)):
-        return plan, []
+        return splits, []
 
     def ends(rows: Rows) -> _Ends:
         marks = np.vstack(
@@ -162,25 +176,30 @@ def apart(plan: Plan, source: Source, variables: Iterable[Variable]) -> tuple[Pl
         )
         return _Ends(rows.x.rows, marks.sum(axis=1), marks.argmax(axis=1))
 
-    sides = [fold.test if fold.train is None else fold.train for fold in plan.proper]
-    whole, *each = source.reduce(ends, held=2, among=[None, *sides])
+    sides = [fold.test if fold.train is None else fold.train for fold in splits.proper]
+    whole, *each = dataset.reduce(ends, held=2, among=[None, *sides])
     lacking = [
         fold
-        for fold, own in zip(plan.proper, each, strict=True)
-        if not (whole.counts - own.counts if fold.train is None else own.counts).all()
+        for fold, counted in zip(splits.proper, each, strict=True)
+        if not (whole.counts - counted.counts if fold.train is None else counted.counts).all()
     ]
-    return plan.without(lacking, whole.firsts[whole.counts == 1].tolist())
+    return splits.without(lacking, whole.firsts[whole.counts == 1].tolist())
 
 
 @dataclass(eq=False)
-class Study:
-    solver: Solver
-    rows: int
-    host: Study | None = None  # One whose terms include these,
-    columns: Array | None = None  # at these places.
-    _states: dict[Fold, tuple[State, State]] = field(default_factory=dict)
+class FoldMoments:
+    """One design's moments on all the rows and on each fold, which all its models share.
 
-    def places_of(self, solver: Solver) -> Array | None:
+    A design whose terms are among those of a larger one takes them from that `host`, with no pass.
+    """
+
+    solver: DirectSolver
+    rows: int
+    host: FoldMoments | None = None  # One whose terms include these,
+    columns: Array | None = None  # at these places.
+    _moments: dict[Fold, tuple[Moments, Moments]] = field(default_factory=dict)
+
+    def places_of(self, solver: DirectSolver) -> Array | None:
         """Where the terms of another design are among these, if they all are."""
         ours, theirs = self.solver.design.keys, solver.design.keys
         places = {key: place for place, key in enumerate(ours)}
@@ -191,50 +210,49 @@ class Study:
         return np.array([places[key] for key in theirs])
 
     def read(self, folds: Sequence[Fold]) -> None:
-        """Make the first pass, fold by fold if their states are few enough to keep."""
+        """Make the solver's first pass, fold by fold if their moments are few enough to keep."""
         solver = self.solver
-        if solver.known:
+        if solver.started:
             return
         if self.host:
             assert self.columns is not None
             self.host.read(folds)
-            problem, state = self.host.solver.first
-            scaling = problem.scaling.select(
-                self.columns, np.arange(problem.scaling.terms, len(problem.scaling.shift))
+            matrix, moments = self.host.solver.first_pass()
+            scaling = matrix.scaling.select(
+                self.columns, np.arange(matrix.scaling.terms, len(matrix.scaling.shift))
             )
-            solver.known = replace(solver.problem, scaling=scaling), state.of_terms(self.columns)
+            solver.start_from(replace(solver.matrix, scaling=scaling), moments.of_terms(self.columns))
         elif folds and self._can_keep(folds):
-            problem, guess = solver.problem, solver.problem.guess()
-            terms = problem.scaling.terms
-            pairs = list(fold_states(folds, self.rows, terms, partial(problem.states, guess=guess)))
+            matrix = solver.matrix
+            read = partial(matrix.moments_of_each, guess=matrix.guess())
+            pairs = list(train_test_moments(folds, self.rows, matrix.scaling.terms, read))
             covers = folds[-1].train is None or Fold(slice(0), slice(0, self.rows)).continues(folds[-1])
-            solver.known = settled, _ = problem.first_pass(pairs[-1][0] + pairs[-1][1] if covers else None)
-            if settled.scaling.shift is problem.scaling.shift:
-                factors = settled.scaling.scale / problem.scaling.scale
-                pairs = (
-                    [(a.scaled(factors), b.scaled(factors)) for a, b in pairs]
-                    if (factors != 1).any()
-                    else pairs
-                )
-                self._states = dict(zip(folds, pairs, strict=True))
+            settled, whole = matrix.first_pass(pairs[-1][0] + pairs[-1][1] if covers else None)
+            solver.start_from(settled, whole)
+            if (
+                settled.scaling.shift is matrix.scaling.shift
+            ):  # Otherwise the sample misled, and they are no use.
+                if ((factors := settled.scaling.scale / matrix.scaling.scale) != 1).any():
+                    pairs = [(train.scaled(factors), test.scaled(factors)) for train, test in pairs]
+                self._moments = dict(zip(folds, pairs, strict=True))
 
-    def states(self, folds: Sequence[Fold]) -> Iterable[tuple[State, State]]:
-        """Of each fold's training and test rows."""
+    def moments(self, folds: Sequence[Fold]) -> Iterable[tuple[Moments, Moments]]:
+        """The training and the test moments of each fold."""
         if self.host:
             assert self.columns is not None
-            return ((a.of_terms(self.columns), b.of_terms(self.columns)) for a, b in self.host.states(folds))
-        problem, whole = self.solver.first
-        missing = [fold for fold in folds if fold not in self._states]
-        found = fold_states(
+            return ((a.of_terms(self.columns), b.of_terms(self.columns)) for a, b in self.host.moments(folds))
+        matrix, whole = self.solver.first_pass()
+        missing = [fold for fold in folds if fold not in self._moments]
+        found = train_test_moments(
             missing,
             self.rows,
-            problem.scaling.terms,
-            partial(problem.states, guess=whole.guess),
+            matrix.scaling.terms,
+            partial(matrix.moments_of_each, guess=whole.guess),
         )
         if not self._can_keep(missing):
-            return (self._states.get(fold) or next(found) for fold in folds)
-        self._states |= zip(missing, found, strict=True)
-        return [self._states[fold] for fold in folds]
+            return (self._moments.get(fold) or next(found) for fold in folds)
+        self._moments |= zip(missing, found, strict=True)
+        return [self._moments[fold] for fold in folds]
 
     def _can_keep(self, folds: Sequence[Fold]) -> bool:
         return len(folds) * len(self.solver.design.names) ** 2 <= MOST_CELLS_HELD * 4

@@ -1,4 +1,14 @@
-"""Leave-one-out without refitting: a held-out residual is the ordinary one over 1 − leverage."""
+"""Leave-one-out without refitting, as in Allen's (1974) PRESS.
+
+For a fixed penalty, the held-out residual of row i is rᵢ / (1 − hᵢ), where r are the residuals of all the
+rows and h their leverages. Along a path, with zᵢⱼ the row's coordinate in direction j and gⱼ the gains,
+
+    hᵢ = wᵢ·Σⱼ gⱼ·zᵢⱼ²,   fitted value = Σⱼ gⱼ·(dⱼᵀc)·zᵢⱼ,
+
+so one more pass scores every model. A strength multiplies the Σ w of the rows that are trained on, so each
+fold's penalty is a little weaker than that of all the rows. With equal weights they are all alike, and the
+path is simply found for Σ w − 1. With unequal ones, `_gained` takes each row's share off.
+"""
 
 from __future__ import annotations
 
@@ -9,30 +19,33 @@ from functools import cached_property
 import numpy as np
 
 from .._kernels.dense import product
+from .._kernels.double_double import rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .._kernels.functions import written_out
-from .._problem.moments import Block, weights_of
-from .folds import Fold, Plan
-from .paths import Frame, Path
-from .scores import TOLERANCE, Held, Tally, allowed, residuals_of
+from .._problem.moments import Block, weights_of, written_out
+from .folds import Fold, Splits
+from .paths import Coordinates, Path
+from .scores import TOLERANCE, HeldOutSums, Scores, allowed
 
 _HIGH_LEVERAGE = 0.9  # Above it, a row is judged on its own. There are few such rows.
 _HEAVY = 0.5  # A row with more than this share of the weight is refitted.
 
 
 @dataclass(frozen=True)
-class Leverages:
-    frame: Frame
+class LeaveOneOutScorer:
+    """The `chosen` models of a path on all the rows."""
+
+    coords: Coordinates
     path: Path  # Of all the rows.
     chosen: Array  # Which of its models.
     errors: Array  # (chosen, targets): of their fitted values, as a norm over the rows.
     spread: Array  # Of each target, per row.
 
-    def run(self, models: Array, plan: Plan, tally: Tally) -> None:
-        rows = self.frame.rows
-        units = tally.units(rows.scaling)
+    def run(self, models: Array, splits: Splits, scores: Scores) -> None:
+        """Enter their scores, by one pass. `models` are their numbers."""
+        rows = self.coords.rows
+        units = scores.units(rows.scaling)
 
-        def of_block(block: Block) -> Held:
+        def of_block(block: Block) -> HeldOutSums:
             (residuals, leverages), weights = self._of(block), weights_of(block)
             (high,) = (leverages.max(axis=0) > _HIGH_LEVERAGE).nonzero()
             marked = [
@@ -42,56 +55,59 @@ class Leverages:
             residuals *= units / (1 - leverages[:, None])
             if len(high):
                 residuals, weights = np.delete(residuals, high, axis=2), np.delete(weights, high)
-            return replace(tally.held(residuals, weights, marked), rows=block.rows)
+            return replace(scores.held(residuals, weights, marked), rows=block.rows)
 
         holds = 3 * rows.scaling.terms + 3 * len(models) * (len(units) + 1)
-        reduce = rows.reduce.among(plan.single_rows() if plan.all_but else None)
-        held = reduce(of_block, self.frame.precise, holds)
-        marked = {plan.row_of_single(int(number)): facts for number, facts in held.marked}
-        tally.add_rows(Fold(plan.single_rows(*marked)), models, held, plan.rows)
+        reduce = rows.reduce.among(splits.single_rows() if splits.all_but else None)
+        held = reduce(of_block, self.coords.precise, holds)
+        marked = {splits.row_of_single(int(number)): facts for number, facts in held.marked}
+        scores.add_rows(Fold(splits.single_rows(*marked)), models, held, splits.rows)
         for row, facts in marked.items():
-            self._judge(plan.single(row), facts, models, plan, tally)
+            self._judge(splits.single(row), facts, models, splits, scores)
 
-    def _judge(self, fold: Fold, facts: Array, models: Array, plan: Plan, tally: Tally) -> None:
-        """Near a leverage of 1, both the residual and its divisor are mostly rounding."""
-        room, weight = 1 - facts[:, -2:-1], facts[0, -1:]
-        residuals = facts[:, :-2] / room
-        divisor_error = self.frame.error * self.path.leverage_errors[self.chosen, None]
-        errors = self.errors / np.sqrt(weight * len(self.path.gains)) / room
-        fine = (divisor_error < TOLERANCE * room) & (errors <= allowed(abs(residuals), self.spread))
-        sound = fine.all(axis=1)
-        if sound.any():
-            scaled = residuals[sound, :, None] * tally.units(self.frame.rows.scaling)
-            tally.add_rows(fold, models[sound], tally.held(scaled, weight), plan.rows)
-        if not sound.all():
-            tally.pending[fold] += models[~sound].tolist()
+    def _judge(self, fold: Fold, facts: Array, models: Array, splits: Splits, scores: Scores) -> None:
+        """Accept or refit one row of high leverage, where both r and 1 − h may be mostly rounding.
+
+        `facts` has a row for each model: its residual for each target, the leverage and the weight.
+        """
+        divisors, weight = 1 - facts[:, -2:-1], facts[0, -1:]
+        residuals = facts[:, :-2] / divisors
+        divisor_error = self.coords.error * self.path.leverage_errors[self.chosen, None]
+        errors = self.errors / np.sqrt(weight * len(self.path.gains)) / divisors
+        fine = (divisor_error < TOLERANCE * divisors) & (errors <= allowed(abs(residuals), self.spread))
+        accepted = fine.all(axis=1)
+        if accepted.any():
+            scaled = residuals[accepted, :, None] * scores.units(self.coords.rows.scaling)
+            scores.add_rows(fold, models[accepted], scores.held(scaled, weight), splits.rows)
+        if not accepted.all():
+            scores.pending[fold] += models[~accepted].tolist()
 
     @cached_property
     def _directions(self) -> Array:
-        span = self.frame.rows.span
+        span = self.coords.rows.span
         return self.path.directions.T if span is None else product(span.hi, self.path.directions).T
 
     def _of(self, block: Block) -> tuple[Array, Array]:
         """The residuals as (models, targets, rows), and the leverages as (models, rows)."""
-        rows, path, weights = self.frame.rows, self.path, weights_of(block)
+        rows, path, weights = self.coords.rows, self.path, weights_of(block)
         scaling, columns = rows.scaling, written_out(block.columns)
-        if self.frame.precise:
-            scores = product(path.directions.T, scaling.combine(rows.directions.T, columns).hi)
+        if self.coords.precise:
+            coordinates = product(path.directions.T, rounded(scaling.matvec(rows.directions, columns)))
         else:
-            scores = product(self._directions[:, scaling.intercept :], scaling.apply(columns))
-            scores += self._directions[:, :1] if scaling.intercept else 0
+            coordinates = product(self._directions[:, scaling.intercept :], scaling.apply(columns))
+            coordinates += self._directions[:, :1] if scaling.intercept else 0
         targets = scaling.apply(block.targets, are_targets=True)
-        targets = residuals_of(block, scaling, rows.start)[0] if rows.start.hi.any() else targets
+        targets = scaling.residuals(rows.start, block)[0] if rows.start.hi.any() else targets
 
         gains, shrinkage = path.gains[:, self.chosen], path.shrinkage[:, self.chosen]
         shares = weights / rows.first.weight * (rows.weighted and shrinkage.any())
         heavy = shares > _HEAVY
         shares[heavy] = 0
-        leverages = _gained(gains[..., None], shrinkage, scores * scores, shares)[:, 0]
-        fitted = _gained(gains[..., None] * path.explained[:, self.chosen], shrinkage, scores, shares)
-        if shares.any() and path.pull.any():
+        leverages = _gained(gains[..., None], shrinkage, coordinates * coordinates, shares)[:, 0]
+        fitted = _gained(gains[..., None] * path.effects[:, self.chosen], shrinkage, coordinates, shares)
+        if shares.any() and path.penalty_gradient.any():
             fitted -= shares * _gained(
-                gains[..., None] * path.pull[:, self.chosen], shrinkage, scores, shares
+                gains[..., None] * path.penalty_gradient[:, self.chosen], shrinkage, coordinates, shares
             )
         if rows.weighted:
             leverages *= weights
@@ -100,10 +116,10 @@ class Leverages:
 
 
 def _gained(gains: Array, shrinkage: Array, values: Array, shares: Array) -> Array:
-    """Σ values · gains / (1 − share · shrinkage) over the directions, as (models, targets, rows).
+    """Σⱼ valuesⱼ·gainsⱼ / (1 − share·shrinkageⱼ) over the directions, as (models, targets, rows).
 
-    A fold's penalty counts only its own rows' weight, so it lacks the held-out row's share. As a geometric
-    series in that share, the sum is a few matrix products.
+    The divisor turns the gains of all the rows into those of a penalty that lacks the held-out row's share of
+    Σ w. As a geometric series in that share, the sum is a few matrix products.
     """
     most = shares.max()
     total = None

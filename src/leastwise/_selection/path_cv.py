@@ -1,4 +1,8 @@
-"""A line of models on every fold, from states alone. What this cannot vouch for is left to be refitted."""
+"""The models of a path on every fold, from moments alone.
+
+A fold's training moments give its coefficients β for the whole path, and its test moments give the held-out
+RSS(β) = s − 2βᵀc + βᵀGβ. So no row is read after the first pass, unless that sum cancels too many digits.
+"""
 
 from __future__ import annotations
 
@@ -8,162 +12,158 @@ from functools import cached_property
 
 import numpy as np
 
+from .._data.selection import Selection
 from .._kernels.dense import product
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array
 from .._kernels.precise import matmul
-from .._problem.moments import Block, State, weights_of
-from .folds import WHOLE, Fold, Plan, Study, fold_states
-from .leave_one_out import Leverages
-from .paths import Frame, Path, Wanted, Whole, typical_error
-from .scores import Held, Tally, allowed, residuals_of
+from .._problem.moments import Block, Moments, weights_of
+from .folds import WHOLE, Fold, FoldMoments, Splits, train_test_moments
+from .leave_one_out import LeaveOneOutScorer
+from .paths import Coordinates, FullData, Path, typical_error
+from .scores import HeldOutSums, Scores, Shortcut, Wanted, accept_or_refit, allowed
 
 
-def run_line(
-    study: Study, frames: Callable[[Wanted], Iterator[Frame]], models: Array, plan: Plan, tally: Tally
+def score_path(
+    per_fold: FoldMoments,
+    attempts: Callable[[Wanted], Iterator[Coordinates]],
+    models: Array,
+    splits: Splits,
+    scores: Scores,
 ) -> None:
-    """`models` are the numbers, in the tally, of those that the frames give paths for."""
-    study.read(plan.proper)
-    left = Left(plan, models)
-    for frame in frames(left.wanted):
-        view = _View(study, frame, tally)
-        whole = study.solver.first[1]
-        for fold, first, state, test in view.states(left.open_folds()):
-            path = frame.path(state, view.whole, first, first.weight)
-            sound = view.score(fold, path, test, models, left.folds[fold])
-            left.folds[fold] &= ~sound
-            if fold is WHOLE:
-                tally.effective_df[models[sound]] = path.effective_df[sound]
-        if left.rows.any():
-            # With weights, each row takes its own share from the total that strengths count.
-            weight = whole.weight - (not frame.rows.weighted)
-            path = frame.path(view.whole.state, view.whole, whole, weight)
-            squares, spread = view.whole_sizes(path)
-            errors = frame.error * path.errors
-            chosen = left.rows & (errors <= allowed(np.sqrt(squares), spread)).all(axis=1)
-            if chosen.any():
-                leverages = Leverages(frame, path, chosen, errors[chosen], spread / whole.weight**0.5)
-                leverages.run(models[chosen], plan, tally)
-                left.rows &= ~chosen
-    left.refer(tally)
+    """`models` are the numbers, in the scores, of those that each attempt's coordinates give a path for."""
+    per_fold.read(splits.proper)
 
+    def shortcuts(wanted: Wanted) -> Iterator[Shortcut]:
+        return (_FromMoments(per_fold, coords, models, splits, scores) for coords in attempts(wanted))
 
-class Left:
-    """Which models still lack each fold, and which lack the single rows."""
-
-    def __init__(self, plan: Plan, models: Array) -> None:
-        self._plan, self._models = plan, models
-        self.folds = {fold: np.ones(len(models), dtype=bool) for fold in plan.folds}
-        self.rows = np.full(len(models), bool(plan.singles))
-
-    def wanted(self) -> Array:
-        return np.any([self.rows, *self.folds.values()], axis=0)
-
-    def open_folds(self) -> list[Fold]:
-        return [fold for fold, lacking in self.folds.items() if lacking.any()]
-
-    def refer(self, tally: Tally) -> None:
-        for fold in self.open_folds():
-            tally.pending[fold] += self._models[self.folds[fold]].tolist()
-        for fold in self._plan.single_folds() if self.rows.any() else ():
-            tally.pending[fold] += self._models[self.rows].tolist()
+    accept_or_refit(shortcuts, models, splits, scores)
 
 
 @dataclass(frozen=True)
-class _View:
-    """A study as one frame sees it."""
+class _FromMoments:
+    """The shortcut in one set of coordinates."""
 
-    study: Study
-    frame: Frame
-    tally: Tally
+    per_fold: FoldMoments
+    coords: Coordinates
+    models: Array
+    splits: Splits
+    scores: Scores
 
-    def states(self, folds: Sequence[Fold]) -> Iterator[tuple[Fold, State, State, State]]:
-        """Each fold, its first training state, its training state in the frame, and its first test state."""
-        rows, proper = self.frame.rows, [fold for fold in folds if fold is not WHOLE]
-        if len(proper) < len(folds):
-            yield WHOLE, rows.first, self.whole.state, rows.first
-        read: Iterable[tuple[State, State] | None] = [None] * len(proper)
-        if self.frame.precise:
-            read = fold_states(
-                proper,
-                self.study.rows,
-                rows.scaling.terms,
-                lambda each: [replace(rows, rows=rows.rows.of_rows(some)).state(rows.span) for some in each],
+    def score_folds(self, wanted: dict[Fold, Array]) -> Iterator[tuple[Fold, Array]]:
+        for fold, train, transformed, test in self._moments(list(wanted)):
+            path = self.coords.path(transformed, self._whole, train, train.weight)
+            accepted = self._score(fold, path, test, wanted[fold])
+            if fold is WHOLE:
+                self.scores.effective_df[self.models[accepted]] = path.effective_df[accepted]
+            yield fold, accepted
+
+    def score_rows(self, wanted: Array) -> Array:
+        coords, first = self.coords, self.coords.rows.first
+        # A fold's strength counts the weight of its own rows. Unequal weights are taken off row by row.
+        path = coords.path(self._whole.moments, self._whole, first, first.weight - (not coords.rows.weighted))
+        squares, norm_errors = self._squares(first, self._working(path.coef))
+        errors, least_norms = coords.error * path.errors, np.maximum(np.sqrt(squares) - norm_errors, 0)
+        accepted = wanted & (errors <= allowed(least_norms, self._spread)).all(axis=1)
+        if accepted.any():
+            scorer = LeaveOneOutScorer(
+                coords, path, accepted, errors[accepted], self._spread / first.weight**0.5
             )
-        for fold, (train, test), precise in zip(proper, self.study.states(proper), read, strict=True):
-            yield fold, train, precise[0] if precise else self._from_first(train)[0], test
+            scorer.run(self.models[accepted], self.splits, self.scores)
+        return accepted
 
-    def _from_first(self, first: State) -> tuple[State, Array]:
-        state, span = first.about(self.frame.rows.start.hi), self.frame.rows.span
-        return (state, state.norms) if span is None else state.combined(span.hi)
+    def _moments(self, folds: Sequence[Fold]) -> Iterator[tuple[Fold, Moments, Moments, Moments]]:
+        """Each fold, its training moments, the same in these coordinates, and its test moments."""
+        rows, proper = self.coords.rows, [fold for fold in folds if fold is not WHOLE]
+        if len(proper) < len(folds):
+            yield WHOLE, rows.first, self._whole.moments, rows.first
+
+        def read(selections: list[Selection]) -> list[Moments]:
+            return [replace(rows, data=rows.data.of_rows(some)).moments(rows.span) for some in selections]
+
+        again: Iterable[tuple[Moments, Moments] | None] = [None] * len(proper)
+        if self.coords.precise:
+            again = train_test_moments(proper, self.per_fold.rows, rows.scaling.terms, read)
+        for fold, (train, test), precise in zip(proper, self.per_fold.moments(proper), again, strict=True):
+            yield fold, train, precise[0] if precise else self._transformed(train)[0], test
+
+    def _transformed(self, moments: Moments) -> tuple[Moments, Array]:
+        """In these coordinates, with no pass, and the norms that their errors are relative to."""
+        moments, span = moments.about(self.coords.rows.start.hi), self.coords.rows.span
+        return (moments, moments.norms) if span is None else moments.transformed(span.hi)
 
     @cached_property
-    def whole(self) -> Whole:
-        rows = self.frame.rows
-        if self.frame.precise:
-            state = rows.state(rows.span)
-            return Whole(state, state.norms, state.squares)
-        squares = rows.first.without_guess().uncancelled(rows.start.hi)
-        return Whole(*self._from_first(rows.first), squares)
-
-    def whole_sizes(self, path: Path) -> tuple[Array, Array]:
-        """What Σ w r² is at least for each model, and the norm of y."""
-        squares, errors = self._from_state(self.frame.rows.first, self._working(path.coef))
-        return np.maximum(np.sqrt(squares) - errors, 0) ** 2, self._spread
+    def _whole(self) -> FullData:
+        rows = self.coords.rows
+        if self.coords.precise:
+            moments = rows.moments(rows.span)
+            return FullData(moments, moments.norms, moments.squares)
+        return FullData(
+            *self._transformed(rows.first), rows.first.without_guess().rss_error_scale(rows.start.hi)
+        )
 
     @cached_property
     def _spread(self) -> Array:
-        return np.sqrt(self.frame.rows.first.without_guess().squares)
+        """The norm of each working target."""
+        return np.sqrt(self.coords.rows.first.without_guess().squares)
 
     @cached_property
     def _first_error(self) -> float:
-        return typical_error(self.frame.rows, False)
+        return typical_error(self.coords.rows, False)
 
     def _working(self, coef: Array) -> Array:
-        rows = self.frame.rows
+        """From these coordinates to working coefficients."""
+        rows = self.coords.rows
         start = np.tile(rows.start.hi, coef.shape[1] // rows.start.shape[1])
         return start + (coef if rows.span is None else product(rows.span.hi, coef))
 
-    def _from_state(self, test: State, coef: Array) -> tuple[Array, Array]:
-        """Σ w r² as (models, targets), and the error of its root."""
+    def _squares(self, test: Moments, coef: Array) -> tuple[Array, Array]:
+        """RSS on some rows, and the error of its root, each as (models, targets)."""
         targets = len(test.squares)
         test = test.of_targets(np.arange(coef.shape[1]) % targets)
         squares, error = np.maximum(test.about(coef).squares, 0), self._first_error
-        cancelled = error * test.uncancelled(coef)
-        rounded = error * np.sqrt(((test.norms[:, None] * coef) ** 2).sum(axis=0))
-        errors = cancelled / np.sqrt(squares + cancelled + 1e-300) + rounded
+        cancelled = error * test.rss_error_scale(coef)
+        of_coef = error * np.sqrt(((test.norms[:, None] * coef) ** 2).sum(axis=0))
+        errors = cancelled / np.sqrt(squares + cancelled + 1e-300) + of_coef
         return squares.reshape(-1, targets), errors.reshape(-1, targets)
 
-    def score(self, fold: Fold, path: Path, test: State, models: Array, wanted: Array) -> Array:
-        """Tally the `wanted` models whose path is accurate enough, and say which those are."""
-        rows, tally, coef = self.frame.rows, self.tally, path.coef
+    def _score(self, fold: Fold, path: Path, test: Moments, wanted: Array) -> Array:
+        """Enter the `wanted` models whose path is accurate enough on this fold, and say which those are."""
+        rows, scores, models = self.coords.rows, self.scores, self.models
         share = (test.weight / rows.first.weight) ** 0.5
         errors, spread, units = (
-            share * self.frame.error * path.errors,
+            share * self.coords.error * path.errors,
             share * self._spread,
-            tally.units(rows.scaling),
+            scores.units(rows.scaling),
         )
-        squares, doubts = self._from_state(test, self._working(coef))
-        hopeful = wanted & (errors <= allowed(np.sqrt(squares) + doubts, spread)).all(axis=1)
+        squares, norm_errors = self._squares(test, self._working(path.coef))
+        promising = wanted & (errors <= allowed(np.sqrt(squares) + norm_errors, spread)).all(axis=1)
         # Reading a small problem's rows is cheap, so its sums may cancel less.
-        limit = allowed(np.sqrt(squares), spread) / (100 if rows.small else 1)
-        sound = hopeful & (doubts <= limit).all(axis=1) & (not tally.needs_rows(fold))
-        tally.add_squares(fold, models[sound], squares[sound] * units.T**2, test.weight)
-        (again,) = (hopeful & ~sound).nonzero()
-        if len(again):
-            chosen = coef.reshape(len(coef), len(models), -1)[:, again].reshape(len(coef), -1)
-            change = DD.of(chosen) if rows.span is None else matmul(rows.span, chosen)
-            working = change + rows.start[:, np.arange(chosen.shape[1]) % len(units)]
-
-            def of_block(block: Block) -> Held:
-                return tally.held(residuals_of(block, rows.scaling, working) * units, weights_of(block))
-
-            held = rows.reduce.among(fold.test)(of_block, True, 6 * chosen.shape[1])
-            sizes = np.sqrt(held.sums[:, : len(units), 0]) / units.T
-            fine = (errors[again] <= allowed(sizes, spread)).all(axis=1)
-            if fine.any():
-                tally.add_rows(
-                    fold, models[again[fine]], replace(held, sums=held.sums[fine]), self.study.rows
+        limit = allowed(np.sqrt(squares), spread) / (100 if rows.thorough else 1)
+        accepted = promising & (norm_errors <= limit).all(axis=1) & (not scores.needs_rows(fold))
+        scores.add_squares(fold, models[accepted], squares[accepted] * units.T**2, test.weight)
+        if len(again := np.flatnonzero(promising & ~accepted)):
+            # Their coefficients may be good, and only the sum of squares in doubt. The rows will tell.
+            coef = path.coef.reshape(len(path.coef), len(models), -1)[:, again].reshape(len(path.coef), -1)
+            held = self._from_rows(fold, coef)
+            norms = np.sqrt(held.sums[:, : len(units), 0]) / units.T
+            if (fine := (errors[again] <= allowed(norms, spread)).all(axis=1)).any():
+                scores.add_rows(
+                    fold, models[again[fine]], replace(held, sums=held.sums[fine]), self.per_fold.rows
                 )
-            sound[again[fine]] = True
-        return sound
+            accepted[again[fine]] = True
+        return accepted
+
+    def _from_rows(self, fold: Fold, coef: Array) -> HeldOutSums:
+        """By a pass over the fold's test rows."""
+        rows, scores = self.coords.rows, self.scores
+        units, change = (
+            scores.units(rows.scaling),
+            DD.of(coef) if rows.span is None else matmul(rows.span, coef),
+        )
+        working = change + rows.start[:, np.arange(coef.shape[1]) % len(units)]
+
+        def of_block(block: Block) -> HeldOutSums:
+            return scores.held(rows.scaling.residuals(working, block) * units, weights_of(block))
+
+        return rows.reduce.among(fold.test)(of_block, True, 6 * coef.shape[1])

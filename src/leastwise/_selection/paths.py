@@ -1,17 +1,25 @@
-"""Many models from one factorisation of one state.
+"""Regularisation paths: many models from one factorisation of one set of moments.
 
-Along directions that are orthogonal for every model, each model is a list of gains: 1 or 0 for nested
-terms and principal components, 1 / (a + strength · b) for a penalty (Demmler and Reinsch, 1975).
+Choose directions dⱼ that diagonalise both the Gram matrix and the penalty, with dⱼᵀGdⱼ = aⱼ and dⱼᵀPᵀPdⱼ = bⱼ
+(Demmler and Reinsch, 1975). Then every strength λ has the coefficients and the degrees of freedom
 
-Frames of coordinates, in which to find the path of a line of models that share a factorisation.
+    β(λ) = Σⱼ dⱼ·gⱼ·(dⱼᵀc),   df(λ) = Σⱼ gⱼ·aⱼ,   with the gains gⱼ = 1 / (aⱼ + λ·bⱼ),
 
-The quick frame needs only the first pass. What it cannot give accurately is tried again in a thorough
-one, for which the rows are read in double-double along directions that are orthonormal over all of them.
+where c = AᵀWy. Nested models are the same with the columns of R⁻¹ as directions, and principal components
+with the eigenvectors. Their gains are 1 for the directions that a model has, and otherwise 0.
+
+Error. The moments are off by ε·‖aᵢ‖·‖aⱼ‖, so the gradient along dⱼ is off by ε·√(lⱼ·z), where lⱼ = Σᵢ
+‖aᵢ‖²dᵢⱼ² and z = ‖y‖² + Σᵢ ‖aᵢ‖²βᵢ². That moves the fitted values of all the rows by gⱼ·√fⱼ times as much,
+where fⱼ = dⱼᵀG_all·dⱼ, which is large where a fold hardly sees a direction that the other rows do. Taking the
+directions as independent, the error is ε·√(z·Σⱼ fⱼ·gⱼ²·lⱼ). A penalty adds the same for its own moments.
+
+The path is first tried in the working terms, which needs no further pass. What that cannot give accurately
+is tried again in coordinates that are orthonormal over all the rows, for which the rows are read again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,48 +29,52 @@ from .._kernels.dense import Spectrum, eigen, orthonormalise, product, row_norms
 from .._kernels.double_double import DD, FLOOR
 from .._kernels.float64 import Array
 from .._kernels.precise import apply_maps
-from .._problem.constraints import Constraint
-from .._problem.moments import State
-from .._problem.penalties import Penalty, Ridge
-from .._solvers.augmented import Affine, Objective, PenaltyRows, independent
-from .._solvers.direct import Solver
+from .._problem.matrix import to_user
+from .._problem.moments import Moments
+from .._problem.problem import Problem, QuadraticPenalty
+from .._solvers.augmented import AugmentedMatrix, FeasibleSet, PenaltyRows
+from .._solvers.direct import DirectSolver
 from .._solvers.principal import centred
-from .._solvers.problem import equalities_of
-from .._solvers.solution import to_user
+from .scores import Wanted
 
 _RESOLUTION = 2.0**-43
 
 
 @dataclass(frozen=True)
-class Whole:
-    """All the rows, by which a fold is judged: a direction that it hardly sees may matter to the others."""
+class FullData:
+    """The moments of all the rows, which the errors of a fold's path are judged by."""
 
-    state: State
+    moments: Moments
     norms: Array  # What the errors of any fold's state are relative to,
     squares: Array  # and the same for each target.
 
-    def loads(self, directions: Array) -> Array:
-        """How much the errors of a state grow along each direction, squared."""
+    def error_growth(self, directions: Array) -> Array:
+        """lⱼ: how much the squared error of the moments grows along each direction."""
         return row_norms(directions.T * self.norms) ** 2
 
-    def exposures(self, directions: Array) -> Array:
-        """How much each direction moves the fitted values of all the rows, squared."""
-        return np.maximum(_squares_along(self.state, directions), _RESOLUTION * self.loads(directions))
+    def fitted_squares(self, directions: Array) -> Array:
+        """fⱼ: how much each direction moves the fitted values of all the rows, squared."""
+        return np.maximum(
+            _squares_along(self.moments, directions), _RESOLUTION * self.error_growth(directions)
+        )
 
     def sizes(self, coef: Array) -> Array:
-        """The squares of what is summed for each model's gradient, as (models, targets)."""
+        """z, as (models, targets)."""
         return self.squares + ((self.norms[:, None] * coef) ** 2).sum(axis=0).reshape(-1, len(self.squares))
 
 
 @dataclass(frozen=True)
 class Path:
-    """Its errors are in units of the relative error of the state."""
+    """The models along a path, for one fold.
+
+    Its errors are in units of ε, the relative error of the moments.
+    """
 
     directions: Array  # (terms, directions)
     gains: Array  # (directions, models)
     shrinkage: Array  # The share of each direction that the penalty takes away.
-    explained: Array  # (directions, models, targets): the gradient along each, the penalty's included,
-    pull: Array  # and the penalty's alone.
+    effects: Array  # (directions, models, targets): the gradient along each, the penalty's included,
+    penalty_gradient: Array  # and the penalty's alone.
     coef: Array  # With each model's targets side by side.
     errors: Array  # (models, targets): of the fitted values, as a norm over all the rows.
     leverage_errors: Array
@@ -72,240 +84,274 @@ class Path:
         return ((self.gains > 0) - self.shrinkage).sum(axis=0)
 
 
-def nested_path(state: State, whole: Whole, sizes: Array) -> Path:
-    """The models on the first so many terms."""
-    step, _ = orthonormalise(state.gram, np.zeros((1, len(state.gram))), _RESOLUTION)
-    return _leading(state, whole, step, np.where(step.diagonal(), whole.loads(step), np.nan), sizes, 0, 1.0)
+def nested_path(moments: Moments, whole: FullData, sizes: Array) -> Path:
+    """The models on the first so many terms, for each of the `sizes`."""
+    r_inv, _ = orthonormalise(moments.gram, np.zeros((1, len(moments.gram))), _RESOLUTION)
+    return _leading(
+        moments, whole, r_inv, np.where(r_inv.diagonal(), whole.error_growth(r_inv), np.nan), sizes, 0, 1.0
+    )
 
 
-def principal_path(state: State, whole: Whole, counts: Array, charges: Array, error: float) -> Path:
-    """The terms are the intercept and then orthonormal combinations of the user's.
+def principal_path(moments: Moments, whole: FullData, counts: Array, strengths: Array, error: float) -> Path:
+    """Principal-component regressions, each with a count of components and a ridge.
 
-    Each model has a count of components, where −1 is hopeless, and a ridge's charge on their squares.
+    A count of −1 is hopeless.
+
+    The terms must be the intercept, and then orthonormal combinations of the user's.
     """
-    matrix, norms = centred(state, whole.norms)
+    matrix, norms = centred(moments, whole.norms)
     spectrum = Spectrum.of(matrix, error**0.5 * norms)
     values = np.where(spectrum.values > 0, spectrum.values, np.inf)
-    directions = np.zeros_like(state.gram)
-    directions[0, 0], directions[1:, 1:] = state.gram[0, 0] ** -0.5, spectrum.vectors / np.sqrt(values)
-    directions[0, 1:] = -(state.gram[0, 1:, None] * directions[1:, 1:]).sum(axis=0) / state.gram[0, 0]
-    loads = np.append(1, np.where(spectrum.values > 0, spectrum.blur**2 / error / values, np.nan))
+    directions = np.zeros_like(moments.gram)
+    directions[0, 0], directions[1:, 1:] = moments.gram[0, 0] ** -0.5, spectrum.vectors / np.sqrt(values)
+    directions[0, 1:] = -(moments.gram[0, 1:, None] * directions[1:, 1:]).sum(axis=0) / moments.gram[0, 0]
+    error_growth = np.append(1, np.where(spectrum.values > 0, spectrum.errors**2 / error / values, np.nan))
     # Close components mix as much in a refit, so they count for a few roundings at most.
     angles = np.array([spectrum.angle(max(count, 0)) for count in counts])
-    mixed = np.where((angles > 1e-4) | (counts < 0), np.nan, np.minimum(angles / error, 30 * loads[counts]))
-    kept = 1 / (1 + charges / np.append(np.inf, values)[:, None])
-    return _leading(state, whole, directions, loads, counts + 1, mixed, kept)
+    mixed = np.where(
+        (angles > 1e-4) | (counts < 0), np.nan, np.minimum(angles / error, 30 * error_growth[counts])
+    )
+    kept = 1 / (1 + strengths / np.append(np.inf, values)[:, None])
+    return _leading(moments, whole, directions, error_growth, counts + 1, mixed, kept)
 
 
 def _leading(
-    state: State,
-    whole: Whole,
+    moments: Moments,
+    whole: FullData,
     directions: Array,
-    loads: Array,
+    error_growth: Array,
     sizes: Array,
     more: Array | float,
     kept: Array | float,
 ) -> Path:
+    """The models on the first so many directions, of which a ridge leaves the share `kept`.
+
+    `more` adds to their error.
+    """
+
     def summed(values: Array) -> Array:
         return np.append(0, values.cumsum())[sizes]
 
-    included = np.arange(len(loads))[:, None] < sizes
+    included = np.arange(len(error_growth))[:, None] < sizes
     gains = included * np.asarray(kept)
-    explained = product(directions.T, state.cross)[:, None].repeat(len(sizes), axis=1)
-    coef = product(directions, _side_by_side(gains[..., None] * explained))
-    growth = np.sqrt(summed(whole.exposures(directions) * loads)) + more
+    effects = product(directions.T, moments.cross)[:, None].repeat(len(sizes), axis=1)
+    coef = product(directions, _side_by_side(gains[..., None] * effects))
+    growth = np.sqrt(summed(whole.fitted_squares(directions) * error_growth)) + more
     errors = growth[:, None] * np.sqrt(whole.sizes(coef))
     return Path(
         directions,
         gains,
         included - gains,
-        explained,
-        0 * explained,
+        effects,
+        0 * effects,
         coef,
         errors,
-        summed(loads) / np.maximum(sizes, 1),
+        summed(error_growth) / np.maximum(sizes, 1),
     )
 
 
-def penalised_path(state: State, whole: Whole, penalty: State, multiples: Array, growth: float) -> Path:
-    """For multiples of a penalty, whose own errors have grown by `growth`. Those near 1 are the best."""
-    step, _ = orthonormalise(state.gram + penalty.gram, np.zeros((1, len(state.gram))), _RESOLUTION)
+def penalised_path(
+    moments: Moments, whole: FullData, penalty: Moments, multiples: Array, growth: float
+) -> Path:
+    """The models with these `multiples` of a penalty, whose moments' errors have grown by `growth`.
+
+    Multiples near 1 are the most accurate, since G + PᵀP is what is factored.
+    """
+    r_inv, _ = orthonormalise(moments.gram + penalty.gram, np.zeros((1, len(moments.gram))), _RESOLUTION)
     # The rows' part has the same eigenvectors, but is never small: the intercept gives it a value of 1.
-    directions = product(step, eigen(product(step.T, product(penalty.gram, step)))[1])
-    seen, charged = _squares_along(state, directions), _squares_along(penalty, directions)
-    gains, shrinkage = pencil(seen, charged, multiples if step.diagonal().all() else multiples * np.nan)
-    pull = product(directions.T, penalty.cross)[:, None] * multiples[:, None]
-    explained = product(directions.T, state.cross)[:, None] + pull
-    along = gains[..., None] * explained
+    directions = product(r_inv, eigen(product(r_inv.T, product(penalty.gram, r_inv)))[1])
+    data_squares, penalty_squares = _squares_along(moments, directions), _squares_along(penalty, directions)
+    gains, shrinkage = filter_factors(
+        data_squares, penalty_squares, multiples if r_inv.diagonal().all() else multiples * np.nan
+    )
+    penalty_gradient = product(directions.T, penalty.cross)[:, None] * multiples[:, None]
+    effects = product(directions.T, moments.cross)[:, None] + penalty_gradient
+    along = gains[..., None] * effects
     coef = product(directions, _side_by_side(along))
 
-    charge, times = Whole(penalty, penalty.norms, penalty.squares), multiples[:, None]
-    loads, charges = whole.loads(directions)[:, None, None], charge.loads(directions)[:, None, None]
-    from_sums = loads * whole.sizes(coef) + times**2 * charges * charge.sizes(coef) * (1 + growth) ** 2
+    of_penalty, times = FullData(penalty, penalty.norms, penalty.squares), multiples[:, None]
+    error_growth, penalty_growth = (
+        whole.error_growth(directions)[:, None, None],
+        of_penalty.error_growth(directions)[:, None, None],
+    )
+    from_sums = (
+        error_growth * whole.sizes(coef)
+        + times**2 * penalty_growth * of_penalty.sizes(coef) * (1 + growth) ** 2
+    )
     # The directions are orthogonal only to within rounding, so each leaks into the others.
-    from_leaks = (loads + charges) * ((loads + charges) * along**2).sum(axis=0)
-    from_leaks += (times * charged.max(initial=0)) ** 2 * np.maximum((along**2).sum(axis=0) - along**2, 0)
-    exposed = whole.exposures(directions)[:, None] * gains**2
-    errors = np.sqrt((exposed[..., None] * (from_sums + from_leaks / 16)).sum(axis=0))
-    worst = (gains * (loads + times * charges)[..., 0]).max(axis=0, initial=0)
-    return Path(directions, gains, shrinkage, explained, pull, coef, errors, worst)
+    from_leaks = (error_growth + penalty_growth) * ((error_growth + penalty_growth) * along**2).sum(axis=0)
+    from_leaks += (times * penalty_squares.max(initial=0)) ** 2 * np.maximum(
+        (along**2).sum(axis=0) - along**2, 0
+    )
+    exposed = whole.fitted_squares(directions)[:, None] * gains**2
+    errors = np.sqrt((exposed[..., None] * (from_sums + from_leaks / 16)).sum(axis=0))  # 16 is empirical.
+    worst = (gains * (error_growth + times * penalty_growth)[..., 0]).max(axis=0, initial=0)
+    return Path(directions, gains, shrinkage, effects, penalty_gradient, coef, errors, worst)
 
 
-def pencil(seen: Array, charged: Array, multiples: Array) -> tuple[Array, Array]:
-    """The gains and the shrinkage, for directions with these squares in the rows and in the penalty."""
-    charges = charged[:, None] * multiples
-    gains = 1 / np.maximum(seen[:, None] + charges, 1e-60)
-    return gains, gains * charges
+def filter_factors(data_squares: Array, penalty_squares: Array, multiples: Array) -> tuple[Array, Array]:
+    """The gains, and the share λ·bⱼ·gⱼ that the penalty takes off each direction, as (directions, models)."""
+    penalised = penalty_squares[:, None] * multiples
+    gains = 1 / np.maximum(data_squares[:, None] + penalised, 1e-60)
+    return gains, gains * penalised
 
 
-def _squares_along(state: State, directions: Array) -> Array:
-    return np.maximum((directions * product(state.gram, directions)).sum(axis=0), 0)
+def _squares_along(moments: Moments, directions: Array) -> Array:
+    return np.maximum((directions * product(moments.gram, directions)).sum(axis=0), 0)
 
 
 def _side_by_side(values: Array) -> Array:
     return values.reshape(len(values), values.shape[1] * values.shape[2])
 
 
-_NEAR = 100  # An anchor serves the strengths within this factor as well as their own would.
-
-Wanted = Callable[[], Array]  # Which of a line's models still lack some fold.
+_NEAR = 100  # A reference strength serves those within this factor of it as well as their own would.
 
 
 @dataclass(frozen=True)
-class Frame:
-    """The coefficients `rows.start + rows.span · u`."""
+class Coordinates:
+    """A parameterisation of a path's coefficients, as `rows.start + rows.span·u`."""
 
-    rows: Objective  # Without penalties.
-    precise: bool  # Whether states in the frame must come from the rows.
-    error: float  # Of such a state, typically.
+    rows: AugmentedMatrix  # Without penalties.
+    precise: bool  # Whether moments in them must come from the rows.
+    error: float  # ε of such moments.
 
-    def path(self, state: State, whole: Whole, first: State, weight: float) -> Path:
-        """From some rows' state in the frame and their `first` one. Strengths count this total `weight`."""
+    def path(self, moments: Moments, whole: FullData, first: Moments, weight: float) -> Path:
+        """From some rows' moments in these coordinates, and in the working terms.
+
+        Strengths count this Σ w.
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class _Nested(Frame):
+class _Nested(Coordinates):
     sizes: Array
 
-    def path(self, state: State, whole: Whole, first: State, weight: float) -> Path:
-        return nested_path(state, whole, self.sizes)
+    def path(self, moments: Moments, whole: FullData, first: Moments, weight: float) -> Path:
+        return nested_path(moments, whole, self.sizes)
 
 
 @dataclass(frozen=True)
-class _Principal(Frame):
+class _Principal(Coordinates):
     counts: Array
-    strengths: Array  # Of a ridge on the frame's own coordinates.
+    strengths: Array  # Of a ridge on these coordinates.
 
-    def path(self, state: State, whole: Whole, first: State, weight: float) -> Path:
-        return principal_path(state, whole, self.counts, self.strengths * weight, self.rows.product_error)
+    def path(self, moments: Moments, whole: FullData, first: Moments, weight: float) -> Path:
+        return principal_path(moments, whole, self.counts, self.strengths * weight, self.rows.product_error)
 
 
 @dataclass(frozen=True)
-class _Penalised(Frame):
-    solver: Solver
-    anchor: Penalty
-    multiples: Array  # Of its strength. NaN where the frame does not suit.
+class _Penalised(Coordinates):
+    solver: DirectSolver
+    reference: QuadraticPenalty
+    multiples: Array  # Of its strength. NaN where these coordinates do not suit.
 
-    def path(self, state: State, whole: Whole, first: State, weight: float) -> Path:
-        if isinstance(self.anchor, Ridge) and self.anchor.standardize:
-            deviations, growth = self.solver.spread.deviations_of(first)
-            penalty = self._in_frame(deviations)
+    def path(self, moments: Moments, whole: FullData, first: Moments, weight: float) -> Path:
+        if self.reference.standardize:
+            deviations, growth = self.solver.statistics.deviations_of(first)
+            penalty = self._penalty_moments(deviations)
         else:
             penalty, growth = self._shared, 0
         return penalised_path(
-            state, whole, penalty, self.multiples * (weight / self.rows.first.weight), growth
+            moments, whole, penalty, self.multiples * (weight / self.rows.first.weight), growth
         )
 
     @cached_property
-    def _shared(self) -> State:
-        return self._in_frame(None)
+    def _shared(self) -> Moments:
+        return self._penalty_moments(None)
 
-    def _in_frame(self, deviations: Array | None) -> State:
-        rows = self.solver.penalty_rows(self.anchor, deviations)
-        return rows.state(self.rows.directions, self.rows.start + self.rows.scaling.origin)
+    def _penalty_moments(self, deviations: Array | None) -> Moments:
+        rows = self.solver.penalty_rows(self.reference, deviations)
+        return rows.moments(self.rows.directions, self.rows.start + self.rows.scaling.origin)
 
 
-def nested_frames(
-    solver: Solver, constraint: Constraint | None, order: Array, sizes: Array, wanted: Wanted
-) -> Iterator[Frame]:
+def nested_coordinates(
+    solver: DirectSolver, problem: Problem, order: Array, sizes: Array, wanted: Wanted
+) -> Iterator[Coordinates]:
     """For the models on the first so many terms in some order, or for one model with equalities."""
     for thorough in _attempts(solver):
-        if wanted().any() and (found := _frame(solver, constraint, order, (), thorough)):
-            frame, kept = found
-            yield _Nested(**vars(frame), sizes=np.append(0, kept.cumsum())[np.minimum(sizes, len(kept))])
+        if wanted().any() and (found := _coordinates(solver, problem, order, (), thorough)):
+            coords, kept = found
+            yield _Nested(**vars(coords), sizes=np.append(0, kept.cumsum())[np.minimum(sizes, len(kept))])
 
 
-def strength_frames(
-    solver: Solver, penalty: Penalty, constraint: Constraint | None, strengths: Array, wanted: Wanted
-) -> Iterator[Frame]:
+def penalised_coordinates(
+    solver: DirectSolver, penalty: QuadraticPenalty, problem: Problem, strengths: Array, wanted: Wanted
+) -> Iterator[Coordinates]:
+    """For the strengths of one penalty: around one reference strength after another, while any is wanted."""
     order = np.arange(len(solver.design.names))
     for thorough in _attempts(solver):
-        for strength, near in anchors(strengths, wanted):
-            anchor = penalty.at(strength)
-            if found := _frame(solver, constraint, order, (solver.penalty_rows(anchor),), thorough):
-                frame, kept = found
+        for strength, near in reference_strengths(strengths, wanted):
+            reference = penalty.at(strength)
+            if found := _coordinates(solver, problem, order, (solver.penalty_rows(reference),), thorough):
+                coords, kept = found
                 # A direction that is redundant at this strength may count at another.
                 multiples = np.where(near | kept.all(), strengths / strength, np.nan)
-                yield _Penalised(**vars(frame), solver=solver, anchor=anchor, multiples=multiples)
+                yield _Penalised(**vars(coords), solver=solver, reference=reference, multiples=multiples)
 
 
-def principal_frames(solver: Solver, counts: Array, strengths: Array, wanted: Wanted) -> Iterator[Frame]:
-    problem, first = solver.first
-    start = DD.zeros(problem.scaling.terms, solver.targets)
+def principal_coordinates(
+    solver: DirectSolver, counts: Array, strengths: Array, wanted: Wanted
+) -> Iterator[Coordinates]:
+    """For counts of principal components: from the first pass, and then from more."""
+    matrix, first = solver.first_pass()
+    start = DD.zeros(matrix.scaling.terms, solver.targets)
     for precise in (False, True):
         if wanted().any():
-            axes = solver.spread.precise_axes if precise else solver.spread.quick_axes
-            rows = Objective.of(problem, first, (), start, axes.frame)
+            axes = solver.statistics.precise_axes if precise else solver.statistics.quick_axes
+            rows = AugmentedMatrix.of(matrix, first, (), start, axes.basis)
             # A component that is only rounding can look sound in a fold.
             usable = np.where(counts <= axes.rank, counts, -1)
             length = row_norms(
-                apply_maps(to_user(solver.design, problem.scaling), axes.frame[:, 1:2]).hi[1:].T
+                apply_maps(to_user(solver.design, matrix.scaling), axes.basis[:, 1:2]).hi[1:].T
             )
             yield _Principal(rows, precise, typical_error(rows, precise), usable, strengths * length * length)
 
 
-def anchors(strengths: Array, wanted: Wanted) -> Iterator[tuple[float, Array]]:
+def reference_strengths(strengths: Array, wanted: Wanted) -> Iterator[tuple[float, Array]]:
     """The middle one of the strengths still wanted, and which are near it, until all have been near one."""
     untried = np.ones(len(strengths), dtype=bool)
     while len(left := np.sort(strengths[wanted() & untried])):
-        anchor = float(left[len(left) // 2])
-        near = (strengths <= anchor * _NEAR) & (strengths * _NEAR >= anchor)
+        reference = float(left[len(left) // 2])
+        near = (strengths <= reference * _NEAR) & (strengths * _NEAR >= reference)
         untried &= ~near
-        yield anchor, near
+        yield reference, near
 
 
-def _attempts(solver: Solver) -> list[bool]:
-    return [True] if solver.problem.small else [False, True]
+def _attempts(solver: DirectSolver) -> list[bool]:
+    return [True] if solver.matrix.thorough else [False, True]
 
 
-def _frame(
-    solver: Solver,
-    constraint: Constraint | None,
+def _coordinates(
+    solver: DirectSolver,
+    problem: Problem,
     order: Array,
     penalties: tuple[PenaltyRows, ...],
     thorough: bool,
-) -> tuple[Frame, Array] | None:
-    """The frame, and which directions it keeps. None if it would add nothing to the quick one."""
-    problem, first = solver.first
-    affine = Affine.of(
-        equalities_of(constraint, solver.design, solver.targets),
-        problem.scaling,
-        to_user(solver.design, problem.scaling),
+) -> tuple[Coordinates, Array] | None:
+    """The coordinates, and which directions they keep. None if they would add nothing to the quick ones."""
+    matrix, first = solver.first_pass()
+    feasible = FeasibleSet.of(
+        problem.all_equalities(len(order), solver.targets),
+        matrix.scaling,
+        to_user(solver.design, matrix.scaling),
     )
-    span = affine.span if (np.diff(order) > 0).all() else DD.of(np.eye(len(order))[:, order])
-    whole = Objective.of(replace(problem, small=thorough), first, penalties, affine.start, span)
-    objective, factor, _, judged = independent(whole, solver.design, affine.start)
-    kept = judged.step.diagonal() != 0
-    if (thorough and not problem.small and not factor.precise) or (
+    span = feasible.span if (np.diff(order) > 0).all() else DD.of(np.eye(len(order))[:, order])
+    augmented = AugmentedMatrix.of(replace(matrix, thorough=thorough), first, penalties, feasible.start, span)
+    reduced, factor, ranked = augmented.full_rank(solver.design, feasible.start)
+    kept = ranked.r_inv.diagonal() != 0
+    if (thorough and not matrix.thorough and not factor.precise) or (
         solver.design.independent and not kept.all()
     ):
         return None
-    span = factor.orthonormal if factor.precise else objective.span
-    rows = Objective.of(problem, first, (), affine.start, span)
-    blur = FLOOR * row_norms(span.hi.T * whole.whole.norms).max(initial=0) if span and factor.precise else 0
-    return Frame(rows, factor.precise, typical_error(rows, factor.precise) + blur), kept
+    span = factor.orthonormal if factor.precise else reduced.span
+    rows = AugmentedMatrix.of(matrix, first, (), feasible.start, span)
+    rounding = (
+        FLOOR * row_norms(span.hi.T * augmented.whole.norms).max(initial=0) if span and factor.precise else 0
+    )
+    return Coordinates(rows, factor.precise, typical_error(rows, factor.precise) + rounding), kept
 
 
-def typical_error(rows: Objective, precise: bool) -> float:
-    return (rows.product_error + rows.relative_blur(rows.first, precise)) / 6
+def typical_error(rows: AugmentedMatrix, precise: bool) -> float:
+    """ε. `ModelMatrix` gives bounds, and errors are typically a sixth of those. The 6 is empirical."""
+    return (rows.product_error + rows.relative_column_error(rows.first, precise)) / 6

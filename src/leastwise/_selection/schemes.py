@@ -13,40 +13,47 @@ from typing import Any
 import numpy as np
 
 from .. import _thresholds
-from .._data.dataset import InMemory, Source
+from .._data.dataset import Dataset, InMemory
 from .._data.groups import Time, group_numbers, group_sizes
 from .._data.selection import Drawn, Members, positions_of, shuffled
 from .._errors import InputError, check_count, counted
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._problem.checks import name_of, switch, written
-from .folds import Fold
+from .._public import public
+from .folds import WHOLE, Fold, Splits
 
 _ANY_COUNT = 2**62
 
 
+@public
 class Scheme:
     """A way to cross-validate. Rows that are dropped or have no weight are in no fold."""
 
-    def folds(self, source: Source) -> list[Fold]:
+    def splits(self, dataset: Dataset) -> Splits:
+        return Splits(dataset.count, [WHOLE, *self.folds(dataset)])
+
+    def folds(self, dataset: Dataset) -> list[Fold]:
         raise NotImplementedError
 
-    def _require(self, source: Source, least: int, advice: str) -> int:
-        if (rows := source.count) < least:
+    def _require(self, dataset: Dataset, least: int, advice: str) -> int:
+        if (rows := dataset.count) < least:
             raise InputError(
                 f"{self!r} needs at least {least:,} rows, but there {_are(rows)}. {advice}".strip()
             )
         return rows
 
 
+@public
 @dataclass(frozen=True)
 class LeaveOneOut(Scheme):
     """Each row is held out alone. For most models this is exact from two passes, with no refitting."""
 
-    def rows(self, source: Source) -> int:
-        return self._require(source, 2, "")
+    def splits(self, dataset: Dataset) -> Splits:
+        return Splits(self._require(dataset, 2, ""), [WHOLE], all_but=())
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class KFold(Scheme):
     """`k` folds of nearly equal size: drawn at random, or contiguous with the longer ones first."""
@@ -60,13 +67,13 @@ class KFold(Scheme):
         check_count("The seed", self.seed, 0, _ANY_COUNT)
         switch("shuffle", self.shuffle)
 
-    def folds(self, source: Source) -> list[Fold]:
-        rows = self._require(source, self.k, "Use fewer folds, or LeaveOneOut().")
+    def folds(self, dataset: Dataset) -> list[Fold]:
+        rows = self._require(dataset, self.k, "Use fewer folds, or LeaveOneOut().")
         sizes = rows // self.k + (np.arange(self.k) < rows % self.k)
         ends = [0, *sizes.cumsum().tolist()]
         if not self.shuffle:
             return [Fold(slice(*pair)) for pair in pairwise(ends)]
-        if not _listed(source):
+        if not _listed(dataset):
             return [Fold(Drawn(end - start, start, rows, self.seed)) for start, end in pairwise(ends)]
         return _by_label(np.arange(self.k).repeat(sizes)[shuffled(rows, self.seed, 0, rows).astype(int)])
 
@@ -75,6 +82,7 @@ class KFold(Scheme):
         return f"KFold({self.k}{options})"
 
 
+@public
 @dataclass(frozen=True, kw_only=True, repr=False)
 class HoldOut(Scheme):
     """One fold: the `last` so many rows, or the last `fraction` of them. With a `seed`, rows at random.
@@ -96,21 +104,22 @@ class HoldOut(Scheme):
         if self.seed is not None:
             check_count("The seed", self.seed, 0, _ANY_COUNT)
 
-    def folds(self, source: Source) -> list[Fold]:
-        held = self.last or max(1, math.ceil(round(source.count * (self.fraction or 0), 6)))
-        rows = self._require(source, held + 1, "Hold out fewer.")
+    def folds(self, dataset: Dataset) -> list[Fold]:
+        held = self.last or max(1, math.ceil(round(dataset.count * (self.fraction or 0), 6)))
+        rows = self._require(dataset, held + 1, "Hold out fewer.")
         if self.seed is None:
-            ranks = _ranks(source, False)
+            ranks = _ranks(dataset, False)
             if not (cut := rows - held if ranks is None else int(np.partition(ranks, -held)[-held])):
                 raise InputError(f"{self!r} would hold out every date. Hold out fewer.")
             return [_ahead(ranks, cut, rows)]
         drawn = Drawn(held, 0, rows, self.seed)
-        return [Fold(positions_of(drawn, rows) if _listed(source) else drawn)]
+        return [Fold(positions_of(drawn, rows) if _listed(dataset) else drawn)]
 
     def __repr__(self) -> str:
         return f"HoldOut({', '.join(f'{name}={v}' for name, v in vars(self).items() if v is not None)})"
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupFold(Scheme):
     """Each group of rows is held out whole. `groups` has a label for each row, or names a column.
@@ -125,26 +134,30 @@ class GroupFold(Scheme):
         if self.k is not None:
             check_count("The number of folds", self.k, 2, _ANY_COUNT)
 
-    def folds(self, source: Source) -> list[Fold]:
-        sizes = group_sizes(source)
+    def folds(self, dataset: Dataset) -> list[Fold]:
+        sizes = group_sizes(dataset)
         if len(sizes) < (self.k or 2):
             raise InputError(f"{self!r} needs at least {self.k or 2} groups, but finds {len(sizes)}.")
-        homes, loads = {label: place for place, label in enumerate(sizes)}, np.zeros(self.k or 0)
+        homes, error_growth = {label: place for place, label in enumerate(sizes)}, np.zeros(self.k or 0)
         for label in sorted(sizes, key=lambda label: -sizes[label]) if self.k else ():
-            homes[label] = int(loads.argmin())
-            loads[homes[label]] += sizes[label]
-        if _listed(source):
-            return _by_label(group_numbers(source, homes))
+            homes[label] = int(error_growth.argmin())
+            error_growth[homes[label]] += sizes[label]
+        if _listed(dataset):
+            return _by_label(group_numbers(dataset, homes))
         members = defaultdict(list)
         for label, home in homes.items():
             members[home].append(label)
-        return [Fold(Members(sum(map(sizes.__getitem__, own)), frozenset(own))) for own in members.values()]
+        return [
+            Fold(Members(sum(map(sizes.__getitem__, labels)), frozenset(labels)))
+            for labels in members.values()
+        ]
 
     def __repr__(self) -> str:
         groups = repr(self.groups) if isinstance(self.groups, str) else "groups"
         return f"GroupFold({groups}{f', k={self.k}' if self.k else ''})"
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Forward(Scheme):
     """`k` equal stretches of time at the end, each predicted from all the rows before it.
@@ -159,10 +172,10 @@ class Forward(Scheme):
     def __post_init__(self) -> None:
         check_count("The number of folds", self.k, 1, _ANY_COUNT)
 
-    def folds(self, source: Source) -> list[Fold]:
+    def folds(self, dataset: Dataset) -> list[Fold]:
         count, ranks = (
-            self._require(source, self.k + 1, "Use fewer folds."),
-            _ranks(source, self.by is not None),
+            self._require(dataset, self.k + 1, "Use fewer folds."),
+            _ranks(dataset, self.by is not None),
         )
         if ranks is not None and (count := int(ranks.max()) + 1) <= self.k:
             raise InputError(f"{self!r} needs at least {self.k + 1:,} times, but there {_are(count)}.")
@@ -174,23 +187,23 @@ class Forward(Scheme):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Splits(Scheme):
+class GivenSplits(Scheme):
     """A scikit-learn splitter, or the (train, test) pairs that one gives. They count all the user's rows."""
 
     given: Any
 
-    def folds(self, source: Source) -> list[Fold]:
-        total, rows = source.rows.x.rows, source.count
-        if rows < total and not source.in_memory:
+    def folds(self, dataset: Dataset) -> list[Fold]:
+        total, rows = dataset.rows.x.rows, dataset.count
+        if rows < total and not dataset.in_memory:
             raise InputError(
                 "Folds by position cannot skip the dropped rows of a large file. Use KFold or the like."
             )
         renumbered = np.full(total, -1)
-        renumbered[kept_positions(source)] = np.arange(rows)
+        renumbered[kept_positions(dataset)] = np.arange(rows)
         try:
             pairs = self.given
             if hasattr(pairs, "split"):
-                y = rounded(source.rows.y.numbers()).T.squeeze() if source.in_memory else None
+                y = rounded(dataset.rows.y.numbers()).T.squeeze() if dataset.in_memory else None
                 pairs = pairs.split(np.broadcast_to(0.0, (total, 1)), y)
             sides = [
                 [_in_order(renumbered[np.asarray(side)]) for side in (train, test)] for train, test in pairs
@@ -224,23 +237,23 @@ def scheme_of(cv: object) -> Scheme | None:
         raise InputError(f"cv must be a scheme such as KFold(5) or LeaveOneOut(), not {cv!r:.80}.")
     # Its folds would take rows² memory to list.
     same = type(cv).__name__ == "LeaveOneOut" and type(cv).__module__.startswith("sklearn.")
-    return LeaveOneOut() if same else Splits(cv)
+    return LeaveOneOut() if same else GivenSplits(cv)
 
 
-def kept_positions(source: Source) -> Array:
+def kept_positions(dataset: Dataset) -> Array:
     """Of its rows, among all the user's."""
-    positions = getattr(source, "positions", None)
-    return np.arange(source.count) if positions is None else positions
+    positions = getattr(dataset, "positions", None)
+    return np.arange(dataset.count) if positions is None else positions
 
 
-def _listed(source: Source) -> bool:
-    return isinstance(source, InMemory) or source.count <= _thresholds.LISTED_FOLD_ROWS
+def _listed(dataset: Dataset) -> bool:
+    return isinstance(dataset, InMemory) or dataset.count <= _thresholds.LISTED_FOLD_ROWS
 
 
-def _ranks(source: Source, named: bool) -> Array | None:
+def _ranks(dataset: Dataset, named: bool) -> Array | None:
     """Of the rows' times, unless their order says the same."""
-    time = Time.of(source.rows.x, named)
-    return time.ranks(source) if time and not time.rises(source) else None
+    time = Time.of(dataset.rows.x, named)
+    return time.ranks(dataset) if time and not time.rises(dataset) else None
 
 
 def _ahead(ranks: Array | None, cut: int, end: int) -> Fold:

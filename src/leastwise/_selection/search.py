@@ -1,20 +1,28 @@
-"""Finding a strength, or the numbers of components, that the user left open."""
+"""Finding a strength, or the numbers of components, that the user left open.
+
+A grid spans the strengths at which the penalty acts, evenly in log λ. It is extended while its end has the
+lowest loss. The minimum is then bracketed more and more finely, and last a parabola is put through it.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Generator
+from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
-from .._kernels.dense import orthonormalise, row_norms
-from .._kernels.double_double import DD
+from .._errors import InputError
 from .._kernels.float64 import Array
-from .._kernels.precise import apply_maps
-from .._problem.penalties import Penalty, Ridge
-from .._solvers.augmented import Objective, independent
-from .._solvers.direct import Solver
-from .._solvers.solution import from_user
+from .._problem.constraints import Principal, parts_of
+from .._problem.problem import Problem
+from .._solvers.direct import DirectSolver
+from .._solvers.dispatch import Estimator
+from .candidates import Candidate, check_candidate_count
+from .scores import Score
+from .validator import CrossValidator
 
 _MARGIN = 100  # At the ends of the range, every direction is within 1% of untouched, or of gone.
 _PER_DECADE = 4
@@ -22,63 +30,99 @@ _MOST_POINTS, _MOST_COARSE_POINTS = 60, 12
 _MOST_EXTENSIONS = 6
 _WORTH_EXTENDING = 1e-6  # The share of the loss that the last step gained.
 _FINE_RATIO = 1.6  # Between strengths this close, a parabola finds the minimum.
+_SETTLED_DF = 0.003  # Strengths whose degrees of freedom are this near the last one's are not shown.
 
 # Yields strengths and is sent their losses, as (strengths, criteria). Returns those worth showing.
 Search = Generator[Array, Array, Array]
 
 
-def strength_range(solver: Solver, penalty: Penalty) -> tuple[float, float]:
-    return _dual_range(solver, penalty) or _primal_range(solver, penalty)
+def scored(
+    validator: CrossValidator, given: list[Candidate], criteria: Array
+) -> tuple[list[Candidate], list[Score]]:
+    """The candidates, with each open strength replaced by those that its search shows, and their scores.
+
+    `criteria` are the places, in a score's losses, of those to minimise. The searches run in step, so that
+    each round's candidates share their passes.
+    """
+    searches: dict[int, Search] = {}
+    for place, candidate in enumerate(given):
+        if (grid := _grid(validator, candidate)) is not None:
+            searches[place] = search(grid)
+    asked = {place: [given[place].at(s) for s in next(steps)] for place, steps in searches.items()}
+    shown = {place: [candidate] for place, candidate in enumerate(given) if place not in searches}
+    known: dict[Candidate, Score] = {}
+    fresh = [candidate for line in (shown | asked).values() for candidate in line]
+    optional = {candidate for line in asked.values() for candidate in line} - set(given)
+    while fresh := [candidate for candidate in dict.fromkeys(fresh) if candidate not in known]:
+        known |= zip(fresh, validator.score(fresh, optional=optional).results(), strict=True)
+        for place in list(asked):
+            while place in asked and all(candidate in known for candidate in asked[place]):
+                try:
+                    more = searches[place].send(np.array([known[c].loss[criteria] for c in asked[place]]))
+                    asked[place] = [given[place].at(strength) for strength in more]
+                except StopIteration as end:
+                    del asked[place]
+                    shown[place] = _trimmed([given[place].at(s) for s in end.value], known, criteria)
+        fresh = [candidate for line in asked.values() for candidate in line]
+    candidates = [candidate for place in sorted(shown) for candidate in shown[place]]
+    return candidates, [known[candidate] for candidate in candidates]
 
 
-def strength_grid(least: float, most: float, coarse: bool) -> Array:
-    """From a strength that changes next to nothing to one that leaves next to nothing."""
+def _grid(validator: CrossValidator, candidate: Candidate) -> Array | None:
+    try:
+        return strength_grid(validator, candidate)
+    except InputError:
+        return np.ones(1)  # Scoring it meets the same error, and shows it.
+
+
+def _trimmed(line: list[Candidate], known: dict[Candidate, Score], criteria: Array) -> list[Candidate]:
+    """Without the flat ends of a search's range."""
+    df = np.array([known[candidate].effective_df for candidate in line])
+    lowest = np.nan_to_num([known[candidate].loss[criteria] for candidate in line], nan=np.inf).argmin(axis=0)
+    first = int((abs(df - df[0]) < _SETTLED_DF).sum()) - 1
+    last = len(df) - int((abs(df - df[-1]) < _SETTLED_DF).sum())
+    return line[max(min(first, lowest.min() - 2), 0) : max(last, lowest.max() + 2) + 1]
+
+
+def strength_grid(validator: CrossValidator, candidate: Candidate) -> Array | None:
+    """The strengths to start from, if the candidate leaves its own open.
+
+    They are few if each needs an iteration.
+    """
+    if candidate.penalty is None or candidate.penalty.strength is not None:
+        return None
+    least, most = validator.strength_range(candidate)
     if not 0 < least < np.inf or not 0 < most < np.inf:
         return np.zeros(1)  # The penalty has nothing to act on.
     low, high = math.floor(math.log10(min(least, most) / _MARGIN)), math.ceil(math.log10(most * _MARGIN))
-    step = (
-        math.ceil((high - low) * _PER_DECADE / (_MOST_COARSE_POINTS if coarse else _MOST_POINTS))
-        / _PER_DECADE
-    )
+    points = _MOST_COARSE_POINTS if validator.estimator.iterates else _MOST_POINTS
+    step = math.ceil((high - low) * _PER_DECADE / points) / _PER_DECADE
     return 10 ** np.arange(low, high + step, step)
 
 
-def _dual_range(solver: Solver, penalty: Penalty) -> tuple[float, float] | None:
-    if not (space := solver.row_space(penalty)):
-        return None
-    (_, values, error), unit = space.spectrum, (space.charges(1) * space.weights).hi[0, 0]
-    least = values.min(initial=np.inf)
-    if least < 1000 * error:
-        free = space.objective(0)
-        root = free.factorise(2.0**-50 * free.first.norms).orthonormal.hi
-        least = 1 / (root**2 / space.weights.hi).sum()
-    return least / unit, values.max(initial=0) / unit
+def with_components(validator: CrossValidator, candidates: list[Candidate]) -> list[Candidate]:
+    """Each `Principal()` becomes every number of components that all the folds have rows for."""
+    found = []
+    for candidate in candidates:
+        if not (candidate.constraint and Principal() in parts_of(candidate.constraint, Principal)):
+            found.append(candidate)
+            continue
+        if validator.estimator.sgd:
+            Estimator(constraint=candidate.constraint).check_for_sgd()
+        for count in _component_counts(validator.direct_solver(candidate), validator.splits.least_training):
+            parts = [Principal(count) if part == Principal() else part for part in candidate.constraint.parts]
+            found.append(replace(candidate, constraint=reduce(and_, parts)))
+    check_candidate_count(len(found))
+    return found
 
 
-def _primal_range(solver: Solver, penalty: Penalty) -> tuple[float, float]:
-    """Bounds on the ratio of the rows' squares to the penalty's, from the traces of it and its inverse."""
-    (problem, first), rows = solver.first, solver.penalty_rows(penalty.at(1))
-    scaling, start = problem.scaling, DD.zeros(problem.scaling.terms, solver.targets)
-    factor = independent(Objective.of(problem, first, (), start, None), solver.design, start).factor
-    least = 1 / (rows.of(factor.orthonormal) ** 2).sum()
-    # The penalty is inverted where it is well conditioned: after the maps that lead to its own matrix.
-    own = rows._replace(maps=rows.maps[-1:]).state(np.eye(scaling.terms), start)
-    inverse, _ = orthonormalise(own.gram, 1e-6 * own.norms[None], 2.0**-50)
-    if isinstance(penalty, Ridge) and penalty.standardize:
-        inverse[scaling.intercept :] /= solver.spread.deviations[0][:, None]
-    working = apply_maps(
-        from_user(solver.design, scaling) if isinstance(penalty, Ridge) else [scaling.redo], inverse
-    ).hi
-    if scaling.intercept and not own.gram[0, 0]:
-        working[0] = 0
-    return least, (row_norms(working.T * first.norms) ** 2).sum()
-
-
-def component_counts(solver: Solver, training_rows: int) -> range:
-    terms = len(solver.design.names) - solver.design.intercept
-    spread = (solver.rotation[1] if solver.rotates(None, None) else solver).spread
-    most = min(terms, training_rows - 1)
-    rank = most and (spread.quick_axes.rank if spread.quick_axes.rank >= most else spread.precise_axes.rank)
+def _component_counts(solver: DirectSolver, training_rows: int) -> range:
+    statistics = (solver.reduction[1] if solver.reduces(Problem()) else solver).statistics
+    most = min(len(solver.design.names) - solver.design.intercept, training_rows - 1)
+    rank = (
+        most
+        and (statistics.quick_axes if statistics.quick_axes.rank >= most else statistics.precise_axes).rank
+    )
     return range(min(1, most, rank), min(most, rank) + 1)
 
 
@@ -110,6 +154,8 @@ def search(grid: Array) -> Search:
 
 
 class _Known:
+    """The strengths that have been scored, in order, and their losses as (strengths, criteria)."""
+
     def __init__(self, strengths: Array, losses: Array) -> None:
         scored = np.isfinite(losses).any(axis=1)
         strengths, losses = strengths[scored], losses[scored]
@@ -123,6 +169,7 @@ class _Known:
         return _Known(np.append(self.strengths, strengths), np.vstack([self.losses, losses]))
 
     def gains_at(self, end: int, inside: int) -> bool:
+        """Whether the loss at an `end` is the lowest, and clearly under that of its neighbour `inside`."""
         losses = self.losses
         lowest = losses[end] == losses.min(axis=0)
         return bool((lowest & (losses[end] < (1 - _WORTH_EXTENDING) * losses[inside])).any())

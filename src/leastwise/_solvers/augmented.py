@@ -1,10 +1,9 @@
-"""Least squares with penalties and linear equalities, by the same factor and refinement as without.
+"""Least squares with quadratic penalties and linear equalities, by the same factor and refinement as without.
 
-A penalty is more rows. Equalities leave the coefficients `start + span · u`, and u is solved for.
-
-The coefficients that satisfy some linear equalities.
-
-The best fit under given penalty rows and equalities.
+A penalty λ‖Pβ‖² is more rows: the matrix is A stacked on √(λ·Σw)·P, whose targets are 0. Equalities are
+eliminated by the null-space method: the coefficients that satisfy them are start + N·u, and u is solved for
+(Björck, 1996, chapter 5). The effective degrees of freedom are the leverages of the data rows, which is the
+rank less those of the penalty rows.
 """
 
 from __future__ import annotations
@@ -18,382 +17,358 @@ import numpy as np
 from .._design.design import Design
 from .._errors import InputError
 from .._kernels.dense import product, row_norms
-from .._kernels.double_double import DD, FLOOR, Numbers, concatenate
+from .._kernels.double_double import DD, FLOOR, Numbers
 from .._kernels.float64 import Array
 from .._kernels.precise import EXACT_INPUT, ROUNDED_INPUT, Sparse, apply_maps, eliminate, matmul, transposed
-from .._problem.checks import matched
-from .._problem.matrix import Problem
-from .._problem.moments import Block, Scaling, State
-from .._problem.penalties import Ridge
+from .._problem.matrix import ModelMatrix, input_noise, to_user
+from .._problem.moments import Block, Moments, Scaling
+from .._problem.problem import Equalities, InfeasibleError
 from .cholesky import (
     FOR_LARGE,
     TO_THE_LIMIT,
-    Factorisation,
-    Refined,
+    CholeskyFactor,
+    RefinedCoefficients,
+    data_noise,
     factorise_span,
-    noise_floor,
     refine,
+    reveal_rank,
     with_zeros,
 )
-from .rank_deficient import Dependence, shared
-from .solution import Control, Solution, Terms, rounding_noise, to_user
+from .rank_deficient import Dependence, minimum_norm
+from .solution import Regularisation, Solution
 
-_MOST_GROWTH = 1000  # Past this, sums that cancel are taken again from the rows.
+_MOST_GROWTH = 1000  # Of rounding errors in moments that are derived from others. Past it, the rows are read.
 
 
 class PenaltyRows(NamedTuple):
-    """Adds Σ weight · value² to Σ w r², where `maps` lead from the working coefficients to the values."""
+    """Adds Σ weight · value² to RSS, where `maps` lead from the working coefficients to the values."""
 
     maps: list[Sparse]
     weight: DD  # One for all, or a column.
     error: float = 0  # Of the rows, as a share of each.
 
-    def of(self, coef: Numbers) -> Array:
+    def times(self, coef: Numbers) -> Array:
         """The values, times the roots of their weights."""
         return apply_maps(self.maps, coef).hi * np.sqrt(self.weight.hi)
 
-    def state(self, basis: Numbers, coef: Numbers) -> State:
+    def moments(self, basis: Numbers, coef: Numbers) -> Moments:
         """As if they were rows of data, for changes to `coef` along `basis`."""
-        block = Block(self.of(basis).T, -self.of(coef).T, None)
-        terms, count = basis.shape[1], basis.shape[1] + coef.shape[1]
-        state = State.of(block, Scaling(False, terms, np.zeros(count), np.ones(count)))
-        return replace(state, rows=0, weight=0, limits=None)
+        block = Block(self.times(basis).T, -self.times(coef).T, None)
+        moments = Moments.of(block, Scaling.identity(basis.shape[1], coef.shape[1]))
+        return replace(moments, rows=0, weight=0, limits=None)
 
-    def residuals(self, coef: DD) -> tuple[DD, Array]:
+    def gradient(self, coef: DD) -> tuple[DD, Array]:
+        """Their part of `ModelMatrix.gradient`."""
         values = apply_maps(self.maps, coef)
         weighted = values * self.weight
         return -apply_maps(transposed(self.maps), weighted), (values.hi * weighted.hi).sum(axis=0)
 
 
-def ridge_matrix(ridge: Ridge, design: Design) -> Sparse:
-    if ridge.matrix is None:
-        free = design.intercept and not ridge.shrink_intercept
-        return Sparse.diagonal(np.arange(len(design.names)) >= free)
-    matrix = matched("The ridge matrix", ridge.matrix, design.names)
-    return Sparse.of(matrix) if matrix.ndim == 2 else Sparse.diagonal(matrix)
+@dataclass(frozen=True)
+class FeasibleSet:
+    """The working coefficients `start + span·u` that satisfy Cβ = d.
+
+    For the user they are `point + null·v`.
+    """
+
+    start: DD
+    span: DD | None  # N. None is the identity.
+    free: Array | None  # The working terms whose coefficients are u, if there are such.
+    right_inverse: DD  # (terms, equalities): how the working coefficients follow each entry of d.
+    point: Array
+    null: Array | None
+
+    @staticmethod
+    def of(
+        equalities: Equalities, scaling: Scaling, to_user: list[Sparse], within: DD | None = None
+    ) -> FeasibleSet:
+        """`within` spans the working coefficients to choose from. It must leave the intercept free."""
+        rows, values = equalities.rows, equalities.values * scaling.target_scale
+        zero = DD.zeros(scaling.terms, values.shape[1])
+        image = None if within is None else apply_maps(to_user, within)
+        if not len(rows):
+            free = np.arange(scaling.terms) if within is None else None
+            return FeasibleSet(zero, within, free, zero[:, :0], zero.hi, None if image is None else image.hi)
+        # Rank and consistency are judged in the user's terms, where the rounding of C is known.
+        if image is None:
+            given = eliminate(rows, ROUNDED_INPUT)
+        else:
+            given = eliminate(matmul(rows, image), ROUNDED_INPUT, abs(rows.hi) @ abs(image.hi))
+        if (abs(given.relations @ values) > 4 * ROUNDED_INPUT * (abs(given.relations) @ abs(values))).any():
+            raise InfeasibleError
+        used = given.independent
+        on_working = apply_maps(transposed(to_user), rows[used].T).T
+        working = eliminate(on_working if within is None else matmul(on_working, within), EXACT_INPUT)
+        if not working.independent.all():
+            raise InputError("The constraints on these powers cancel every digit. Shift x to near 0 first.")
+        inverse = DD.zeros(scaling.terms, len(rows))
+        point, null = matmul(given.inverse, values), given.null
+        if within is None or image is None:
+            inverse[:, used], span, free = working.inverse, working.null, working.free
+        else:
+            inverse[:, used], span, free = matmul(within, working.inverse), matmul(within, working.null), None
+            point, null = matmul(image, point), matmul(image, null)
+        start = matmul(inverse, values - matmul(rows, apply_maps(to_user, scaling.origin)))
+        return FeasibleSet(start, span, free, inverse, point.hi, null.hi)
+
+    @property
+    def fixed(self) -> Array:
+        """Which of the user's coefficients the equalities leave no choice."""
+        return np.count_nonzero(np.ones_like(self.point) if self.null is None else self.null, axis=1) == 0
+
+    def near(self, guess: Array | None) -> DD:
+        """A member that agrees with a guess on the free terms."""
+        if guess is None or self.free is None:
+            return self.start
+        return DD.of(guess) if self.span is None else self.start + matmul(self.span, guess[self.free])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Objective(Problem):
-    """A problem whose passes count the penalties too, and whose states are taken at `start`."""
+class AugmentedMatrix(ModelMatrix):
+    """The data rows stacked on the penalty rows, for changes to `start` along `span`."""
 
-    rows: Problem  # Without the penalties.
-    first: State  # Of `rows`.
+    data: ModelMatrix
+    first: Moments  # Of the data rows.
     penalties: tuple[PenaltyRows, ...]
     start: DD
     span: DD | None  # None is the identity.
 
     @staticmethod
     def of(
-        rows: Problem, first: State, penalties: tuple[PenaltyRows, ...], start: DD, span: DD | None
-    ) -> Objective:
-        return Objective(**vars(rows), rows=rows, first=first, penalties=penalties, start=start, span=span)
+        data: ModelMatrix, first: Moments, penalties: tuple[PenaltyRows, ...], start: DD, span: DD | None
+    ) -> AugmentedMatrix:
+        shared = data.reduce, data.scaling, data.thorough, data.weighted, data.roundings
+        return AugmentedMatrix(*shared, data=data, first=first, penalties=penalties, start=start, span=span)
 
     @property
     def directions(self) -> DD:
+        """`span`, written out."""
         return DD.of(np.eye(self.scaling.terms)) if self.span is None else self.span
 
-    def state(self, basis: DD | None = None, guess: Array | None = None) -> State:
+    def moments(self, basis: DD | None = None, guess: Array | None = None) -> Moments:
+        """Their targets are the residuals of `start`."""
         assert basis is not None
-        state = self.rows.state(basis)
-        return self._penalised(self._exactly_at_start(state, basis) if self.start.hi.any() else state, basis)
+        moments = self.data.moments(basis)
+        return self._penalised(
+            self._exactly_at_start(moments, basis) if self.start.hi.any() else moments, basis
+        )
 
-    def residuals(self, coef: DD) -> tuple[DD, Array]:
-        return self.with_penalties(*self.rows.residuals(coef), coef + self.scaling.origin)
+    def gradient(self, coef: DD) -> tuple[DD, Array]:
+        return self.with_penalties(*self.data.gradient(coef), coef + self.scaling.origin)
+
+    def gradient_change(self, vectors: DD) -> DD:
+        return self.with_penalties(self.data.gradient_change(vectors), np.zeros(1), vectors)[0]
 
     def with_penalties(self, gradient: DD, squares: Array, coef: DD) -> tuple[DD, Array]:
+        """The gradient and RSS of the data rows, plus those of the penalty rows at `coef`."""
         for penalty in self.penalties:
-            pull, more = penalty.residuals(coef)
-            gradient, squares = gradient + pull, squares + more
+            more_gradient, more_squares = penalty.gradient(coef)
+            gradient, squares = gradient + more_gradient, squares + more_squares
         return gradient, squares
 
-    def gradient_of_shifts(self, vectors: DD) -> DD:
-        return self.with_penalties(self.rows.gradient_of_shifts(vectors), np.zeros(1), vectors)[0]
-
     @cached_property
-    def whole(self) -> State:
-        """Of all the terms, penalties included, at coefficients of 0."""
-        state = self.first.without_guess()
+    def whole(self) -> Moments:
+        """Of all the terms and both kinds of row, at coefficients of 0."""
+        moments = self.first.without_guess()
         for penalty in self.penalties:
-            state += penalty.state(np.eye(self.scaling.terms), self.scaling.origin)
-        if not (np.isfinite(state.gram).all() and np.isfinite(state.squares).all()):
+            moments += penalty.moments(np.eye(self.scaling.terms), self.scaling.origin)
+        if not (np.isfinite(moments.gram).all() and np.isfinite(moments.squares).all()):
             raise InputError(
                 "The penalty is beyond the range of float64. Lower its strength, or change the units of x."
             )
-        return state
+        return moments
 
-    def factorise(self, rounding: Array | float) -> Factorisation:
-        """`rounding` is the noise of the terms as they came."""
-        state, growth = self._from_first()
-        noise = rounding + noise_floor(self, self.whole)
-        return factorise_span(self, self.whole, self.span, state, growth, noise)
+    def factorise(self, noise: Array | None = None) -> CholeskyFactor:
+        """`noise` is the rounding of the terms as they came, if they may depend on each other."""
+        moments, growth = self._from_first()
+        floor = self.noise_floor(self.whole)
+        return factorise_span(
+            self, self.whole, self.span, moments, growth, floor if noise is None else noise + floor
+        )
 
-    def _from_first(self) -> tuple[State | None, float]:
-        """The state without a pass, unless that would cancel too much, and how far its errors grew."""
-        state, growth = self.first.about(self.start.hi), 1.0
-        before = self.first.uncancelled(self.start.hi)
+    def _from_first(self) -> tuple[Moments | None, float]:
+        """`moments(span)` without a pass, unless they would cancel too much, and their errors' growth."""
+        moments, growth = self.first.about(self.start.hi), 1.0
+        before = self.first.rss_error_scale(self.start.hi)
         if self.span is not None:
-            state, norms = state.combined(self.span.hi)
-            squares = state.gram.diagonal()
+            moments, norms = moments.transformed(self.span.hi)
+            squares = moments.gram.diagonal()
             if (norms**2 > _MOST_GROWTH * squares).any():
                 return None, 1.0
             growth = float((norms**2 / np.where(squares, squares, 1)).max(initial=1))
-        if (before > _MOST_GROWTH * state.squares).any():
-            state = self._exactly_at_start(state, self.span)
+        if (before > _MOST_GROWTH * moments.squares).any():
+            moments = self._exactly_at_start(moments, self.span)
         else:
-            growth = max(growth, float((before / np.where(before, state.squares, 1)).max()))
-        return self._penalised(state, self.directions), growth
+            growth = max(growth, float((before / np.where(before, moments.squares, 1)).max()))
+        return self._penalised(moments, self.directions), growth
 
-    def _exactly_at_start(self, state: State, basis: DD | None) -> State:
-        gradient, squares = self.rows.residuals(self.start)
+    def _exactly_at_start(self, moments: Moments, basis: DD | None) -> Moments:
+        gradient, squares = self.data.gradient(self.start)
         return replace(
-            state, cross=(gradient if basis is None else matmul(basis.T, gradient)).hi, squares=squares
+            moments, cross=(gradient if basis is None else matmul(basis.T, gradient)).hi, squares=squares
         )
 
-    def _penalised(self, state: State, basis: Numbers) -> State:
+    def _penalised(self, moments: Moments, basis: Numbers) -> Moments:
         for penalty in self.penalties:
-            state += penalty.state(basis, self.start + self.scaling.origin)
-        return state
+            moments += penalty.moments(basis, self.start + self.scaling.origin)
+        return moments
 
-    def leverage(self, factor: Factorisation) -> float:
-        """The penalties' share of the trace of the hat matrix."""
-        return sum(float((rows.of(factor.orthonormal) ** 2).sum()) for rows in self.penalties)
+    def full_rank(self, design: Design, start: DD) -> FullRank:
+        """Without any redundant directions. It then begins at `start`, which must be 0 on the free terms."""
 
-
-class Equalities(NamedTuple):
-    """rows · coef = values, for the user's coefficients and the user's units of y."""
-
-    rows: DD
-    values: Array  # (equalities, targets)
-
-    def __and__(self, other: tuple[Numbers, Array]) -> Equalities:
-        return Equalities(DD.of(concatenate([self.rows, other[0]])), np.vstack([self.values, other[1]]))
-
-    def fixing(self, terms: Array, values: Array) -> Equalities:
-        """With these coefficients held at these values too."""
-        rows = np.equal.outer(terms, np.arange(self.rows.shape[1])).astype(float)
-        return self & (rows, values[:, None].repeat(self.values.shape[1], axis=1))
-
-
-class Contradiction(InputError):
-    def __init__(self, advice: str = "Drop or change one of them.") -> None:
-        super().__init__(f"The constraints contradict each other: no coefficients satisfy them all. {advice}")
-
-
-@dataclass(frozen=True)
-class Affine:
-    """The working coefficients `start + span · u`, which are the user's `point + freedom · v`."""
-
-    start: DD
-    span: DD | None  # None is the identity.
-    free: Array | None  # The working terms whose coefficients are u, if there are such.
-    steer: DD  # How the working coefficients follow each equality's value.
-    point: Array
-    freedom: Array | None
-
-    @property
-    def fixed(self) -> Array:
-        """Which of the user's coefficients the equalities leave no choice."""
-        freedom = np.ones_like(self.point) if self.freedom is None else self.freedom
-        return np.count_nonzero(freedom, axis=1) == 0
-
-    @staticmethod
-    def of(
-        equalities: Equalities, scaling: Scaling, to_user: list[Sparse], within: DD | None = None
-    ) -> Affine:
-        """`within` spans the working coefficients to choose from. It must leave the intercept free."""
-        rows, values = equalities.rows, equalities.values * scaling.target_scale
-        nothing = DD.zeros(scaling.terms, values.shape[1])
-        image = None if within is None else apply_maps(to_user, within)
-        if not len(rows):
-            free = np.arange(scaling.terms) if within is None else None
-            return Affine(
-                nothing, within, free, nothing[:, :0], nothing.hi, None if image is None else image.hi
+        def augmented(data: ModelMatrix, first: Moments, noise: Array | None) -> CholeskyFactor:
+            same = data is self.data
+            return (self if same else self.of(data, first, self.penalties, self.start, self.span)).factorise(
+                noise
             )
 
-        # Rank and consistency are judged in the user's terms, where the rounding of `rows` is known.
-        if image is None:
-            given = eliminate(rows, ROUNDED_INPUT)
-        else:
-            given = eliminate(matmul(rows, image), ROUNDED_INPUT, abs(rows.hi) @ abs(image.hi))
-        if (abs(given.relations @ values) > 4 * ROUNDED_INPUT * (abs(given.relations) @ abs(values))).any():
-            raise Contradiction
-        used = given.independent
-        pulled = apply_maps(transposed(to_user), rows[used].T).T
-        working = eliminate(pulled if within is None else matmul(pulled, within), EXACT_INPUT)
-        if not working.independent.all():
-            raise InputError("The constraints on these powers cancel every digit. Shift x to near 0 first.")
+        ranked = reveal_rank(self.data, self.first, design, augmented)
+        if ranked.matrix is self and ranked.full_rank:
+            return FullRank(self, ranked, ranked)
+        reduced = replace(self, span=self.directions[:, ranked.kept], start=start)
+        return FullRank(reduced, reduced.factorise(), ranked)
 
-        steer = DD.zeros(scaling.terms, len(rows))
-        point, freedom = matmul(given.inverse, values), given.null
-        if within is None or image is None:
-            steer[:, used], span, free = working.inverse, working.null, working.free
-        else:
-            steer[:, used], span, free = matmul(within, working.inverse), matmul(within, working.null), None
-            point, freedom = matmul(image, point), matmul(image, freedom)
-        start = matmul(steer, values - matmul(rows, apply_maps(to_user, scaling.origin)))
-        return Affine(start, span, free, steer, point.hi, freedom.hi)
 
-    def near(self, guess: Array | None) -> DD:
-        """A start as close to a guess as the equalities allow."""
-        if guess is None or self.free is None:
-            return self.start
-        return DD.of(guess) if self.span is None else self.start + matmul(self.span, guess[self.free])
+class FullRank(NamedTuple):
+    matrix: AugmentedMatrix
+    factor: CholeskyFactor  # Its own.
+    ranked: CholeskyFactor  # Of all the directions, with a zero column for each redundant one.
 
 
 @dataclass(frozen=True)
-class Restricted:
+class AugmentedSolution:
+    """A solution, with what an active-set method needs to go on from it."""
+
     solution: Solution
-    objective: Objective
-    factor: Factorisation
-    affine: Affine
-    to_user: list[Sparse]
-    rounding: Array | float  # The noise of the terms.
+    matrix: AugmentedMatrix
+    factor: CholeskyFactor
+    feasible: FeasibleSet
+    design: Design
 
-    def pulls(self) -> Array:
-        """For one target, how much it would gain from a rise in each equality's value.
+    def multipliers(self) -> Array:
+        """For one target, the Lagrange multiplier of each equality, in units of its rounding error.
 
-        Where the objective gains nothing that rounding does not hide, a shorter `coef` is the gain.
+        It is positive if the fit would gain from a rise in that entry of d. Where rounding hides the gain,
+        as among redundant terms, the gain is a shorter β, and the size is at most 1.
         """
-        objective, estimate, steer = self.objective, self.solution.estimate, self.affine.steer
-        working, whole = estimate.working - objective.scaling.origin, objective.whole
+        matrix, estimate, inverse = self.matrix, self.solution.estimate, self.feasible.right_inverse
+        working, whole = estimate.working - matrix.scaling.origin, matrix.whole
         if estimate.refinements or self.factor.precise:
-            gradient, error = objective.residuals(working)[0], 2**10 * FLOOR
+            gradient, error = matrix.gradient(working)[0], 2**10 * FLOOR
         else:
-            of_rows, error = DD.of(objective.first.about(working.hi).cross), objective.product_error
-            gradient = objective.with_penalties(of_rows, np.zeros(1), estimate.working)[0]
-        blur = (
-            error * whole.norms * whole.uncancelled(working.hi) ** 0.5 + self.rounding * estimate.squares**0.5
+            of_data, error = DD.of(matrix.first.about(working.hi).cross), matrix.product_error
+            gradient = matrix.with_penalties(of_data, np.zeros(1), estimate.working)[0]
+        errors = error * whole.norms * whole.rss_error_scale(working.hi) ** 0.5
+        if (noise := data_noise(self.design, matrix, matrix.first)) is not None:
+            errors += noise * estimate.squares**0.5
+        multipliers = matmul(inverse.T, gradient).hi[:, 0] / np.maximum(
+            row_norms(inverse.hi.T * errors), 1e-300
         )
-        pulls = matmul(steer.T, gradient).hi[:, 0] / np.maximum(row_norms(steer.hi.T * blur), 1e-300)
-        if (abs(pulls) > 1).all():
-            return pulls
-        shortening = matmul(steer.T, self._shortening()).hi[:, 0]
-        return np.where(abs(pulls) > 1, pulls, shortening / max(abs(shortening).max(), 1e-300))
+        if (abs(multipliers) > 1).all():
+            return multipliers
+        shortening = matmul(inverse.T, self._shortening()).hi[:, 0]
+        return np.where(abs(multipliers) > 1, multipliers, shortening / max(abs(shortening).max(), 1e-300))
 
     def _shortening(self) -> DD:
-        """The downhill gradient of ‖coef‖², along moves that the free terms make up for."""
-        estimate, maps = self.solution.estimate, self.to_user
-        counted = np.arange(len(estimate.coef))[:, None] >= self.objective.scaling.intercept
-        gradient = -apply_maps(transposed(maps), apply_maps(maps, estimate.working) * counted)
-        orthonormal = self.factor.orthonormal
+        """Minus the gradient of ½‖β‖², along moves whose effect on the fit the free terms make up for."""
+        estimate, maps = self.solution.estimate, to_user(self.design, self.matrix.scaling)
+        slopes = np.arange(len(estimate.coef))[:, None] >= self.matrix.scaling.intercept
+        gradient = -apply_maps(transposed(maps), apply_maps(maps, estimate.working) * slopes)
         for _ in range(2):
-            gradient += self.objective.gradient_of_shifts(
-                matmul(orthonormal, matmul(orthonormal.T, gradient))
-            )
+            gradient += self.matrix.gradient_change(self.factor.solve(gradient))
         return gradient
 
 
-class Independent(NamedTuple):
-    """An objective without its redundant directions."""
-
-    objective: Objective
-    factor: Factorisation
-    judge: Objective  # The one that found them,
-    judged: Factorisation  # and its factor, with a zero column for each.
-
-
-def independent(objective: Objective, terms: Terms, start: DD) -> Independent:
-    """`start` satisfies the equalities, and is 0 on the free terms."""
-    judge, factor = objective, objective.factorise(data_noise(terms, objective.rows, objective.first))
-    if len(factor.kept) == len(factor.step):
-        return Independent(objective, factor, judge, factor)
-    if objective.weighted:
-        # Which terms depend on which is a matter of the rows alone, however unequal their weights.
-        plain = objective.rows.unweighted()
-        judge = Objective.of(plain, plain.state(), objective.penalties, objective.start, objective.span)
-        factor = judge.factorise(data_noise(terms, plain, judge.first))
-    objective = replace(objective, span=objective.directions[:, factor.kept], start=start)
-    return Independent(objective, objective.factorise(0), judge, factor)
-
-
-def solve_restricted(
-    problem: Problem, first: State, terms: Terms, penalties: tuple[PenaltyRows, ...], affine: Affine
-) -> Restricted:
-    scaling, maps = problem.scaling, to_user(terms, problem.scaling)
-    whole = Objective.of(problem, first, penalties, affine.near(first.guess), affine.span)
-    objective, factor, judge, judged = independent(whole, terms, affine.start)
-    kept = judged.kept
-    dropped = np.delete(np.arange(len(judged.step)), kept)
-    expand = partial(apply_maps, maps)
-    tolerance = TO_THE_LIMIT if len(dropped) else None
-    estimate = with_zeros(
-        refine(objective, factor, expand, scaling.origin, tolerance, objective.start), expand
+def solve_augmented(
+    data: ModelMatrix,
+    first: Moments,
+    design: Design,
+    penalties: tuple[PenaltyRows, ...],
+    feasible: FeasibleSet,
+) -> AugmentedSolution:
+    """The best fit under these penalties and equalities, given the first pass. Of several, the shortest."""
+    scaling = data.scaling
+    whole = AugmentedMatrix.of(data, first, penalties, feasible.near(first.guess), feasible.span)
+    matrix, factor, ranked = whole.full_rank(design, feasible.start)
+    expand, rank, deficient = (
+        partial(apply_maps, to_user(design, scaling)),
+        len(ranked.kept),
+        not ranked.full_rank,
     )
-    estimate = _with_penalty_errors(estimate, objective)
+    estimate = refine(factor, expand, scaling.origin, TO_THE_LIMIT if deficient else None, matrix.start)
+    estimate = _with_penalty_errors(with_zeros(estimate, expand), penalties)
     if penalties:
-        _check_resolved(estimate, objective, len(dropped), terms)
-    control = Control.of(len(kept) - objective.leverage(factor), bool(penalties), estimate.coef.shape)
-    solution = Solution(scaling, estimate, first.without_guess(), len(kept), factor.precise, None, control)
-    if len(dropped):
-        solution = _shortest(solution, estimate, judge, judged, terms, affine, dropped)
-    final, fixed = solution.estimate, affine.fixed[:, None]
-    if penalties or len(dropped):
-        final = replace(final, squares=residual_squares(problem, first, final.working))
-    coef, error = np.where(fixed, affine.point, final.coef), np.where(fixed, 0, final.error)
-    final = replace(final, coef=coef, error=error, root=np.where(fixed, 0, final.root))
-    return Restricted(
-        replace(solution, estimate=final), objective, factor, affine, maps, data_noise(terms, problem, first)
+        _check_resolved(estimate, matrix, deficient and design.independent)
+    shrunk = sum(float((rows.times(factor.orthonormal) ** 2).sum()) for rows in penalties)
+    effect = Regularisation.of(rank - shrunk, bool(penalties), estimate.coef.shape)
+    solution = Solution(scaling, estimate, first.without_guess(), rank, factor.precise, None, effect)
+    if deficient:
+        solution = _minimum_norm(solution, estimate, ranked, design, feasible)
+    final, fixed = solution.estimate, feasible.fixed[:, None]
+    solution = solution.with_estimate(
+        squares=_data_squares(data, first, final.working) if penalties or deficient else final.squares,
+        coef=np.where(fixed, feasible.point, final.coef),
+        error=np.where(fixed, 0, final.error),
+        root=np.where(fixed, 0, final.root),
     )
+    return AugmentedSolution(solution, matrix, factor, feasible, design)
 
 
-def data_noise(terms: Terms, problem: Problem, first: State) -> Array | float:
-    return 0 if terms.independent else rounding_noise(terms, problem.scaling, first.norms, first.weight)
-
-
-def residual_squares(problem: Problem, first: State, working: DD) -> Array:
-    """Σ w r², from the state if that does not cancel."""
-    coef = working - problem.scaling.origin
-    squares, before = first.about(coef.hi).squares, first.uncancelled(coef.hi)
-    if not problem.small and (problem.product_error * before <= FOR_LARGE.of_squares / 10 * squares).all():
+def _data_squares(data: ModelMatrix, first: Moments, working: DD) -> Array:
+    """RSS without the penalties: from the moments if they do not cancel, and otherwise by a pass."""
+    coef = working - data.scaling.origin
+    squares, before = first.about(coef.hi).squares, first.rss_error_scale(coef.hi)
+    if not data.thorough and (data.product_error * before <= FOR_LARGE.of_squares / 10 * squares).all():
         return squares
-    squares = problem.residuals(coef)[1]
-    return np.where(squares > 2 * FLOOR**2 * first.without_guess().uncancelled(coef.hi), squares, 0)
+    squares = data.gradient(coef)[1]
+    return np.where(squares > 2 * FLOOR**2 * first.without_guess().rss_error_scale(coef.hi), squares, 0)
 
 
-def _with_penalty_errors(estimate: Refined, objective: Objective) -> Refined:
+def _with_penalty_errors(
+    estimate: RefinedCoefficients, penalties: tuple[PenaltyRows, ...]
+) -> RefinedCoefficients:
     """Allow for the rounding of a penalty that was itself computed, such as a standard deviation."""
-    error, factor = estimate.error, estimate.factor
-    for rows in objective.penalties:
+    error = estimate.error
+    for rows in penalties:
         if rows.error:
-            response = product(estimate.root, rows.of(factor.orthonormal).T)
-            error = error + rows.error * abs(response) @ abs(rows.of(estimate.working))
+            sensitivity = product(estimate.root, rows.times(estimate.factor.orthonormal).T)
+            error = error + rows.error * abs(sensitivity) @ abs(rows.times(estimate.working))
     return replace(estimate, error=error)
 
 
-def _check_resolved(estimate: Refined, objective: Objective, dropped: int, terms: Terms) -> None:
+def _check_resolved(estimate: RefinedCoefficients, matrix: AugmentedMatrix, lost_rank: bool) -> None:
     """A penalty on high powers of a large x can outrun even double-double."""
-    blur = FLOOR * objective.whole.norms @ abs(estimate.working.hi)
-    if (dropped and terms.independent) or (blur > 1e-9 * objective.first.weight**0.5).any():
+    rounding = FLOOR * matrix.whole.norms @ abs(estimate.working.hi)
+    if lost_rank or (rounding > 1e-9 * matrix.first.weight**0.5).any():
         raise InputError(
             "This penalty spans more digits than can be computed. Bring its strength nearer to where it "
             "matters. On high powers of a large x, use Smooth or standardize=True, or shift x to near 0."
         )
 
 
-def _shortest(
+def _minimum_norm(
     solution: Solution,
-    estimate: Refined,
-    judge: Objective,
-    factor: Factorisation,
-    terms: Terms,
-    affine: Affine,
-    dropped: Array,
+    estimate: RefinedCoefficients,
+    ranked: CholeskyFactor,
+    design: Design,
+    feasible: FeasibleSet,
 ) -> Solution:
-    """Take from each dropped direction what the kept ones explain, and shorten along what is left."""
-    assert affine.free is not None, "principal components are independent"
-    null, orthonormal = judge.directions[:, dropped], factor.orthonormal
+    """Each redundant direction, less its projection on the kept ones, is a null vector to shorten β along."""
+    matrix = ranked.matrix
+    assert isinstance(matrix, AugmentedMatrix)
+    assert feasible.free is not None, "principal components are independent"
+    redundant = np.delete(np.arange(len(ranked.r_inv)), ranked.kept)
+    null = matrix.directions[:, redundant]
     for _ in range(3):
-        correction = matmul(orthonormal, matmul(orthonormal.T, judge.gradient_of_shifts(null)))
-        null += correction
-    dropped = affine.free[dropped]
+        null += (correction := ranked.solve(matrix.gradient_change(null)))
+    dropped = feasible.free[redundant]
     kept = np.delete(np.arange(len(null)), dropped)
-    noise = rounding_noise(terms, judge.scaling, judge.first.norms, judge.first.weight)
-    spread = row_norms(apply_maps(to_user(terms, judge.scaling), orthonormal).hi)
-    dependence = Dependence(kept, dropped, -null[kept], noise, spread, judge.scaling, terms)
+    noise = input_noise(design, matrix.scaling, matrix.first.norms, matrix.first.weight)
+    unit_errors = row_norms(apply_maps(to_user(design, matrix.scaling), ranked.orthonormal).hi)
+    dependence = Dependence(kept, dropped, -null[kept], noise, unit_errors, matrix.scaling, design)
     basic = (estimate.working - matmul(null, estimate.working[dropped]))[kept]
     error = abs(correction.hi[kept]) + FLOOR * abs(null.hi).max(axis=0)
-    solution = shared(solution, dependence, basic, estimate.working_error()[kept], error)
+    solution = minimum_norm(solution, dependence, basic, estimate.working_error()[kept], error)
     assert solution.null_space
-    undetermined = solution.null_space.undetermined & ~affine.fixed
+    undetermined = solution.null_space.undetermined & ~feasible.fixed
     return replace(solution, null_space=replace(solution.null_space, undetermined=undetermined))

@@ -1,10 +1,30 @@
-"""Making the terms orthonormal, from cross-products alone, and finding those that add nothing.
+"""Least squares by a preconditioned Cholesky factor and iterative refinement, and the error behind `digits`.
 
-Cross-products square the condition number, so one factorisation resolves only about seven orders of
-magnitude. Where that is too few, the factor so far becomes a preconditioner and the rows are read
-again, as in shifted CholeskyQR (Fukaya and others, 2020).
+Factor. With G = AᵀWA = RᵀR, the coefficients are β = R⁻¹R⁻ᵀAᵀWY. Forming G squares the condition number, so
+one factor resolves only about seven orders of magnitude. Where that is too few, R⁻¹ becomes a preconditioner
+B, the rows are read again to get the moments of A·B, and those are factored, as in shifted CholeskyQR
+(Fukaya and others, 2020). In the end M = B·R⁻¹ makes √W·A·M orthonormal, so (AᵀWA)⁻¹ = M·Mᵀ.
 
-Solving with a factor, estimating the error in the user's terms, and refining until it is small.
+Refinement. Each further pass forms r = Y − Aβ and g = AᵀWr in double-double, and adds Δ = M·Mᵀg to β. These
+are the corrected seminormal equations (Björck, 1987). The factor's error then only scales the last Δ.
+
+Error. Let E map working coefficients to the user's, and S = E·M, so that S·Sᵀ is their covariance for unit
+noise. To first order, the last step errs by S·Mᵀδg + S·(√W·A·M)ᵀ√W·δr, from three causes:
+
+1. The moments of the columns bⱼ of A·B, each off by up to ε_G·‖bᵢ‖·‖bⱼ‖. For a step that is Δ in those
+   columns, entry i of their gradient is off by ‖bᵢ‖·e₁, where e₁ = ε_G·√(Σⱼ ‖bⱼ‖²Δⱼ² + ‖r‖²). The ‖r‖² is
+   there only if the gradient itself was summed in float64, as in the first pass.
+2. The columns aⱼ themselves, each off by a share ε_A. Entry i of g is off by ‖aᵢ‖·e₂, where e₂ = ε_A·‖r‖.
+3. The residuals, which are off by a length e₃ = √(ε²‖y‖² + Σⱼ ‖δaⱼ‖²βⱼ²), for the precision ε of the pass.
+
+Different sums are taken to round independently, so the entries of one cause add in squares. Coefficient k
+is then off by about
+
+    ‖(S·R⁻ᵀ·diag ‖bᵢ‖)ₖ‖·e₁  +  ‖(S·Mᵀ·diag ‖aᵢ‖)ₖ‖·e₂  +  ‖Sₖ‖·e₃,
+
+where (…)ₖ is row k. Refinement stops once this meets the tolerance, and `digits` is −log₁₀ of its largest
+share of a coefficient. It is an estimate, not a proof: ε_G, ε_A and δaⱼ come from `ModelMatrix`, with
+empirical constants, and the tests check it against exact arithmetic.
 """
 
 from __future__ import annotations
@@ -17,96 +37,133 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._design.design import Design
 from .._errors import InputError
 from .._kernels.dense import orthonormalise, row_norms, times_transposed
 from .._kernels.double_double import DD, FLOOR
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.jit import FLOAT, INTEGER, OUT, STRIDED, VECTOR, kernel
 from .._kernels.precise import matmul
-from .._problem.matrix import Problem
-from .._problem.moments import State
+from .._problem.matrix import ModelMatrix, input_noise
+from .._problem.moments import Moments
+from .solution import Coefficients, flushed_to_zero
 
 _MOST_PASSES = 10
-# Standard errors lose the logarithm of this many digits, so it is what calls for another pass.
-_MOST_INFLATION_IF_SMALL, _MOST_INFLATION = 16, 1e7
+MOST_REFINEMENTS = 8
+# Standard errors lose as many digits as the worst variance inflation factor has. More calls for a pass.
+_MOST_INFLATION_IF_THOROUGH, _MOST_INFLATION = 16, 1e7
+_RESOLUTION = 64  # Empirical. A pivot under so many times the error of the moments may be only rounding.
+NEGLIGIBLE = 1e-26  # Beside the data, a coefficient this small is a zero that rounding has disturbed.
 
 
 @dataclass(frozen=True)
-class Factorisation:
-    """A · basis · step has orthonormal columns, but for zeros where a term is redundant."""
+class CholeskyFactor:
+    """(AᵀWA)⁻¹ as an operator. A·B·R⁻¹ has orthonormal columns, but for zeros where a term is redundant."""
 
-    first: State  # Of the terms A, without a guess.
-    basis: DD | None  # None is the identity.
-    state: State  # Of A · basis.
-    step: Array  # Upper triangular.
-    error: float  # Of `state`, relative to the norms of its columns.
-    precise: bool  # Whether `state` came from terms in double-double.
+    matrix: ModelMatrix  # A
+    first: Moments  # Of A, without a guess.
+    preconditioner: DD | None  # B. None is the identity.
+    moments: Moments  # Of A·B.
+    r_inv: Array  # R⁻¹, upper triangular.
+    error: float  # ε_G of `moments`.
+    precise: bool  # Whether `moments` came from terms in double-double.
 
     @property
     def kept(self) -> Array:
-        return self.step.diagonal().nonzero()[0]
+        """The places of the terms that are independent of those before them."""
+        return self.r_inv.diagonal().nonzero()[0]
+
+    @property
+    def full_rank(self) -> bool:
+        return bool(self.r_inv.diagonal().all())
 
     @cached_property
     def orthonormal(self) -> DD:
-        """basis · step"""
-        return self.lift(self.step)
+        """M = B·R⁻¹: the coefficients that make orthonormal columns of A."""
+        return self.lift(self.r_inv)
 
     def lift(self, coef: Array) -> DD:
-        """From coefficients of A · basis to coefficients of A."""
-        return DD.of(coef) if self.basis is None else matmul(self.basis, coef)
+        """B·coef: from coefficients of A·B to coefficients of A."""
+        return DD.of(coef) if self.preconditioner is None else matmul(self.preconditioner, coef)
+
+    def precondition(self, gradient: DD) -> Array:
+        """Bᵀ·gradient, which is then safe to round."""
+        return (gradient if self.preconditioner is None else matmul(self.preconditioner.T, gradient)).hi
+
+    def solve(self, gradient: DD) -> DD:
+        """(AᵀWA)⁻¹·gradient, among the kept terms."""
+        return matmul(self.orthonormal, matmul(self.orthonormal.T, gradient))
 
 
-def factorise(problem: Problem, state: State, noise: Array | None) -> Factorisation:
-    """A term is redundant if what the earlier ones leave of it is within the `noise` of those involved.
+def factorise(matrix: ModelMatrix, moments: Moments, noise: Array | None) -> CholeskyFactor:
+    """Given the first pass. A term is redundant if it lies within the `noise` of the span of those before it.
 
-    Terms that are known to be independent have no noise but that of double-double.
+    None is for terms that are known to be independent, which have no noise but that of double-double.
     """
-    first = state.without_guess()
+    first = moments.without_guess()
     return factorise_span(
-        problem, first, None, state, 1.0, noise_floor(problem, first) if noise is None else noise
+        matrix, first, None, moments, 1.0, matrix.noise_floor(first) if noise is None else noise
     )
 
 
 def factorise_span(
-    problem: Problem, first: State, span: DD | None, state: State | None, growth: float, noise: Array
-) -> Factorisation:
-    """Likewise for A · span. Its `state`, if at hand, came from `first`, and its errors grew by `growth`."""
+    matrix: ModelMatrix, first: Moments, span: DD | None, moments: Moments | None, growth: float, noise: Array
+) -> CholeskyFactor:
+    """Likewise for A·span.
+
+    Its `moments`, if at hand, came from `first`, and their errors grew by `growth`.
+    """
     noise = noise if span is None else row_norms(span.hi.T * noise)
-    basis, steps, noises = span, None, noise[None]
-    error = growth * (problem.product_error + problem.relative_blur(first, False))
+    preconditioner, within_span, noises = span, None, noise[None]
+    error = growth * (matrix.product_error + matrix.relative_column_error(first, False))
+    allowed = (_MOST_INFLATION_IF_THOROUGH if matrix.thorough else _MOST_INFLATION) * matrix.product_error
     for _ in range(_MOST_PASSES):
-        precise = state is None
-        if state is None:
-            state, error = problem.state(basis), problem.product_error
-        step, inflation = orthonormalise(state.gram, noises, 64 * error)
-        factor = Factorisation(first, basis, state, step, error, precise)
-        if (
-            inflation * error
-            <= (_MOST_INFLATION_IF_SMALL if problem.small else _MOST_INFLATION) * problem.product_error
-        ):
+        precise = moments is None
+        if moments is None:
+            moments, error = matrix.moments(preconditioner), matrix.product_error
+        r_inv, inflation = orthonormalise(moments.gram, noises, _RESOLUTION * error)
+        factor = CholeskyFactor(matrix, first, preconditioner, moments, r_inv, error, precise)
+        if inflation * error <= allowed:
             return factor
-        if steps is None and not problem.small:
-            step = _where_needed(step, state.norms)
-        basis, state = factor.lift(step), None
-        steps = basis if span is None else DD.of(step) if steps is None else matmul(steps, step)
-        noises = noise[:, None] * steps.hi
+        if within_span is None and not matrix.thorough:
+            r_inv = _where_needed(r_inv, moments.norms)
+        preconditioner, moments = factor.lift(r_inv), None
+        # The noise of the terms follows them into the new columns.
+        if span is None:
+            within_span = preconditioner
+        else:
+            within_span = DD.of(r_inv) if within_span is None else matmul(within_span, r_inv)
+        noises = noise[:, None] * within_span.hi
     raise InputError("The terms are too close to dependent to be told apart. Use fewer terms.")
 
 
-def _where_needed(step: Array, norms: Array) -> Array:
-    """Terms that stand well clear of the earlier ones stay as they are, which makes the pass cheaper."""
-    sizes = row_norms(step.T * norms)
-    return np.where((sizes > 0) & (sizes < 4), np.diag(1 / np.where(norms, norms, 1)), step)
+def _where_needed(r_inv: Array, norms: Array) -> Array:
+    """Terms that stand well clear of the earlier ones are only scaled, which makes the next pass cheaper."""
+    sizes = row_norms(r_inv.T * norms)
+    return np.where((sizes > 0) & (sizes < 4), np.diag(1 / np.where(norms, norms, 1)), r_inv)
 
 
-def noise_floor(problem: Problem, first: State) -> Array:
-    """The noise of double-double."""
-    return 2**10 * problem.blur(first, True)
+Factorise = Callable[[ModelMatrix, Moments, Array | None], CholeskyFactor]
 
 
-NEGLIGIBLE = 1e-26  # Beside the data, a coefficient this small is a zero that rounding has blurred.
+def reveal_rank(
+    matrix: ModelMatrix, moments: Moments, design: Design, by: Factorise = factorise
+) -> CholeskyFactor:
+    """A factor whose `kept` terms are those that the data tell apart.
 
-MOST_REFINEMENTS = 8
+    Which terms depend on which is a matter of the rows alone, however unequal their weights. So if a weighted
+    matrix seems to lack rank, the factor is that of the matrix without its weights.
+    """
+    factor = by(matrix, moments, data_noise(design, matrix, moments))
+    if factor.full_rank or not matrix.weighted:
+        return factor
+    matrix = matrix.unweighted()
+    return by(matrix, moments := matrix.moments(), data_noise(design, matrix, moments))
+
+
+def data_noise(design: Design, matrix: ModelMatrix, moments: Moments) -> Array | None:
+    """The `noise` to factorise with."""
+    return None if design.independent else input_noise(design, matrix.scaling, moments.norms, moments.weight)
 
 
 class Tolerance(NamedTuple):
@@ -120,99 +177,79 @@ class Tolerance(NamedTuple):
 TO_THE_LIMIT = Tolerance(2.0**-60, 0.0, 1e-14)
 FOR_LARGE = Tolerance(1e-12, 1e-9, 1e-7)
 
-# From coefficients of the working terms to those that matter to the user. Linear.
-Expand = Callable[[DD], DD]
+Expand = Callable[[DD], DD]  # E: from working coefficients to those that the tolerance is for.
 
 
 @dataclass(frozen=True)
-class Estimate:
-    working: DD  # (working terms, targets)
-    coef: Array  # (user's terms, targets)
-    error: Array  # A bound on the error of `coef`, before its last rounding.
-    root: Array  # root · rootᵀ is the covariance of `coef` for unit noise.
-    squares: Array  # Σ w r² for each target.
-    refinements: int
-    # Working coefficients of orthonormal columns: the root before it is mapped to the user's.
-    axes: DD | None
-
-
-@dataclass(frozen=True)
-class Refined(Estimate):
-    factor: Factorisation
-    slack: Array  # (3, targets): the errors of the last pass, which `_responses` turn into `error`.
+class RefinedCoefficients(Coefficients):
+    factor: CholeskyFactor
+    causes: Array  # e₁, e₂ and e₃ of the last pass, as (3, targets).
 
     def working_error(self) -> Array:
         """A bound on the error of `working`."""
-        return _responses(self.factor, lambda coef: coef)[1] @ self.slack
+        return _sensitivities(self.factor, lambda coef: coef)[1] @ self.causes
 
 
 def refine(
-    problem: Problem,
-    factor: Factorisation,
+    factor: CholeskyFactor,
     expand: Expand,
     origin: Array | None = None,
     tolerance: Tolerance | None = None,
     start: DD | None = None,
-) -> Refined:
-    """Correct the coefficients by the gradient at them, until the error allows. No term may be redundant.
+) -> RefinedCoefficients:
+    """Solve with a factor of full rank, and correct the answer until its error meets the tolerance.
 
     `origin` is added to the coefficients: it gives the targets their shift back. `start` is where the
-    factor's state was taken, if not at its guess.
+    factor's moments were taken, if not at their guess.
     """
-    first, state, step = factor.first, factor.state, factor.step
-    tolerance = tolerance or (TO_THE_LIMIT if problem.small else FOR_LARGE)
-    root, responses = _responses(factor, expand)
-    gradient, squares = state.cross, state.squares
-    working = start if state.guess is None else DD.of(state.guess)
-    slack, left = np.empty((3, len(squares))), np.empty((1, len(squares)))
+    matrix, first, moments, r_inv = factor.matrix, factor.first, factor.moments, factor.r_inv
+    tolerance = tolerance or (TO_THE_LIMIT if matrix.thorough else FOR_LARGE)
+    root, sensitivities = _sensitivities(factor, expand)
+    gradient, squares = moments.cross, moments.squares
+    working = start if moments.guess is None else DD.of(moments.guess)
+    causes, rss = np.empty((3, len(squares))), np.empty((1, len(squares)))
     for refinements in range(MOST_REFINEMENTS + 1):
-        explained = step.T @ gradient
-        change = step @ explained
-        working = factor.lift(change) if working is None else working + factor.lift(change)
+        effects = r_inv.T @ gradient
+        step = r_inv @ effects
+        working = factor.lift(step) if working is None else working + factor.lift(step)
         precise = refinements > 0
-        if precise or tolerance.of_stderr:
-            shifted = working if origin is None else working + origin
-            coef = expand(shifted).hi
-            blur = problem.blur(first, precise or factor.precise)
-            so_far = coef, responses, working.hi, first.squares, first.rows
-            last_pass = change, state.norms, explained, squares, precise
-            errors = blur, problem.relative_blur(first, True), factor.error
+        if precise or tolerance.of_stderr:  # A pass in float64 can never reach the limit.
+            unshifted = working if origin is None else working + origin
+            coef = expand(unshifted).hi
+            column_errors = matrix.column_errors(first, precise or factor.precise)
+            so_far = coef, sensitivities, working.hi, first.squares, first.rows
+            last_pass = step, moments.norms, effects, squares, precise
+            rounding = column_errors, matrix.relative_column_error(first, True), factor.error
             if (
-                _judge(*so_far, *last_pass, *errors, *tolerance, slack, left)
+                _converged(*so_far, *last_pass, *rounding, *tolerance, causes, rss)
                 or refinements == MOST_REFINEMENTS
             ):
                 break
-        exact, squares = problem.residuals(working)
-        gradient = (exact if factor.basis is None else matmul(factor.basis.T, exact)).hi
-    return Refined(
-        shifted, coef, responses @ slack, root, left[0], refinements, factor.orthonormal, factor, slack
+        exact, squares = matrix.gradient(working)
+        gradient = factor.precondition(exact)
+    error = sensitivities @ causes
+    return RefinedCoefficients(
+        unshifted, coef, error, root, rss[0], refinements, factor.orthonormal, factor, causes
     )
 
 
-def with_zeros(estimate: Refined, expand: Expand) -> Refined:
-    """Report as 0 what is 0 to within an error far below anything that float64 data could show."""
-    zero = abs(estimate.coef) <= estimate.error
-    if not zero.any():
+def with_zeros(estimate: RefinedCoefficients, expand: Expand) -> RefinedCoefficients:
+    """With exact zeros where the error is `NEGLIGIBLE` beside the size that a coefficient naturally has."""
+    if not (abs(estimate.coef) <= estimate.error).any():
         return estimate
     natural_size = row_norms(expand(DD.of(np.eye(len(estimate.working)))).hi)[:, None]
-    zero &= estimate.error <= NEGLIGIBLE * natural_size
-    return replace(
-        estimate, coef=np.where(zero, 0.0, estimate.coef), error=np.where(zero, 0.0, estimate.error)
-    )
+    coef, error = flushed_to_zero(estimate.coef, estimate.error, NEGLIGIBLE * natural_size)
+    return replace(estimate, coef=coef, error=error)
 
 
-def _responses(factor: Factorisation, expand: Expand) -> tuple[Array, Array]:
-    """The root of the covariance, and how each coefficient answers to three kinds of error of unit size.
-
-    They are errors in the preconditioned gradient, in the gradient before preconditioning, and in the
-    residuals. The roundings of different sums are taken as independent.
-    """
+def _sensitivities(factor: CholeskyFactor, expand: Expand) -> tuple[Array, Array]:
+    """S, and what multiplies e₁, e₂ and e₃ in the error of each coefficient, as (coefficients, 3)."""
     orthonormal = factor.orthonormal
     root = expand(orthonormal).hi
-    gradient = raw_gradient = row_norms(times_transposed(root, factor.state.norms[:, None] * factor.step))
-    if factor.basis is not None:
-        raw_gradient = row_norms(times_transposed(root, factor.first.norms[:, None] * orthonormal.hi))
-    return root, np.array([gradient, raw_gradient, row_norms(root)]).T
+    to_moments = to_columns = row_norms(times_transposed(root, factor.moments.norms[:, None] * factor.r_inv))
+    if factor.preconditioner is not None:
+        to_columns = row_norms(times_transposed(root, factor.first.norms[:, None] * orthonormal.hi))
+    return root, np.array([to_moments, to_columns, row_norms(root)]).T
 
 
 @kernel(
@@ -220,57 +257,53 @@ def _responses(factor: Factorisation, expand: Expand) -> tuple[Array, Array]:
     *(STRIDED, VECTOR, STRIDED, VECTOR, INTEGER),
     *(VECTOR, FLOAT, FLOAT, FLOAT, FLOAT, FLOAT, OUT, OUT),
 )
-def _judge(
-    coef: Array,
-    responses: Array,
-    working: Array,
-    target_squares: Array,
+def _converged(
+    coef: Array,  # Eβ
+    sensitivities: Array,
+    working: Array,  # β
+    target_squares: Array,  # ‖y‖²
     rows: int,
-    change: Array,
-    norms: Array,
-    explained: Array,
-    squares_before: Array,
-    precise: int,
-    blur: Array,
-    gradient_blur: float,
-    product_error: float,
+    step: Array,  # Δ
+    norms: Array,  # ‖bⱼ‖
+    effects: Array,  # R⁻ᵀBᵀg, whose squares are what the step takes off RSS.
+    rss_before: Array,
+    precise: int,  # Whether g was summed in double-double.
+    column_errors: Array,  # ‖δaⱼ‖
+    relative_column_error: float,  # ε_A
+    product_error: float,  # ε_G
     of_size: float,
     of_stderr: float,
     of_squares: float,
-    slack: Array,
-    squares_left: Array,
+    causes: Array,
+    rss_after: Array,
 ) -> bool:
-    """Whether to stop after the last `change`. Fills `slack` and `squares_left`."""
-    settled = True
+    """Whether every coefficient and RSS meets the tolerance. It fills `causes` and `rss_after`."""
+    converged = True
     for target in range(coef.shape[1]):
-        before = left = squares_before[target]
-        blurred, moved = (FLOOR if precise else 2 * ROUNDOFF) ** 2 * target_squares[target], 0.0
+        before = rss = rss_before[target]
+        rounding, moved = (FLOOR if precise else 2 * ROUNDOFF) ** 2 * target_squares[target], 0.0
         for j in range(len(working)):
-            blurred += (blur[j] * working[j, target]) ** 2
-        for j in range(len(change)):
-            moved += (norms[j] * change[j, target]) ** 2
-            left -= explained[j, target] ** 2
-        left = max(left, 0.0)
-        slack[0, target] = product_error * math.sqrt(moved if precise else moved + before)
-        slack[1, target] = gradient_blur * math.sqrt(left)
-        slack[2, target] = math.sqrt(blurred)
+            rounding += (column_errors[j] * working[j, target]) ** 2
+        for j in range(len(step)):
+            moved += (norms[j] * step[j, target]) ** 2
+            rss -= effects[j, target] ** 2
+        rss = max(rss, 0.0)
+        causes[0, target] = product_error * math.sqrt(moved if precise else moved + before)
+        causes[1, target] = relative_column_error * math.sqrt(rss)
+        causes[2, target] = math.sqrt(rounding)
         for j in range(len(coef)):
-            error = responses[j, 0] * slack[0, target]
-            rest = responses[j, 1] * slack[1, target] + responses[j, 2] * slack[2, target]
-            allowed = max(
-                of_size * abs(coef[j, target]), of_stderr * responses[j, 2] * math.sqrt(left / rows)
-            )
+            error = sensitivities[j, 0] * causes[0, target]
+            rest = sensitivities[j, 1] * causes[1, target] + sensitivities[j, 2] * causes[2, target]
+            stderr = sensitivities[j, 2] * math.sqrt(rss / rows)
+            allowed = max(of_size * abs(coef[j, target]), of_stderr * stderr)
             # In double-double the rest is a floor, which no further pass would lower.
-            settled &= error <= max(allowed, rest) if precise else error + rest <= allowed
-        # A near-perfect fit cancels the sum of squares, and a perfect one leaves only rounding.
-        error, allowed = (
-            2 * product_error * (moved + before),
-            max(of_squares, 4 * product_error) * (left + 1e-300),
-        )
-        settled &= (
-            error <= max(allowed, blurred)
-            if precise
-            else error + 2 * math.sqrt(blurred * left) + blurred <= allowed
-        )
-        squares_left[0, target] = left if left > 2 * blurred else 0.0
-    return settled
+            converged &= error <= max(allowed, rest) if precise else error + rest <= allowed
+        # RSS is a difference, which a near-perfect fit cancels. A perfect one leaves only e₃².
+        error = 2 * product_error * (moved + before)
+        allowed = max(of_squares, 4 * product_error) * (rss + 1e-300)
+        if precise:
+            converged &= error <= max(allowed, rounding)
+        else:
+            converged &= error + 2 * math.sqrt(rounding * rss) + rounding <= allowed
+        rss_after[0, target] = rss if rss > 2 * rounding else 0.0
+    return converged

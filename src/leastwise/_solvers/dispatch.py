@@ -1,82 +1,75 @@
-"""The choice of stochastic gradient descent."""
+"""From the user's choices to a numeric problem and the solver that suits it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import NamedTuple
 
-from .._errors import InputError, check_count, listing
-from .._kernels.double_double import DD
-from .._problem.checks import matched, per_term, positive, written
+from .._data.dataset import Dataset
+from .._data.gpu import OnDevice
+from .._design.design import Design
+from .._errors import InputError
+from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, has_any
+from .._problem.frame import ModelFrame, Response
+from .._problem.losses import BaseLoss, Quantile
+from .._problem.penalties import Penalty
+from .._problem.problem import Problem
+from .._problem.sgd_options import SGD
+from .direct import DirectSolver
+from .solution import Solution, Solver
+
+_MOST_TERMS_TO_START = 300  # Up to here, SGD takes its robust start from the direct solver.
 
 
-@runtime_checkable
-class Earlier(Protocol):
-    """A fit to go on from."""
+class Estimator(NamedTuple):
+    """How the user has chosen to estimate the coefficients."""
+
+    penalty: Penalty | None = None
+    constraint: Constraint | None = None
+    loss: BaseLoss | None = None
+    sgd: SGD | None = None
 
     @property
-    def names(self) -> list[str]: ...
-    def precise_coef(self) -> DD: ...
+    def iterates(self) -> bool:
+        return bool(self.loss or self.sgd)
 
+    def problem(self, design: Design, response: Response) -> Problem:
+        if self.sgd:
+            self.check_for_sgd()
+        loss = response.row_loss(self.loss) if self.loss else None
+        return Problem.of(design, len(response.expressions), self.penalty, self.constraint, loss)
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SGD:
-    """Stochastic gradient descent. It forms no terms × terms matrix, and takes sparse matrices as they are.
+    def solver(self, frame: ModelFrame) -> Solver:
+        """It serves any penalty and constraint. Most fits need not wait for the iterative ones to load."""
+        self.check_place(frame.dataset)
+        if self.sgd:
+            from .sgd import SGDSolver
 
-    With no `step`, everything is chosen from the data. With one, this is the textbook algorithm.
+            return SGDSolver.of(frame, self.sgd, len(frame.design.names) <= _MOST_TERMS_TO_START)
+        direct = DirectSolver(frame.model_matrix(), frame.design, frame.wide)
+        if self.loss:
+            from .robust import RobustSolver
 
-    Parameters
-    ----------
-    step : number, optional
-        What multiplies the gradient of ½r², for terms that are centred and scaled to unit variance.
-    batch : int, optional
-        The random rows in each update, 1 by default.
-    epochs : int, optional
-        The most passes. Running out of them is a `ConvergenceWarning`.
-    tol : number, optional
-        With a `step`, stop once a pass changes the scaled coefficients by less than this share of the spread
-        of y. Without one, stop once less than this share of the loss is left to gain.
-    start : coefficients in your units, a dict of them by term, or an earlier fit, optional
-    seed : int
-    """
+            return RobustSolver(direct)
+        return direct
 
-    step: float | None = None
-    batch: int | None = None
-    epochs: int | None = None
-    tol: float | None = None
-    start: Any = None
-    seed: int = 0
+    def solve(self, frame: ModelFrame) -> Solution:
+        problem = self.problem(frame.design, frame.response)
+        return self.solver(frame).solve(problem)
 
-    def __post_init__(self) -> None:
-        for name in ("step", "tol"):
-            if (value := getattr(self, name)) is not None:
-                vars(self)[name] = positive(name, value) if value or name == "step" else 0.0
-        for name in ("batch", "epochs"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name), 1, 10**9)
-        check_count("The seed", self.seed, 0, 2**62)
-        if isinstance(self.start, Earlier):
-            # Only the numbers are kept, or each fit would hold all those before it.
-            vars(self).update(start=self.start.precise_coef(), _names=self.start.names)
-        elif self.start is not None:
-            vars(self).update(start=per_term("start", self.start, (1, 2)))
+    def check_place(self, dataset: Dataset) -> None:
+        if (choice := self.loss or self.sgd) and isinstance(dataset, OnDevice):
+            raise InputError(f"{choice!r} does not run on a GPU. Move the arrays to the CPU.")
 
-    def start_for(self, names: Sequence[str], targets: int) -> DD | None:
-        """As (terms, targets)."""
-        if self.start is None:
-            return None
-        if (earlier := vars(self).get("_names", list(names))) != list(names):
+    def check_for_sgd(self) -> None:
+        loss, constraint = self.loss, self.constraint
+        if isinstance(loss, Quantile):
             raise InputError(
-                f"start is a fit of the terms {listing(earlier)}, but these are {listing(names)}."
+                f"SGD needs a loss with a derivative, and {loss!r} has a kink. Solve directly, or use Huber."
             )
-        start = self.start
-        if not isinstance(start, DD):
-            start = DD.of(matched("start", start, names, axis=0).reshape(len(names), -1))
-        if start.shape[1] not in (1, targets):
-            raise InputError(f"start has coefficients for {start.shape[1]} targets, but y has {targets}.")
-        return start[:, [0] * targets] if start.shape[1] == 1 else start
-
-    def __repr__(self) -> str:
-        options = {name: getattr(self, name) for name in ("step", "batch", "epochs", "tol")}
-        return written(self, **options, seed=self.seed or None)
+        if has_any(constraint, Bounds, Principal) or (
+            has_any(constraint, Ball) and has_any(constraint, Equal)
+        ):
+            raise InputError(
+                f"SGD takes Subspace, and Equal or Ball, but not {constraint!r}. "
+                f"Only the direct solver takes that."
+            )

@@ -1,14 +1,13 @@
-"""A wide problem with its rows and terms trading places.
+"""Ridge regression with more terms than rows, in its dual form (Saunders, Gammerman and Vovk, 1998).
 
-With K = A·Aᵀ, ridge's coefficients are Aᵀα where (K + strength·Σw / w)·α = y, and a free intercept asks
-that α sum to 0. That system is the `objective` of a least-squares problem whose terms are our rows.
+For the penalised terms X, in the user's units, and the kernel K = X·Xᵀ,
 
-Ridge with more terms than rows, through the rows × rows system of a `RowSpace`.
+    β = Xᵀα,   where   (K + λ·Σw·W⁻¹)·α = y,
 
-The shortest coefficients that pass through every row, where rows are independent and fewer than terms.
+and a free intercept asks that Σα = 0. No terms × terms matrix is formed. That system is the normal equations
+of a least-squares problem whose columns are our rows, so it has the same factor and refinement as any other.
 
-This is ridge at strength 0, in the row space. One more target is made from random coefficients. What the fit
-does not recover of them is a direction in the null space.
+At λ = 0 it gives the interpolant of minimum norm, if the rows are independent.
 """
 
 from __future__ import annotations
@@ -25,43 +24,51 @@ import numpy as np
 
 from .._data.column import Index
 from .._data.dataset import blocks
-from .._kernels.dense import eigen, product, row_norms
+from .._design.design import Design
+from .._kernels.dense import eigen, product, row_norms, scale_for
 from .._kernels.double_double import DD, FLOOR, Numbers, concatenate, rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .._kernels.functions import written_out
 from .._kernels.precise import apply_maps, matmul, transposed
 from .._kernels.threads import ordered_map
-from .._problem.matrix import NotFinite, Problem, Reduce
-from .._problem.moments import Block, Scaling, State, scale_for
-from .augmented import Objective, PenaltyRows
-from .cholesky import FOR_LARGE, MOST_REFINEMENTS, TO_THE_LIMIT, Estimate, Factorisation
-from .solution import Control, NullSpace, Solution, Terms, from_user, rounding_noise
+from .._problem.matrix import MapReduce, ModelMatrix, NotFinite, from_user, input_noise
+from .._problem.moments import Block, Moments, Scaling, written_out
+from .augmented import AugmentedMatrix, PenaltyRows
+from .cholesky import FOR_LARGE, MOST_REFINEMENTS, TO_THE_LIMIT, CholeskyFactor
+from .solution import Coefficients, NullSpace, Regularisation, Solution, flushed_to_zero
+
+_NEGLIGIBLE = 1e-22  # Beside the length of all the coefficients.
+_MOST_UNLIKE = 2**10  # Beside much larger terms, a small one would be lost to the probe.
+_SEED = 0x1EA57  # Not one that made the rows.
+_CLEAR = 1e6  # How many times their noise the rows must differ from each other's span by.
 
 
-def in_users_terms(block: Block, terms: Terms, intercept: bool) -> Block:
+def in_users_terms(block: Block, design: Design, intercept: bool) -> Block:
+    """The block with the user's columns, such as plain powers, in the place of the design's."""
     columns = written_out(block.columns)
-    if maps := terms.from_user():
+    if maps := design.from_user():
         ones = np.ones((int(intercept), block.rows))
         columns = apply_maps(transposed(maps), concatenate([ones, columns]))[intercept:]
     return block._replace(columns=columns)
 
 
-def users_block(problem: Problem, terms: Terms) -> Block:
-    """The one block of a wide problem."""
-    return in_users_terms(problem.only_block(), terms, problem.scaling.intercept)
+def users_block(matrix: ModelMatrix, design: Design) -> Block:
+    """The one block of a wide matrix, likewise."""
+    return in_users_terms(matrix.only_block(), design, matrix.scaling.intercept)
 
 
 @dataclass(frozen=True)
-class RowSpace:
-    primal: Problem
-    terms: Terms
+class DualForm:
+    """The dual system of a wide matrix, for any strength. Its parts are computed once, when first needed."""
+
+    primal: ModelMatrix
+    design: Design
     shrink_intercept: bool
     standardize: bool
     training: Index = field(default_factory=lambda: slice(None))  # The rows to standardise by.
 
     @cached_property
     def block(self) -> Block:
-        return users_block(self.primal, self.terms)
+        return users_block(self.primal, self.design)
 
     @property
     def free_intercept(self) -> bool:
@@ -69,18 +76,19 @@ class RowSpace:
 
     @cached_property
     def columns(self) -> Numbers:
-        """The penalised terms."""
+        """X, as (penalised terms, rows)."""
         columns = written_out(self.block.columns)
         ones = np.ones((int(self.primal.scaling.intercept and self.shrink_intercept), self.block.rows))
         return concatenate([ones, columns]) if len(ones) else columns
 
     @cached_property
     def weights(self) -> DD:
+        """(rows, 1)"""
         return DD.of(self.block.weights_or_ones()).T
 
     @cached_property
     def pivot(self) -> int:
-        """The row that the others are measured from."""
+        """The heaviest row. With a free intercept, the others are measured from it."""
         return int(self.weights.hi.argmax())
 
     @cached_property
@@ -89,13 +97,17 @@ class RowSpace:
         return DD.of(self.block.targets).T * self.primal.scaling.target_scale
 
     @cached_property
-    def moves(self) -> Array:
+    def centred_targets(self) -> Array:
         """The targets in float64, less any constant that the intercept takes."""
         return (self.targets - self.targets[self.pivot] * float(self.free_intercept)).hi
 
     @cached_property
-    def reach(self) -> Array:
-        """Each term counts in K times this, as a column or for all. It keeps K near 1 too."""
+    def term_scales(self) -> Array:
+        """What each term is multiplied by in K, as (terms, 1) or (1, 1).
+
+        It is 1 / the term's standard deviation if they are standardised, times a power of two that keeps K
+        near 1.
+        """
         sample = rounded(self.columns)[:, :: self.block.rows // 3 + 1] / self._deviations
         return scale_for(row_norms(sample.T).max()) / self._deviations
 
@@ -107,21 +119,22 @@ class RowSpace:
         shares, moved = weights / weights.sum(), rounded(columns - columns[:, weights.argmax(), None])
         deviations = row_norms((moved - moved @ shares) * np.sqrt(shares.T))
         scaling = self.primal.scaling
-        noise = (
-            rounding_noise(self.terms, scaling, np.zeros(scaling.terms), 1) / scaling.scale[: scaling.terms]
-        )
+        noise = input_noise(self.design, scaling, np.zeros(scaling.terms), 1) / scaling.scale[: scaling.terms]
         noise = np.maximum(noise[self.free_intercept :], 4 * ROUNDOFF * abs(rounded(columns)[:, 0]))
         return np.where(deviations > noise, deviations, 1)[:, None]
 
     @cached_property
     def _unit(self) -> float:
-        return math.ldexp(1, round(math.log2(self.reach[0, 0] * self._deviations[0, 0])))
+        """That power of two."""
+        return math.ldexp(1, round(math.log2(self.term_scales[0, 0] * self._deviations[0, 0])))
 
-    def charges(self, strength: float) -> DD:
-        """What a strength adds to the diagonal of K, as a column."""
+    def ridge_diagonal(self, strength: float) -> DD:
+        """λ·Σw / wᵢ in the units of K, as (rows, 1)."""
         return DD.of(strength * self._unit) * self._unit * float(self.weights.hi.sum()) / self.weights
 
     def _map(self, function: Callable[[Block], Any]) -> Iterator[Any]:
+        """A function's answers for blocks of the transposed problem, whose rows are our terms."""
+
         def answer(part: slice) -> Any:
             columns, weights = (
                 self.columns[part].T,
@@ -133,7 +146,7 @@ class RowSpace:
         return ordered_map(answer, blocks(len(self.columns), 1, 2 * self.block.rows))
 
     @cached_property
-    def _as_they_stand(self) -> bool:
+    def _needs_no_copy(self) -> bool:
         """Whether the terms can be multiplied with no shift or scale, and so with no copy."""
         if self.standardize or isinstance(self.columns, DD) or not 1e-100 < self._unit < 1e100:
             return False
@@ -141,14 +154,14 @@ class RowSpace:
         return not self.free_intercept or apart * self._unit > 0.25
 
     def _rounded(self) -> Iterator[tuple[Array, float]]:
-        """Stretches of the terms in float64, and the factor that they still lack of their `reach`."""
-        if self._as_they_stand:
+        """Stretches of the terms in float64, each with the factor that it still lacks of `term_scales`."""
+        if self._needs_no_copy:
             yield rounded(self.columns), self._unit
             return
         for part in blocks(len(self.columns), 1, 4 * self.block.rows):
             # Since α sums to 0, a shift changes nothing but the rounding.
             values = rounded(self.columns[part] - self.columns[part, self.pivot, None] * self.free_intercept)
-            values *= self.reach[part if self.standardize else 0]
+            values *= self.term_scales[part if self.standardize else 0]
             yield values, 1.0
 
     @cached_property
@@ -159,19 +172,19 @@ class RowSpace:
             raise NotFinite
         return kernel
 
-    def objective(self, strength: float, thorough: bool = False) -> Objective:
-        """Its factor is good to a few roundings if `thorough`, and otherwise good enough to refine with."""
-        passes = Reduce(lambda function, *_: functools.reduce(add, self._map(function)))
+    def system(self, strength: float, thorough: bool = False) -> AugmentedMatrix:
+        """As a matrix to factor: to a few roundings if `thorough`, or else well enough to refine with."""
+        passes = MapReduce(lambda function, *_: functools.reduce(add, self._map(function)))
         rows, span = self.block.rows, None
         if self.free_intercept:
             contrasts = np.delete(np.eye(rows), self.pivot, axis=1)
             contrasts[self.pivot] = -1
             span = DD.of(contrasts)
         scaling = Scaling(False, rows, np.zeros(rows + 1), np.full(rows + 1, self._unit))
-        problem = Problem(passes, scaling, thorough, self.standardize)
-        state = State(len(self.columns), len(self.columns), self.kernel, np.zeros((rows, 1)), np.zeros(1))
-        return Objective.of(
-            problem, state, (PenaltyRows([], self.charges(strength)),), DD.zeros(rows, 1), span
+        matrix = ModelMatrix(passes, scaling, thorough, self.standardize)
+        moments = Moments(len(self.columns), len(self.columns), self.kernel, np.zeros((rows, 1)), np.zeros(1))
+        return AugmentedMatrix.of(
+            matrix, moments, (PenaltyRows([], self.ridge_diagonal(strength)),), DD.zeros(rows, 1), span
         )
 
     @property
@@ -180,22 +193,32 @@ class RowSpace:
 
     @cached_property
     def spectrum(self) -> tuple[Array, Array, float]:
-        """Directions Z and values v with the inverse Z·diag(1 / (v + charge·w))·Zᵀ, and the error of v."""
+        """Z, v and the error of v, where the system's inverse is Z·diag(1 / (v + λ·Σw))·Zᵀ for every λ."""
         roots = np.sqrt(self.weights.hi)
         matrix = self.kernel * roots * roots.T
         size = matrix.diagonal().max()
         if self.free_intercept:
             # Project out the constant, and send it to the bottom of the spectrum.
             constant = roots / np.sqrt(self.weights.hi.sum())
-            pulled = np.vecdot(matrix, constant.T)[:, None]
-            pulled -= constant * ((pulled * constant).sum() - size) / 2
-            matrix -= pulled * constant.T + constant * pulled.T
+            along_constant = np.vecdot(matrix, constant.T)[:, None]
+            along_constant -= constant * ((along_constant * constant).sum() - size) / 2
+            matrix -= along_constant * constant.T + constant * along_constant.T
         values, vectors = eigen(matrix)
-        own = slice(self.free_intercept, None)
-        return roots * vectors[:, own], np.maximum(values[own], 0), 8 * ROUNDOFF * max(size, values[-1])
+        kept = slice(self.free_intercept, None)
+        return roots * vectors[:, kept], np.maximum(values[kept], 0), 8 * ROUNDOFF * max(size, values[-1])
+
+    def strength_range(self) -> tuple[float, float]:
+        """The least and the greatest eigenvalue of K, as strengths."""
+        (_, values, error), unit = self.spectrum, (self.ridge_diagonal(1) * self.weights).hi[0, 0]
+        least = values.min(initial=np.inf)
+        if least < 1000 * error:
+            free = self.system(0)
+            root = free.factorise(2.0**-50 * free.first.norms).orthonormal.hi
+            least = 1 / (root**2 / self.weights.hi).sum()
+        return least / unit, values.max(initial=0) / unit
 
     def coef(self, alpha: DD) -> DD:
-        """Of the penalised terms."""
+        """β = Xᵀα, for the penalised terms, in double-double."""
         scaled = alpha.T * self._unit * self._unit
         coef = DD.of(concatenate(list(self._map(lambda block: matmul(scaled, written_out(block.columns)).T))))
         return coef * self._deviations**-2 if self.standardize else coef
@@ -205,10 +228,10 @@ class RowSpace:
         found = np.hstack(
             [[vector * scale @ values.T for vector in alpha.T] for values, scale in self._rounded()]
         )
-        return found.T * self.reach
+        return found.T * self.term_scales
 
 
-class _Answer(NamedTuple):
+class _DualSolution(NamedTuple):
     alpha: DD
     coef: DD  # Of the penalised terms.
     error: Array
@@ -217,126 +240,149 @@ class _Answer(NamedTuple):
     precise: bool = False
 
 
-def solve_dual(space: RowSpace, strength: float, targets: Array, least: float = 0) -> Solution | None:
-    """None if the rows are so nearly dependent that this strength does not tell them apart by the `least`."""
-    charges, answer = space.charges(strength), None
-    if space.has_spectrum:  # Cross-validation has paid for it.
-        directions, values, _ = space.spectrum
+def solve_dual(dual: DualForm, strength: float, targets: Array, least: float = 0) -> Solution | None:
+    """Ridge for these targets.
+
+    None if the system is singular at this strength, or has a pivot under `least`.
+    """
+    ridge_diagonal, answer = dual.ridge_diagonal(strength), None
+    if dual.has_spectrum:  # Cross-validation has paid for it.
+        directions, values, _ = dual.spectrum
         answer = _quickly(
-            space, directions / np.sqrt(values + (charges * space.weights).hi[0]), charges, targets
+            dual,
+            directions / np.sqrt(values + (ridge_diagonal * dual.weights).hi[0]),
+            ridge_diagonal,
+            targets,
         )
     if not answer:
-        objective = space.objective(strength)
-        factor = objective.factorise(0)
+        factor = dual.system(strength).factorise()
         root = factor.orthonormal.hi
-        if len(factor.kept) < len(factor.step) or least * row_norms(root).max() > 1:
+        if not factor.full_rank or least * row_norms(root).max() > 1:
             return None
         # Without a penalty, each coefficient is held to its own size.
-        answer = _quickly(space, root, charges, targets) if strength else None
-        answer = answer or _refined(space, objective, factor, targets)
+        answer = _quickly(dual, root, ridge_diagonal, targets) if strength else None
+        answer = answer or _refined(dual, factor, targets)
 
-    y, coef, error, residuals = space.targets[:, targets], answer.coef, answer.error, answer.alpha * charges
-    if space.free_intercept:
-        row = space.columns[:, space.pivot][None]
-        intercept = (y - residuals)[space.pivot][None] - matmul(coef.T, row.T).T
-        doubt = row_norms((error * abs(rounded(row).T)).T) + FLOOR * abs(y.hi[space.pivot])
-        coef, error = DD.of(concatenate([intercept, coef])), np.vstack([doubt, error])
-    scaling, block = space.primal.of_targets(targets).scaling, space.block
-    working, squares = (
-        apply_maps(from_user(space.terms, scaling), coef),
-        (residuals.hi**2 * space.weights.hi).sum(axis=0),
+    y, coef, error, residuals = (
+        dual.targets[:, targets],
+        answer.coef,
+        answer.error,
+        answer.alpha * ridge_diagonal,
     )
-    estimate = Estimate(working, coef.hi, error, np.empty((len(coef), 0)), squares, answer.refinements, None)
+    if dual.free_intercept:
+        row = dual.columns[:, dual.pivot][None]
+        intercept = (y - residuals)[dual.pivot][None] - matmul(coef.T, row.T).T
+        intercept_error = row_norms((error * abs(rounded(row).T)).T) + FLOOR * abs(y.hi[dual.pivot])
+        coef, error = DD.of(concatenate([intercept, coef])), np.vstack([intercept_error, error])
+    scaling, block = dual.primal.of_targets(targets).scaling, dual.block
+    working, squares = (
+        apply_maps(from_user(dual.design, scaling), coef),
+        (residuals.hi**2 * dual.weights.hi).sum(axis=0),
+    )
+    estimate = Coefficients(
+        working, coef.hi, error, np.empty((len(coef), 0)), squares, answer.refinements, None
+    )
     constant = scaling.select(np.arange(scaling.intercept), scaling.terms + np.arange(len(targets)))
-    totals = State.of(Block(np.empty((0, len(y))), block.targets[targets], block.weights), constant)
-    control = Control.of(len(y) - (charges.hi * answer.root**2).sum(), True, coef.shape)
-    return Solution(scaling, estimate, totals, scaling.terms, answer.precise, None, control)
+    totals = Moments.of(Block(np.empty((0, len(y))), block.targets[targets], block.weights), constant)
+    regularisation = Regularisation.of(len(y) - (ridge_diagonal.hi * answer.root**2).sum(), True, coef.shape)
+    return Solution(scaling, estimate, totals, scaling.terms, answer.precise, None, regularisation)
 
 
-def _quickly(space: RowSpace, root: Array, charges: DD, targets: Array) -> _Answer | None:
-    """In float64, if that is enough for a large problem. Two random errors in α show the coefficients'."""
-    if space.primal.small:
+def _quickly(dual: DualForm, root: Array, ridge_diagonal: DD, targets: Array) -> _DualSolution | None:
+    """α in float64, if that is accurate enough for a large problem.
+
+    Two random errors in α show those of β.
+    """
+    if dual.primal.thorough:
         return None
     norms, random = (
-        np.sqrt(space.kernel.diagonal()[:, None] + charges.hi),
+        np.sqrt(dual.kernel.diagonal()[:, None] + ridge_diagonal.hi),
         np.random.default_rng(0).standard_normal,
     )
     solved = product(
-        root, product(root.T, np.hstack([space.moves[:, targets], norms * random((len(root), 2))]))
+        root, product(root.T, np.hstack([dual.centred_targets[:, targets], norms * random((len(root), 2))]))
     )
-    alpha, jolts = solved[:, :-2], solved[:, -2:] + random((len(root), 2)) / norms / len(root) ** 0.5
-    found = space.rounded_coef(np.hstack([alpha, jolts]))
+    alpha, perturbations = solved[:, :-2], solved[:, -2:] + random((len(root), 2)) / norms / len(root) ** 0.5
+    found = dual.rounded_coef(np.hstack([alpha, perturbations]))
     coef, sizes = found[:, :-2], row_norms((norms * alpha).T)
     error = 64 * ROUNDOFF * np.maximum(abs(found[:, -2:-1]), abs(found[:, -1:])) * sizes
-    close = row_norms((error / space.reach).T) <= FOR_LARGE.of_size * row_norms((coef / space.reach).T)
+    close = row_norms((error / dual.term_scales).T) <= FOR_LARGE.of_size * row_norms(
+        (coef / dual.term_scales).T
+    )
     return (
-        _Answer(DD.of(alpha), DD.of(coef), error, root)
+        _DualSolution(DD.of(alpha), DD.of(coef), error, root)
         if close.all() and (error <= abs(coef)).all()
         else None
     )
 
 
-def _refined(space: RowSpace, objective: Objective, factor: Factorisation, targets: Array) -> _Answer:
-    y, reach, root = space.targets[:, targets], space.reach, factor.orthonormal.hi
-    tolerance = (TO_THE_LIMIT if space.primal.small else FOR_LARGE).of_size
-    norms = factor.state.norms[:, None]
-    inflation = np.sqrt(((norms * factor.step) ** 2).sum())
+def _refined(dual: DualForm, factor: CholeskyFactor, targets: Array) -> _DualSolution:
+    """α by iterative refinement, with the system's residuals in double-double."""
+    y, term_scales, root = dual.targets[:, targets], dual.term_scales, factor.orthonormal.hi
+    tolerance = (TO_THE_LIMIT if dual.primal.thorough else FOR_LARGE).of_size
+    norms = factor.moments.norms[:, None]
+    inflation = np.sqrt(((norms * factor.r_inv) ** 2).sum())
     alpha, gradient = DD.zeros(*y.shape), y
     for refinements in range(MOST_REFINEMENTS + 1):
-        along = gradient if factor.basis is None else matmul(gradient.T, factor.basis).T
-        change = product(factor.step, product(factor.step.T, along.hi))
+        along = gradient if factor.preconditioner is None else matmul(gradient.T, factor.preconditioner).T
+        change = product(factor.r_inv, product(factor.r_inv.T, along.hi))
         alpha += factor.lift(change)
         if refinements:
             # As lengths of the error in all the coefficients, which no one coefficient's error exceeds.
-            coef, slack = space.coef(alpha), factor.error * inflation * row_norms((norms * change).T)
-            length = row_norms((coef.hi / reach).T)
+            coef, step_error = dual.coef(alpha), factor.error * inflation * row_norms((norms * change).T)
+            length = row_norms((coef.hi / term_scales).T)
             floor = FLOOR * (row_norms(alpha.hi.T) + length * row_norms(root).max())
-            error = np.zeros(coef.shape) + reach * (slack + floor)
-            if (slack <= floor).all() or (error <= tolerance * abs(coef.hi)).all():
+            error = np.zeros(coef.shape) + term_scales * (step_error + floor)
+            if (step_error <= floor).all() or (error <= tolerance * abs(coef.hi)).all():
                 break
-        gradient = y + objective.gradient_of_shifts(alpha)
-    zero = (abs(coef.hi) <= error) & (error <= 1e-22 * reach * length)
+        gradient = y + factor.matrix.gradient_change(alpha)
+    zero = flushed_to_zero(coef.hi, error, _NEGLIGIBLE * term_scales * length)[0] == 0
     # Rounded deviations, or a rounded total weight, turn the coefficients a little.
-    error += (8 * space.standardize + (space.block.weights is not None)) * ROUNDOFF * reach * length
+    error += (8 * dual.standardize + (dual.block.weights is not None)) * ROUNDOFF * term_scales * length
     coef[zero], error[zero] = 0.0, 0.0
-    return _Answer(alpha, coef, error, root, refinements, factor.precise)
+    return _DualSolution(alpha, coef, error, root, refinements, factor.precise)
 
 
-_MOST_UNLIKE = 2**10  # Beside much larger terms, a small one would be lost to the probe.
-_SEED = 0x1EA57  # Not one that made the rows.
-_CLEAR = 1e6  # How many times their noise the rows must differ from each other's span by.
+def solve_interpolating(matrix: ModelMatrix, design: Design) -> Solution | None:
+    """The fit of minimum norm, if it is clear that the rows are independent and fix no coefficient.
 
-
-def solve_interpolating(problem: Problem, terms: Terms) -> Solution | None:
-    """None unless it is clear that the rows are independent, and that they determine no coefficient."""
-    scaling, block = problem.scaling, problem.only_block()
+    One more target is made from random coefficients. What the fit does not recover of them is a null vector.
+    """
+    scaling, block = matrix.scaling, matrix.only_block()
     scales = scaling.scale[scaling.intercept : scaling.terms]
-    if problem.weighted or terms.to_user() or scales.max() > _MOST_UNLIKE * scales.min():
+    if matrix.weighted or design.to_user() or scales.max() > _MOST_UNLIKE * scales.min():
         return None
     random = np.random.default_rng(_SEED).normal(size=(scaling.terms, 1))
     random[: scaling.intercept] = 0
     made = matmul(random[scaling.intercept :].T, written_out(block.columns))
     unit = scale_for(abs(made.hi).max())
     longer = replace(scaling, shift=np.append(scaling.shift, 0), scale=np.append(scaling.scale, unit))
-    both = Problem.holding(block._replace(targets=concatenate([block.targets, made])), longer, False, False)
-    space, noise = (
-        RowSpace(both, terms, False, False),
-        rounding_noise(terms, scaling, np.ones(scaling.terms), 1),
+    both = ModelMatrix.holding(
+        block._replace(targets=concatenate([block.targets, made])), longer, False, False
     )
-    least = _CLEAR * np.linalg.norm(noise[scaling.intercept :] / scales * space.reach[0])
-    solution = solve_dual(space, 0, np.arange(len(block.targets) + 1), least)
+    dual, noise = (
+        DualForm(both, design, False, False),
+        input_noise(design, scaling, np.ones(scaling.terms), 1),
+    )
+    least = _CLEAR * np.linalg.norm(noise[scaling.intercept :] / scales * dual.term_scales[0])
+    solution = solve_dual(dual, 0, np.arange(len(block.targets) + 1), least)
     if solution is None or abs(random - solution.estimate.coef[:, -1:] / unit).min() < 1e-12:
         return None
-    found, own = solution.estimate, np.arange(len(block.targets))
-    probe = apply_maps(from_user(terms, scaling), random) - found.working[:, -1:] / unit
+    found, targets = solution.estimate, np.arange(len(block.targets))
+    probe = apply_maps(from_user(design, scaling), random) - found.working[:, -1:] / unit
     estimate = replace(
         found,
-        working=found.working[:, own],
-        coef=found.coef[:, own],
-        error=found.error[:, own],
-        squares=found.squares[own],
+        working=found.working[:, targets],
+        coef=found.coef[:, targets],
+        error=found.error[:, targets],
+        squares=found.squares[targets],
     )
     null_space = NullSpace(np.ones(scaling.terms, bool), np.arange(scaling.terms), probe.hi, noise)
     return Solution(
-        scaling, estimate, solution.totals.of_targets(own), block.rows, solution.preconditioned, null_space
+        scaling,
+        estimate,
+        solution.totals.of_targets(targets),
+        block.rows,
+        solution.preconditioned,
+        null_space,
     )

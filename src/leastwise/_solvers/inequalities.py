@@ -1,15 +1,18 @@
-"""Bounds on the coefficients, by an active set.
+"""Inequalities: bounds on the coefficients, and a bound on their length.
 
-DAQP guesses, in float64, which bounds hold. Each guess is then solved as equalities to full accuracy and
-corrected until the optimality conditions hold, so the answer does not depend on units or tolerances.
+Bounds are met by a primal active-set method (Lawson and Hanson, 1974). The active bounds are solved as
+equalities. If the answer leaves the box, it moves only as far as the first bound in the way, which becomes
+active. If not, a bound whose Lagrange multiplier points inwards is released, until none does. Every step has
+full accuracy, so the answer depends on no units or tolerances. DAQP (Arnström, Bemporad and Axehill, 2022)
+guesses the active set in float64, so one step is usually enough.
 
-‖coef‖ ≤ radius, by finding the ridge strength that just reaches it.
+A ball ‖β‖ ≤ radius that acts is the ridge whose strength λ gives ‖β(λ)‖ = radius. That secular equation is
+solved for 1 / ‖β(λ)‖, which is nearly linear in λ (Moré and Sorensen, 1983).
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -17,20 +20,24 @@ import numpy as np
 from .._errors import InputError
 from .._kernels.dense import row_norms
 from .._kernels.float64 import ROUNDOFF, Array
-from .augmented import Contradiction, Equalities, Restricted
+from .._problem.problem import Equalities, InfeasibleError
+from .augmented import AugmentedSolution
 from .solution import Solution
 
 _ADVICE = "Widen the bounds, or change the equalities."
 
 
 def solve_bounded(
-    solve: Callable[[Equalities], Restricted],
-    definite: Callable[[], Restricted],
+    solve: Callable[[Equalities], AugmentedSolution],
+    definite: Callable[[], AugmentedSolution],
     equalities: Equalities,
     lower: Array,
     upper: Array,
 ) -> Solution:
-    """For one target. `definite` solves with a faint ridge, for a guess where terms are redundant."""
+    """For one target. `solve` takes equalities.
+
+    `definite` solves with a faint ridge, which gives a first guess where terms are redundant.
+    """
     found = solve(equalities)
     scale = found.solution.scaling.target_scale
     low, high = lower * scale, upper * scale
@@ -40,11 +47,11 @@ def solve_bounded(
         point, side = _guess(definite() if found.solution.null_space else found, low, high)
     tried: set[tuple[bytes, int]] = set()
     for attempt in range(20 * len(low) + 100):
-        (held,) = side.nonzero()
-        if attempt or len(held):
+        (active,) = side.nonzero()
+        if attempt or len(active):
             try:
-                found = solve(equalities.fixing(held, np.where(side < 0, lower, upper)[held]))
-            except Contradiction:
+                found = solve(equalities.fixing(active, np.where(side < 0, lower, upper)[active]))
+            except InfeasibleError:
                 if attempt:
                     raise
                 side[:] = 0
@@ -58,8 +65,8 @@ def solve_bounded(
             side[first] = 1 if coef[first] > high[first] else -1
             continue
         point = np.clip(coef, low, high)
-        inward = -side[held] * found.pulls()[len(equalities.rows) :] if len(held) else np.empty(0)
-        choices = ((side.tobytes(), held[k]) for k in np.argsort(-inward) if inward[k] > 0)
+        inward = -side[active] * found.multipliers()[len(equalities.rows) :] if len(active) else np.empty(0)
+        choices = ((side.tobytes(), active[k]) for k in np.argsort(-inward) if inward[k] > 0)
         release = next((choice for choice in choices if choice not in tried), None)
         if release is None:
             return _finished(found.solution, point, side != 0)
@@ -68,41 +75,39 @@ def solve_bounded(
     raise InputError("The bounds that hold could not be settled. Use fewer terms, or add a Ridge.")
 
 
-def _outside(found: Restricted, low: Array, high: Array) -> Array:
+def _outside(found: AugmentedSolution, low: Array, high: Array) -> Array:
     coef = found.solution.estimate.coef[:, 0]
-    return ((coef < low) | (coef > high)) & ~found.affine.fixed
+    return ((coef < low) | (coef > high)) & ~found.feasible.fixed
 
 
-def _finished(solution: Solution, point: Array, held: Array) -> Solution:
-    """Equalities may leave a coefficient a rounding outside its bounds, and no more."""
-    estimate, control = solution.estimate, solution.control
-    assert control
-    if (abs(estimate.coef[:, 0] - point) > 1e-12 * abs(point).max()).any():
-        raise Contradiction(_ADVICE)
-    control = replace(control, biased=control.biased | held.any(), at_bound=held[:, None])
-    return replace(solution, estimate=replace(estimate, coef=point[:, None]), control=control)
+def _finished(solution: Solution, point: Array, active: Array) -> Solution:
+    """With the coefficients at a `point` in the box, which equalities may have missed by a rounding."""
+    if (abs(solution.estimate.coef[:, 0] - point) > 1e-12 * abs(point).max()).any():
+        raise InfeasibleError(_ADVICE)
+    solution = solution.with_effect(biased=solution.effect.biased | active.any(), at_bound=active[:, None])
+    return solution.with_estimate(coef=point[:, None])
 
 
-def _guess(found: Restricted, low: Array, high: Array) -> tuple[Array, Array]:
-    """Coefficients that satisfy the constraints, and the bounds that they lie on."""
-    estimate, affine = found.solution.estimate, found.affine
+def _guess(found: AugmentedSolution, low: Array, high: Array) -> tuple[Array, Array]:
+    """Coefficients that satisfy the constraints, and the side of its bounds that each lies on: −1, 0 or 1."""
+    estimate, feasible = found.solution.estimate, found.feasible
     guess = _nearest(estimate.coef[:, 0], estimate.root, low, high)
-    if guess is None and affine.freedom is None:
+    if guess is None and feasible.null is None:
         point = np.clip(estimate.coef[:, 0], low, high)
         return point, np.sign(estimate.coef[:, 0] - point).astype(np.int8)
-    if guess is None and affine.freedom is not None:
+    if guess is None and feasible.null is not None:
         # The terms may be too nearly parallel for float64. The constraints alone are not.
         # If they leave no room, rounding can close it, so this guess may lie a little outside.
-        guess = _nearest(affine.point[:, 0], affine.freedom, low, high, slack=1e-9)
+        guess = _nearest(feasible.point[:, 0], feasible.null, low, high, slack=1e-9)
     if guess is None:
-        raise Contradiction(_ADVICE)
+        raise InfeasibleError(_ADVICE)
     return guess
 
 
 def _nearest(
     centre: Array, root: Array, low: Array, high: Array, slack: float = 0
 ) -> tuple[Array, Array] | None:
-    """centre + root · u within the bounds, for the shortest u."""
+    """The point centre + root·u within the bounds with the shortest u, and its sides, if there is one."""
     import daqp
 
     norms = row_norms(root)
@@ -141,11 +146,7 @@ def solve_in_ball(solve: Callable[[float], Solution], radius: float, counted: sl
 
     free = solved(0.0)
     if not radius:  # The caller has fixed the coefficients.
-        assert free.control
-        return replace(
-            free,
-            control=replace(free.control, biased=np.array([True]), equivalent_strength=np.array([np.inf])),
-        )
+        return free.with_effect(biased=np.array([True]), equivalent_strength=np.array([np.inf]))
     if length(0.0) <= 1:
         return free
     # Unless other constraints pull outwards, no stronger ridge is needed than this.
@@ -155,22 +156,22 @@ def solve_in_ball(solve: Callable[[float], Solution], radius: float, counted: sl
     high = next((strength for strength in strengths if length(strength) <= 1), None)
     if high is None:
         least = length(strengths[-1]) * radius
-        raise Contradiction(f"The others keep ‖coef‖ at {least:.6g} or more, so raise the radius above that.")
+        raise InfeasibleError(
+            f"The others keep ‖coef‖ at {least:.6g} or more, so raise the radius above that."
+        )
     for _ in range(_MOST_STRIDES):
         if length(high / _STRIDE) > 1:
-            # The inverse of the length is nearly linear in the strength (Moré and Sorensen, 1983).
             high = brentq(lambda s: 1 / length(s) - 1, high / _STRIDE, high, xtol=1e-300, rtol=8 * ROUNDOFF)
             break
         high /= _STRIDE
 
     solution, beside = solved(high), solved(high * 1.001)
-    estimate, control = solution.estimate, solution.control
-    assert control
+    estimate = solution.estimate
     # The strength is only as sure as the length is, and the coefficients move with it.
     error, size = row_norms(np.hstack([estimate.error, estimate.coef])[counted].T)
-    doubt = 4 * ROUNDOFF + abs(length(high) - 1) + error / size
-    share = min(4 * doubt / max(length(high) - length(high * 1.001), 1e-300), 1000)
-    estimate = replace(estimate, error=estimate.error + share * abs(beside.estimate.coef - estimate.coef))
-    return replace(
-        solution, estimate=estimate, control=replace(control, equivalent_strength=np.array([high]))
+    uncertainty = 4 * ROUNDOFF + abs(length(high) - 1) + error / size
+    share = min(4 * uncertainty / max(length(high) - length(high * 1.001), 1e-300), 1000)
+    solution = solution.with_estimate(
+        error=estimate.error + share * abs(beside.estimate.coef - estimate.coef)
     )
+    return solution.with_effect(equivalent_strength=np.array([high]))

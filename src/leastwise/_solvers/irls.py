@@ -1,8 +1,11 @@
-"""One target's rows, and the weighted least-squares problem that stands in for a loss near some fit.
+"""Iteratively reweighted least squares for a robust loss (Holland and Welsch, 1977).
 
-Reweighting until the fit stands still, sped up by Anderson's mixing of the last few steps.
+With ψ half the derivative of the loss, and the residuals r of the last fit, each round solves a weighted
+least-squares problem with the weights v = ψ(r) / r and the working response f + ψ(r) / v. Those squares have
+the loss's slope at r and lie above it, so the loss falls. The scale is median |r| / 0.6745 unless it is held.
 
-An exact weighted quantile of a value per row, in passes whose memory does not grow with the rows.
+That iteration converges linearly, so it is sped up by Anderson's (1965) mixing of the last few steps.
+On many rows the median is exact all the same: histograms of its leading bits narrow it down, pass by pass.
 """
 
 from __future__ import annotations
@@ -16,18 +19,15 @@ import numpy as np
 
 from .. import _thresholds
 from .._data.engine import progress
-from .._kernels.dense import row_norms
+from .._kernels.dense import row_norms, scale_for
 from .._kernels.double_double import DD, Numbers, rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .._kernels.functions import written_out
-from .._kernels.matvec import combinations
 from .._kernels.precise import apply_maps
-from .._problem.constraints import Constraint
-from .._problem.losses import MAD_OF_NORMAL, RowLoss
-from .._problem.matrix import Problem, Reduce
-from .._problem.moments import Block, Scaling, scale_for, weights_of
-from .._problem.penalties import Penalty
-from .direct import Solver
+from .._problem.losses import MAD_OF_NORMAL, BaseLoss, RowLoss
+from .._problem.matrix import MapReduce, ModelMatrix
+from .._problem.moments import Block, Scaling, weights_of, written_out
+from .._problem.problem import Problem
+from .direct import DirectSolver
 from .solution import Solution
 
 # From residuals and weights to half the loss's derivative, and the weights of squares with those slopes.
@@ -45,15 +45,8 @@ class Point:
     precise: bool  # Whether its residuals need double-double.
 
     def split(self, block: Block) -> tuple[Numbers, Array]:
-        """The fitted values and the residuals."""
-        columns, scaling, coef = written_out(block.columns), self.scaling, self.coef.hi
-        own = slice(scaling.intercept, scaling.terms)
-        fitted: Numbers
-        if self.precise or isinstance(columns, DD):
-            fitted = scaling.combine(self.coef.T, columns)
-        else:
-            fitted = combinations(columns, scaling.shift[own], coef[own] * scaling.scale[own, None])
-            fitted += coef[0] * scaling.intercept
+        """The fitted values as (1, rows), and the residuals as (rows,)."""
+        fitted = self.scaling.matvec(self.coef, written_out(block.columns), self.precise)
         return fitted, rounded(block.targets - fitted)[0]
 
     def residuals(self, block: Block) -> Array:
@@ -67,24 +60,23 @@ class Point:
         """With a shift and scale of y that follow the fit, so that outliers have no say in them."""
         scaling, coef = self.scaling, self.coef.hi[:, 0]
         spread = max(abs(coef[scaling.intercept :]).max(initial=0), scale, ROUNDOFF * abs(coef[0]))
-        return replace(
-            scaling,
-            shift=np.append(scaling.shift[: scaling.terms], coef[0] * scaling.intercept),
-            scale=np.append(scaling.scale[: scaling.terms], scale_for(spread)),
-        )
+        return scaling.with_targets(coef[0] * scaling.intercept, scale_for(spread))
 
 
 class Step(NamedTuple):
+    """One weighted least-squares solve."""
+
     solution: Solution
     coef: DD  # As a `Point` holds it.
 
 
 @dataclass(frozen=True)
-class Reweighted:
-    solver: Solver  # Of the rows as they came, for what is learned of the terms.
-    problem: Problem  # Of one target.
-    penalty: Penalty | None
-    constraint: Constraint | None
+class IRLSProblem:
+    """One target's rows under a loss. `rows` is their count, and `weight` their Σ w."""
+
+    solver: DirectSolver  # Of the rows as they came, for what is learned of the terms.
+    matrix: ModelMatrix  # Of one target.
+    problem: Problem  # Its penalties and constraints.
     rows: int
     weight: float
     loss: RowLoss
@@ -92,28 +84,36 @@ class Reweighted:
     @property
     def counted(self) -> bool:
         """Whether the weights count in the scale, as repeated rows would."""
-        return self.problem.weighted and not self.loss.root
+        return self.matrix.weighted and not self.loss.root
+
+    def counts(self, block: Block) -> Array:
+        """How often each row counts in the scale."""
+        return weights_of(block) if self.counted else np.ones(block.rows)
+
+    def under(self, loss: BaseLoss) -> IRLSProblem:
+        return replace(self, loss=replace(self.loss, criterion=loss))
 
     def coef_of(self, solution: Solution) -> DD:
-        ours, theirs = self.problem.scaling, solution.scaling
+        """A solution's coefficients, as a `Point` holds them."""
+        ours, theirs = self.matrix.scaling, solution.scaling
         return apply_maps([theirs.undo, ours.redo], solution.estimate.working) / theirs.target_scale
 
     def point(self, coef: DD, scale: float) -> Point:
-        """Its residuals are good to a small share of this `scale`."""
-        precise = self.problem.small or bool(ROUNDOFF * abs(coef.hi).sum() > 1e-12 * scale)
-        return Point(coef, self.problem.scaling, precise)
+        """A fit whose residuals are good to a small share of this `scale`."""
+        precise = self.matrix.thorough or bool(ROUNDOFF * abs(coef.hi).sum() > 1e-12 * scale)
+        return Point(coef, self.matrix.scaling, precise)
 
     def size_of_residuals(self, point: Point, share: float) -> float:
-        """What this share of them does not exceed."""
+        """The quantile of |r| at this share."""
         return quantile(
-            self.problem.reduce, partial(self.sizes, point), share, self.rows, self.counted, point.precise
+            self.matrix.reduce, partial(self.sizes, point), share, self.rows, self.counted, point.precise
         )
 
     def sizes(self, point: Point, block: Block) -> Array:
         return self.loss.sizes(point.residuals(block), weights_of(block))
 
     def least_scale(self, point: Point) -> float:
-        """Below it, residuals are 0 for all that float64 can tell."""
+        """The scale below which residuals are 0 for all that float64 can tell."""
         return max(2.0**-60 * max(point.size, self._least_target), 1e-290)
 
     @cached_property
@@ -122,38 +122,42 @@ class Reweighted:
             sizes = abs(rounded(block.targets))
             return [sizes.min(initial=np.inf, where=sizes > 0)]
 
-        return float(np.nan_to_num(min(self.problem.reduce(least, False, 2)), posinf=1))
+        return float(np.nan_to_num(min(self.matrix.reduce(least, False, 2)), posinf=1))
 
     def step(
         self, point: Point, scale: float, linearise: Linearise, unit: float, least: float = _LEAST_WEIGHT
     ) -> Step:
-        """Minimise the squares that stand in for the loss at a point. Their weights are up to `unit`."""
+        """One round from a point: minimise the squares that majorise the loss.
+
+        Their weights are up to `unit`.
+        """
 
         def reweighted(block: Block) -> Block:
             fitted, residuals = point.split(block)
-            pulls, weights = linearise(residuals, weights_of(block))
+            psi, weights = linearise(residuals, weights_of(block))
             weights = np.maximum(weights / unit, least)
-            return Block(block.columns, fitted + pulls / unit / weights, (weights * weights_of(block))[None])
+            return Block(block.columns, fitted + psi / unit / weights, (weights * weights_of(block))[None])
 
-        problem = self.problem.changed(reweighted, point.precise)
-        problem = replace(problem, scaling=point.scaled_for(scale), weighted=True)
-        solver = Solver(problem, self.solver.design, self.solver.wide, learner=self.solver)
+        matrix = self.matrix.changed(reweighted, point.precise)
+        matrix = replace(matrix, scaling=point.scaled_for(scale), weighted=True)
+        solver = DirectSolver(matrix, self.solver.design, self.solver.wide, self.solver)
         if solver.wide:
-            weight = problem.reduce(lambda block: weights_of(block).sum(), True)
+            weight = matrix.reduce(lambda block: weights_of(block).sum(), True)
         else:
-            guess = (point.coef * problem.scaling.target_scale - problem.scaling.origin).hi
-            state = problem.state(guess=None if problem.small else guess)
+            guess = (point.coef * matrix.scaling.target_scale - matrix.scaling.origin).hi
+            moments = matrix.moments(guess=None if matrix.thorough else guess)
             # Far outliers would inflate the standard errors that a large problem's accuracy is judged by.
-            inflated = state.squares[0] > state.weight * (100 * scale * problem.scaling.target_scale[0]) ** 2
-            solver.known, weight = (replace(problem, small=problem.small or inflated), state), state.weight
+            inflated = (
+                moments.squares[0] > moments.weight * (100 * scale * matrix.scaling.target_scale[0]) ** 2
+            )
+            solver.start_from(replace(matrix, thorough=matrix.thorough or inflated), moments)
+            weight = moments.weight
         # The solver takes a mean over the new weights, and the objective is one over the old.
         ratio = self.weight / (weight * unit)
-        solution = solver.solve(
-            self.penalty and self.penalty.at(self.penalty.strengths(1)[0] * ratio), self.constraint
-        )
-        if control := solution.control:
-            control = replace(control, equivalent_strength=control.equivalent_strength / ratio)
-        return Step(replace(solution, control=control), self.coef_of(solution))
+        solution = solver.solve(self.problem.scaled(ratio))
+        if solution.regularisation:
+            solution = solution.with_effect(equivalent_strength=solution.effect.equivalent_strength / ratio)
+        return Step(solution, self.coef_of(solution))
 
 
 MOST_ROUNDS = 1000
@@ -162,27 +166,30 @@ _NEAR = 0.02  # A loss with several minima is hurried only once its steps are th
 _STALLED_ROUNDS = 6
 
 
-class Settled(NamedTuple):
+class IRLSResult(NamedTuple):
+    """The last step, and how the iteration got there."""
+
     step: Step
-    doubts: list[DD]  # Changes to the coefficients that their error may be as large as.
+    error_vectors: list[DD]  # Changes to the coefficients that their error may be as large as.
     scale: float
     rounds: int
     converged: bool
 
 
 # Gives the scale at a point. It is told the last one, which at first is infinite.
-Scale = Callable[[Reweighted, Point, float], float]
+Scale = Callable[[IRLSProblem, Point, float], float]
 
 
-def quantile_scale(rows: Reweighted, point: Point, _: float, share: float = 0.5) -> float:
+def quantile_scale(rows: IRLSProblem, point: Point, _: float, share: float = 0.5) -> float:
+    """The `Scale` from a quantile of |r|. For the median it is the standard deviation of normal noise."""
     return rows.size_of_residuals(point, share) / MAD_OF_NORMAL
 
 
-def reweight(rows: Reweighted, coef: DD, scale_at: Scale = quantile_scale, enough: float = 0) -> Settled:
-    """A step of `enough` of the scale is the last."""
+def reweight(rows: IRLSProblem, coef: DD, scale_at: Scale = quantile_scale, enough: float = 0) -> IRLSResult:
+    """Iterate from `coef` until a step is under `enough` of the scale, or by default until it is rounding."""
     loss = rows.loss
-    enough = enough or (2 * ROUNDOFF if rows.problem.small else 3e-9 / rows.rows**0.5)
-    mixer, scale, converged = _Mixer(), np.inf, False
+    enough = enough or (2 * ROUNDOFF if rows.matrix.thorough else 3e-9 / rows.rows**0.5)
+    anderson, scale, converged = _Anderson(), np.inf, False
     sizes: list[float] = []
     with progress("Reweighting", "rounds") as advance:
         while not converged and len(sizes) < MOST_ROUNDS:
@@ -201,10 +208,10 @@ def reweight(rows: Reweighted, coef: DD, scale_at: Scale = quantile_scale, enoug
             stalled = min(sizes[:-_STALLED_ROUNDS], default=np.inf) < 2 * min(sizes[-_STALLED_ROUNDS:])
             rounding = 1e-9 * scale + 1e-13 * point.size if stalled else least
             converged = sizes[-1] <= max(enough * scale, rounding)
-            coef = mixer.next(coef, move, loss.criterion.convex or sizes[-1] < _NEAR * scale)
+            coef = anderson.next(coef, move, loss.criterion.convex or sizes[-1] < _NEAR * scale)
             advance(f"scale {scale:.4g}")
-    doubts = [DD.of(mixer.slowness * change) for change in (move, (coef - step.coef).hi)]
-    return Settled(step, doubts, scale, len(sizes), converged)
+    error_vectors = [DD.of(anderson.error_ratio * change) for change in (move, (coef - step.coef).hi)]
+    return IRLSResult(step, error_vectors, scale, len(sizes), converged)
 
 
 def _length(vector: Array) -> float:
@@ -212,27 +219,31 @@ def _length(vector: Array) -> float:
 
 
 @dataclass
-class _Mixer:
-    """Given each point and the move that reweighting makes from it, says where to go next."""
+class _Anderson:
+    """Given each point and the move that reweighting makes from it, it says where to go next.
+
+    That is the mixture of the last few points whose mixed move is shortest. A leap that makes the move longer
+    is undone, and the next is trusted less.
+    """
 
     points: list[DD] = field(default_factory=list)
     moves: list[Array] = field(default_factory=list)
     damping: float = 1
     mixed: bool = False
-    boldness: float = 1e3  # How many times its move a leap may be.
-    slowness: float = 4  # How many times its move a point may be from the answer.
+    trust: float = 1e3  # How many times its move a leap may be.
+    error_ratio: float = 4  # How many times its move a point may be from the answer.
 
     def next(self, point: DD, move: Array, hurry: bool) -> DD:
         size = _length(move)
         if self.moves and size:
             last = self.moves[-1]
             travelled, changed = _length((point - self.points[-1]).hi), _length(move - last)
-            self.slowness = min(max(self.slowness, 4 * travelled / (changed + 1e-300)), 1e6)
+            self.error_ratio = min(max(self.error_ratio, 4 * travelled / (changed + 1e-300)), 1e6)
             if size > _length(last) and self.mixed:
-                self.boldness = max(travelled / _length(last) / 4, 2)
+                self.trust = max(travelled / _length(last) / 4, 2)
                 point, move, size, self.points, self.moves = self.points[-1], last, _length(last), [], []
             elif self.mixed:
-                self.boldness *= 2
+                self.trust *= 2
             elif size > 0.8 * _length(last) and _length(move + last) < size:
                 self.damping /= 2  # It swings to and fro.
         self.points, self.moves = [*self.points[-_MEMORY:], point], [*self.moves[-_MEMORY:], move]
@@ -248,16 +259,19 @@ class _Mixer:
             # Going backwards leads to where the loss is flat, and not to where it is least.
             self.mixed = False
             return point + self.damping * move
-        return point + leap * min(1, self.boldness * size / _length(leap))
+        return point + leap * min(1, self.trust * size / _length(leap))
 
 
 _BITS = 14  # Settled by each histogram.
 
 
 def quantile(
-    reduce: Reduce, sizes: Callable[[Block], Array], share: float, rows: int, weighted: bool, precise: bool
+    reduce: MapReduce, sizes: Callable[[Block], Array], share: float, rows: int, weighted: bool, precise: bool
 ) -> float:
-    """Of sizes, which are not negative and so sort as their bits do. Between two, it is their midpoint."""
+    """The exact weighted quantile of `sizes`, in memory that does not grow with the rows.
+
+    Sizes are not negative, and so sort as their bits do. Between two of them, the quantile is their midpoint.
+    """
     low, width = 0, 63  # The answer's bits lie from `low` up to low + 2^width.
 
     def placed(block: Block) -> tuple[Array, Array, Array]:

@@ -1,12 +1,12 @@
-"""Quantile regression on any number of rows, holding only those near the curve (Portnoy and Koenker, 1997).
+"""Quantile regression (Koenker and Bassett, 1978), by an interior point on the rows near the curve.
 
-Rows that stay on one side count only through their mean, so each side's become one heavy row. The answer
-is exact once none of them has crossed over.
+With each residual written as u − v for u, v ≥ 0, minimising Σ w·(q·u + (1 − q)·v) is a linear programme. Each
+row's dual variable ψ lies between q − 1 and q, with a slack to each end. At the optimum u and v are each 0
+unless their slack is. Mehrotra's (1992) predictor-corrector method drives those products to 0, and each of
+its Newton steps is a weighted least-squares problem.
 
-Quantile regression on rows held in memory, by Mehrotra's primal-dual interior-point method.
-
-Each residual is `over` − `under`. Its pull lies between q − 1 and q, and has `room` to each end. At the
-optimum a part is 0 unless its room is. Each Newton step is a weighted least-squares problem.
+On many rows, those far from a rough fit count only through their mean, so each side's become one heavy row
+(Portnoy and Koenker, 1997). The answer is exact once a pass shows that none of them has crossed the curve.
 """
 
 from __future__ import annotations
@@ -19,27 +19,27 @@ import numpy as np
 
 from .._kernels.double_double import DD, rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .._kernels.functions import written_out
 from .._problem.losses import Quantile
-from .._problem.matrix import Problem
-from .._problem.moments import Block, Scaling, joined, weights_of
-from .irls import MOST_ROUNDS, Point, Reweighted, Settled, Step, quantile, quantile_scale, reweight
+from .._problem.matrix import ModelMatrix
+from .._problem.moments import Block, Scaling, joined_blocks, weights_of, written_out
+from .irls import MOST_ROUNDS, IRLSProblem, IRLSResult, Point, Step, quantile, quantile_scale, reweight
 
 _ROWS_PER_TERM = 100
 _CELLS_HELD = 2**21
 
 
-def solve_quantile(rows: Reweighted, loss: Quantile, coef: DD) -> Settled:
-    terms = rows.problem.scaling.terms
+def solve_quantile(rows: IRLSProblem, loss: Quantile, coef: DD) -> IRLSResult:
+    """From a start, on any number of rows."""
+    terms = rows.matrix.scaling.terms
     held = max(min(_ROWS_PER_TERM * terms, _CELLS_HELD // terms), 5 * terms, 4 * rows.rows**0.5)
     if rows.rows < 2 * held:
-        return solve_held(_holding(rows, rows.problem.reduce(lambda block: [block], True)), loss.q, coef)
+        return solve_held(_holding(rows, rows.matrix.reduce(lambda block: [block], True)), loss.q, coef)
     share = held / rows.rows
     rough = reweight(rows, coef, partial(quantile_scale, share=share / 6), enough=0.3)
     first, rounds = rows.point(rough.step.coef, rough.scale), rough.rounds
     screen = _Screen(first, rows.size_of_residuals(first, share))
     while True:
-        found = solve_held(_holding(rows, screen.gather(rows.problem)), loss.q, first.coef)
+        found = solve_held(_holding(rows, screen.gather(rows.matrix)), loss.q, first.coef)
         rounds += found.rounds
         wider = screen.widened(rows, Point(found.step.coef, first.scaling, first.precise), held)
         if wider is None:
@@ -47,14 +47,16 @@ def solve_quantile(rows: Reweighted, loss: Quantile, coef: DD) -> Settled:
         screen = wider
 
 
-def _holding(rows: Reweighted, blocks: list[Block]) -> Reweighted:
-    problem = rows.problem
-    held = Problem.holding(joined(blocks), problem.scaling, True, problem.roundings is not None)
-    return replace(rows, problem=held)
+def _holding(rows: IRLSProblem, blocks: list[Block]) -> IRLSProblem:
+    matrix = rows.matrix
+    held = ModelMatrix.holding(joined_blocks(blocks), matrix.scaling, True, matrix.roundings is not None)
+    return replace(rows, matrix=held)
 
 
 @dataclass(frozen=True)
 class _Screen:
+    """Which rows are held: those within a `band` of a `first` fit, and those that later trials saw cross."""
+
     first: Point
     band: float
     trials: tuple[tuple[Point, float], ...] = ()  # Rows that cross within some share of the way to each.
@@ -65,8 +67,9 @@ class _Screen:
             held |= _crossings(residuals, point.residuals(block)) <= way
         return held
 
-    def gather(self, problem: Problem) -> list[Block]:
-        scaling = problem.scaling
+    def gather(self, matrix: ModelMatrix) -> list[Block]:
+        """The held rows, and a last block with one heavy row for the others on each side."""
+        scaling = matrix.scaling
 
         def of_block(block: Block) -> list[tuple[Block, Array]]:
             residuals = self.first.residuals(block)
@@ -84,27 +87,27 @@ class _Screen:
                 )
             ]
 
-        blocks, sums = zip(*problem.reduce(of_block, self._precise(problem), 2 * scaling.terms), strict=True)
+        blocks, sums = zip(*matrix.reduce(of_block, self._precise(matrix), 2 * scaling.terms), strict=True)
         return [*blocks, _heavy_rows(np.sum(sums, axis=0), scaling)]
 
-    def _precise(self, problem: Problem) -> bool:
-        return self.first.precise or problem.roundings is not None
+    def _precise(self, matrix: ModelMatrix) -> bool:
+        return self.first.precise or matrix.roundings is not None
 
-    def widened(self, rows: Reweighted, point: Point, most: float) -> _Screen | None:
+    def widened(self, rows: IRLSProblem, point: Point, most: float) -> _Screen | None:
         """With the rows that cross first on the way to a point, or None if none crosses."""
-        problem = rows.problem
+        matrix = rows.matrix
 
         def ways(block: Block) -> Array:
             residuals = self.first.residuals(block)
             return np.where(self._held(block, residuals), 2, _crossings(residuals, point.residuals(block)))
 
-        precise = self._precise(problem)
-        count = problem.reduce(lambda block: int((ways(block) < 1).sum()), precise, 6)
+        precise = self._precise(matrix)
+        count = matrix.reduce(lambda block: int((ways(block) < 1).sum()), precise, 6)
         if not count:
             return None
         way = 1.0
         if count > most:
-            way = quantile(problem.unweighted().reduce, ways, most / rows.rows, rows.rows, False, precise)
+            way = quantile(matrix.unweighted().reduce, ways, most / rows.rows, rows.rows, False, precise)
         return replace(self, trials=(*self.trials, (point, way * (1 + 1e-9))))
 
 
@@ -114,10 +117,10 @@ def _crossings(before: Array, after: Array) -> Array:
 
 
 def _heavy_rows(sums: Array, scaling: Scaling) -> Block:
-    sums, own = sums[:, sums[-1] > 0], slice(scaling.intercept, scaling.terms)
+    sums, slopes = sums[:, sums[-1] > 0], slice(scaling.intercept, scaling.terms)
     means = sums[:-1] / sums[-1]
     return Block(
-        DD.of(means[:-1] / scaling.scale[own, None]) + scaling.shift[own, None], means[-1:], sums[-1:]
+        DD.of(means[:-1] / scaling.scale[slopes, None]) + scaling.shift[slopes, None], means[-1:], sums[-1:]
     )
 
 
@@ -126,27 +129,33 @@ _SIDES = np.array([[1.0], [-1.0]])
 
 
 class _Iterate(NamedTuple):
-    parts: Array  # `over` and `under`, as two rows.
-    rooms: Array
+    """u and v, and their slacks, each as (2, rows)."""
+
+    parts: Array
+    slacks: Array
 
     def typical_residual(self, spread: float) -> float:
-        """Of the rows clearly off the curve. At first these may be outliers, so y's `spread` caps it."""
-        sizes, off = self.parts.sum(axis=0), self.rooms.min(axis=0) < 1e-4 * self.rooms.max(axis=0)
+        """The size of those clearly off the curve.
+
+        At first these may be outliers, so y's `spread` caps it.
+        """
+        sizes, off = self.parts.sum(axis=0), self.slacks.min(axis=0) < 1e-4 * self.slacks.max(axis=0)
         return float(max(np.median(sizes), min(np.median(sizes[off]), spread) if off.any() else 0))
 
     def moved(self, change: _Iterate, margin: float) -> tuple[_Iterate, float]:
-        """As far as stays positive, and how far that is."""
-        worst = max((-change.parts / self.parts).max(), (-change.rooms / self.rooms).max())
+        """Along a change as far as stays positive by a margin, and the share of it that this is."""
+        worst = max((-change.parts / self.parts).max(), (-change.slacks / self.slacks).max())
         share = (1 - margin) / max(worst, 1 - margin)
-        return _Iterate(self.parts + share * change.parts, self.rooms + share * change.rooms), share
+        return _Iterate(self.parts + share * change.parts, self.slacks + share * change.slacks), share
 
 
-def solve_held(rows: Reweighted, q: float, coef: DD) -> Settled:
-    block = rows.problem.only_block()
+def solve_held(rows: IRLSProblem, q: float, coef: DD) -> IRLSResult:
+    """The interior-point method, on rows that are one block."""
+    block = rows.matrix.only_block()
     shares = weights_of(block) / rows.weight
 
     def gap_of(iterate: _Iterate) -> float:
-        return float((iterate.parts * iterate.rooms * shares).sum() / 2)
+        return float((iterate.parts * iterate.slacks * shares).sum() / 2)
 
     y = rounded(block.targets)[0]
     apart = abs(y - np.median(y))
@@ -163,24 +172,24 @@ def solve_held(rows: Reweighted, q: float, coef: DD) -> Settled:
         if converged := still or gap <= max(_CLOSED * scale, 64 * rows.least_scale(point)):
             break
         centring = (gap_of(now.moved(straight, 0)[0]) / gap) ** 3
-        aims = max(centring, 1e-4) * gap - straight.parts * straight.rooms
+        aims = max(centring, 1e-4) * gap - straight.parts * straight.slacks
         step, corrected = _newton(rows, block, q, point, scale, now, aims)
         now, share = now.moved(corrected, 0.005)
         coef += (step.coef - coef) * share
-    return Settled(answer, [change], scale, rounds, converged)
+    return IRLSResult(answer, [change], scale, rounds, converged)
 
 
 def _newton(
-    rows: Reweighted, block: Block, q: float, point: Point, scale: float, now: _Iterate, aims: Array
+    rows: IRLSProblem, block: Block, q: float, point: Point, scale: float, now: _Iterate, aims: Array
 ) -> tuple[Step, _Iterate]:
-    """Towards parts · rooms = aims."""
-    parts, rooms = now
-    weights, offsets = 1 / (parts / rooms).sum(axis=0), (_SIDES * aims / rooms).sum(axis=0)
-    pulls = np.where(rooms[0] < rooms[1], q - rooms[0], q - 1 + rooms[1])
+    """One Newton step towards parts · slacks = aims: the fit, and the change to the iterate."""
+    parts, slacks = now
+    weights, offsets = 1 / (parts / slacks).sum(axis=0), (_SIDES * aims / slacks).sum(axis=0)
+    psi = np.where(slacks[0] < slacks[1], q - slacks[0], q - 1 + slacks[1])
 
     def linearise(residuals: Array, _: Array) -> tuple[Array, Array]:
-        return (pulls + weights * (residuals - offsets)) / 2, weights / 2
+        return (psi + weights * (residuals - offsets)) / 2, weights / 2
 
     step = rows.step(point, scale, linearise, weights.max(), 2.0**-110)
     closing = _SIDES * weights * (rows.point(step.coef, 0).residuals(block) - offsets)
-    return step, _Iterate((aims + parts * closing) / rooms - parts, -closing)
+    return step, _Iterate((aims + parts * closing) / slacks - parts, -closing)

@@ -16,10 +16,9 @@ import numpy as np
 
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array
-from .._kernels.functions import written_out
 from .._problem.losses import Bisquare, Huber
-from .._problem.moments import Block, joined, weights_of
-from .irls import Point, Reweighted, quantile_scale, reweight
+from .._problem.moments import Block, joined_blocks, weights_of, written_out
+from .irls import IRLSProblem, Point, quantile_scale, reweight
 
 K = 1.54764  # It makes s the standard deviation of normal noise.
 _MEAN_WEIGHT = 0.56  # Of normal noise under that k. A penalty is weakened as much as the rows are.
@@ -29,26 +28,19 @@ _FLOPS = 3e7  # For the exact fits. With many terms, a subset is unlikely to be 
 _FINALISTS = (40, 40, 8, 8, 8, 8, 3, 3, 3, 3)  # In each step on the sample.
 
 
-def s_estimate(rows: Reweighted, coef: DD, df: float) -> tuple[DD, float]:
+def s_estimate(rows: IRLSProblem, coef: DD, df: float) -> tuple[DD, float]:
     """The coefficients and the scale, given those of least squares and its degrees of freedom."""
 
-    def under(criterion: Bisquare | Huber) -> Reweighted:
-        penalty = rows.penalty
-        if penalty and isinstance(criterion, Bisquare):
-            penalty = penalty.at(penalty.strengths(1)[0] * _MEAN_WEIGHT)
-        return replace(rows, penalty=penalty, loss=replace(rows.loss, criterion=criterion))
-
-    rough = reweight(under(Huber()), coef, enough=0.1)
+    rough = reweight(rows.under(Huber()), coef, enough=0.1)
+    bisquare = replace(rows.under(Bisquare(K)), problem=rows.problem.scaled(_MEAN_WEIGHT))
     count = max(rows.rows, rows.weight * rows.loss.repeats)
     share = max(count - df, 1) / count / 2
     starts = [rough.step.coef + _Sample.of(rows, rows.point(rough.step.coef, rough.scale), share).best()]
     # The sample knows nothing of a penalty or constraint, and so can mislead.
-    starts += [rough.step.coef] * bool(rows.penalty or rows.constraint)
+    starts += [rough.step.coef] * bool(rows.problem.penalties or rows.problem.constrained)
     scale_at = partial(_m_scale, share=share)
     # The scale is stationary at its minimum, so it is right to the square of the last step.
-    found = min(
-        (reweight(under(Bisquare(K)), start, scale_at, 1e-7) for start in starts), key=lambda one: one.scale
-    )
+    found = min((reweight(bisquare, start, scale_at, 1e-7) for start in starts), key=lambda one: one.scale)
     point = rows.point(found.step.coef, found.scale)
     return point.coef, scale_at(rows, point, found.scale, enough=1e-8)
 
@@ -58,21 +50,21 @@ def _squares(sizes: Array, scale: Array | float) -> Array:
     return np.minimum(sizes / (K * scale), 1) ** 2
 
 
-def _m_scale(rows: Reweighted, point: Point, scale: float, share: float, enough: float = 0.03) -> float:
+def _m_scale(rows: IRLSProblem, point: Point, scale: float, share: float, enough: float = 0.03) -> float:
     """At which ρ has the mean `share`, by Newton's method on log s. A step of `enough` is the last."""
     least = rows.least_scale(point)
     scale = max(scale if scale < np.inf else quantile_scale(rows, point, scale), least)
 
     def sums(block: Block) -> Array:
         t = _squares(rows.sizes(point, block), scale)
-        counts, rest = weights_of(block) if rows.counted else np.ones(block.rows), (1 - t) ** 2
+        counts, rest = rows.counts(block), (1 - t) ** 2
         return np.array(
             [counts.sum(), np.einsum("i,i,i", counts, rest, 1 - t), np.einsum("i,i,i", counts, rest, t)]
         )
 
     low, high = -np.inf, np.inf  # Of log s.
     for _ in range(200):
-        total, left, slope = rows.problem.reduce(sums, point.precise, 6)
+        total, left, slope = rows.matrix.reduce(sums, point.precise, 6)
         excess, at = total * (1 - share) - left, math.log(scale)
         low, high = (at, high) if excess > 0 else (low, at)
         step = float(np.clip(excess / (6 * slope + 1e-300), -3, 3))
@@ -94,17 +86,13 @@ class _Sample:
     share: float
 
     @staticmethod
-    def of(rows: Reweighted, point: Point, share: float) -> _Sample:
+    def of(rows: IRLSProblem, point: Point, share: float) -> _Sample:
         scaling = point.scaling
         step = rows.rows // max(_SAMPLE_ROWS, 10 * scaling.terms) | 1
-        block = joined(
-            rows.problem.reduce(lambda own: [own.take(np.arange(0, own.rows, step))], point.precise)
+        block = joined_blocks(
+            rows.matrix.reduce(lambda some: [some.take(np.arange(0, some.rows, step))], point.precise)
         )
-        weights = weights_of(block)
-        roots, counts = (
-            rows.loss.sizes(np.ones(block.rows), weights),
-            weights if rows.counted else np.ones(block.rows),
-        )
+        roots, counts = rows.loss.sizes(np.ones(block.rows), weights_of(block)), rows.counts(block)
         terms = np.vstack(
             [np.ones((int(scaling.intercept), block.rows)), scaling.apply(written_out(block.columns))]
         )

@@ -1,47 +1,44 @@
-"""The rows with their terms centred and scaled to unit variance, which is where descent is quick.
+"""What SGD minimises, in memory that grows only with the terms.
 
-Penalties and constraints, as sparse maps and thin bases for the standard coefficients.
+The terms are centred and scaled to unit variance, which is where descent is quick. In those standard
+coefficients b, and in the working units of y, one target's objective is
 
-One target's objective, as a function of the standard coefficients. All of it is in y's working units.
+    Σ w·loss(y − A·b) / Σ w  +  λ·‖M·b + m‖²,   for b in an affine set, and perhaps in a ball.
+
+M stays a sparse product of maps, and the affine set is held as thin orthonormal bases.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._design.curvature import curvature
 from .._design.design import Design
-from .._errors import InputError
-from .._kernels.dense import row_norms, triangle
+from .._kernels.dense import row_norms, scale_for, triangle
 from .._kernels.double_double import DD, rounded
 from .._kernels.float64 import Array
-from .._kernels.functions import written_out
-from .._kernels.matvec import combinations, correlations, moments
+from .._kernels.matvec import column_moments, combinations, correlations
 from .._kernels.precise import Sparse, apply_maps, transposed
 from .._kernels.sparse import SparseRows
-from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace, has_any, parts_of
-from .._problem.losses import MAD_OF_NORMAL, Criterion, Quantile, RowLoss
-from .._problem.matrix import NotFinite, Probe, Reduce
-from .._problem.moments import Block, Extent, Scaling, State, joined, scale_for, weights_of
-from .._problem.penalties import Penalty, Ridge, Smooth
-from .augmented import Contradiction, ridge_matrix
+from .._problem.losses import MAD_OF_NORMAL, RowLoss
+from .._problem.matrix import MapReduce, NotFinite, OnSample, from_user
+from .._problem.moments import Block, Extent, Moments, Scaling, joined_blocks, weights_of, written_out
+from .._problem.problem import InfeasibleError, NormBound, Problem, QuadraticPenalty
 from .dual import in_users_terms
 from .irls import quantile
-from .solution import from_user, to_user
 
 
 @dataclass(frozen=True)
-class Standard:
-    """A standard term is (column − shift) · scale / spread. A sparse column is shifted only if it is full."""
+class StandardisedMatrix:
+    """A, whose terms are (column − shift) · scale / spread. A sparse column is shifted only if it is full."""
 
-    reduce: Reduce
+    reduce: MapReduce
     design: Design
-    probe: Probe
+    on_sample: OnSample
     weighted: bool
     rows: int
     weight: float
@@ -52,15 +49,16 @@ class Standard:
     presence: Array  # The share of the rows that store each term.
 
     @staticmethod
-    def of(reduce: Reduce, probe: Probe, design: Design, weighted: bool) -> Standard:
-        shift, scale, middles, reaches = probe(partial(_rough_frame, intercept=design.intercept))
+    def of(reduce: MapReduce, on_sample: OnSample, design: Design, weighted: bool) -> StandardisedMatrix:
+        """It takes one pass, for the columns' means and variances."""
+        shift, scale, middles, reaches = on_sample(partial(_rough_scaling, intercept=design.intercept))
 
         def sums(block: Block) -> Array:
             weights = weights_of(block)
             columns, left = _floats(block, shift)
             # The last column is for the rows as a whole. Its first entry shows a NaN in y.
             totals = [[(rounded(block.targets) * 0).sum()], [0], [weights.sum()], [block.rows]]
-            return np.hstack([moments(columns, left, scale, weights), totals])
+            return np.hstack([column_moments(columns, left, scale, weights), totals])
 
         found = reduce(sums, False, 2)
         if not np.isfinite(found).all():
@@ -82,10 +80,10 @@ class Standard:
         scaling = Scaling(design.intercept, len(design.names), shifts, np.append(ones, scales))
         spreads, presence = np.append(ones, sizes * scales[: len(sizes)]), np.append(ones, counts / rows)
         entries = max(presence.sum(), 1)
-        return Standard(
+        return StandardisedMatrix(
             reduce,
             design,
-            probe,
+            on_sample,
             weighted,
             int(rows),
             weight,
@@ -105,8 +103,13 @@ class Standard:
         return self.scaling.scale[: self.scaling.terms] / self.spreads
 
     @property
+    def to_columns(self) -> list[Sparse]:
+        """The maps from standard coefficients to those of the design's columns."""
+        return [Sparse.diagonal(1 / self.spreads), self.scaling.undo]
+
+    @property
     def to_user(self) -> list[Sparse]:
-        return [Sparse.diagonal(1 / self.spreads), *to_user(self.design, self.scaling)]
+        return [*self.to_columns, *self.design.to_user()]
 
     @property
     def from_user(self) -> list[Sparse]:
@@ -114,38 +117,38 @@ class Standard:
 
     @cached_property
     def users_deviations(self) -> Array:
-        """Of the user's terms. A constant one counts as 1."""
+        """The standard deviations of the user's terms but the intercept. A constant one counts as 1."""
         deviations, design = self.deviations, self.design
         if not design.plain:
-            change = partial(in_users_terms, terms=design, intercept=design.intercept)
+            change = partial(in_users_terms, design=design, intercept=design.intercept)
             reduce = self.reduce.through(change, 4 * len(design.names), always_precise=True)
 
-            def probe(function: Callable[[Block], Any]) -> Any:
-                return self.probe(lambda block: function(change(block)))
+            def on_sample(function: Callable[[Block], Any]) -> Any:
+                return self.on_sample(lambda block: function(change(block)))
 
-            deviations = Standard.of(reduce, probe, design, self.weighted).deviations
-        return np.append([1.0] * design.intercept, np.where(deviations > 0, deviations, 1))
+            deviations = StandardisedMatrix.of(reduce, on_sample, design, self.weighted).deviations
+        return np.where(deviations > 0, deviations, 1)
 
-    def times(self, block: Block, coef: Array) -> Array:
-        """Combinations of the standard terms, as (combinations, rows)."""
+    def matvec(self, block: Block, coef: Array) -> Array:
+        """A·coef, as (combinations, rows)."""
         offset = self.design.intercept
         sums = combinations(*_floats(block, self.shift), (coef * self.factors[:, None])[offset:])
         return np.add(sums, coef[:1].T, out=sums) if offset else sums
 
-    def back(self, block: Block, values: Array) -> Array:
-        """Σ values · term, for each standard term."""
+    def rmatvec(self, block: Block, values: Array) -> Array:
+        """Aᵀ·values, as (terms,)."""
         sums = correlations(*_floats(block, self.shift), values)
         return np.append([values.sum()] * self.design.intercept, sums) * self.factors
 
     def targets(self, block: Block, target: int) -> Array:
-        """Shifted and scaled."""
+        """One target's working values, as (rows,)."""
         place = self.scaling.terms + target
         return rounded(block.targets[target] - self.scaling.shift[place]) * self.scaling.scale[place]
 
     def draw(self, count: int, random: np.random.Generator) -> Block:
-        """Rows from all over the data, however they are ordered: all of them, if there are no more."""
+        """So many rows at random from all over the data, or all of them if there are no more."""
         positions = None if count >= self.rows else np.sort(random.integers(self.rows, size=count))
-        return joined(self.reduce.among(positions)(lambda block: [block], False))
+        return joined_blocks(self.reduce.among(positions)(lambda block: [block], False))
 
     def squared_lengths(self, block: Block) -> Array:
         entries, shift = self.stored(block)
@@ -165,7 +168,7 @@ def _floats(block: Block, shift: Array) -> tuple[Array | SparseRows, Array]:
     return ((columns - shift[:, None]).hi, 0 * shift) if isinstance(columns, DD) else (columns, shift)
 
 
-def _rough_frame(sample: Block, intercept: bool) -> tuple[Array, Array, Array, Array]:
+def _rough_scaling(sample: Block, intercept: bool) -> tuple[Array, Array, Array, Array]:
     """A shift and scale under which the columns' squares keep their digits, and y's middle and reach."""
     y, columns = rounded(sample.targets), sample.columns
     middles = np.median(y, axis=1) * intercept
@@ -180,45 +183,37 @@ def _rough_frame(sample: Block, intercept: bool) -> tuple[Array, Array, Array, A
 _INDEPENDENT = 1e-13
 
 
-def check_supported(constraint: Constraint | None, loss: Criterion | None = None) -> None:
-    if isinstance(loss, Quantile):
-        raise InputError(
-            f"SGD needs a loss with a derivative, and {loss!r} has a kink. Solve directly, or use Huber."
-        )
-    if has_any(constraint, Bounds, Principal) or (has_any(constraint, Ball) and has_any(constraint, Equal)):
-        raise InputError(
-            f"SGD takes Subspace, and Equal or Ball, but not {constraint!r}. "
-            f"Only the direct solver takes that."
-        )
-
-
 @dataclass(frozen=True)
-class Length:
-    """‖matrix · coef + offset‖, for a penalty of strength 1."""
+class PenaltyNorm:
+    """‖M·b + m‖, whose square is a penalty of strength 1."""
 
     matrix: Any  # From scipy.sparse.
     offset: Array
 
     @staticmethod
-    def of(rows: Standard, penalty: Penalty, origin: Array) -> Length:
-        from scipy.sparse import csr_array
+    def of(rows: StandardisedMatrix, penalties: Sequence[QuadraticPenalty], origin: Array) -> PenaltyNorm:
+        """Several are stacked, each by its share of the greatest strength."""
+        from scipy.sparse import csr_array, vstack
 
-        design, maps = rows.design, rows.to_user
-        if isinstance(penalty, Smooth):
-            maps = [*maps[:2], Sparse.of(curvature(design, penalty.on))]
-        elif isinstance(penalty, Ridge):
-            maps += [Sparse.diagonal(rows.users_deviations)] if penalty.standardize else []
-            maps.append(ridge_matrix(penalty, design))
-        square = (len(design.names),) * 2
-        matrices = [csr_array((m.values.hi, (m.rows, m.columns)), shape=m.shape or square) for m in maps]
-        matrix = reduce(lambda so_far, then: then @ so_far, matrices)
-        return Length(matrix, matrix @ origin)
+        design, greatest, blocks = rows.design, max(penalty.strength for penalty in penalties), []
+        for penalty in penalties:
+            maps = [
+                *rows.to_columns,
+                *penalty.maps(design, rows.users_deviations if penalty.standardize else None),
+            ]
+            square = (len(design.names),) * 2
+            factors = [csr_array((m.values.hi, (m.rows, m.columns)), shape=m.shape or square) for m in maps]
+            blocks.append(
+                reduce(lambda so_far, then: then @ so_far, factors) * (penalty.strength / greatest) ** 0.5
+            )
+        matrix = vstack(blocks, format="csr")
+        return PenaltyNorm(matrix, matrix @ origin)
 
     def values(self, coef: Array) -> Array:
         return self.matrix @ coef + self.offset
 
     def gradient(self, coef: Array) -> Array:
-        """Of half its square."""
+        """Mᵀ(M·b + m), the gradient of half its square."""
         return self.matrix.T @ self.values(coef)
 
     @property
@@ -227,11 +222,11 @@ class Length:
 
     @property
     def couples(self) -> bool:
-        """Whether it ties coefficients together."""
+        """Whether MᵀM has entries off its diagonal."""
         return bool(np.diff(self.matrix.indptr).max() > 1)
 
-    def resisted(self, downhill: Array, curvature: float, strength: float) -> Array:
-        """x in (curvature + strength · MᵀM) · x = downhill, without that product, which may be dense."""
+    def solve_shifted(self, downhill: Array, curvature: float, strength: float) -> Array:
+        """x in (curvature + strength·MᵀM)·x = downhill, without forming that product, which may be dense."""
         from scipy.sparse import block_array, eye_array
         from scipy.sparse.linalg import splu
 
@@ -245,7 +240,7 @@ class Length:
 
 
 @dataclass(frozen=True)
-class Flat:
+class AffineSet:
     """The coefficients that satisfy the equalities: `point`, plus what `projected` leaves of anything."""
 
     point: Array
@@ -254,27 +249,26 @@ class Flat:
     zeros: Array  # Which of the user's coefficients a subspace leaves out.
 
     @staticmethod
-    def of(rows: Standard, constraint: Constraint | None, origin: Array, unit: float) -> Flat:
+    def of(rows: StandardisedMatrix, problem: Problem, origin: Array, unit: float) -> AffineSet:
         """`unit` is the scale of y."""
         names = rows.design.names
         span, zeros = None, np.zeros(len(names), dtype=bool)
-        for part in parts_of(constraint, Subspace):
-            given = part.span(names)
+        for given in problem.spans:
             zeros |= ~given.any(axis=1)
-            own = _orthonormal(apply_maps(rows.from_user, given).hi)
-            span = own if span is None else _shared(span, own)
-        flat = Flat(0 * origin if span is None else -origin, span, np.empty((len(names), 0)), zeros)
-        if not (pairs := [part.equalities(names, 1) for part in parts_of(constraint, Equal)]):
-            return flat
-        normals = np.hstack([apply_maps(transposed(rows.to_user), C.T).hi for C, _ in pairs])
+            basis = _orthonormal(apply_maps(rows.from_user, given).hi)
+            span = basis if span is None else _shared(span, basis)
+        feasible = AffineSet(0 * origin if span is None else -origin, span, np.empty((len(names), 0)), zeros)
+        if not (equalities := problem.equalities):
+            return feasible
+        normals = apply_maps(transposed(rows.to_user), equalities.rows.T).hi
         lengths = np.maximum(row_norms(normals.T), 1e-300)
-        normals, values = normals / lengths, np.vstack([d for _, d in pairs])[:, 0] * unit / lengths
-        within = flat.projected(normals)
-        wanted = values - (flat.point + origin) @ normals
+        normals, values = normals / lengths, equalities.values[:, 0] * unit / lengths
+        within = feasible.projected(normals)
+        wanted = values - (feasible.point + origin) @ normals
         move = np.linalg.lstsq(within.T, wanted, rcond=_INDEPENDENT)[0]
         if (abs(move @ within - wanted) > 1e-9 * abs(wanted).max()).any():
-            raise Contradiction
-        return Flat(flat.point + move, span, _orthonormal(within), zeros)
+            raise InfeasibleError
+        return AffineSet(feasible.point + move, span, _orthonormal(within), zeros)
 
     def projected(self, changes: Array) -> Array:
         changes = changes if self.span is None else self.span @ (self.span.T @ changes)
@@ -301,33 +295,35 @@ def _shared(span: Array, other: Array) -> Array:
 _FINEST = 1e-11  # Beside the fit, residuals this small are 0 to descent.
 
 
-class Position(NamedTuple):
-    """What a pass finds at some coefficients. Each is a weighted mean over the rows."""
+class Iterate(NamedTuple):
+    """Some coefficients, and what a pass finds there. Each number is a weighted mean over the rows."""
 
     coef: Array
     scale: float
     downhill: Array  # Minus half the gradient of the loss.
     loss: float  # In the units of y.
     squares: float
-    curvature: float  # Of the squares that stand in for the loss.
+    curvature: float  # Of the squares that majorise the loss.
 
 
-class Pass(NamedTuple):
-    here: Position
+class Progress(NamedTuple):
+    """What a method yields after each pass."""
+
+    current: Iterate
     updates: int
     ending: str | None  # None to go on. Otherwise why it stops short of the answer, or nothing.
 
 
 @dataclass(frozen=True)
-class Landscape:
-    rows: Standard
+class Objective:
+    rows: StandardisedMatrix
     target: int
     loss: RowLoss | None
     strength: float
-    penalty: Length | None
-    ball: Ball | None
-    reach: Length | None  # What the ball limits.
-    flat: Flat
+    penalty: PenaltyNorm | None
+    ball: NormBound | None
+    ball_norm: PenaltyNorm | None  # What the ball limits.
+    feasible: AffineSet
     held_scale: float | None = None  # In the units of y, if it is not found anew at each pass.
 
     @cached_property
@@ -340,15 +336,17 @@ class Landscape:
 
     def residuals(self, block: Block, coef: Array) -> Array:
         targets = self.rows.targets(block, self.target)
-        return targets - self.rows.times(block, coef[:, None])[0] if coef.any() else targets
+        return targets - self.rows.matvec(block, coef[:, None])[0] if coef.any() else targets
 
     def linearised(self, residuals: Array, block: Block, scale: float) -> tuple[Array, Array | float]:
+        """ψ(r), and the weights of the squares that majorise the loss."""
         if self.loss is None:
             return residuals, 1.0
-        pulls, weights = self.loss.linearised(residuals / self.unit, weights_of(block), scale / self.unit)
-        return pulls * self.unit, weights
+        psi, weights = self.loss.linearised(residuals / self.unit, weights_of(block), scale / self.unit)
+        return psi * self.unit, weights
 
     def scale_at(self, coef: Array) -> float:
+        """The robust scale of the residuals of these coefficients, if the loss has one."""
         if (loss := self.loss) is None:
             return np.nan
         if loss.fixed_scale:
@@ -366,10 +364,12 @@ class Landscape:
         )
         return max(size / MAD_OF_NORMAL, _FINEST * float(abs(coef).max()), 1e-60)
 
-    def survey(self, coef: Array, scale: float) -> Position:
+    def evaluate(self, coef: Array, scale: float) -> Iterate:
+        """The loss and its gradient, by one pass."""
+
         def sums(block: Block) -> Array:
             residuals, weights = self.residuals(block, coef), weights_of(block)
-            pulls, curvatures = self.linearised(residuals, block, scale)
+            psi, curvatures = self.linearised(residuals, block, scale)
             squares = np.einsum("i,i,i", residuals, residuals, weights)
             loss = squares / self.unit / self.unit
             if self.loss:
@@ -377,45 +377,51 @@ class Landscape:
                     "i,i", self.loss.values(residuals / self.unit, weights, scale / self.unit), weights
                 )
             return np.append(
-                self.rows.back(block, pulls * weights), [loss, squares, (curvatures * weights).sum()]
+                self.rows.rmatvec(block, psi * weights), [loss, squares, (curvatures * weights).sum()]
             )
 
         means = self.rows.reduce(sums, False, 5) / self.rows.weight
-        return Position(coef, scale, means[:-3], *means[-3:])
+        return Iterate(coef, scale, means[:-3], *means[-3:])
 
-    def downhill(self, here: Position, multiplier: float) -> Array:
-        """With the penalty's part, and that of the ball's `multiplier`."""
-        downhill = here.downhill
-        for length, strength in ((self.penalty, self.strength), (self.reach, multiplier)):
-            downhill = downhill - strength * length.gradient(here.coef) if length and strength else downhill
-        return self.flat.projected(downhill)
+    def downhill(self, current: Iterate, multiplier: float) -> Array:
+        """Minus half the gradient of the Lagrangian within the affine set, given the ball's `multiplier`."""
+        downhill = current.downhill
+        for length, strength in ((self.penalty, self.strength), (self.ball_norm, multiplier)):
+            downhill = (
+                downhill - strength * length.gradient(current.coef) if length and strength else downhill
+            )
+        return self.feasible.projected(downhill)
 
-    def stiffness(self, multiplier: float) -> Array:
-        """The diagonal of the same two parts' curvature."""
-        pairs = (self.penalty, self.strength), (self.reach, multiplier)
-        return sum((strength * length.diagonal for length, strength in pairs if length), 0 * self.flat.point)
-
-    def charge(self, coef: Array) -> float:
-        return self.strength * float((self.penalty.values(coef) ** 2).sum()) if self.penalty else 0
-
-    def at_stake(self, here: Position) -> float:
-        """What a gain is judged against: the objective, less any outliers."""
-        typical = here.squares if self.loss is None else min(here.squares, here.scale**2)
-        return (typical + (_FINEST * abs(here.coef).max()) ** 2 * 1e6) * here.curvature + self.charge(
-            here.coef
+    def penalty_diagonal(self, multiplier: float) -> Array:
+        """The diagonal of half the Hessian of the penalty and of the ball's term."""
+        pairs = (self.penalty, self.strength), (self.ball_norm, multiplier)
+        return sum(
+            (strength * length.diagonal for length, strength in pairs if length), 0 * self.feasible.point
         )
 
-    def quadratic(self, here: Position, directions: Array) -> Array:
-        """The curvature of the loss between each two directions."""
+    def penalty_value(self, coef: Array) -> float:
+        return self.strength * float((self.penalty.values(coef) ** 2).sum()) if self.penalty else 0
+
+    def size_at(self, current: Iterate) -> float:
+        """What a gain is judged against: the objective, less any outliers."""
+        typical = current.squares if self.loss is None else min(current.squares, current.scale**2)
+        return (
+            typical + (_FINEST * abs(current.coef).max()) ** 2 * 1e6
+        ) * current.curvature + self.penalty_value(current.coef)
+
+    def quadratic(self, current: Iterate, directions: Array) -> Array:
+        """Dᵀ·H·D for some directions D and half the Hessian H of the loss, by one pass."""
 
         def sums(block: Block) -> Array:
-            moves, weights = self.rows.times(block, directions), weights_of(block)
+            moves, weights = self.rows.matvec(block, directions), weights_of(block)
             if self.loss:
-                weights = weights * self.linearised(self.residuals(block, here.coef), block, here.scale)[1]
-            return State.of(
+                weights = (
+                    weights * self.linearised(self.residuals(block, current.coef), block, current.scale)[1]
+                )
+            return Moments.of(
                 Block(moves, moves[:1], weights[None] if self.loss or self.rows.weighted else None), plain
             ).gram
 
         count = directions.shape[1]
-        plain = Scaling(False, count, np.zeros(count + 1), np.ones(count + 1))
+        plain = Scaling.identity(count, 1)
         return self.rows.reduce(sums, False, count + 4) / self.rows.weight

@@ -1,71 +1,89 @@
-"""What a solver is told about the terms, and what it answers.
-
-One solution from those of targets that were solved apart.
-"""
+"""The interface of every solver, and what it answers."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, replace
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
 from .._kernels.double_double import DD, concatenate
-from .._kernels.float64 import ROUNDOFF, Array
-from .._kernels.precise import Sparse, apply_maps
-from .._problem.moments import Scaling, State
-from .cholesky import Estimate
-
-# A term is redundant if it is within this many roundings of a combination of the others.
-_NOISE_MARGIN = 4
+from .._kernels.float64 import Array
+from .._kernels.precise import apply_maps
+from .._problem.moments import Moments, Scaling
+from .._problem.problem import Problem, QuadraticPenalty
 
 
-class Terms(Protocol):
-    """What a solver must know of the design."""
+class Solver(ABC):
+    """It belongs to one model matrix, and keeps what it learns of it for the next problem."""
 
-    @property
-    def independent(self) -> bool: ...
-    def noise(self, means: Array) -> Array: ...
-    def to_user(self) -> list[Sparse]: ...
-    def from_user(self) -> list[Sparse]: ...
+    @abstractmethod
+    def solve(self, problem: Problem) -> Solution: ...
+
+    @abstractmethod
+    def strength_range(self, penalty: QuadraticPenalty) -> tuple[float, float]:
+        """Roughly the strength at which a penalty begins to matter, and that at which it leaves nothing."""
+
+    def path(self, problem: Problem, strengths: Iterable[float]) -> Iterator[Solution]:
+        """The solutions with the problem's penalties multiplied by each of these."""
+        return (self.solve(problem.scaled(strength)) for strength in strengths)
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """For the scaled targets. Each array but the roots has a last axis for the targets."""
+
+    working: DD  # Of the working terms, with the targets' shift put back.
+    coef: Array  # Of the user's terms.
+    error: Array  # A bound on the error of `coef`, before its last rounding.
+    root: Array  # root · rootᵀ is the covariance of `coef` for unit noise. It may have no columns.
+    squares: Array  # RSS
+    refinements: int
+    working_root: DD | None  # The same root for the working terms: A · working_root is orthonormal.
+
+
+def flushed_to_zero(coef: Array, error: Array, negligible: Array) -> tuple[Array, Array]:
+    """The coefficients and their errors, with exact zeros where |coef| ≤ error ≤ negligible.
+
+    No relative accuracy can be had for a true 0. Each solver says what is far too small for data to show.
+    """
+    zero = (abs(coef) <= error) & (error <= negligible)
+    return np.where(zero, 0.0, coef), np.where(zero, 0.0, error)
 
 
 @dataclass(frozen=True)
 class NullSpace:
-    """What the data leave open."""
+    """What the data leave undetermined, if the terms depend on each other."""
 
     undetermined: Array  # Which of the user's coefficients.
     kept: Array  # The working terms that span the others.
-    probes: Array  # Working coefficients that change no fitted value.
-    noise: Array  # Of one value of each working term.
+    probes: Array  # (terms, a few): random working coefficients that change no fitted value.
+    noise: Array  # The rounding in one value of each working term.
 
 
 @dataclass(frozen=True)
-class Control:
+class Regularisation:
     """What a penalty or constraint did. Each array has a last axis for the targets."""
 
-    effective_df: Array
+    effective_df: Array  # The trace of the hat matrix.
     biased: Array  # Whether the usual standard errors are invalid.
     equivalent_strength: Array  # The ridge strength that does what a ball did.
     at_bound: Array  # Which coefficients a bound holds.
 
     @staticmethod
-    def of(effective_df: float, biased: bool, shape: tuple[int, ...]) -> Control:
+    def of(effective_df: float, biased: bool, shape: tuple[int, ...]) -> Regularisation:
         """The same for every target, given the `shape` of the coefficients."""
-        targets = shape[1]
-        return Control(
-            np.full(targets, float(effective_df)),
-            np.full(targets, biased),
-            np.zeros(targets),
-            np.zeros(shape, bool),
-        )
+        df = np.full(shape[1], float(effective_df))
+        return Regularisation(df, np.full(len(df), biased), np.zeros(len(df)), np.zeros(shape, bool))
 
 
 @dataclass(frozen=True)
-class Run:
+class IterationInfo:
     """How the iteration for one target went. Its numbers are in the units of y."""
 
-    shortfall: str  # Why it stopped short of the answer, if it did.
+    failure: str  # Why it did not converge, if it did not.
     passes: int
     loss: float
     scale: float  # The robust one of the residuals.
@@ -77,58 +95,50 @@ class Run:
 
 @dataclass(frozen=True)
 class Solution:
-    """Targets are in working units here, as `scaling` gives them."""
-
     scaling: Scaling
-    estimate: Estimate
-    totals: State  # Its first term is the intercept, if there is one.
+    estimate: Coefficients
+    totals: Moments  # Only its counts, its squares and, with an intercept, its first row need be right.
     rank: int
     preconditioned: bool
     null_space: NullSpace | None = None
-    control: Control | None = None
-    runs: tuple[Run, ...] = ()
+    regularisation: Regularisation | None = None
+    iterations: tuple[IterationInfo, ...] = ()  # One for each target, if the solver iterates.
 
+    @property
+    def effect(self) -> Regularisation:
+        """`regularisation`, or that of having none."""
+        return self.regularisation or Regularisation.of(self.rank, False, self.estimate.coef.shape)
 
-def to_user(terms: Terms, scaling: Scaling) -> list[Sparse]:
-    """The maps from working coefficients to the user's."""
-    return [scaling.undo, *terms.to_user()]
+    def with_estimate(self, **changes: Any) -> Solution:
+        return replace(self, estimate=replace(self.estimate, **changes))
 
-
-def from_user(terms: Terms, scaling: Scaling) -> list[Sparse]:
-    return [*terms.from_user(), scaling.redo]
-
-
-def rounding_noise(terms: Terms, scaling: Scaling, norms: Array, weight: float) -> Array:
-    """How far rounding may have moved each working term. Like `norms`, a norm over rows of total `weight`."""
-    own = slice(scaling.intercept, scaling.terms)
-    noise = ROUNDOFF * norms
-    noise[own] = np.hypot(noise[own], terms.noise(scaling.shift[own]) * scaling.scale[own] * weight**0.5)
-    return _NOISE_MARGIN * noise
+    def with_effect(self, **changes: Any) -> Solution:
+        return replace(self, regularisation=replace(self.effect, **changes))
 
 
 def side_by_side(solutions: list[Solution]) -> Solution:
-    controls = [s.control or Control.of(s.rank, False, s.estimate.coef.shape) for s in solutions]
+    """One solution from those of targets that were solved apart."""
+    effects = [solution.effect for solution in solutions]
     if len(solutions) == 1:
-        return replace(solutions[0], control=controls[0])
+        return replace(solutions[0], regularisation=effects[0])
     # A null space is written in its own solution's shift and scale, so the others take those.
     base = next((solution for solution in solutions if solution.null_space), solutions[0])
     terms, null_space = base.scaling.terms, base.null_space
-    scaling = replace(
-        base.scaling,
-        shift=np.hstack([base.scaling.shift[:terms], *(s.scaling.shift[terms:] for s in solutions)]),
-        scale=np.hstack([base.scaling.scale[:terms], *(s.scaling.target_scale for s in solutions)]),
+    scaling = base.scaling.with_targets(
+        np.hstack([s.scaling.shift[terms:] for s in solutions]),
+        np.hstack([s.scaling.target_scale for s in solutions]),
     )
     working = [apply_maps([s.scaling.undo, scaling.redo], s.estimate.working).T for s in solutions]
     # Where standard errors are valid, nothing that depends on the target has acted, so they share one root.
-    valid = [s for s, control in zip(solutions, controls, strict=True) if not control.biased[0]]
-    axes = valid[0].estimate.axes if len(valid) == len(solutions) else None
+    valid = [s for s, effect in zip(solutions, effects, strict=True) if not effect.biased[0]]
+    working_root = valid[0].estimate.working_root if len(valid) == len(solutions) else None
     # A loss can reject all the rows behind a term. It then has no standard error for any target.
     abandoned = np.any([np.isnan(s.estimate.root).any(axis=1) for s in valid or [base]], axis=0)
     estimate = replace(
         base.estimate,
         working=DD.of(concatenate(working)).T,
         root=np.where(abandoned[:, None], np.nan, (valid or [base])[0].estimate.root),
-        axes=axes and apply_maps([valid[0].scaling.undo, scaling.redo], axes),
+        working_root=working_root and apply_maps([valid[0].scaling.undo, scaling.redo], working_root),
         coef=np.hstack([s.estimate.coef for s in solutions]),
         error=np.hstack([s.estimate.error for s in solutions]),
         squares=np.hstack([s.estimate.squares for s in solutions]),
@@ -144,8 +154,7 @@ def side_by_side(solutions: list[Solution]) -> Solution:
         null_space = replace(
             null_space, undetermined=undetermined, probes=np.hstack([s.probes for s in spaces])
         )
-    control = Control(*map(np.hstack, zip(*map(astuple, controls), strict=True)))
-    rank, precise = max(s.rank for s in solutions), any(s.preconditioned for s in solutions)
-    return Solution(
-        scaling, estimate, totals, rank, precise, null_space, control, sum((s.runs for s in solutions), ())
-    )
+    effect = Regularisation(*map(np.hstack, zip(*map(astuple, effects), strict=True)))
+    rank, preconditioned = max(s.rank for s in solutions), any(s.preconditioned for s in solutions)
+    iterations = sum((s.iterations for s in solutions), ())
+    return Solution(scaling, estimate, totals, rank, preconditioned, null_space, effect, iterations)

@@ -16,7 +16,7 @@ from ..column import EXCEL_SERIAL_OF_1970, Column, Kind, column_of, dates_of
 from .options import SERIAL, override
 from .records import DITTO_ADVICE
 from .spellings import NUMERAL, TRUTHS, duration_in, is_numbered_label, is_numeral, is_value
-from .style import Style, clues_in, currency_of
+from .style import CellFormat, clues_in, currency_of
 
 Place = Callable[[int], str]  # Gives words for a row.
 
@@ -26,7 +26,7 @@ _DITTO_MARKS = ('"', "''", "〃")
 _ANY_VALUE = re.compile(rf"^(?:{NUMERAL}|-?inf|true|false)", re.IGNORECASE | re.MULTILINE)
 
 
-def typed(column: Column, name: str, place: Place, style: Style, advice: Place = lambda _: "") -> Column:
+def typed(column: Column, name: str, place: Place, style: CellFormat, advice: Place = lambda _: "") -> Column:
     """Text that may be numbers or dates comes with a doubt, so that it never passes for categories.
 
     `advice` says, for a row, which override may help if it is no part of the table.
@@ -49,14 +49,14 @@ def typed(column: Column, name: str, place: Place, style: Style, advice: Place =
     if not usable.any():
         return column
     row = int(usable.argmax())
-    doubt = (
+    ambiguity = (
         f"Column {name!r} has {serials[row]:.12g} in {place(row)}, which could be a number or Excel's "
         f"{dates[row].astype('datetime64[D]')}. Pass --dates none or {override('dates', SERIAL)}."
     )
-    return replace(column, doubt=doubt)
+    return replace(column, ambiguity=ambiguity)
 
 
-def _of_text(column: Column, name: str, place: Place, style: Style, advice: Place) -> Column:
+def _of_text(column: Column, name: str, place: Place, style: CellFormat, advice: Place) -> Column:
     column = stripped(column, style)
     cells, codes = column.levels, column.values
     if all(map(style.is_missing, cells)):
@@ -72,7 +72,7 @@ def _of_text(column: Column, name: str, place: Place, style: Style, advice: Plac
     ):
         # Reading them all can wait until their convention is known.
         row = int((codes == cells.index(unsure)).argmax())
-        return replace(column, doubt=_doubt(name, unsure, place(row), style), clues=clues_in(some))
+        return replace(column, ambiguity=_ambiguity(name, unsure, place(row), style), clues=clues_in(some))
     failures = []
     for values in _readings(cells, style):
         if not (unread := _each(lambda value: value is None, values)[codes] & present).any():
@@ -89,8 +89,8 @@ def _of_text(column: Column, name: str, place: Place, style: Style, advice: Plac
     # Under a convention that is not known yet, a cell that no convention reads is the real fault.
     wrong = unread & ~_each(style.ambiguity, cells)[codes]
     row = int((wrong if wrong.any() else unread).argmax())
-    doubt = _doubt(name, cells[codes[row]], place(row), style, advice(row))
-    return replace(column, doubt=doubt, clues=None if wrong.any() else clues_in(cells))
+    ambiguity = _ambiguity(name, cells[codes[row]], place(row), style, advice(row))
+    return replace(column, ambiguity=ambiguity, clues=None if wrong.any() else clues_in(cells))
 
 
 def _checked_for_midnight(column: Column, name: str, place: Place) -> Column:
@@ -100,14 +100,14 @@ def _checked_for_midnight(column: Column, name: str, place: Place) -> Column:
     falls = (steps := np.diff(days)) < 0
     if not (len(days) > 2 and days.max() < 1 and falls.any() and (steps[falls] < -0.5).all()):
         return column
-    doubt = (
+    ambiguity = (
         f"The time in {name!r} falls in {place(rows[falls.argmax() + 1])}, as a clock's does at midnight. "
         f"Write the dates with the times or, for the time of day alone, pass {override('dates', '%H:%M:%S')}."
     )
-    return replace(column, doubt=doubt)
+    return replace(column, ambiguity=ambiguity)
 
 
-def _doubt(name: str, cell: str, place: str, style: Style, advice: str = "") -> str:
+def _ambiguity(name: str, cell: str, place: str, style: CellFormat, advice: str = "") -> str:
     return f"Column {name!r} has {cell!r} in {place}, which {_fault(cell, style, advice)}"
 
 
@@ -115,7 +115,7 @@ def _each(test: Callable[[Any], object], values: Collection[Any]) -> Array:
     return np.fromiter(map(bool, map(test, values)), bool, len(values))
 
 
-def _readings(cells: tuple[str, ...], style: Style) -> Any:
+def _readings(cells: tuple[str, ...], style: CellFormat) -> Any:
     def dates() -> list[Any]:
         """They count only if they agree with the first in having a time zone or not."""
         found: list[Any] = list(map(style.date, cells))
@@ -131,7 +131,7 @@ def _readings(cells: tuple[str, ...], style: Style) -> Any:
     yield [TRUTHS.get(cell.casefold()) for cell in cells]
 
 
-def _fault(cell: str, style: Style, advice: str) -> str:
+def _fault(cell: str, style: CellFormat, advice: str) -> str:
     if ambiguity := style.ambiguity(cell):
         return ambiguity
     if "%" in style.dates:
@@ -151,7 +151,7 @@ def _fault(cell: str, style: Style, advice: str) -> str:
     )
 
 
-def without_sentinels(column: Column, style: Style) -> Column:
+def without_sentinels(column: Column, style: CellFormat) -> Column:
     if not style.na or column.kind not in (Kind.NUMBER, Kind.CATEGORY):
         return column
     if column.kind is Kind.CATEGORY:
@@ -159,7 +159,7 @@ def without_sentinels(column: Column, style: Style) -> Column:
     return replace(column, masked=column.missing() | np.isin(rounded(column.numbers()), style.sentinels))
 
 
-def stripped(column: Column, style: Style) -> Column:
+def stripped(column: Column, style: CellFormat) -> Column:
     """Text without the spaces around it. An empty cell is missing, as is one of the user's marks."""
     cells = [level.strip() for level in column.levels]
     cells = ["" if style.is_sentinel(cell) else cell for cell in cells] if style.na else cells
@@ -178,7 +178,7 @@ def without_marks(column: Column, marks: Collection[str], kept: Array | bool) ->
     return replace(column, stored=codes, levels=tuple(compress(column.levels, used)), masked=gaps)
 
 
-def collide(spellings: Collection[str], style: Style) -> bool:
+def collide(spellings: Collection[str], style: CellFormat) -> bool:
     """Whether two of them are the same number, as 01 and 1 are."""
     numbers = [number for cell in {*map(str.strip, spellings)} if (number := style.number(cell)) is not None]
     return len(set(numbers)) < len(numbers)

@@ -1,7 +1,4 @@
-"""Stretches of a delimited file, and their columns. Arrow parses them, once any odd lines are tidied.
-
-Cutting a text file into chunks of whole rows.
-"""
+"""Cutting a delimited file into chunks of whole rows, which Arrow parses once odd lines are tidied."""
 
 from __future__ import annotations
 
@@ -20,7 +17,7 @@ from ... import _thresholds
 from ..._errors import InputError
 from ..._kernels.float64 import Array
 from ..column import Column, arrow_column, check_level_count
-from ..store import Uses
+from ..store import TypeHints
 from ..table import Table
 from .cells import stripped, typed, without_marks
 from .dates import quick_dates
@@ -31,7 +28,7 @@ from .options import override
 from .preview import TOTAL_WORDS
 from .records import BLANKS, COMMENT_STARTS, Record, decoded, lenient_records, line_ends, records
 from .spellings import MISSING_MARKS, TEXT_MARKS, is_numeral, is_value
-from .style import Style
+from .style import CellFormat
 
 Bytes = bytes | bytearray
 Parsed = tuple[Any, Array | int]  # Arrow's table, and the line of each row or of the first.
@@ -66,14 +63,14 @@ class Chunk:
     data: Bytes  # Whole records.
     line: int  # The number of its first.
 
-    def table(self, names: tuple[str, ...], raw: Collection[str], uses: Uses) -> Table:
+    def table(self, names: tuple[str, ...], raw: Collection[str], hints: TypeHints) -> Table:
         """The `raw` columns are categories, whatever they look like. Labels keep their spellings.
 
         The table's `place` is a `Lines`.
         """
-        text, layout = [*raw, *(name for name in names if name in uses.labels)], self.layout
-        own, left_out = self._up_to(layout.last_line)._without_totals()
-        parsed, numbers = own._parsed(names, text)
+        text, layout = [*raw, *(name for name in names if name in hints.labels)], self.layout
+        chunk, left_out = self._up_to(layout.last_line)._without_totals()
+        parsed, numbers = chunk._parsed(names, text)
         place = Lines(layout.file.label, numbers, left_out)
 
         def column(name: str) -> Column:
@@ -83,15 +80,15 @@ class Chunk:
             cells = arrow_column(parsed[name], name)
             if layout.file.form == SHEET:
                 refuse_uncomputed(cells.levels, layout.file)
-            if name in uses.terms and (name in uses.labels or not any(map(is_numeral, cells.levels[:99]))):
+            if name in hints.terms and (name in hints.labels or not any(map(is_numeral, cells.levels[:99]))):
                 check_level_count(name, len(cells.levels))
             if name in raw:
                 found = stripped(cells, style)
             else:
-                found = typed(cells, name, place, style, lambda row: own._advice(place.of(row)))
-            if name not in uses.verbatim:
-                found = own._without_marks(found, name)
-            return replace(found, spellings=frozenset(cells.levels)) if name in uses.labels else found
+                found = typed(cells, name, place, style, lambda row: chunk._advice(place.of(row)))
+            if name not in hints.verbatim:
+                found = chunk._without_marks(found, name)
+            return replace(found, spellings=frozenset(cells.levels)) if name in hints.labels else found
 
         return Table.of({name: column(name) for name in names}, parsed.num_rows, place=place)
 
@@ -133,7 +130,7 @@ class Chunk:
         if data == self.data:
             return without_marks(column, marks, False)
         parsed, _ = replace(self, data=data)._parsed((name,), [name])
-        cells = stripped(arrow_column(parsed[name], name), Style())
+        cells = stripped(arrow_column(parsed[name], name), CellFormat())
         return without_marks(column, marks, cells.values == [*cells.levels, _QUOTED].index(_QUOTED))
 
     def _without_totals(self) -> tuple[Chunk, dict[int, Label | None]]:
@@ -264,10 +261,10 @@ def _may_have_hexadecimal(data: Bytes) -> bool:
         return False
     signs = np.frombuffer(data, np.uint8)
     pieces = (signs[start : start + 2**17 + 1] for start in range(0, len(signs), 2**17))
-    return any(((own[:-1] == ord("0")) & (own[1:] | 32 == ord("x"))).any() for own in pieces)
+    return any(((piece[:-1] == ord("0")) & (piece[1:] | 32 == ord("x"))).any() for piece in pieces)
 
 
-def _is_suspect(column: Any, style: Style) -> bool:
+def _is_suspect(column: Any, style: CellFormat) -> bool:
     """For whole numbers that have turned out not to be: they may be too long for Arrow's, or in thousands."""
     unsure = not (style.decimal or style.trusts_points)
     return column.type == "double" and (unsure or bool((abs(arrow_column(column, "").values) >= 2**63).any()))

@@ -1,7 +1,4 @@
-"""The formats whose columns have types, each read by its library: Parquet, Feather, JSON Lines and Stata.
-
-Files whose columns have types, as a store. Only the columns asked for are read, a part at a time.
-"""
+"""Parquet, Feather, JSON Lines and Stata files as a store. Only the columns asked for are read."""
 
 from __future__ import annotations
 
@@ -21,14 +18,14 @@ from ..._errors import InputError
 from ..._kernels.threads import may_use_threads
 from ..column import Column, arrow_column
 from ..engine import Engine
-from ..store import Outline, Parts, Store, Uses
+from ..store import ColumnSchema, Parts, Store, TypeHints
 from ..table import Table
 from .cells import without_sentinels
 from .decoding import is_workbook
 from .file import File, origin_of
 from .options import DataFile
 from .paths import is_parquet
-from .style import Style
+from .style import CellFormat
 
 _UNNAMED = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|")
 _INDEX = b"leastwise.index"  # In a schema's metadata.
@@ -166,7 +163,7 @@ def _stata(stream: Any) -> Any:
         if frame[name].cat.categories.inferred_type != "string":  # Such as ages, with a label for 99 alone.
             frame[name] = codes[name]
     text = {
-        name: own.mask(own == "") for name, own in frame.items() if own.dtype.kind == "O"
+        name: column.mask(column == "") for name, column in frame.items() if column.dtype.kind == "O"
     }  # "" is missing.
     first = frame.iloc[:, 0]
     is_index = first.name == "index" and first.dtype.kind != "f" and first.is_unique  # As pandas writes one.
@@ -210,7 +207,7 @@ def format_of(file: File) -> Format | None:
                 f"{file.label} is {name}, which leastwise does not read. "
                 f"Save it as CSV or Parquet, or load it in Python and pass the table."
             )
-    return next((own for signature, own in _SIGNATURES.items() if re.match(signature, start)), None)
+    return next((form for signature, form in _SIGNATURES.items() if re.match(signature, start)), None)
 
 
 class ColumnarStore(Store):
@@ -220,21 +217,21 @@ class ColumnarStore(Store):
         ):
             raise InputError(f"{files[0].label} is {form.name}, which says itself how it is to be read.")
         self._style, self.origin, self.dates = (
-            Style(na=options.na),
+            CellFormat(na=options.na),
             origin_of(files, form.name),
             options.dates,
         )
         self._files, self._engine = files, engine
         self._contents = [form.open(file, engine.remote) for file in files]
         self._partitions = _partition_columns(files)
-        stored = [own.schema.names for own in self._contents]
+        stored = [each.schema.names for each in self._contents]
         if len(set(stored[0])) < len(stored[0]):
             raise InputError(f"Two columns of {files[0].label} have the same name.")
-        labels = [own.row_labels for own in self._contents]
-        self.row_labels = tuple(name for name in labels[0] if all(name in own for own in labels))
+        labels = [each.row_labels for each in self._contents]
+        self.row_labels = tuple(name for name in labels[0] if all(name in each for each in labels))
         self.columns = [
-            tuple(name for name in dict.fromkeys([*own, *self._partitions]) if name not in unnamed)
-            for own, unnamed in zip(stored, labels, strict=True)
+            tuple(name for name in dict.fromkeys([*each, *self._partitions]) if name not in unnamed)
+            for each, unnamed in zip(stored, labels, strict=True)
         ]
         self.names = self.columns[0]
 
@@ -245,7 +242,7 @@ class ColumnarStore(Store):
             key: values[number : number + 1] for key, values in self._partitions.items() if key not in held
         }
 
-    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
+    def _open(self, names: tuple[str, ...], hints: TypeHints) -> tuple[Parts, dict[str, Column]]:
         readers = []
         for number, (file, (_, groups)) in enumerate(zip(self._files, self._contents, strict=True)):
             firsts = accumulate((rows for rows, _ in groups), initial=0)
@@ -259,29 +256,31 @@ class ColumnarStore(Store):
     def _column(self, name: str) -> Column:
         import pyarrow as pa
 
-        def outline(kind: Any, file: File) -> Outline:
+        def schema(kind: Any, file: File) -> ColumnSchema:
             column = arrow_column(pa.nulls(0, kind), name)
-            return Outline(name, column, "" if kind == pa.null() else f"{column.kind} in {file.label}")
+            return ColumnSchema(name, column, "" if kind == pa.null() else f"{column.kind} in {file.label}")
 
         kinds = {
             (schema.field(name) if name in schema.names else self._partitions[name]).type: file
             for (schema, _), file in zip(self._contents, self._files, strict=True)
         }
-        first, *others = starmap(outline, kinds.items())
+        first, *others = starmap(schema, kinds.items())
         return sum(others, first).unmixed()
 
 
 def _partition_columns(files: Sequence[File]) -> dict[str, Any]:
     """For Hive's folders, such as year=2024: an Arrow array with each file's value of each key."""
     folders = [file.path.parent.relative_to(file.root).parts if file.root else () for file in files]
-    if not (keys := dict.fromkeys(name.partition("=")[0] for own in folders for name in own if "=" in name)):
+    if not (
+        keys := dict.fromkeys(name.partition("=")[0] for entry in folders for name in entry if "=" in name)
+    ):
         return {}
     import pyarrow as pa
     from pyarrow import dataset
 
     hive = dataset.HivePartitioning(pa.schema(dict.fromkeys(keys, pa.string())))
-    found = [dataset.get_partition_keys(hive.parse("/".join([*own, ""]))) for own in folders]
-    columns = {key: pa.array([own.get(key) for own in found], pa.string()) for key in keys}
+    found = [dataset.get_partition_keys(hive.parse("/".join([*entry, ""]))) for entry in folders]
+    columns = {key: pa.array([entry.get(key) for entry in found], pa.string()) for key in keys}
     for key, texts in columns.items():
         for kind in (pa.float64(), pa.int64()):
             with suppress(pa.ArrowInvalid):
@@ -296,7 +295,7 @@ class _Part:
     first: int
     rows: int
     constants: dict[str, Any]
-    style: Style
+    style: CellFormat
 
     def __call__(self, names: tuple[str, ...]) -> Iterator[Table]:
         first, size = self.first, _thresholds.PIECE_CELLS // max(len(names), 4) + 1

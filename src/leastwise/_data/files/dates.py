@@ -1,7 +1,4 @@
-"""Dates that a frame or a typed file holds as text or as whole numbers, read as a text file's would be.
-
-Dates in digits, parsed by Arrow. For these it gives what `date_in` gives.
-"""
+"""Dates in bulk: those that a frame holds as text or whole numbers, and Arrow's quick parse of digits."""
 
 from __future__ import annotations
 
@@ -23,14 +20,16 @@ from ..column import PACKED_DATE, Column, Kind, arrow_column, column_of, packed_
 from ..table import Table
 from .options import SERIAL
 from .spellings import MISSING_MARKS, is_date, is_missing
-from .style import NAMED_AS_DATES, Style, clues_in
+from .style import NAMED_AS_DATES, CellFormat, clues_in
 
 _SAMPLE = 50  # Levels of each piece, which decide whether its text is dates.
 _MANY_LEVELS = 2000  # Fewer are read sooner than Arrow is imported.
 _LABEL = "dates that could be labels"
 _DATES, _OTHERS, _PACKED, _ZONED = "dates", "other values", "packed dates", "zoned dates"
 
-Evidence = Counter[tuple[str, str]]  # By column: those counts, and the clues to the order of day and month.
+_DateEvidence = Counter[
+    tuple[str, str]
+]  # By column: those counts, and the clues to the order of day and month.
 
 
 def with_dates(table: Table, names: Sequence[str], order: str | None = None) -> Table:
@@ -45,7 +44,7 @@ def with_dates(table: Table, names: Sequence[str], order: str | None = None) -> 
         return table
     if order == SERIAL:
         raise InputError("Only the dates of a text file or a workbook can be Excel's day numbers.")
-    names, style = list(map(table.find, names)), Style(dates=order or "")
+    names, style = list(map(table.find, names)), CellFormat(dates=order or "")
     evidence = _survey(table, names, style, first_piece=True)
     names = [name for name in names if _are_dates(table[name], name, evidence)]
     if names and table.parts:
@@ -60,9 +59,9 @@ def with_dates(table: Table, names: Sequence[str], order: str | None = None) -> 
                     f"{name!r} could hold dates, or labels such as versions or seasons. Convert the column "
                     f"to dates yourself or, if it holds categories, write C(...) around its name."
                 )
-            clues = Counter({clue: count for (own, clue), count in evidence.items() if own == name})
+            clues = Counter({clue: count for (whose, clue), count in evidence.items() if whose == name})
             packed = evidence[name, _PACKED] and not evidence[name, _OTHERS]
-            styles[name] = Style(dates=PACKED_DATE) if packed else style.settled(clues)
+            styles[name] = CellFormat(dates=PACKED_DATE) if packed else style.settled(clues)
             kinds[name] = Kind.ZONED_DATE if evidence[name, _ZONED] else Kind.DATE
     if not styles:
         return table
@@ -82,15 +81,15 @@ def _may_be_dates(table: Table, name: str) -> bool:
     )
 
 
-def _are_dates(column: Column, name: str, evidence: Evidence) -> bool:
+def _are_dates(column: Column, name: str, evidence: _DateEvidence) -> bool:
     """As far as the evidence goes."""
     others = evidence[name, _OTHERS]
     return not others or (column.kind is Kind.CATEGORY and others < evidence[name, _DATES])
 
 
-def _survey(table: Table, names: list[str], style: Style, first_piece: bool) -> Evidence:
-    def of_pieces(pieces: Iterable[Table]) -> Evidence:
-        found: Evidence = Counter()
+def _survey(table: Table, names: list[str], style: CellFormat, first_piece: bool) -> _DateEvidence:
+    def of_pieces(pieces: Iterable[Table]) -> _DateEvidence:
+        found: _DateEvidence = Counter()
         for piece in islice(pieces, 1 if first_piece else None):
             for name in names:
                 found.update({(name, key): count for key, count in _evidence(piece[name], style).items()})
@@ -104,7 +103,7 @@ def _survey(table: Table, names: list[str], style: Style, first_piece: bool) -> 
     )
 
 
-def _evidence(column: Column, style: Style) -> dict[str, int]:
+def _evidence(column: Column, style: CellFormat) -> dict[str, int]:
     if column.kind is not Kind.CATEGORY:
         if (first := column.take(slice(1))).values.size and not (
             first.missing()[0] or 18e6 < first.values[0] < 22e6
@@ -120,7 +119,7 @@ def _evidence(column: Column, style: Style) -> dict[str, int]:
     dates = [cell for cell in cells if is_date(cell) or style.date(cell)]
     found = {_DATES: len(dates), _OTHERS: len(cells) - len(dates), _LABEL: sum(map(_may_be_label, dates))}
     found[_ZONED] = sum(
-        getattr(Style(dates=style.dates or "dmy").date(cell), "tzinfo", None) is not None
+        getattr(CellFormat(dates=style.dates or "dmy").date(cell), "tzinfo", None) is not None
         for cell in dates[:1]
     )
     return found | (clues_in(column.levels) if dates and not all(map(style.date, dates)) else clues_in(dates))
@@ -142,14 +141,14 @@ def _unpacked(numbers: Array) -> Array:
     return np.where(valid & (days.astype(month.dtype) == month), days, np.datetime64("NaT", "D"))
 
 
-def _converted(styles: dict[str, Style], kinds: dict[str, Kind], table: Table) -> Table:
+def _converted(styles: dict[str, CellFormat], kinds: dict[str, Kind], table: Table) -> Table:
     def load(name: str) -> Column:
         return _as_dates(table, name, styles[name], kinds[name]) if name in styles else table[name]
 
     return replace(table, load=load, matrix=None, picked=None, _columns={})
 
 
-def _as_dates(table: Table, name: str, style: Style, kind: Kind) -> Column:
+def _as_dates(table: Table, name: str, style: CellFormat, kind: Kind) -> Column:
     column = table[name]
     if column.kind is not Kind.CATEGORY or not column.levels:
         return Column(kind, _unpacked(np.where(column.missing(), 0, column.values)))
@@ -170,7 +169,7 @@ def _as_dates(table: Table, name: str, style: Style, kind: Kind) -> Column:
     return replace(taken := distinct.take(column.values), masked=taken.missing() | column.missing())
 
 
-def _refuse(table: Table, name: str, code: int, style: Style) -> None:
+def _refuse(table: Table, name: str, code: int, style: CellFormat) -> None:
     if (rows := (table[name].values == code) & ~table[name].missing()).any():
         cell = table[name].levels[code]
         cause = style.ambiguity(cell).partition(" Pass")[0] or "is no date like the others."
@@ -189,7 +188,7 @@ _SPELLINGS = {
 _LONE_DIGIT = r"([- ])(\d)([- :]|$)", r"\10\2\3"
 
 
-def quick_dates(column: Any, style: Style) -> Any:
+def quick_dates(column: Any, style: CellFormat) -> Any:
     """None unless every cell of Arrow's column is such a date, or is missing."""
     import pyarrow as pa
 

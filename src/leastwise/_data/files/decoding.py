@@ -1,7 +1,4 @@
-"""A text file in any encoding, or a workbook's sheet, as a file of UTF-8 text.
-
-A workbook's sheet as a file of UTF-8 text.
-"""
+"""A text file in any encoding, or a workbook's sheet, as a file of UTF-8 text."""
 
 from __future__ import annotations
 

@@ -1,7 +1,4 @@
-"""A file that can be read more than once, and is the same each time.
-
-Opening a compressed file, which is told by its first bytes.
-"""
+"""A file, compressed or not, that can be read more than once and is the same each time."""
 
 from __future__ import annotations
 

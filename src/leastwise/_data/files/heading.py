@@ -89,7 +89,7 @@ def _start(preview: Preview, options: DataFile) -> int:
     if options.header:
         start = sum(line <= options.header for line, _ in preview.found)
         return start + len(
-            list(takewhile(preview.is_spacer, (own for _, own in preview.found[start : start + 3])))
+            list(takewhile(preview.is_spacer, (record for _, record in preview.found[start : start + 3])))
         )
     start = preview.first_row()
     preview.check_no_rows_above(start)

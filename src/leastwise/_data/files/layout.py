@@ -29,7 +29,7 @@ from .records import (
     usual_width,
 )
 from .spellings import TEXT_MARKS, is_missing, is_number, is_numeral, is_value, marks_among_codes
-from .style import Style, styles_of
+from .style import CellFormat, styles_of
 
 MOST_LINE_BYTES = 2**24
 MOST_COLUMNS = 200_000
@@ -98,7 +98,7 @@ class Layout:
     body: tuple[int, int]  # The byte and the line at which the rows begin.
     ending: Ending | None  # None until the end of the file has been seen.
     totals: Totals
-    styles: dict[str, Style]
+    styles: dict[str, CellFormat]
     text: frozenset[str]  # Columns that began with something other than plain numbers,
     fractional: frozenset[str]  # and with numbers that are not whole.
     wordy: frozenset[str]  # Columns that began with cells, but no number,
@@ -114,7 +114,7 @@ class Layout:
             file, lines, options, _SHORT_FILE_CELLS if whole else _PREVIEW_CELLS
         )
         dates = "" if options.dates in ("none", SERIAL) else options.dates or ""
-        base = Style(options.decimal or "", dates, options.na, separator != ";")
+        base = CellFormat(options.decimal or "", dates, options.na, separator != ";")
         preview = Preview(found, width, base.is_missing, file.label)
         heading = find_heading(preview, lines, separator, options, bool(options.header) and not sought)
         whole = whole and not lenient_records(lines[found[-1].line :], separator, 1)
@@ -131,10 +131,12 @@ class Layout:
         names = _names(heading.cells)
         columns = {name: [row[j] for _, row in records if j < len(row)] for j, name in enumerate(names)}
         hidden, some = _hidden(columns, heading, 0 if whole else preview.used), _STYLE_CELLS // width + 2
-        columns = {name: list(filterfalse(base.is_missing, own[:some])) for name, own in columns.items()}
+        columns = {
+            name: list(filterfalse(base.is_missing, column[:some])) for name, column in columns.items()
+        }
         styles = styles_of(columns, base, separator, options.dates)
         line = [*(one.line for one in found), len(raw) + 1][heading.start]
-        numeric = frozenset(name for name, own in columns.items() if any(map(is_number, own[:9])))
+        numeric = frozenset(name for name, column in columns.items() if any(map(is_number, column[:9])))
         unnamed = takewhile(_NO_NAME.fullmatch, heading.cells if heading.line else ())
         return Layout(
             file=file,
@@ -151,11 +153,11 @@ class Layout:
             ending=ending,
             totals=totals,
             styles=styles,
-            text=frozenset(name for name, own in columns.items() if not _are_plain(own, styles[name])),
+            text=frozenset(name for name, column in columns.items() if not _are_plain(column, styles[name])),
             fractional=frozenset(
-                name for name, own in columns.items() if any("." in cell or "," in cell for cell in own)
+                name for name, column in columns.items() if any("." in cell or "," in cell for cell in column)
             ),
-            wordy=frozenset(name for name, own in columns.items() if own) - numeric,
+            wordy=frozenset(name for name, column in columns.items() if column) - numeric,
             numeric=numeric,
             quoting=_quoting(
                 lines[heading.line - 1][1] if heading.line else "",
@@ -163,7 +165,9 @@ class Layout:
                 separator,
                 preview.valued,
             ),
-        ).settled({}, {name: set(own) for name, own in columns.items() if own and own[0].isalpha()})
+        ).settled(
+            {}, {name: set(column) for name, column in columns.items() if column and column[0].isalpha()}
+        )
 
     @property
     def last_line(self) -> int | None:
@@ -211,14 +215,14 @@ class Layout:
         found = lenient_records(
             list(enumerate(texts, first + len(raw) - count)), self.separator, _thresholds.TAIL_BYTES
         )
-        preview = Preview(found, self.width, Style(na=self.options.na).is_missing, self.file.label)
+        preview = Preview(found, self.width, CellFormat(na=self.options.na).is_missing, self.file.label)
         return replace(self, ending=preview.ending(0))
 
     def settled(self, clues: dict[str, Counter[str]], levels: Mapping[str, Collection[str]]) -> Layout:
         """By what the whole of some columns showed: clues to their conventions, and their levels."""
-        styles = self.styles | {name: self.styles[name].settled(own) for name, own in clues.items()}
-        for name, own in levels.items() if self.quoting is not Quoting.LABELS else ():
-            styles[name] = replace(styles[name], labels=marks_among_codes(own))
+        styles = self.styles | {name: self.styles[name].settled(seen) for name, seen in clues.items()}
+        for name, seen in levels.items() if self.quoting is not Quoting.LABELS else ():
+            styles[name] = replace(styles[name], labels=marks_among_codes(seen))
         return replace(self, styles=styles)
 
     def fitted(self, record: Record) -> list[str]:
@@ -338,7 +342,7 @@ def _quoting(header: str, rows: list[str], separator: str, valued: list[int]) ->
     return Quoting.LABELS if quoted - marks else Quoting.LITTLE
 
 
-def _are_plain(cells: list[str], style: Style) -> bool:
+def _are_plain(cells: list[str], style: CellFormat) -> bool:
     """Whether Arrow would read them as the style does."""
     return "%" not in style.dates and all(
         _PLAIN.fullmatch(cell)

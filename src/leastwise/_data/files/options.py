@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from ..._errors import InputError, check_count, listing
+from ..._public import public
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 DECIMALS = {"point": ".", "comma": ","}
@@ -16,6 +17,7 @@ ORDERS = ("dmy", "mdy", "ymd")
 SERIAL = "excel"  # Dates as a spreadsheet's day numbers.
 
 
+@public
 @dataclass(frozen=True)
 class DataFile:
     """A path, a glob or a list of them, with overrides for what the reader would otherwise work out.

@@ -75,8 +75,8 @@ class Preview:
         return [cells[j] for j in self.valued if j < len(cells) and not self.is_missing(cells[j])]
 
     def _is_wordy(self, cells: list[str]) -> bool:
-        own = self._valued_cells(cells)
-        return bool(own) and not any(map(is_value, own)) and not all(map(_is_mistyped, own))
+        valued = self._valued_cells(cells)
+        return bool(valued) and not any(map(is_value, valued)) and not all(map(_is_mistyped, valued))
 
     def _is_title(self, cells: list[str]) -> bool:
         """A lone cell of words, as a spreadsheet pads it, or a line of another width that has few values."""
@@ -86,8 +86,8 @@ class Preview:
         return 2 * sum(map(is_value, filled)) < len(filled) + (not is_value(cells[0]))
 
     def _fullness(self, cells: list[str]) -> tuple[int, int]:
-        own = self._valued_cells(cells)[:20]
-        return sum(map(is_value, own)), sum(map(_is_datum, own)) - 99 * self._is_wordy(cells)
+        valued = self._valued_cells(cells)[:20]
+        return sum(map(is_value, valued)), sum(map(_is_datum, valued)) - 99 * self._is_wordy(cells)
 
     def first_row(self) -> int:
         """Its place among the records."""
@@ -101,7 +101,11 @@ class Preview:
         while start and not (self._is_wordy(above := self.found[start - 1].cells) or self._is_title(above)):
             start -= 1
         # Whatever lies between the header and the rows must not vanish unseen.
-        headers = [k for k in range(start) if self.fits(own := self.found[k].cells) and self.is_header(own)]
+        headers = [
+            k
+            for k in range(start)
+            if self.fits(candidate := self.found[k].cells) and self.is_header(candidate)
+        ]
         if headers and self.found[start].line - self.found[headers[-1]].line == start - headers[-1]:
             below = self.found[headers[-1] + 1].cells
             start = headers[-1] + 1 + (not self.fits(below) and self._are_units(below))
@@ -159,8 +163,10 @@ class Preview:
 
     def check_no_rows_above(self, start: int) -> None:
         def is_row(cells: list[str]) -> bool:
-            own = self._valued_cells(cells) if self.fits(cells) else list(filterfalse(self.is_missing, cells))
-            return len(own) > 1 and all(map(is_value, own[:20]))
+            valued = (
+                self._valued_cells(cells) if self.fits(cells) else list(filterfalse(self.is_missing, cells))
+            )
+            return len(valued) > 1 and all(map(is_value, valued[:20]))
 
         for upper, lower in pairwise(self.found[:start]):
             if is_row(upper.cells) and is_row(lower.cells):
@@ -178,8 +184,10 @@ class Preview:
         return self.is_header(cells) and len(cells) >= self.used and (bracketed or not apart)
 
     def _are_units(self, cells: list[str]) -> bool:
-        own = self._valued_cells(cells) if self.fits(cells) else list(filterfalse(self.is_missing, cells))
-        return bool(own) and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in own) >= len(own) + (len(own) < 3)
+        valued = self._valued_cells(cells) if self.fits(cells) else list(filterfalse(self.is_missing, cells))
+        return bool(valued) and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in valued) >= len(valued) + (
+            len(valued) < 3
+        )
 
     def ending(self, start: int) -> Ending:
         """For records that reach the file's end, and are rows from `start` on."""

@@ -1,7 +1,4 @@
-"""From lines to records of fields by the `csv` module, for previews and what Arrow does not take.
-
-Which sign separates a file's fields, and how many fields a row has.
-"""
+"""From lines to records of fields by the `csv` module, and which sign separates the fields."""
 
 from __future__ import annotations
 
@@ -57,27 +54,33 @@ class _Unreadable(InputError):
 
 def records(lines: Iterable[Line], separator: str, label: str) -> Iterator[Record]:
     """Without empty rows and comments."""
-    own: list[Line] = []  # The lines of the record being read.
+    record_lines: list[Line] = []  # The lines of the record being read.
 
     def texts() -> Iterator[str]:
         for number, line in lines:
-            if own or not (is_blank(line) or line[:2] in COMMENT_STARTS):
-                own.append((number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n"))
-                yield own[-1][1]
-        if own:
-            raise _Unreadable(f"A quote in line {own[0][0]} of {label} is never closed.", own[0][0])
+            if record_lines or not (is_blank(line) or line[:2] in COMMENT_STARTS):
+                record_lines.append(
+                    (number, (line.replace("\t", " ").strip() if separator == " " else line) + "\n")
+                )
+                yield record_lines[-1][1]
+        if record_lines:
+            raise _Unreadable(
+                f"A quote in line {record_lines[0][0]} of {label} is never closed.", record_lines[0][0]
+            )
 
     try:
         for fields in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
-            if len(own) > 1:  # Two stray quotes would pass for a field, and swallow the rows between them.
-                _refuse_stray_quotes(own[0], own[-1], separator, label)
-                text = (re.sub(r'" +(?=[,;|\t\n])', '"', line) for _, line in own)
+            if (
+                len(record_lines) > 1
+            ):  # Two stray quotes would pass for a field, and swallow the rows between them.
+                _refuse_stray_quotes(record_lines[0], record_lines[-1], separator, label)
+                text = (re.sub(r'" +(?=[,;|\t\n])', '"', line) for _, line in record_lines)
                 next(csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True))
-            line = own[0][0]
-            own.clear()
+            line = record_lines[0][0]
+            record_lines.clear()
             yield Record(line, [field.strip() for field in fields])
     except csv.Error as error:
-        line = own[0][0]
+        line = record_lines[0][0]
         raise _Unreadable(
             f"Cannot read line {line} of {label}: {error}. Is a quote left open?", line
         ) from None

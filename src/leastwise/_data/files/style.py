@@ -26,7 +26,7 @@ _PRICED = "in "  # Before a currency, as a clue.
 
 
 @dataclass(frozen=True)
-class Style:
+class CellFormat:
     decimal: str = ""  # Like `dates`, it is empty until it is known.
     dates: str = ""
     na: tuple[str, ...] = ()
@@ -72,7 +72,7 @@ class Style:
         date = date_in(cell, "dmy")
         return None if _DAY_AND_MONTH.match(cell) and date != date_in(cell, "mdy") else date
 
-    def settled(self, clues: Counter[str]) -> Style:
+    def settled(self, clues: Counter[str]) -> CellFormat:
         """By the majority. The other cells are then errors."""
         # One mistyped comma must not turn a column of 1.234 into thousands.
         style, held = (
@@ -129,8 +129,8 @@ def clues_in(cells: Iterable[str]) -> Counter[str]:
 
 
 def styles_of(
-    columns: dict[str, list[str]], base: Style, separator: str, dates: str | None
-) -> dict[str, Style]:
+    columns: dict[str, list[str]], base: CellFormat, separator: str, dates: str | None
+) -> dict[str, CellFormat]:
     """A column goes by its own clues, and without any by those of the others, if they agree."""
     clues = {name: clues_in(cells) for name, cells in columns.items()}
     shared = sum(clues.values(), Counter[str]())
@@ -141,14 +141,16 @@ def styles_of(
     if separator == "," and agreed.pop(",", 0):  # There "1,2" may as well be a list.
         base = replace(base, trusts_points=False)
     undated = {
-        name: own for name, own in columns.items() if own and dates != "none" and "%" not in base.dates
+        name: column
+        for name, column in columns.items()
+        if column and dates != "none" and "%" not in base.dates
     }
-    packed = {name for name, own in undated.items() if all(map(packed_date, own))}
+    packed = {name for name, column in undated.items() if all(map(packed_date, column))}
     serials = _serial_columns(
-        {name: own for name, own in undated.items() if name not in packed}, dates == SERIAL
+        {name: column for name, column in undated.items() if name not in packed}, dates == SERIAL
     )
 
-    def style_of(name: str, cells: list[str]) -> Style:
+    def style_of(name: str, cells: list[str]) -> CellFormat:
         if name in packed:
             return replace(base, dates=PACKED_DATE)
         style = _before_clues(base, cells, separator).settled(clues[name]).settled(agreed)
@@ -176,7 +178,7 @@ def _serial_columns(columns: dict[str, list[str]], promised: bool) -> list[str]:
     return found
 
 
-def _before_clues(base: Style, cells: list[str], separator: str) -> Style:
+def _before_clues(base: CellFormat, cells: list[str], separator: str) -> CellFormat:
     style, form = base, PACKED_DATE if base.dates == "ymd" else base.dates
     if "%" in form:
         suits = 2 * sum(date_by_format(cell, form) is not None for cell in cells) > len(cells)
@@ -190,6 +192,6 @@ def _before_clues(base: Style, cells: list[str], separator: str) -> Style:
         style = replace(style, trusts_points=False)
     # In 24-01-15, 24-01-16, what changes least is likely the year.
     if short := [match.groups() for match in map(_SHORT_DATE.match, cells) if match]:
-        firsts, lasts = (len(set(own)) for own in zip(*short, strict=True))
+        firsts, lasts = (len(set(part)) for part in zip(*short, strict=True))
         style = replace(style, years_last=firsts >= lasts)
     return style

@@ -1,6 +1,7 @@
-"""Delimited text files as a store. Opening it parses every line once, so a bad cell is met before any fit.
+"""Delimited text files as a store.
 
-Parsed columns, kept so that further passes need not parse the text again.
+Opening it parses every line once, so a bad cell is met before any fit. The parsed columns are spooled, so
+that further passes need not parse the text again.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from ..._kernels.float64 import Array
 from ..._kernels.threads import ordered_map
 from ..column import Column, Kind
 from ..engine import Dask, Engine, progress
-from ..store import Outline, Parts, Reader, Store, Uses
+from ..store import ColumnSchema, Parts, Reader, Store, TypeHints
 from ..table import Table
 from .cells import collide, lookalikes
 from .chunks import Chunk, Stretch, chunks_of
@@ -38,7 +39,7 @@ from .totals import MOST_COLUMNS, TotalFinder, summable
 _MOST_LEVELS_COMPARED = 10_000
 _MOST_READINGS = 8
 
-Part = tuple[Any, int, list[Outline]]  # Its reader, its rows, and what its columns hold.
+Part = tuple[Any, int, list[ColumnSchema]]  # Its reader, its rows, and what its columns hold.
 Parse = Callable[[Chunk], Table]
 
 
@@ -61,12 +62,12 @@ class TextStore(Store):
         self.row_labels = min((layout.row_labels for layout in layouts), key=len)
         self.origin = origin_of([layout.file for layout in layouts], layouts[0].described(self.names))
 
-    def _open(self, names: tuple[str, ...], uses: Uses) -> tuple[Parts, dict[str, Column]]:
+    def _open(self, names: tuple[str, ...], hints: TypeHints) -> tuple[Parts, dict[str, Column]]:
         # Rows beyond the preview, or in another file, may settle what it left open. Then they are read again.
         for _ in range(_MOST_READINGS):
             finders = list(map(TotalFinder, self._layouts))
-            parts, outlines = self._read(names, uses, uses.text, finders)
-            if (settled := self._settled(outlines, finders)) == self._layouts:
+            parts, schemas = self._read(names, hints, hints.text, finders)
+            if (settled := self._settled(schemas, finders)) == self._layouts:
                 break
             self._layouts = settled
         else:
@@ -75,73 +76,79 @@ class TextStore(Store):
             )
         self.origin = origin_of([layout.file for layout in self._layouts], _described(finders, names))
         self.totals = sum(len(finder.left_out) for finder in finders)
-        columns = {one.name: replace(one.column, doubt=self._doubt(one)) for one in outlines}
+        columns = {one.name: replace(one.column, ambiguity=self._ambiguity(one)) for one in schemas}
         # Where only some chunks looked like text, or labels differ only as text, all are read as text.
         if raw := [
             one.name
-            for one in outlines
+            for one in schemas
             if (one.column.kind is Kind.CATEGORY and (one.mixed or one.gaps))
             or collide(one.column.spellings, self._layouts[0].styles[one.name])
         ]:
             finders = list(map(TotalFinder, self._layouts))
-            parts, _ = self._read(names, Uses(verbatim=uses.verbatim), [*raw, *uses.text], finders)
+            parts, _ = self._read(names, TypeHints(verbatim=hints.verbatim), [*raw, *hints.text], finders)
             columns |= {name: replace(columns[name], kind=Kind.CATEGORY) for name in raw}
         return parts, columns
 
-    def _settled(self, outlines: list[Outline], finders: list[TotalFinder]) -> list[Layout]:
-        layouts = [layout.without(own.finish()) for layout, own in zip(self._layouts, finders, strict=True)]
+    def _settled(self, schemas: list[ColumnSchema], finders: list[TotalFinder]) -> list[Layout]:
+        layouts = [
+            layout.without(finder.finish()) for layout, finder in zip(self._layouts, finders, strict=True)
+        ]
         if layouts != self._layouts:
             return layouts
-        clues = {one.name: one.column.clues for one in outlines if one.column.clues}
-        levels = {one.name: one.levels for one in outlines if one.column.kind is Kind.CATEGORY}
+        clues = {one.name: one.column.clues for one in schemas if one.column.clues}
+        levels = {one.name: one.levels for one in schemas if one.column.kind is Kind.CATEGORY}
         return [layout.settled(clues, levels) for layout in layouts]
 
-    def _doubt(self, outline: Outline) -> str:
-        name = outline.name
+    def _ambiguity(self, schema: ColumnSchema) -> str:
+        name = schema.name
         prices = {
-            own.styles[name].currency: own.file.label for own in self._layouts if own.styles[name].currency
+            layout_of.styles[name].currency: layout_of.file.label
+            for layout_of in self._layouts
+            if layout_of.styles[name].currency
         }
         if len(prices) > 1:
             each = " and in ".join(f"{currency} in {label}" for currency, label in list(prices.items())[:2])
             return f"Column {name!r} is in {each}. Convert them to one currency."
-        return outline.column.doubt or lookalikes(name, outline.levels)
+        return schema.column.ambiguity or lookalikes(name, schema.levels)
 
     def _read(
-        self, names: tuple[str, ...], uses: Uses, raw: Collection[str], finders: list[TotalFinder]
-    ) -> tuple[Parts, list[Outline]]:
+        self, names: tuple[str, ...], hints: TypeHints, raw: Collection[str], finders: list[TotalFinder]
+    ) -> tuple[Parts, list[ColumnSchema]]:
         """Parse every line once, and show the rows of each file to its finder."""
 
         def parse(chunk: Chunk) -> Table:
-            return chunk.table(names, raw, uses)
+            return chunk.table(names, raw, hints)
 
         # A total shows best in the target, which is the last column unless a formula says otherwise.
-        labels = {*raw, *uses.labels, *self._layouts[0].wordy}
-        summed = sorted((name for name in reversed(names) if name not in labels), key=uses.terms.__contains__)
+        labels = {*raw, *hints.labels, *self._layouts[0].wordy}
+        summed = sorted(
+            (name for name in reversed(names) if name not in labels), key=hints.terms.__contains__
+        )
         read = self._by_workers if self._engine.remote else self._by_threads
         readers: list[Any] = []
         counts: list[int] = []
-        outlines: list[Outline] = []
+        schemas: list[ColumnSchema] = []
         for reader, rows, more in read(parse, summed[:MOST_COLUMNS], finders):
-            outlines = list(map(operator.add, outlines, more)) if counts else more
+            schemas = list(map(operator.add, schemas, more)) if counts else more
             readers.append(reader)
             counts.append(rows)
-            for outline in outlines:
+            for schema in schemas:
                 hopeless = (
-                    outline.name in uses.numbers and outline.column.doubt and outline.column.clues is None
+                    schema.name in hints.numbers and schema.column.ambiguity and schema.column.clues is None
                 )
-                if hopeless and not any(finder.suspects for finder in finders):
-                    raise InputError(outline.column.doubt)
+                if hopeless and not any(finder.influential for finder in finders):
+                    raise InputError(schema.column.ambiguity)
         if not sum(counts):
             raise InputError(f"{self._layouts[0].file.label} has a header but no rows.")
-        empty = frozenset(outline.name for outline in outlines if not outline.start)
-        return Parts(self._engine, readers, counts, empty), outlines
+        empty = frozenset(schema.name for schema in schemas if not schema.start)
+        return Parts(self._engine, readers, counts, empty), schemas
 
     def _by_threads(self, parse: Parse, summed: list[str], finders: list[TotalFinder]) -> Iterator[Part]:
         spool = Spool()
 
         def keep(item: tuple[TotalFinder, Chunk]) -> tuple[Any, ...]:
             table = parse(item[1])
-            return *item, (spool.keep(table), *_outlined([table])), summable(table, summed), table.place
+            return *item, (spool.keep(table), *_schemas_of([table])), summable(table, summed), table.place
 
         files = [layout.file for layout in self._layouts]
         total = (
@@ -163,11 +170,12 @@ class TextStore(Store):
         engine, calls = self._engine, []
         by_file = [Stretch.all_of(layout, _thresholds.STRETCH_BYTES) for layout in self._layouts]
         lines = iter(
-            engine.reduce(Stretch.lines, [[one] for own in by_file for one in own], operator.add) or []
+            engine.reduce(Stretch.lines, [[one] for of_file in by_file for one in of_file], operator.add)
+            or []
         )
-        for own in by_file:
-            before = accumulate([next(lines) for _ in own], initial=0)
-            calls += [[one.after(count)] for one, count in zip(own, before, strict=False)]
+        for of_file in by_file:
+            before = accumulate([next(lines) for _ in of_file], initial=0)
+            calls += [[one.after(count)] for one, count in zip(of_file, before, strict=False)]
 
         def hold(stretch: Stretch) -> _HeldStretch:
             parsed = [(parse(chunk), chunk.layout) for chunk in stretch.chunks()]
@@ -177,13 +185,13 @@ class TextStore(Store):
 
         readers = dask.persist(*Dask.delayed(hold, calls))
         found = engine.reduce(
-            lambda held: [_outlined(held.tables)], [[reader] for reader in readers], operator.add
+            lambda held: [_schemas_of(held.tables)], [[reader] for reader in readers], operator.add
         )
         # A finder travels from part to part, so that the rows stay where they are.
         show, each = dask.delayed(partial(_show, summed)), iter(readers)
         chains = [
-            reduce(show, islice(each, len(own)), dask.delayed(finder, traverse=False))
-            for finder, own in zip(finders, by_file, strict=True)
+            reduce(show, islice(each, len(of_file)), dask.delayed(finder, traverse=False))
+            for finder, of_file in zip(finders, by_file, strict=True)
         ]
         finders[:] = dask.compute(*chains)
         return ((reader, *facts) for reader, facts in zip(readers, found or [], strict=True))
@@ -223,7 +231,7 @@ class Spool:
             if column.levels
             else None
         )
-        bare = Column(column.kind, np.empty(0), doubt=column.doubt)
+        bare = Column(column.kind, np.empty(0), ambiguity=column.ambiguity)
         return lambda: replace(
             bare,
             stored=values(),
@@ -278,8 +286,8 @@ def _described(finders: list[TotalFinder], names: tuple[str, ...]) -> str:
     return f"{how}, {counted(len(totals), 'row')} of totals left out{where}"
 
 
-def _outlined(tables: list[Table]) -> tuple[int, list[Outline]]:
-    outlines = [
-        [Outline.of(table, name, _MOST_LEVELS_COMPARED) for table in tables] for name in tables[0].names
+def _schemas_of(tables: list[Table]) -> tuple[int, list[ColumnSchema]]:
+    schemas = [
+        [ColumnSchema.of(table, name, _MOST_LEVELS_COMPARED) for table in tables] for name in tables[0].names
     ]
-    return sum(table.rows for table in tables), [reduce(operator.add, own) for own in outlines]
+    return sum(table.rows for table in tables), [reduce(operator.add, pieces) for pieces in schemas]

@@ -71,7 +71,7 @@ class TotalFinder:
     _last: _Candidate | None = None  # If the last row so far came near the sums.
 
     @property
-    def suspects(self) -> bool:
+    def influential(self) -> bool:
         """Whether a row may yet be left out, and take a stray word among the numbers with it."""
         return bool(self.lines or self.labels or self._last)
 
@@ -83,7 +83,7 @@ class TotalFinder:
         is_first, self._rows = self._running is None, self._rows + len(columns[0])
         running = self._running = np.zeros((3, len(columns))) if self._running is None else self._running
         skipped = _add_ordinary_rows(columns, running)
-        values = np.array([own[skipped:] for own in columns])
+        values = np.array([column[skipped:] for column in columns])
         earlier = values[:, :0] if self._recent is None else self._recent
         self._recent = np.hstack([earlier, values[:, -_RECENT_ROWS:]])[:, -_RECENT_ROWS:]
 
@@ -106,7 +106,7 @@ class TotalFinder:
         """All the totals now known. A late row that is only called Total or Mean is an error."""
         layout, known = self.layout, self.layout.totals
         if ordinary := self._ordinary_labels():
-            labels = {label: own for label, own in known.labels.items() if label not in ordinary}
+            labels = {label: entry for label, entry in known.labels.items() if label not in ordinary}
             return Totals(known.lines, labels, known.ordinary | ordinary)
         if self._last:
             self._take(self._last, at_end=True)
@@ -166,10 +166,10 @@ class TotalFinder:
         self.lines.add(line)
         return True
 
-    def _ask(self, line: int, doubt: str) -> NoReturn:
+    def _ask(self, line: int, ambiguity: str) -> NoReturn:
         stop = f"--last-line {line - 1} to stop above it, " * (line > self.layout.body[1])
         raise InputError(
-            f"Line {line} of {self.layout.file.label} {doubt}. "
+            f"Line {line} of {self.layout.file.label} {ambiguity}. "
             f"Pass {stop}--totals drop to leave such rows out, or {override('totals', 'keep')}."
         )
 
@@ -187,7 +187,7 @@ def _add_ordinary_rows(columns: list[Array], running: Array) -> int:
         return 0
     with np.errstate(all="ignore"):
         sums, lows, highs = np.array(
-            [(one.sum(), one.min(), one.max()) for one in (own[:count] for own in columns)]
+            [(one.sum(), one.min(), one.max()) for one in (column[:count] for column in columns)]
         ).T
         sizes, so_far = np.maximum(-lows, highs), running[_SUM]
         outgrown = (np.minimum(lows * so_far, highs * so_far) >= 0) & (abs(so_far) > 2 * sizes)
@@ -216,8 +216,8 @@ def _odds(candidate: _Candidate, of_label: float, at_end: bool) -> float:
     # A column that is proportional to another matches when that does, so it adds nothing.
     matches.sort(key=lambda match: match[0])
     odds = math.prod(
-        own
-        for k, (own, values) in enumerate(matches)
+        matched
+        for k, (matched, values) in enumerate(matches)
         if not any(_are_proportional(other, values) for _, other in matches[:k])
     )
     if odds == 1 or rows < (3 if of_label == 1 else 2):

@@ -1,15 +1,16 @@
-"""All that a fit needs of some rows, from one look at them: their cross-products in double-double.
+"""Moments for an accumulator, which sees each row once: the Gram matrix of [1 X Y], in double-double.
 
-When more rows widen a range or bring a level, the new design's columns in terms of the old one's.
-
-Rows that an accumulator puts by, since summing one costs as much as summing hundreds.
+With no second pass to refine in, the digits must be in the sums. Two such matrices merge as T₁ᵀG₁T₁ +
+T₂ᵀG₂T₂, where each T writes the merged columns as combinations of that side's own. T moves the shift to the
+new mean. It also follows the design when later rows widen a polynomial's range, move an end knot or bring a
+new level.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,29 +18,32 @@ from .._data.column import Column, Kind, in_order, joined_orders
 from .._data.dataset import InMemory, Rows
 from .._data.table import Table
 from .._design.bases import Basis, Spline
-from .._design.design import Design, ProductDesign, Recipe, learn_design
+from .._design.design import Design, ProductDesign, TermList, learn_design
 from .._design.expression import Expression, Name
 from .._design.families import BSplines, Family, Indicators
 from .._design.formula import terms_of_basis
-from .._design.powers import Ladder
-from .._design.variables import Survey, Variable
+from .._design.powers import ChebyshevBasis
+from .._design.variables import Variable, VariableStats
 from .._kernels.batched import Shape, group_sums
-from .._kernels.dense import row_norms
+from .._kernels.dense import row_norms, scale_for
 from .._kernels.double_double import DD, LARGEST_EXACT_INTEGER, Numbers, concatenate
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.functions import chebyshev
 from .._kernels.gram import widest
 from .._kernels.precise import EXACT_INPUT, Sparse, eliminate, matmul
 from .._problem.matrix import NotFinite
-from .._problem.moments import Extent, Scaling, scale_for
-from .._solvers.frame import Subject, Task, Weighing
+from .frame import ModelFrame, Response, Weighting, WeightScale
+from .moments import Extent, Scaling
 
 _LARGEST_SCALE = 2.0**1000  # Subnormal values would call for an infinite one.
 
 
 @dataclass(frozen=True)
-class Scope:
-    """The model, and what has been seen of its inputs. The design follows from these."""
+class StreamSchema:
+    """The model, and the ranges and levels that have been seen of its inputs.
+
+    The design follows from these.
+    """
 
     basis: Basis | None
     intercept: bool
@@ -59,21 +63,26 @@ class Scope:
         return Table(self.inputs, 0, columns.__getitem__, labelled=self.labelled)
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(tuple(terms_of_basis(self.basis, self.header)) if self.basis else None, self.intercept)
+    def term_list(self) -> TermList:
+        return TermList(
+            tuple(terms_of_basis(self.basis, self.header)) if self.basis else None, self.intercept
+        )
 
     @cached_property
     def design(self) -> Design:
         splined = {
-            f.expressions[0] for term in self.recipe.terms or () for f in term if isinstance(f.basis, Spline)
+            f.expressions[0]
+            for term in self.term_list.terms or ()
+            for f in term
+            if isinstance(f.basis, Spline)
         }
         numbers = {e: _with_width(one) if e in splined else one for e, one in self.numbers.items()}
         return learn_design(
-            Survey(InMemory(Rows(self.header, self.header)), numbers, self.categories), self.recipe
+            VariableStats(InMemory(Rows(self.header, self.header)), numbers, self.categories), self.term_list
         )
 
-    def __or__(self, other: Scope) -> Scope:
-        """Itself, if that covers the other."""
+    def __or__(self, other: StreamSchema) -> StreamSchema:
+        """One that covers both. It is this very one, if that does."""
         numbers = {e: _covering(one, other.numbers[e]) for e, one in self.numbers.items()}
         categories = {e: _covering(one, other.categories[e]) for e, one in self.categories.items()}
         exact = tuple(map(min, self.exact, other.exact))
@@ -104,100 +113,98 @@ def _with_width(x: Variable) -> Variable:
 
 
 @dataclass(frozen=True)
-class Summary:
-    scope: Scope
+class StreamingMoments:
+    """All that a fit needs of the rows so far. They merge by `+`."""
+
+    schema: StreamSchema
     shift: Array  # Of 1, the design's columns and the targets.
     scale: Array
     gram: DD
     rows: int
     rows_dropped: int
-    weighting: Literal["none", "weights", "sigma"]
-    weighing: Weighing
-    extremes: Array  # The limits of the columns, if the design is plain.
+    weighting: Weighting
+    weight_scale: WeightScale
+    limits: Array  # The limits of the columns, if the design is plain.
 
     @staticmethod
-    def of(scope: Scope, task: Task) -> Summary:
-        """The task has the scope's design."""
-        source, targets = task.source, len(task.responses)
-        extent = source.reduce(lambda rows: Extent.of(task.block(rows, False)), held=2 * task.width)
+    def of(schema: StreamSchema, frame: ModelFrame) -> StreamingMoments:
+        """The frame has the schema's design."""
+        dataset, targets = frame.dataset, frame.targets
+        extent = dataset.reduce(lambda rows: Extent.of(frame.block(rows, False)), held=2 * frame.width)
         if not np.isfinite(extent.summary - extent.summary[0]).all():
             raise NotFinite
         scaling = Scaling.of(extent, True, targets)
         scaling = replace(scaling, scale=np.minimum(scaling.scale, _LARGEST_SCALE))
-        frame = np.array([scaling.scale, scaling.shift * scaling.scale])[:, 1:]
-        shape = Shape(True, scaling.terms - 1, targets, frame)
+        transform = np.array([scaling.scale, scaling.shift * scaling.scale])[:, 1:]
+        shape = Shape(True, scaling.terms - 1, targets, transform)
 
         def of_rows(rows: Rows) -> tuple[int, DD]:
-            return rows.x.rows, group_sums(shape, *task.block(rows, True).arrays())
+            return rows.x.rows, group_sums(shape, *frame.block(rows, True).arrays())
 
-        rows, sums = source.reduce(
-            of_rows, held=2 * task.width, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
+        rows, sums = dataset.reduce(
+            of_rows, held=2 * frame.width, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
         )
         gram, lower = DD.zeros(shape.size, shape.size), np.tril_indices(shape.size)
         gram[lower] = gram[lower[::-1]] = sums[:, 0]
-        return Summary(
-            scope,
+        return StreamingMoments(
+            schema,
             scaling.shift,
             scaling.scale,
             gram,
             rows,
-            source.dropped(rows),
-            task.weighting,
-            task.weighing,
-            extent.summary[1:, : (scaling.terms - 1) * scope.design.plain],
+            dataset.dropped(rows),
+            frame.response.weighting,
+            frame.response.weight_scale,
+            extent.summary[1:, : (scaling.terms - 1) * schema.design.plain],
         )
 
     @property
     def design(self) -> Design:
-        return self.scope.design
+        return self.schema.design
 
     @property
-    def responses(self) -> tuple[Expression, ...]:
-        return tuple(map(Name, self.scope.targets))
+    def response(self) -> Response:
+        targets = tuple(map(Name, self.schema.targets))
+        return Response(targets, self.schema.single, self.weighting, weight_scale=self.weight_scale)
 
-    @property
-    def subject(self) -> Subject:
-        model = self.design, self.responses, self.scope.single, self.weighting, self.weighing
-        return Subject(*model, lambda: self.extremes, lambda _: self.rows_dropped)
-
-    def __add__(self, other: Summary) -> Summary:
-        scope = other.scope if (other.scope | self.scope) is other.scope else self.scope | other.scope
-        weighing, both = self.weighing.joined(other.weighing), (self, other)
-        grams = [one.gram * (one.weighing.root / weighing.root) ** 2 for one in both]
-        maps, weights = [one._columns_of(scope) for one in both], np.array([gram.hi[0, 0] for gram in grams])
+    def __add__(self, other: StreamingMoments) -> StreamingMoments:
+        schema = other.schema if (other.schema | self.schema) is other.schema else self.schema | other.schema
+        weight_scale, both = self.weight_scale.joined(other.weight_scale), (self, other)
+        grams = [one.gram * (one.weight_scale.root / weight_scale.root) ** 2 for one in both]
+        maps, weights = [one._columns_of(schema) for one in both], np.array([gram.hi[0, 0] for gram in grams])
         means = [
-            np.einsum("i,ij", one.gram.hi[0] / one.gram.hi[0, 0], own.hi)
-            for one, own in zip(both, maps, strict=True)
+            np.einsum("i,ij", one.gram.hi[0] / one.gram.hi[0, 0], change.hi)
+            for one, change in zip(both, maps, strict=True)
         ]
         heavier = int(weights.argmax())
         shift = means[heavier] + (means[1 - heavier] - means[heavier]) * (weights.min() / weights.sum())
         shift[0] = 0
-        for own in maps:
-            own[0] = own[0] - shift
+        for change in maps:
+            change[0] = change[0] - shift
         sizes = [
-            own.hi.T * np.sqrt(gram.hi.diagonal() / weights.sum())
-            for own, gram in zip(maps, grams, strict=True)
+            change.hi.T * np.sqrt(gram.hi.diagonal() / weights.sum())
+            for change, gram in zip(maps, grams, strict=True)
         ]
         scale = scale_for(np.maximum(row_norms(np.hstack(sizes)), ROUNDOFF * abs(shift)))
         scale[0] = 1
-        ours, theirs = (_transformed(gram, own * scale) for gram, own in zip(grams, maps, strict=True))
+        ours, theirs = (_transformed(gram, change * scale) for gram, change in zip(grams, maps, strict=True))
         weighting: Any = "none" if self.weighting == other.weighting == "none" else "weights"
         counts = self.rows + other.rows, self.rows_dropped + other.rows_dropped
-        return Summary(
-            scope,
+        return StreamingMoments(
+            schema,
             shift,
             scale,
             ours + theirs,
             *counts,
             weighting,
-            weighing,
-            widest(self.extremes, other.extremes),
+            weight_scale,
+            widest(self.limits, other.limits),
         )
 
-    def _columns_of(self, scope: Scope) -> DD:
-        """1, the columns of a wider scope and the targets, each as a combination of what the gram is of."""
-        only_zero: set[object] = {e for e, one in self.scope.numbers.items() if one.low == one.high == 0}
-        change, targets = rebased(self.design, scope.design, only_zero), len(scope.targets)
+    def _columns_of(self, schema: StreamSchema) -> DD:
+        """T: 1, a wider schema's columns and the targets, as combinations of this one's working columns."""
+        only_zero: set[object] = {e for e, one in self.schema.numbers.items() if one.low == one.high == 0}
+        change, targets = rebased(self.design, schema.design, only_zero), len(schema.targets)
         matrix = DD.zeros(len(change) + targets, change.shape[1] + targets)
         matrix[:-targets, :-targets], matrix[-targets:, -targets:] = change, np.eye(targets)
         return Scaling(True, len(matrix), self.shift, self.scale).redo.times(matrix)
@@ -209,7 +216,7 @@ def _transformed(gram: DD, matrix: DD) -> DD:
 
 
 def rebased(old: Design, new: Design, only_zero: set[object]) -> DD:
-    """M in [1, new columns] = [1, old columns] · M on the old rows, in which some were `only_zero`."""
+    """M in [1, new columns] = [1, old columns]·M on the old rows, where some variables were `only_zero`."""
     if not (isinstance(old, ProductDesign) and isinstance(new, ProductDesign)) or old is new:
         return DD.of(np.eye(len(old.names) + (not old.intercept)))
     matrix = DD.of(np.ones((len(old.names) + (not old.intercept), len(new.names) + (not new.intercept))))
@@ -219,13 +226,15 @@ def rebased(old: Design, new: Design, only_zero: set[object]) -> DD:
     return matrix
 
 
-def _members(design: ProductDesign, owner: Ladder | Family) -> list[int]:
+def _members(design: ProductDesign, owner: ChebyshevBasis | Family) -> list[int]:
     """For the constant and each column, which of the owner's functions it has as a factor. 0 is none."""
-    stand_ins = [(), *design.substitution.stand_ins[design.intercept :]]
-    return [dict(one).get(owner, owner.first - 1) - owner.first + 1 for one in stand_ins]
+    working_terms = [(), *design.working_terms[design.intercept :]]
+    return [dict(one).get(owner, owner.first - 1) - owner.first + 1 for one in working_terms]
 
 
-def _table(old: Ladder | Family, new: Ladder | Family, present: set[int], only_zero: bool) -> DD:
+def _table(
+    old: ChebyshevBasis | Family, new: ChebyshevBasis | Family, present: set[int], only_zero: bool
+) -> DD:
     """The same for one owner's functions, of which the old design has only those `present`."""
     if isinstance(old, Indicators) and isinstance(new, Indicators):
         same = (
@@ -235,10 +244,10 @@ def _table(old: Ladder | Family, new: Ladder | Family, present: set[int], only_z
         if 1 not in present:  # The base level is what the others leave of the constant.
             same += np.outer([1, -1, *[-1] * (len(same) - 2)], same[1])
         return DD.of(same)
-    if isinstance(old, Ladder) and isinstance(new, Ladder):
-        (centre, radius), steps = old.frame, old.highest - old.lowest
+    if isinstance(old, ChebyshevBasis) and isinstance(new, ChebyshevBasis):
+        (centre, radius), steps = old.domain, old.highest - old.lowest
         x = DD.of(np.cos(np.pi * (np.arange(steps + 1) + 0.5) / (steps + 1)) * radius) + centre
-        values = chebyshev(x, *old.frame, steps), chebyshev(x * (not only_zero), *new.frame, steps)
+        values = chebyshev(x, *old.domain, steps), chebyshev(x * (not only_zero), *new.domain, steps)
         return _interpolated(*values) if not old.lowest else _inserted(_interpolated(*values), 0)
     if isinstance(old, BSplines) and isinstance(new, BSplines):
         padded = np.pad(old.knots, 2, mode="edge")
@@ -249,7 +258,7 @@ def _table(old: Ladder | Family, new: Ladder | Family, present: set[int], only_z
 
 
 def _interpolated(old: Numbers, new: Numbers) -> DD:
-    """Given their values at as many points as there are old functions, the constant included."""
+    """The table of new functions in terms of the old, from their values at as many points as those."""
     ones = np.ones((1, old.shape[1]))
     inverse = eliminate(DD.of(concatenate([ones, old])).T, EXACT_INPUT).inverse
     table = matmul(inverse, concatenate([ones, new]).T)
@@ -267,31 +276,33 @@ def _inserted(table: DD, place: int) -> DD:
     return larger
 
 
-MOST_ROWS = 256
+MOST_BUFFERED_ROWS = 256
 _NUMBERS = {float, int, np.float64, np.int64}
 
 
-class Chunk(NamedTuple):
+class BufferedRows(NamedTuple):
+    """Rows that an accumulator puts by, since summing one costs as much as summing hundreds."""
+
     x: Array
     y: Array
     weights: Array | None
 
     @staticmethod
-    def of(scope: Scope, x: Any, y: Any, weights: Any) -> Chunk | None:
+    def of(schema: StreamSchema, x: Any, y: Any, weights: Any) -> BufferedRows | None:
         """A copy, if these are a few plain numbers in which summing could find no fault."""
-        if scope.basis or set(scope.kinds) != {Kind.NUMBER}:
+        if schema.basis or set(schema.kinds) != {Kind.NUMBER}:
             return None
-        x, y, given = _rows(x, len(scope.inputs)), _rows(y, len(scope.targets)), _rows(weights, 1)
+        x, y, given = _rows(x, len(schema.inputs)), _rows(y, len(schema.targets)), _rows(weights, 1)
         if x is None or y is None or len(x) != len(y):
             return None
         usable = weights is None or (given is not None and len(given) == len(x) and given.min() > 0)
-        return Chunk(x, y, given) if usable else None
+        return BufferedRows(x, y, given) if usable else None
 
     @staticmethod
-    def joined(chunks: tuple[Chunk, ...]) -> Chunk:
+    def joined(chunks: tuple[BufferedRows, ...]) -> BufferedRows:
         x, y, weights = zip(*chunks, strict=True)
         filled = [np.ones((len(one.x), 1)) if one.weights is None else one.weights for one in chunks]
-        return Chunk(
+        return BufferedRows(
             np.vstack(x), np.vstack(y), np.vstack(filled) if any(w is not None for w in weights) else None
         )
 
@@ -300,12 +311,12 @@ def _rows(values: Any, width: int) -> Array | None:
     """As (rows, width). A list must be flat, since a row of a nested one could have a mask or labels."""
     if (
         type(values) in (list, tuple)
-        and len(values) <= MOST_ROWS * width
+        and len(values) <= MOST_BUFFERED_ROWS * width
         and set(map(type, values)) <= _NUMBERS
     ):
         values = np.array(values)
     if type(values) not in _NUMBERS and not (
-        type(values) is np.ndarray and 0 < values.size <= MOST_ROWS * width
+        type(values) is np.ndarray and 0 < values.size <= MOST_BUFFERED_ROWS * width
     ):
         return None
     rows = np.array(values, ndmin=1)

@@ -1,0 +1,234 @@
+"""The model frame: a dataset, its design and its response, which together make the model matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .. import _thresholds
+from .._data.dataset import DROP_ADVICE, Dataset, Rows, check_finite
+from .._data.table import Table
+from .._design.design import Design
+from .._design.expression import Expression, Name, label
+from .._design.variables import check_defined, rows_of
+from .._errors import InputError
+from .._kernels.dense import scale_for
+from .._kernels.double_double import DD, Numbers, device_of, rounded
+from .._kernels.float64 import Array
+from .._kernels.gram import limits_of, widest
+from .losses import BaseLoss, Quantile, RowLoss
+from .matrix import Among, MapReduce, ModelMatrix, NotFinite, OfBlock
+from .moments import Block, Columns, Extent, Scaling
+
+MOST_RANK = 12_000  # The direct solver holds about ten square matrices of this size.
+_MOST_DENSE_CELLS = 2**25
+
+Weighting = Literal["none", "weights", "sigma"]
+
+
+class WeightScale(NamedTuple):
+    """Blocks hold w / root², which is at most about 1, so that no sum overflows."""
+
+    root: float = 1.0  # A power of two near the square root of the largest weight.
+    logs: float = 0.0  # Σ log w, for the likelihood.
+
+    @staticmethod
+    def of(dataset: Dataset) -> WeightScale:
+        """It takes a pass over the weights."""
+
+        def of_rows(rows: Rows) -> WeightScale:
+            values = rounded(rows.weights.numbers())  # type: ignore[union-attr]
+            root = 1 / float(values.min()) if dataset.sigma else math.sqrt(values.max())
+            return WeightScale(root, float(np.log(values).sum()) * (-2 if dataset.sigma else 1))
+
+        root, logs = dataset.reduce(of_rows, merge=WeightScale.joined)
+        return WeightScale(float(1 / scale_for(root)), logs)
+
+    def joined(self, other: WeightScale) -> WeightScale:
+        return WeightScale(max(self.root, other.root), self.logs + other.logs)
+
+    def inequality(self, total: float, rows: int) -> float:
+        """log(mean / geometric mean) of weights that sum to `total` in blocks.
+
+        It is 0 only if they are equal.
+        """
+        return math.log(total / rows) + 2 * math.log(self.root) - self.logs / rows
+
+
+class Response(NamedTuple):
+    """The left side of a model, and how its rows are weighted."""
+
+    expressions: tuple[Expression, ...]  # One for each target.
+    single: bool  # Whether y was 1-D, so that results have no axis for the targets.
+    weighting: Weighting = "none"
+    weight_rule: Expression | None = None  # What gives the weights or sigmas, if they were no array.
+    repeats: bool = False  # Whether a loss takes the weights as repeated rows.
+    weight_scale: WeightScale = WeightScale()
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(label, self.expressions))
+
+    def scaled_for(self, dataset: Dataset) -> Response:
+        """With the scale of these rows' weights."""
+        return self if self.weighting == "none" else self._replace(weight_scale=WeightScale.of(dataset))
+
+    def values(self, rows: Rows) -> Numbers:
+        """(targets, rows)"""
+        as_stored = self.expressions == tuple(map(Name, rows.y.names))
+        return rows.y.numbers() if as_stored else rows_of(self.expressions, rows.y)
+
+    def weights(self, rows: Rows, precise: bool) -> Numbers | None:
+        """(1, rows), as a block holds them."""
+        if rows.weights is None:
+            return None
+        given, root = rows.weights.numbers(), self.weight_scale.root
+        if self.weighting != "sigma":
+            return given / root / root
+        roots = 1 / ((DD.of(given) if precise else given) * root)
+        return roots * roots
+
+    def row_loss(self, loss: BaseLoss) -> RowLoss:
+        """The loss sees r·√w, except that a quantile's `weights` multiply it, as those of R's `rq` do."""
+        multiplied = self.repeats or (isinstance(loss, Quantile) and self.weighting == "weights")
+        root = self.weight_scale.root
+        return RowLoss(
+            loss, 0 if multiplied or self.weighting == "none" else root, self.repeats * root * root
+        )
+
+
+@dataclass(frozen=True)
+class ModelFrame:
+    dataset: Dataset
+    design: Design
+    response: Response
+    keep_sparse: bool = False  # Whether every block of a sparse x stays sparse, as SGD needs.
+
+    @property
+    def targets(self) -> int:
+        return len(self.response.expressions)
+
+    @property
+    def wide(self) -> bool:
+        """Whether there are more terms than rows."""
+        return len(self.design.names) > self.dataset.count
+
+    @property
+    def width(self) -> int:
+        """About how many values a block holds for each row."""
+        return self.dataset.width if self._stays_sparse else self.design.width
+
+    @property
+    def _stays_sparse(self) -> bool:
+        dataset = self.dataset
+        return bool(self.keep_sparse and self.design.plain and dataset.in_memory and dataset.rows.x.sparse)
+
+    def block(self, rows: Rows, precise: bool, sparse: bool = False) -> Block:
+        """Some rows as numbers. If `precise`, computed columns are right to 32 digits."""
+        targets = self.response.values(rows)
+        columns: Columns
+        if sparse or (rows.x.sparse and self._stays_sparse):
+            columns = self.design.sparse_columns(rows.x, precise)
+        else:
+            columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
+        if (device := device_of(targets)) and isinstance(columns, np.ndarray):  # The model is a constant.
+            columns = device.array(columns)
+        return Block(columns, targets, self.response.weights(rows, precise))
+
+    def weights(self, rows: Rows) -> Array:
+        """(rows,), as a block of these rows has them."""
+        weights = self.response.weights(rows, False)
+        return np.ones(rows.x.rows) if weights is None else rounded(weights)[0]
+
+    def on_sample(self, function: OfBlock) -> Any:
+        return self.dataset.on_sample(lambda rows: function(self.block(rows, False)))
+
+    def model_matrix(self) -> ModelMatrix:
+        """For the direct solver.
+
+        A small or wide one is held as one block, and any other is read in passes.
+        """
+        dataset, design = self.dataset, self.design
+        rows, terms = dataset.count, len(design.names)
+        if min(rows, terms) > MOST_RANK:
+            raise InputError(
+                f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}. "
+                f"solver=SGD() has no such limit."
+            )
+        if terms > rows and dataset.in_memory and dataset.rows.x.sparse and rows * terms > _MOST_DENSE_CELLS:
+            raise InputError(
+                f"With more terms than rows, the direct solver would make this {rows:,} × {terms:,} sparse "
+                f"matrix dense. Use solver=SGD() with a Ridge."
+            )
+        small = rows * (terms + self.targets - 1) <= _thresholds.SMALL_CELLS
+        if (small and dataset.in_memory) or terms > rows:
+            block = self.block(dataset.block(), True)
+            return ModelMatrix.of_block(block, design.intercept, small, not design.plain)
+        scaling = Scaling.of(self.on_sample(Extent.of), design.intercept, self.targets)
+        weighted, sparse = self.response.weighting != "none", self._sparse_passes()
+        passes = self.passes(terms)
+        return ModelMatrix(passes, scaling, small, weighted, design.roundings, self.on_sample, sparse=sparse)
+
+    def passes(self, read: int) -> MapReduce:
+        """Over blocks whose size suits a function that reads so many values of each row."""
+        if self._stays_sparse:
+            return self._passes(read, 0, 2 * self.width)
+        quick_width = self.dataset.on_sample(lambda rows: self.design.quick_width(rows.x))
+        return self._passes(read, quick_width, 2 * self.width)
+
+    def _sparse_passes(self) -> MapReduce | None:
+        entries = self.dataset.on_sample(lambda rows: self.design.entries(rows.x))
+        held = 4 * (entries + self.targets)
+        return self._passes(1, held, held, sparse=True) if entries else None
+
+    def _passes(self, read: int, quick_held: int, precise_held: int, sparse: bool = False) -> MapReduce:
+        def run(function: OfBlock, precise: bool, holds: int, rows: Among) -> Any:
+            held = (precise_held if precise else quick_held) + holds
+            return self.dataset.reduce(
+                lambda some: function(self.block(some, precise, sparse)), read, held, among=rows
+            )
+
+        return MapReduce(run)
+
+    def limits(self) -> Array:
+        """The lowest and highest value of each input of a plain design, by a pass."""
+
+        def of_rows(rows: Rows) -> Array:
+            return rows.x.sparse.limits() if rows.x.sparse else limits_of(rounded(rows.x.numbers()))
+
+        return self.dataset.reduce(of_rows, merge=widest, held=self.dataset.width)
+
+    def naming_bad_values(self) -> AbstractContextManager[None]:
+        return naming_bad_values(self.dataset, self.response, self.design.check)
+
+
+@contextmanager
+def naming_bad_values(
+    dataset: Dataset, response: Response, check_inputs: Callable[[Table, str], None] = check_finite
+) -> Iterator[None]:
+    """If a solver inside this meets NaN or infinity, find the row, and raise an error that names it."""
+    try:
+        yield
+        return
+    except NotFinite:
+        pass
+
+    def check(rows: Rows) -> int:
+        check_inputs(rows.x, DROP_ADVICE)
+        check_finite(rows.y, DROP_ADVICE)
+        for expression in response.expressions:
+            check_defined(expression, rows.y)
+        return 0
+
+    try:
+        dataset.reduce(check, held=dataset.width)
+    except InputError as error:
+        raise error from None
+    raise InputError(
+        "Some values, or their products, are beyond the range of float64. Change their units."
+    ) from None
