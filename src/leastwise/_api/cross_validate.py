@@ -180,7 +180,9 @@ def validator_for(
     estimator, scheme = Estimator(loss=choices["loss"], sgd=choices["solver"]), scheme_of(cv)
     inputs, candidates = read_candidates(x, y, choices, options, scheme)
     if scheme is None:
-        closed_form = not estimator.iterates and all(candidate.has_leverages for candidate in candidates)
+        closed_form = not estimator.iterates and all(
+            candidate.has_closed_form_loo for candidate in candidates
+        )
         scheme = LeaveOneOut() if closed_form else KFold(min(10, max(inputs.dataset.only_usable().count, 2)))
     return CrossValidator(inputs.dataset, inputs.response, estimator, scheme), candidates, inputs
 

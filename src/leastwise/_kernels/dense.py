@@ -1,8 +1,8 @@
 """Small dense algebra: products, eigenvectors, and a Cholesky factor that reveals rank.
 
 It stays off BLAS's threads. After any threaded call those spin for about a tenth of a second, which nearly
-doubles the time of the next pass over the rows. BLAS gets only matrices large enough to repay that. A limit on
-those threads would do as well, but it is process-wide, and these functions run on several of ours at once.
+doubles the time of the next pass over the rows. BLAS gets only matrices large enough to repay that. A limit
+on those threads would do as well, but it is process-wide, and these functions run on several of ours at once.
 
 `orthonormalise` is Gram-Schmidt in the inner product uᵀGv, on the unit vectors. That gives R⁻¹ for G = RᵀR
 a column at a time, so each column can be tested against its own rounding, and dropped, as it comes. A second

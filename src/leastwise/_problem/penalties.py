@@ -9,6 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from leastwise._design.design import Design
+from leastwise._design.variables import Variable
+
 from .._design.curvature import CURVE_KINDS
 from .._errors import InputError, counted, listing
 from .._public import public
@@ -48,6 +51,15 @@ class Penalty:
     def form(self) -> tuple[object, ...]:
         """Equal for penalties that differ only in strength."""
         return (type(self),)
+
+    @property
+    def follows_rows(self) -> bool:
+        # Whether its matrix changes with any row, so that each fold needs its own.
+        return False
+
+    def ranged(self, design: Design) -> list[Variable]:
+        # The variables whose ranges its matrix depends on.
+        return []
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Penalty) and (self.form, self.strength) == (other.form, other.strength)
@@ -99,6 +111,10 @@ class Ridge(Penalty):
         held = (matrix.shape, matrix.tobytes()) if isinstance(matrix, np.ndarray) else repr(matrix)
         return Ridge, self.shrink_intercept, self.standardize, held
 
+    @property
+    def follows_rows(self) -> bool:
+        return self.standardize
+
     def __repr__(self) -> str:
         options = {name: getattr(self, name) for name in ("shrink_intercept", "standardize", "matrix")}
         return written(self, self.strength, **options)
@@ -125,6 +141,9 @@ class Smooth(Penalty):
     @cached_property
     def form(self) -> tuple[object, ...]:
         return Smooth, self.on
+
+    def ranged(self, design: Design) -> list[Variable]:
+        return [variable for variable, _ in design.curves(self.on)]
 
     def __repr__(self) -> str:
         return written(self, self.strength, on=self.on)

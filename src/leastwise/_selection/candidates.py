@@ -18,7 +18,7 @@ from .._design.parser import MOST_CANDIDATES
 from .._errors import InputError
 from .._kernels.float64 import Array
 from .._problem.constraints import Ball, Constraint, Equal, Principal, Subspace
-from .._problem.penalties import Penalty, Ridge
+from .._problem.penalties import Penalty
 from .._public import public
 from .schemes import Scheme
 
@@ -35,16 +35,16 @@ class Candidate:
     term_list: TermList = field(default=TermList(None, True), compare=False)
 
     @property
-    def is_linear(self) -> bool:
+    def only_equalities(self) -> bool:
         # Its constraint, if any, is the same equalities in every fold.
         return not self.constraint or all(
             isinstance(part, Equal | Subspace) for part in self.constraint.parts
         )
 
     @property
-    def has_leverages(self) -> bool:
+    def has_closed_form_loo(self) -> bool:
         # Leave-one-out has a closed form.
-        return self.is_linear and not (isinstance(self.penalty, Ridge) and self.penalty.standardize)
+        return self.only_equalities and not (self.penalty and self.penalty.follows_rows)
 
     def at(self, strength: Any) -> Candidate:
         assert self.penalty

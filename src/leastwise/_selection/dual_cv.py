@@ -49,7 +49,7 @@ class _DualScorer(NamedTuple):
             (fold, self.inverse.score(fold, self.models, some, self.scores)) for fold, some in wanted.items()
         )
 
-    def score_rows(self, wanted: Array) -> Array:
+    def score_leave_one_out(self, wanted: Array) -> Array:
         return self.inverse.score(None, self.models, wanted, self.scores)
 
 

@@ -89,8 +89,8 @@ class Splits:
 
     rows: int
     folds: list[Fold]
-    # If given, all the rows but these are each held out alone, with no `Fold` made for them.
-    all_but: tuple[int, ...] | None = None
+    # For leave-one-out: every row but these is held out alone, with no `Fold` made for it. Otherwise None.
+    loo_except: tuple[int, ...] | None = None
     _made: dict[int, Fold] = field(default_factory=dict)
 
     @property
@@ -101,7 +101,7 @@ class Splits:
     @property
     def singles(self) -> int:
         """How many rows are each held out alone."""
-        return 0 if self.all_but is None else self.rows - len(self.all_but)
+        return 0 if self.loo_except is None else self.rows - len(self.loo_except)
 
     @property
     def repeats(self) -> float:
@@ -120,11 +120,11 @@ class Splits:
 
     def single_rows(self, *without: int) -> Selection:
         """The rows that are each held out alone, `without` some."""
-        return AllBut.of(self.rows, np.sort(np.array([*(self.all_but or ()), *without], dtype=int)))
+        return AllBut.of(self.rows, np.sort(np.array([*(self.loo_except or ()), *without], dtype=int)))
 
     def row_of_single(self, number: int) -> int:
         """The position among all the rows of the one that has this `number` among those."""
-        for row in self.all_but or ():
+        for row in self.loo_except or ():
             number += row <= number
         return number
 
@@ -136,16 +136,16 @@ class Splits:
 
     def spelled_out(self) -> Splits:
         """With a `Fold` for each single row, for models that have no closed form for leave-one-out."""
-        return replace(self, folds=self.folds + self.single_folds(), all_but=None)
+        return replace(self, folds=self.folds + self.single_folds(), loo_except=None)
 
     def only(self, fold: Fold) -> Splits:
-        return replace(self, folds=[fold], all_but=None)
+        return replace(self, folds=[fold], loo_except=None)
 
     def without(self, folds: list[Fold], rows: list[int]) -> tuple[Splits, list[Fold]]:
         """The plan without these folds and single rows, and those as folds."""
         rows = sorted(set(rows)) if self.singles else []
-        all_but = None if self.all_but is None else tuple(sorted({*self.all_but, *rows}))
-        kept = replace(self, folds=[fold for fold in self.folds if fold not in folds], all_but=all_but)
+        loo_except = None if self.loo_except is None else tuple(sorted({*self.loo_except, *rows}))
+        kept = replace(self, folds=[fold for fold in self.folds if fold not in folds], loo_except=loo_except)
         return kept, list(dict.fromkeys(folds)) + list(map(self.single, rows))
 
 

@@ -42,8 +42,8 @@ class LeaveOneOutScorer:
 
     def run(self, models: Array, splits: Splits, scores: Scores) -> None:
         """Enter their scores, by one pass. `models` are their numbers."""
-        rows = self.coords.rows
-        units = scores.units(rows.scaling)
+        matrix = self.coords.matrix
+        units = scores.units(matrix.scaling)
 
         def of_block(block: Block) -> HeldOutSums:
             (residuals, leverages), weights = self._of(block), weights_of(block)
@@ -57,8 +57,8 @@ class LeaveOneOutScorer:
                 residuals, weights = np.delete(residuals, high, axis=2), np.delete(weights, high)
             return replace(scores.held(residuals, weights, marked), rows=block.rows)
 
-        holds = 3 * rows.scaling.terms + 3 * len(models) * (len(units) + 1)
-        reduce = rows.reduce.among(splits.single_rows() if splits.all_but else None)
+        holds = 3 * matrix.scaling.terms + 3 * len(models) * (len(units) + 1)
+        reduce = matrix.reduce.among(splits.single_rows() if splits.loo_except else None)
         held = reduce(of_block, self.coords.precise, holds)
         marked = {splits.row_of_single(int(number)): facts for number, facts in held.marked}
         scores.add_rows(Fold(splits.single_rows(*marked)), models, held, splits.rows)
@@ -77,30 +77,32 @@ class LeaveOneOutScorer:
         fine = (divisor_error < TOLERANCE * divisors) & (errors <= allowed(abs(residuals), self.spread))
         accepted = fine.all(axis=1)
         if accepted.any():
-            scaled = residuals[accepted, :, None] * scores.units(self.coords.rows.scaling)
+            scaled = residuals[accepted, :, None] * scores.units(self.coords.matrix.scaling)
             scores.add_rows(fold, models[accepted], scores.held(scaled, weight), splits.rows)
         if not accepted.all():
             scores.pending[fold] += models[~accepted].tolist()
 
     @cached_property
     def _directions(self) -> Array:
-        span = self.coords.rows.span
+        span = self.coords.matrix.span
         return self.path.directions.T if span is None else product(span.hi, self.path.directions).T
 
     def _of(self, block: Block) -> tuple[Array, Array]:
         """The residuals as (models, targets, rows), and the leverages as (models, rows)."""
-        rows, path, weights = self.coords.rows, self.path, weights_of(block)
-        scaling, columns = rows.scaling, written_out(block.columns)
+        matrix, path, weights = self.coords.matrix, self.path, weights_of(block)
+        scaling, columns = matrix.scaling, written_out(block.columns)
         if self.coords.precise:
-            coordinates = product(path.directions.T, rounded(scaling.matvec(rows.directions, columns)))
+            coordinates = product(path.directions.T, rounded(scaling.matvec(matrix.directions, columns)))
         else:
             coordinates = product(self._directions[:, scaling.intercept :], scaling.apply(columns))
             coordinates += self._directions[:, :1] if scaling.intercept else 0
         targets = scaling.apply(block.targets, are_targets=True)
-        targets = scaling.residuals(rows.start, block)[0] if rows.start.hi.any() else targets
+        targets = scaling.residuals(matrix.start, block)[0] if matrix.start.hi.any() else targets
 
         gains, shrinkage = path.gains[:, self.chosen], path.shrinkage[:, self.chosen]
-        shares = weights / rows.first.weight * (rows.weighted and shrinkage.any())
+        # Only a penalty on unequal weights changes with the row that is left out.
+        changes = matrix.weighted and shrinkage.any()
+        shares = weights / matrix.first.weight if changes else 0 * weights
         heavy = shares > _HEAVY
         shares[heavy] = 0
         leverages = _gained(gains[..., None], shrinkage, coordinates * coordinates, shares)[:, 0]
@@ -109,9 +111,9 @@ class LeaveOneOutScorer:
             fitted -= shares * _gained(
                 gains[..., None] * path.penalty_gradient[:, self.chosen], shrinkage, coordinates, shares
             )
-        if rows.weighted:
+        if matrix.weighted:
             leverages *= weights
-            leverages[:, heavy] = 1
+            leverages[:, heavy] = 1  # `_judge` refits such a row.
         return np.subtract(targets, fitted, out=fitted), leverages
 
 

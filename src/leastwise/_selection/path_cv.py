@@ -58,10 +58,11 @@ class _FromMoments:
                 self.scores.effective_df[self.models[accepted]] = path.effective_df[accepted]
             yield fold, accepted
 
-    def score_rows(self, wanted: Array) -> Array:
-        coords, first = self.coords, self.coords.rows.first
+    def score_leave_one_out(self, wanted: Array) -> Array:
+        coords, first = self.coords, self.coords.matrix.first
         # A fold's strength counts the weight of its own rows. Unequal weights are taken off row by row.
-        path = coords.path(self._whole.moments, self._whole, first, first.weight - (not coords.rows.weighted))
+        weight = first.weight if coords.matrix.weighted else first.weight - 1
+        path = coords.path(self._whole.moments, self._whole, first, weight)
         squares, norm_errors = self._squares(first, self._working(path.coef))
         errors, least_norms = coords.error * path.errors, np.maximum(np.sqrt(squares) - norm_errors, 0)
         accepted = wanted & (errors <= allowed(least_norms, self._spread)).all(axis=1)
@@ -74,48 +75,50 @@ class _FromMoments:
 
     def _moments(self, folds: Sequence[Fold]) -> Iterator[tuple[Fold, Moments, Moments, Moments]]:
         """Each fold, its training moments, the same in these coordinates, and its test moments."""
-        rows, proper = self.coords.rows, [fold for fold in folds if fold is not WHOLE]
+        matrix, proper = self.coords.matrix, [fold for fold in folds if fold is not WHOLE]
         if len(proper) < len(folds):
-            yield WHOLE, rows.first, self._whole.moments, rows.first
+            yield WHOLE, matrix.first, self._whole.moments, matrix.first
 
         def read(selections: list[Selection]) -> list[Moments]:
-            return [replace(rows, data=rows.data.of_rows(some)).moments(rows.span) for some in selections]
+            return [
+                replace(matrix, data=matrix.data.of_rows(some)).moments(matrix.span) for some in selections
+            ]
 
         again: Iterable[tuple[Moments, Moments] | None] = [None] * len(proper)
         if self.coords.precise:
-            again = train_test_moments(proper, self.per_fold.rows, rows.scaling.terms, read)
+            again = train_test_moments(proper, self.per_fold.rows, matrix.scaling.terms, read)
         for fold, (train, test), precise in zip(proper, self.per_fold.moments(proper), again, strict=True):
             yield fold, train, precise[0] if precise else self._transformed(train)[0], test
 
     def _transformed(self, moments: Moments) -> tuple[Moments, Array]:
         """In these coordinates, with no pass, and the norms that their errors are relative to."""
-        moments, span = moments.about(self.coords.rows.start.hi), self.coords.rows.span
+        moments, span = moments.about(self.coords.matrix.start.hi), self.coords.matrix.span
         return (moments, moments.norms) if span is None else moments.transformed(span.hi)
 
     @cached_property
     def _whole(self) -> FullData:
-        rows = self.coords.rows
+        matrix = self.coords.matrix
         if self.coords.precise:
-            moments = rows.moments(rows.span)
+            moments = matrix.moments(matrix.span)
             return FullData(moments, moments.norms, moments.squares)
         return FullData(
-            *self._transformed(rows.first), rows.first.without_guess().rss_error_scale(rows.start.hi)
+            *self._transformed(matrix.first), matrix.first.without_guess().rss_error_scale(matrix.start.hi)
         )
 
     @cached_property
     def _spread(self) -> Array:
         """The norm of each working target."""
-        return np.sqrt(self.coords.rows.first.without_guess().squares)
+        return np.sqrt(self.coords.matrix.first.without_guess().squares)
 
     @cached_property
     def _first_error(self) -> float:
-        return typical_error(self.coords.rows, False)
+        return typical_error(self.coords.matrix, False)
 
     def _working(self, coef: Array) -> Array:
         """From these coordinates to working coefficients."""
-        rows = self.coords.rows
-        start = np.tile(rows.start.hi, coef.shape[1] // rows.start.shape[1])
-        return start + (coef if rows.span is None else product(rows.span.hi, coef))
+        matrix = self.coords.matrix
+        start = np.tile(matrix.start.hi, coef.shape[1] // matrix.start.shape[1])
+        return start + (coef if matrix.span is None else product(matrix.span.hi, coef))
 
     def _squares(self, test: Moments, coef: Array) -> tuple[Array, Array]:
         """RSS on some rows, and the error of its root, each as (models, targets)."""
@@ -129,23 +132,23 @@ class _FromMoments:
 
     def _score(self, fold: Fold, path: Path, test: Moments, wanted: Array) -> Array:
         """Enter the `wanted` models whose path is accurate enough on this fold, and say which those are."""
-        rows, scores, models = self.coords.rows, self.scores, self.models
-        share = (test.weight / rows.first.weight) ** 0.5
+        matrix, scores, models = self.coords.matrix, self.scores, self.models
+        share = (test.weight / matrix.first.weight) ** 0.5
         errors, spread, units = (
             share * self.coords.error * path.errors,
             share * self._spread,
-            scores.units(rows.scaling),
+            scores.units(matrix.scaling),
         )
         squares, norm_errors = self._squares(test, self._working(path.coef))
         promising = wanted & (errors <= allowed(np.sqrt(squares) + norm_errors, spread)).all(axis=1)
         # Reading a small problem's rows is cheap, so its sums may cancel less.
-        limit = allowed(np.sqrt(squares), spread) / (100 if rows.thorough else 1)
+        limit = allowed(np.sqrt(squares), spread) / (100 if matrix.thorough else 1)
         accepted = promising & (norm_errors <= limit).all(axis=1) & (not scores.needs_rows(fold))
         scores.add_squares(fold, models[accepted], squares[accepted] * units.T**2, test.weight)
         if len(again := np.flatnonzero(promising & ~accepted)):
             # Their coefficients may be good, and only the sum of squares in doubt. The rows will tell.
             coef = path.coef.reshape(len(path.coef), len(models), -1)[:, again].reshape(len(path.coef), -1)
-            held = self._from_rows(fold, coef)
+            held = self._by_pass(fold, coef)
             norms = np.sqrt(held.sums[:, : len(units), 0]) / units.T
             if (fine := (errors[again] <= allowed(norms, spread)).all(axis=1)).any():
                 scores.add_rows(
@@ -154,16 +157,16 @@ class _FromMoments:
             accepted[again[fine]] = True
         return accepted
 
-    def _from_rows(self, fold: Fold, coef: Array) -> HeldOutSums:
+    def _by_pass(self, fold: Fold, coef: Array) -> HeldOutSums:
         """By a pass over the fold's test rows."""
-        rows, scores = self.coords.rows, self.scores
+        matrix, scores = self.coords.matrix, self.scores
         units, change = (
-            scores.units(rows.scaling),
-            DD.of(coef) if rows.span is None else matmul(rows.span, coef),
+            scores.units(matrix.scaling),
+            DD.of(coef) if matrix.span is None else matmul(matrix.span, coef),
         )
-        working = change + rows.start[:, np.arange(coef.shape[1]) % len(units)]
+        working = change + matrix.start[:, np.arange(coef.shape[1]) % len(units)]
 
         def of_block(block: Block) -> HeldOutSums:
-            return scores.held(rows.scaling.residuals(working, block) * units, weights_of(block))
+            return scores.held(matrix.scaling.residuals(working, block) * units, weights_of(block))
 
-        return rows.reduce.among(fold.test)(of_block, True, 6 * coef.shape[1])
+        return matrix.reduce.among(fold.test)(of_block, True, 6 * coef.shape[1])

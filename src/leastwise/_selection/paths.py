@@ -45,7 +45,7 @@ class FullData:
     """The moments of all the rows, which the errors of a fold's path are judged by."""
 
     moments: Moments
-    norms: Array  # What the errors of any fold's state are relative to,
+    norms: Array  # What the errors of any fold's moments are relative to,
     squares: Array  # and the same for each target.
 
     def error_growth(self, directions: Array) -> Array:
@@ -95,7 +95,7 @@ def nested_path(moments: Moments, whole: FullData, sizes: Array) -> Path:
 def principal_path(moments: Moments, whole: FullData, counts: Array, strengths: Array, error: float) -> Path:
     """Principal-component regressions, each with a count of components and a ridge.
 
-    A count of −1 is hopeless.
+    A count of −1 gets an error of NaN, so that it is tried again or refitted.
 
     The terms must be the intercept, and then orthonormal combinations of the user's.
     """
@@ -209,9 +209,9 @@ _NEAR = 100  # A reference strength serves those within this factor of it as wel
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A parameterisation of a path's coefficients, as `rows.start + rows.span·u`."""
+    """A parameterisation of a path's coefficients, as `matrix.start + matrix.span·u`."""
 
-    rows: AugmentedMatrix  # Without penalties.
+    matrix: AugmentedMatrix  # Without penalties.
     precise: bool  # Whether moments in them must come from the rows.
     error: float  # ε of such moments.
 
@@ -237,7 +237,7 @@ class _Principal(Coordinates):
     strengths: Array  # Of a ridge on these coordinates.
 
     def path(self, moments: Moments, whole: FullData, first: Moments, weight: float) -> Path:
-        return principal_path(moments, whole, self.counts, self.strengths * weight, self.rows.product_error)
+        return principal_path(moments, whole, self.counts, self.strengths * weight, self.matrix.product_error)
 
 
 @dataclass(frozen=True)
@@ -253,7 +253,7 @@ class _Penalised(Coordinates):
         else:
             penalty, growth = self._shared, 0
         return penalised_path(
-            moments, whole, penalty, self.multiples * (weight / self.rows.first.weight), growth
+            moments, whole, penalty, self.multiples * (weight / self.matrix.first.weight), growth
         )
 
     @cached_property
@@ -262,7 +262,7 @@ class _Penalised(Coordinates):
 
     def _penalty_moments(self, deviations: Array | None) -> Moments:
         rows = self.solver.penalty_rows(self.reference, deviations)
-        return rows.moments(self.rows.directions, self.rows.start + self.rows.scaling.origin)
+        return rows.moments(self.matrix.directions, self.matrix.start + self.matrix.scaling.origin)
 
 
 def nested_coordinates(
@@ -353,5 +353,5 @@ def _coordinates(
 
 
 def typical_error(rows: AugmentedMatrix, precise: bool) -> float:
-    """ε. `ModelMatrix` gives bounds, and errors are typically a sixth of those. The 6 is empirical."""
+    """ε. `ModelMatrix` gives cautious errors. Typical ones are under a sixth of those, which is empirical."""
     return (rows.product_error + rows.relative_column_error(rows.first, precise)) / 6

@@ -1,4 +1,13 @@
-"""Which shortcut suits each model, and which models lie on one path and so can share it."""
+"""Which shortcut suits each model, and which models lie on one path and so can share it.
+
+    nested designs, or one design with equalities     `_nested`
+    strengths of one penalty, with any equalities     `_penalised`
+    ridges with more terms than rows                  `_dual`
+    counts of principal components                    `_principal`
+    inequalities, or a strength for each target       `_refit`
+
+Other losses and SGD never come here, since they are always refitted.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +72,7 @@ class PathGroups:
             return _dual, (per_fold, member.form)
         if isinstance(model.constraint, Principal) and member.form == _RIDGE_FORM:
             return _principal if design.intercept and len(design.names) > 1 else _refit, per_fold
-        if not model.is_linear or not (model.has_leverages or design.intercept):
+        if not model.only_equalities or not (model.has_closed_form_loo or design.intercept):
             return _refit, None
         if penalty.strength:
             return _penalised, (per_fold, member.form, model.constraint)
@@ -119,7 +128,11 @@ def _penalised(members: list[PathMember], splits: Splits, scores: Scores) -> Non
         penalised_coordinates, per_fold.solver, members[0].penalty, problem, _strengths(members)
     )
     score_path(
-        per_fold, attempts, _numbers(members), splits if model.has_leverages else splits.spelled_out(), scores
+        per_fold,
+        attempts,
+        _numbers(members),
+        splits if model.has_closed_form_loo else splits.spelled_out(),
+        scores,
     )
 
 

@@ -50,7 +50,7 @@ class LeaveOneOut(Scheme):
     """Each row is held out alone. For most models this is exact from two passes, with no refitting."""
 
     def splits(self, dataset: Dataset) -> Splits:
-        return Splits(self._require(dataset, 2, ""), [WHOLE], all_but=())
+        return Splits(self._require(dataset, 2, ""), [WHOLE], loo_except=())
 
 
 @public

@@ -184,7 +184,7 @@ class Shortcut(Protocol):
     def score_folds(self, wanted: dict[Fold, Array]) -> Iterator[tuple[Fold, Array]]:
         """For each fold, which of the models wanted for it were accepted."""
 
-    def score_rows(self, wanted: Array) -> Array:
+    def score_leave_one_out(self, wanted: Array) -> Array:
         """Likewise for the rows that are each held out alone."""
 
 
@@ -193,15 +193,15 @@ def accept_or_refit(
 ) -> None:
     """Try ever costlier shortcuts on what still lacks a score, and leave the rest to be refitted."""
     lacking = {fold: np.ones(len(models), dtype=bool) for fold in splits.folds}
-    lacking_rows = np.full(len(models), bool(splits.singles))
-    for shortcut in shortcuts(lambda: np.any([lacking_rows, *lacking.values()], axis=0)):
+    lacking_loo = np.full(len(models), bool(splits.singles))
+    for shortcut in shortcuts(lambda: np.any([lacking_loo, *lacking.values()], axis=0)):
         for fold, accepted in shortcut.score_folds(
             {fold: some for fold, some in lacking.items() if some.any()}
         ):
             lacking[fold] &= ~accepted
-        if lacking_rows.any():
-            lacking_rows[:] &= ~shortcut.score_rows(lacking_rows)
-    singles = dict.fromkeys(splits.single_folds() if lacking_rows.any() else (), lacking_rows)
+        if lacking_loo.any():
+            lacking_loo[:] &= ~shortcut.score_leave_one_out(lacking_loo)
+    singles = dict.fromkeys(splits.single_folds() if lacking_loo.any() else (), lacking_loo)
     for fold, some in (*lacking.items(), *singles.items()):
         if some.any():
             scores.pending[fold] += models[some].tolist()

@@ -24,7 +24,6 @@ from .._kernels.threads import kept_threads
 from .._problem.constraints import Principal
 from .._problem.frame import ModelFrame, Response, naming_bad_values
 from .._problem.moments import weights_of, written_out
-from .._problem.penalties import Smooth
 from .._problem.problem import Problem, QuadraticPenalty
 from .._solvers.direct import DirectSolver
 from .._solvers.dispatch import Estimator
@@ -39,7 +38,10 @@ _SPARE_REFITS = 2
 
 
 class CrossValidator:
-    """It keeps its designs, passes and fits, so that a search can ask about more models."""
+    """It scores candidate models on the folds of one dataset, and fits them to all its rows.
+
+    It keeps its designs, passes and fits, so that a search can ask about more models.
+    """
 
     def __init__(
         self, dataset: Dataset, response: Response, estimator: Estimator, scheme: Scheme | None
@@ -93,12 +95,12 @@ class CrossValidator:
         per_fold = self._fold_moments(model.term_list)
         if not per_fold.solver.wide:
             per_fold.read(
-                self.splits.proper if model.is_linear or isinstance(model.constraint, Principal) else []
+                self.splits.proper if model.only_equalities or isinstance(model.constraint, Principal) else []
             )
         return per_fold.solver
 
     def fit(self, model: Candidate) -> FittedModel:
-        """With the textbook errors."""
+        """The model fitted to all the rows, with the textbook errors."""
         if model not in self._fits:
             self._fits[model] = FittedModel.of(self.frame(model), self._estimator(model), self._solve(model))
         return self._fits[model]
@@ -217,13 +219,17 @@ class CrossValidator:
         return scores
 
     def _by_shortcuts(self, models: Sequence[Candidate], scores: Scores) -> None:
-        """Folds share the design of all the rows, unless it follows a range that they lack an end of."""
+        """Score the models from moments where they can be, and leave the rest `pending`.
+
+        Folds share the design of all the rows. But one that holds out the lowest x, say, would have put a
+        spline's end knot elsewhere, so it learns its own design.
+        """
         by_ranges: dict[frozenset[Variable], dict[int, Candidate]] = defaultdict(dict)
         for number, model in enumerate(models):
             with _failing(scores, WHOLE, number):
                 design = self.design(model.term_list)
-                curves = design.curves(model.penalty.on) if isinstance(model.penalty, Smooth) else ()
-                by_ranges[frozenset([*design.ranged, *(variable for variable, _ in curves)])][number] = model
+                ranged = model.penalty.ranged(design) if model.penalty else []
+                by_ranges[frozenset([*design.ranged, *ranged])][number] = model
         for variables, members in by_ranges.items():
             shared, short = without_short_folds(self.splits, self.dataset, variables)
             shared, forecasts = shared.without(

@@ -186,7 +186,7 @@ class RefinedCoefficients(Coefficients):
     causes: Array  # e₁, e₂ and e₃ of the last pass, as (3, targets).
 
     def working_error(self) -> Array:
-        """A bound on the error of `working`."""
+        """A cautious estimate of the error of `working`."""
         return _sensitivities(self.factor, lambda coef: coef)[1] @ self.causes
 
 

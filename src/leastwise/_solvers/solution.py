@@ -37,7 +37,7 @@ class Coefficients:
 
     working: DD  # Of the working terms, with the targets' shift put back.
     coef: Array  # Of the user's terms.
-    error: Array  # A bound on the error of `coef`, before its last rounding.
+    error: Array  # A cautious estimate of the error of `coef`, before its last rounding.
     root: Array  # root · rootᵀ is the covariance of `coef` for unit noise. It may have no columns.
     squares: Array  # RSS
     refinements: int
