@@ -44,6 +44,7 @@ MODELS = {
     "bounded": ("y ~ u + n + w", {"constraint": lw.Bounds({"u": 1}) & lw.Equal([0, 0, 1, -1])}),
     "smooth": ("cbind(y, u) ~ spline(year, 9)", {"penalty": lw.Smooth([1e-4, 1e-6])}),
     "ruled": ("y ~ u", {"loss": lw.Bisquare(), "sigma": "0.1 * u"}),
+    "apart": ("cbind(y, season) ~ u", {"sigma": {"y": "w", "season": 0.5}, "counts": "n"}),
     "serial": ("season ~ day", {}),
     "robust": ("y ~ u", {"loss": lw.Huber()}),
     "quantile": ("y ~ u + n", {"loss": lw.Quantile(0.3), "constraint": lw.Principal(1)}),

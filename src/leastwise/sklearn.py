@@ -23,7 +23,7 @@ from ._problem.constraints import Constraint
 from ._problem.losses import BaseLoss
 from ._problem.penalties import Penalty, Ridge
 from ._problem.sgd_options import SGD
-from ._problem.weights import Repeats
+from ._problem.weights import Fractions
 
 __all__ = ["LeastSquares", "LeastSquaresCV"]
 
@@ -37,6 +37,11 @@ def _arguments(choice: Any) -> dict[str, Any]:
         return {}
     parameters = inspect.signature(type(choice)).parameters.values()
     return {one.name: getattr(choice, one.name) for one in parameters if one.kind is not one.VAR_POSITIONAL}
+
+
+def _as_counts(weights: Array) -> Array:
+    """Weights that were scaled to sum to 1, say, still stand for as many rows as there are."""
+    return weights / min(weights[weights != 0].mean(), 1) if weights.min() >= 0 else weights
 
 
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -56,7 +61,9 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
         if weights is not None and not weights.any():
             raise ValueError("Every weight is zero, so there are no rows to fit.")
         options = {name: getattr(self, name) for name in ("basis", "penalty", "constraint", "loss", "solver")}
-        options |= {"intercept": self.fit_intercept, "weights": None if weights is None else Repeats(weights)}
+        options["intercept"] = self.fit_intercept
+        if weights is not None:
+            options |= {"counts": Fractions(_as_counts(weights))} if self.loss else {"weights": weights}
         self.fit_ = fitted = self._solve(X := self._checked(X, True), y, groups, options)
         design = model_of(fitted).design
         self._shares = level_shares(design, self._inputs(X), weights) if design.categories else {}

@@ -185,8 +185,9 @@ def test_saving_and_resuming_loses_nothing(case, tmp_path):
         assert_array_equal(copy.fit().coef, sums.fit().coef)
 
 
-def test_a_file_of_format_1_resumes():
-    sums = lw.load(Path(__file__).parents[1] / "saved" / "accumulator-1.json")
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_file_of_each_format_resumes(version):
+    sums = lw.load(Path(__file__).parents[1] / "saved" / f"accumulator-{version}.json")
     sums.add(FRAME[20:], NOISE[20:])
     assert_same(sums.fit(), lw.fit(FRAME, NOISE, basis=lw.Spline([9]) + lw.Fourier(1, 7)))
 
@@ -200,8 +201,8 @@ def test_what_cannot_be_saved_or_loaded(tmp_path):
     assert path.read_text() == text
     content = json.loads(text)
     damaged = [
-        content | {"summary": content["summary"] | {key: value}}
-        for key in content["summary"]
+        content | {"state": content["state"] | {"parts": [content["state"]["parts"][0] | {key: value}]}}
+        for key in content["state"]["parts"][0]
         for value in (None, [])
     ]
     for other in [

@@ -74,7 +74,7 @@ def test_damaged_foreign_and_newer_files(tmp_path):
     for other, message in [
         (text.replace('"rows": 60', '"rows": 61'), "damaged: it has changed"),
         (text[:-20], "damaged"),
-        (text.replace('"version": 2', '"version": 3'), "Upgrade"),
+        (text.replace(f'"version": {saving.VERSION}', f'"version": {saving.VERSION + 1}'), "Upgrade"),
         ('{"coef": [1, 2]}', "no file that leastwise saved"),
         ("[" * 10**5, "no file that leastwise saved"),
         ("cos\nsystem\n(S'true'\ntR.", "no file that leastwise saved"),

@@ -13,7 +13,6 @@ import leastwise as lw
 from leastwise import _thresholds
 from leastwise._problem.matrix import MapReduce
 from leastwise._problem.moments import Block
-from leastwise._problem.weights import Repeats
 from leastwise._solvers.irls import quantile
 
 YEAR, TIME = lw.olympics().values()
@@ -83,10 +82,10 @@ def test_exact_data(loss, y):
 
 
 @pytest.mark.parametrize("loss", [*ROBUST, lw.Quantile(0.3)], ids=str)
-def test_repeats_are_repeated_rows_and_units_do_not_matter(loss, any_size):
+def test_counts_are_repeated_rows_and_units_do_not_matter(loss, any_size):
     (X, y), w = spoiled(), np.arange(25) % 4
     repeated = lw.fit(X.repeat(w, axis=0), y.repeat(w), loss=loss, penalty=lw.Ridge(0.05, standardize=True))
-    fit = lw.fit(X, y, weights=Repeats(w), loss=loss, penalty=repeated.penalty)
+    fit = lw.fit(X, y, counts=w, loss=loss, penalty=repeated.penalty)
     assert_allclose(
         [*fit.coef, fit.scale, fit.train_loss],
         [*repeated.coef, repeated.scale, repeated.train_loss],

@@ -129,7 +129,7 @@ def test_timestamps_categories_missing_rows_and_several_targets(any_route):
     )
     assert_allclose(fit.predict(data), direct.predict(data), rtol=0, atol=1e-4)
     assert_allclose(fit.r_squared, direct.r_squared, rtol=1e-6)
-    assert (fit.rows, fit.rows_dropped, fit.history.shape) == (199, 1, (fit.passes + 1, 2))
+    assert (fit.rows, *fit.target_rows, fit.history.shape) == (200, 199, 200, (fit.passes + 1, 2))
 
 
 def test_nearly_parallel_terms_are_solved_or_reported():
@@ -335,3 +335,9 @@ def test_progress_shows_only_on_a_terminal(terminal, monkeypatch):
 def test_bad_options_are_named(options, message):
     with pytest.raises(lw.InputError, match=message):
         lw.fit(YEAR, TIME, **options())
+
+
+def test_the_bisquare_never_starts_from_least_squares_unasked():
+    x = np.random.default_rng(0).normal(size=(700, 301))
+    with pytest.raises(lw.InputError, match="start that bad rows leave alone"):
+        lw.fit(x, x[:, 0], loss=lw.Bisquare(), solver=lw.SGD())

@@ -18,18 +18,21 @@ from .._design.design import spelled_out
 from .._design.products import variables_of
 from .._design.variables import VariableStats
 from .._errors import InputError, counted, listing
+from .._inference.joint import joined
 from .._inference.matching import conformed_rows, matched_rows
 from .._inference.model import FittedModel, has_limits
 from .._kernels.threads import kept_threads
 from .._output import saving
-from .._output.saved_models import fit_from, moments_from, moments_record
+from .._output.saved_models import fit_from
+from .._output.saved_sums import state_from, state_record
 from .._output.saved_values import basis_from, basis_record, typed
+from .._problem.buffered_rows import MOST_BUFFERED_ROWS, BufferedRows
 from .._problem.checks import switch
 from .._problem.constraints import Constraint
 from .._problem.frame import MOST_RANK
 from .._problem.matrix import NotFinite
 from .._problem.penalties import Penalty
-from .._problem.streaming import MOST_BUFFERED_ROWS, BufferedRows, StreamingMoments, StreamSchema
+from .._problem.streaming import StreamingMoments, StreamSchema, StreamState
 from .._public import public
 from .._solvers.dispatch import Estimator
 from .._solvers.from_moments import solve_moments
@@ -69,10 +72,10 @@ class Accumulator:
                     f"List the positions."
                 )
         self.basis, self.intercept, self.missing = basis, switch("intercept", intercept), missing
-        self._moments: StreamingMoments | None = None
+        self._state: StreamState | None = None
         self._waiting: tuple[BufferedRows, ...] = ()
         self._waiting_rows = 0
-        self._dropped = 0  # In chunks that had no usable row.
+        self._dropped = 0
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -85,34 +88,38 @@ class Accumulator:
     @property
     def rows(self) -> int:
         with self._lock:
-            return self._moments.rows + self._waiting_rows if self._moments else 0
+            return self._state.rows + self._waiting_rows if self._state else 0
 
-    def add(self, x: Any, y: Any, weights: Any = None) -> None:
+    def add(self, x: Any, y: Any, weights: Any = None, *, counts: Any = None) -> None:
         """Some rows, or one, whose columns are matched to the first chunk's. An error changes nothing.
 
         A first chunk of two 1-D arrays is many rows. For one row with several targets, pass `[x], [y]`.
         Several threads may add at once.
         """
         with self._lock:
-            if self._moments and (chunk := BufferedRows.of(self._moments.schema, x, y, weights)):
+            if (
+                self._state
+                and counts is None
+                and (chunk := BufferedRows.of(self._state.schema, x, y, weights))
+            ):
                 self._waiting += (chunk,)
                 self._waiting_rows += len(chunk.x)
                 if self._waiting_rows >= MOST_BUFFERED_ROWS:
                     self._catch_up()
             else:
-                self._sum(x, y, weights)
+                self._sum(x, y, weights, counts)
 
-    def _catch_up(self) -> tuple[StreamingMoments | None, int]:
+    def _catch_up(self) -> tuple[StreamState | None, int]:
         """The sums with no row waiting, and the rows dropped beside them, as of one moment."""
         with self._lock:
             if self._waiting:
                 self._sum(*BufferedRows.joined(self._waiting))
                 self._waiting, self._waiting_rows = (), 0
-            return self._moments, self._dropped
+            return self._state, self._dropped
 
-    def _sum(self, x: Any, y: Any, weights: Any) -> None:
+    def _sum(self, x: Any, y: Any, weights: Any, counts: Any = None) -> None:
         with np.errstate(all="ignore"), kept_threads():
-            inputs, earlier = self._read(x, y, weights), self._moments
+            inputs, earlier = self._read(x, y, weights, counts), self._state
             dataset = inputs.dataset
             on_cpu(dataset.rows.x)
             if not (usable := dataset.only_usable().count):
@@ -122,21 +129,30 @@ class Accumulator:
             schema = earlier.schema | schema if earlier else schema
             if len(schema.design.names) > MOST_RANK:
                 raise InputError(f"An Accumulator takes at most {MOST_RANK:,} terms.")
-            frame = inputs.frame(schema.design)
-            with frame.naming_bad_values():
-                moments = StreamingMoments.of(schema, frame)
-            self._moments = earlier + moments if earlier else moments
+            parts = []
+            for part in inputs.parts:
+                if not inputs.apart or part.dataset.only_usable().count:
+                    frame = part.frame(schema.design)
+                    with frame.naming_bad_values():
+                        parts.append(
+                            StreamingMoments.of(schema.of_targets(tuple(part.response.names)), frame)
+                        )
+            state = StreamState(
+                schema, tuple(parts), round(dataset.total_count()) if dataset.counted else usable
+            )
+            self._state = earlier + state if earlier else state
+            self._dropped += dataset.dropped(usable)
 
-    def _read(self, x: Any, y: Any, weights: Any) -> Inputs:
+    def _read(self, x: Any, y: Any, weights: Any, counts: Any) -> Inputs:
         y = np.nan if y is None else y
         x = [x] if isinstance(x, str | None) and is_single_value(y) else x
-        if self._moments and (labels := index_of(x)) is not None and np.ndim(x) == 1:
-            x = x.to_dict() if set(self._moments.design.inputs) <= set(labels) else x
-        check_same_index(x=x, y=y, weights=weights)
+        if self._state and (labels := index_of(x)) is not None and np.ndim(x) == 1:
+            x = x.to_dict() if set(self._state.schema.design.inputs) <= set(labels) else x
+        check_same_index(x=x, y=y, weights=weights, counts=counts)
         if isinstance(x, str):
             raise InputError("An Accumulator takes x and y, and no formula or path. Give it a basis instead.")
-        if self._moments:
-            design, responses = self._moments.design, self._moments.response.expressions
+        if self._state:
+            design, responses = self._state.schema.design, self._state.response.expressions
             y = [y] if len(responses) > 1 and np.ndim(y) == 1 and not hasattr(y, "keys") else y
             rows = matched_rows(design, responses, x, y)
             dated = [name for name, kind in zip(rows.x.names, design.kinds, strict=True) if kind.is_date]
@@ -144,7 +160,7 @@ class Accumulator:
             x, y, *_ = rows if rows.x.parts else conformed_rows(design, responses, rows)
         elif is_single_value(y) and np.ndim(x) == 1 and len(x) > 1:
             x = x.to_dict() if hasattr(x, "to_dict") else [x]
-        return read_inputs(x, y, [], RowOptions(None, self.intercept, weights, None, self.missing))
+        return read_inputs(x, y, [], RowOptions(None, self.intercept, weights, None, self.missing, counts))
 
     def _schema(self, inputs: Inputs) -> StreamSchema:
         x, stats = inputs.dataset.rows.x, VariableStats(inputs.dataset, partial=True)
@@ -159,8 +175,8 @@ class Accumulator:
             inputs.response.single,
             tuple(x.exact().tolist()),
         )
-        if self._moments:
-            _check_alike(self._moments.schema, schema)
+        if self._state:
+            _check_alike(self._state.schema, schema)
         stats.of(*variables_of(spelled_out(inputs.term_list(self.basis).terms, x) or ()))
         return replace(schema, numbers=stats.numbers, categories=stats.categories)
 
@@ -175,28 +191,21 @@ class Accumulator:
         if ours and theirs:
             _check_alike(ours.schema, theirs.schema)
         with np.errstate(all="ignore"):
-            union._moments = ours + theirs if ours and theirs else ours or theirs
+            union._state = ours + theirs if ours and theirs else ours or theirs
         union._dropped = dropped + also_dropped
         return union
 
     def fit(self, penalty: Penalty | None = None, constraint: Constraint | None = None) -> Fit:
         """As `fit` on all the rows so far."""
         check_kinds(penalty=penalty, constraint=constraint)
-        moments, dropped = self._catch_up()
-        if not moments:
+        state, dropped = self._catch_up()
+        if not state:
             raise InputError("There are no rows to fit. Add some first.")
-        design, response, estimator = moments.design, moments.response, Estimator(penalty, constraint)
+        if lacking := set(state.schema.targets).difference(*(part.schema.targets for part in state.parts)):
+            raise InputError(f"There are no rows to fit: every row lacks a value for {min(lacking)!r}.")
         with np.errstate(all="ignore"):
-            try:
-                solution = solve_moments(moments, estimator.problem(design, response))
-            except NotFinite:
-                raise InputError(
-                    "The sums are beyond the range of float64. Change the units of x or y."
-                ) from None
-            limits, dropped = moments.limits if has_limits(design) else None, moments.rows_dropped + dropped
-            return published(
-                FittedModel.from_solution(design, response, estimator, solution, limits, dropped)
-            )
+            models = [_fitted(state, part, Estimator(penalty, constraint), dropped) for part in state.parts]
+            return published(joined(models, state.rows, dropped))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, from which `load` resumes. A failed write leaves the old file whole."""
@@ -205,22 +214,33 @@ class Accumulator:
             "intercept": self.intercept,
             "missing": self.missing,
         }
-        moments, dropped = self._catch_up()
-        state = {"dropped": dropped, "summary": moments and moments_record(moments)}
-        saving.write(path, "accumulator", model | state)
+        state, dropped = self._catch_up()
+        saving.write(
+            path, "accumulator", model | {"dropped": dropped, "state": state and state_record(state)}
+        )
 
     @staticmethod
     def _from_record(record: dict[str, Any]) -> Accumulator:
         loaded = Accumulator(basis_from(record["basis"]), record["intercept"], record["missing"])
         loaded._dropped = typed(record["dropped"], int)
-        if record["summary"] is not None:
-            loaded._moments = moments_from(record["summary"], loaded.basis, loaded.intercept)
+        if record["state"] is not None:
+            loaded._state = state_from(record["state"], loaded.basis, loaded.intercept)
         return loaded
 
     def __repr__(self) -> str:
         return (
             f"<Accumulator(basis={self.basis!r}, intercept={self.intercept}) of {counted(self.rows, 'row')}>"
         )
+
+
+def _fitted(state: StreamState, moments: StreamingMoments, estimator: Estimator, dropped: int) -> FittedModel:
+    design, response = moments.design, state.response_of(moments)
+    try:
+        solution = solve_moments(moments, estimator.problem(design, response))
+    except NotFinite:
+        raise InputError("The sums are beyond the range of float64. Change the units of x or y.") from None
+    limits = moments.limits if has_limits(design) else None
+    return FittedModel.from_solution(design, response, estimator, solution, limits, dropped)
 
 
 def _check_alike(ours: StreamSchema, theirs: StreamSchema) -> None:

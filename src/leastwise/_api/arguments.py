@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
@@ -23,6 +23,7 @@ from .._data.convert import (
 from .._data.dataset import Dataset, Rows
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
+from .._data.gaps import alike_in_gaps, with_any_target
 from .._data.store import Store, TypeHints
 from .._data.table import Table
 from .._design.bases import Basis
@@ -31,15 +32,15 @@ from .._design.expression import Expression, Name, names_in
 from .._design.formula import Formula, columns_of, read_expression, read_formula, terms_of_basis
 from .._design.parser import parse
 from .._errors import InputError
-from .._inference.covariance import Autoregressive, Clustered, Errors, Independent
+from .._inference.covariance import Autoregressive, Clustered, Errors, Independent, NeweyWest
 from .._kernels.double_double import rounded
-from .._problem.checks import switch, texts_in, weights_or_sigma
+from .._problem.checks import name_of, switch, texts_in, weights_or_sigma
 from .._problem.constraints import Constraint
 from .._problem.frame import ModelFrame, Response
 from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD
-from .._problem.weights import Repeats, rule_for, weights_by
+from .._problem.weights import Fractions, check_whole, rule_for, sigma_of_each, weights_by
 
 _KINDS = {
     "basis": (Basis, "a basis such as Polynomial(3)"),
@@ -51,6 +52,7 @@ _KINDS = {
 }
 
 
+_MOST_REPEATED = 2**27
 _FOR_LISTS = {
     "basis": " Join bases with +, or compare them with select.",
     "penalty": " To compare several, use select.",
@@ -66,6 +68,7 @@ class RowOptions(NamedTuple):
     weights: object
     sigma: object
     missing: str
+    counts: object = None
     aside: tuple[str, ...] = ()  # More columns that are no inputs.
 
 
@@ -73,10 +76,16 @@ class RowOptions(NamedTuple):
 class Inputs:
     """The rows of a call, its left side, and how to make terms of its right side."""
 
-    dataset: Dataset
+    dataset: Dataset  # The rows that any target uses.
     response: Response  # Without the scale of its weights.
     intercept: bool
     formulas: dict[str, Formula]
+    whole_counts: bool = False
+    apart: tuple[Inputs, ...] = ()  # Of the targets that share their rows and weights, if not all do.
+
+    @property
+    def parts(self) -> tuple[Inputs, ...]:
+        return self.apart or (self,)
 
     def term_list(self, model: Basis | str | None) -> TermList:
         if isinstance(model, str):
@@ -86,6 +95,23 @@ class Inputs:
 
     def frame(self, design: Design, keep_sparse: bool = False) -> ModelFrame:
         return ModelFrame(self.dataset, design, self.response.scaled_for(self.dataset), keep_sparse)
+
+    def repeated(self, purpose: str) -> Inputs:
+        """With each row as often as its count says, for a `purpose` that tells the copies apart."""
+        if not (self.whole_counts and self.dataset.counted):
+            return self
+        if (total := self.dataset.total_count()) > _MOST_REPEATED:
+            raise InputError(
+                f"The counts add up to {total:,.0f} rows, and {_MOST_REPEATED:,} is the most for {purpose}."
+            )
+        apart = tuple(part.repeated(purpose) for part in self.apart)
+        return replace(self, dataset=self.dataset.repeated(), apart=apart)
+
+    def suited_to(self, loss: BaseLoss | None, errors: Errors | None = None) -> Inputs:
+        """Repeated, if the counts cannot serve as weights for these choices."""
+        if isinstance(errors, NeweyWest):
+            return self.repeated("Newey-West errors")
+        return self.repeated("a loss with weights") if loss and self.response.weighting != "none" else self
 
 
 def check_kinds(**values: object) -> None:
@@ -137,21 +163,22 @@ def read_inputs(
 
     If `timed`, the groups are the rows' times.
     """
-    data, intercept, weights, sigma, missing, aside = options
+    data, intercept, weights, sigma, missing, counts, aside = options
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
     check_missing(missing)
     y, intercept = y if data is None else data, switch("intercept", intercept)
     role, given = weights_or_sigma(weights, sigma)
-    given, repeats = (given.values, True) if isinstance(given, Repeats) else (given, False)
+    counts, whole = (counts.values, False) if isinstance(counts, Fractions) else (counts, counts is not None)
     values = next(iter(given.values()), None) if isinstance(given, dict) else given
-    check_same_index(x=x, y=y, groups=groups, **{role: values})
+    check_same_index(x=x, y=y, groups=groups, counts=counts, **{role: values})
     labels = [*texts_in(groups), *aside]
-    reserved = [*texts_in(given), *labels]
+    numbers = {role: given, "counts": counts}
+    reserved = [*texts_in(numbers), *labels]
 
     formulas: dict[str, Formula] = {}
     if texts:
-        table, formulas = _read_formulas(texts, y, intercept, given, labels, texts_in(groups) * timed)
+        table, formulas = _read_formulas(texts, y, intercept, numbers, labels, texts_in(groups) * timed)
         responses, single = formulas[texts[0]].targets, len(formulas[texts[0]].targets) == 1
         names: Sequence[str] = columns_of([term for formula in formulas.values() for term in formula.terms])
     else:
@@ -167,18 +194,61 @@ def read_inputs(
             if reserved
             else table.names
         )
-    table, row_weights, rule = (
-        (table, None, None) if given is None else _weights(role, given, responses, table)
-    )
     targets = table.only(names_in(responses)) if texts else targets
     check_numeric(targets, "y")
-    grouping = one_column(groups, "by" if timed else "groups", table)
-    rows = Rows(
-        table.only(names), targets, row_weights, _as_times(grouping) if grouping and timed else grouping
-    )
-    dataset = dataset_of(rows, missing == "drop", sigma is not None, table.origin)
-    weighting: Any = "none" if row_weights is None else role
-    return Inputs(dataset, Response(tuple(responses), single, weighting, rule, repeats), intercept, formulas)
+
+    def inputs_of(response: Response, given: object) -> Inputs:
+        """Of the targets of this response, with these weights."""
+        sides, source, row_weights, rule = list(response.expressions), table, None, None
+        if given is not None:
+            source, row_weights, rule = _weights(role, given, sides, table)
+        y = targets if not (texts or response.among) else (source if texts else targets).only(names_in(sides))
+        grouping = one_column(groups, "by" if timed else "groups", source)
+        grouping = _as_times(grouping) if grouping and timed else grouping
+        rows = Rows(source.only(names), y, row_weights, grouping, weights_in(counts, "counts", source))
+        dataset = dataset_of(rows, missing == "drop", sigma is not None, table.origin)
+        weighting: Any = "none" if row_weights is None else role
+        return Inputs(
+            dataset, response._replace(weighting=weighting, weight_rule=rule), intercept, formulas, whole
+        )
+
+    response = Response(tuple(responses), single, counts=name_of(counts) or counts is not None)
+    sigmas = None if sigma is None else sigma_of_each(sigma, responses, table if texts else targets)
+    inputs = _by_target(inputs_of, response, given, sigmas, table if texts else targets, missing == "drop")
+    if whole:
+        check_whole(inputs.dataset)
+    return inputs
+
+
+def _by_target(
+    inputs_of: Callable[[Response, object], Inputs],
+    response: Response,
+    given: object,
+    sigmas: list[Any] | None,
+    table: Table,
+    drop_missing: bool,
+) -> Inputs:
+    """Targets go apart if each has its own sigma, or if they lack values in different rows of the table."""
+    count = len(response.expressions)
+    if count == 1 or not (sigmas or drop_missing):
+        return inputs_of(response, given)
+    needs = [names_in([side]) for side in response.expressions]
+    if sigmas:
+        apart = [inputs_of(response.of_targets([k]), sigma) for k, sigma in enumerate(sigmas)]
+        for names, part in zip(needs, apart, strict=True):
+            names += filter(table.has, names_in([rule] if (rule := part.response.weight_rule) else []))
+        whole = inputs_of(response, None)
+        whole = replace(whole, response=whole.response._replace(weighting="sigma"))
+    else:
+        whole = inputs_of(response, given)
+        table = whole.dataset.rows.y
+        if len(alike := alike_in_gaps(table, needs)) == 1:
+            return whole
+        apart = [inputs_of(response.of_targets(some), given) for some in alike]
+        needs = [needs[some[0]] for some in alike]
+    old = whole.dataset
+    rows = with_any_target(old.rows, table, needs) if drop_missing else old.rows
+    return replace(whole, dataset=dataset_of(rows, drop_missing, old.sigma, old.origin), apart=tuple(apart))
 
 
 def _read_formulas(

@@ -14,6 +14,7 @@ from .._data.dataset import InMemory
 from .._data.gpu import like_input
 from .._design.bases import Basis
 from .._design.parser import MOST_CANDIDATES, variants
+from .._design.variables import VariableStats
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted
 from .._kernels.float64 import Array
 from .._problem.checks import labelling
@@ -23,7 +24,8 @@ from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD
 from .._public import public
 from .._selection.candidates import Candidate, check_candidate_count
-from .._selection.schemes import Forward, KFold, LeaveOneOut, Scheme, kept_positions, scheme_of
+from .._selection.joint import JointValidator
+from .._selection.schemes import Forward, GivenSplits, KFold, LeaveOneOut, Scheme, scheme_of
 from .._selection.scores import Score
 from .._selection.validator import CrossValidator
 from .._solvers.dispatch import Estimator
@@ -46,7 +48,8 @@ class Validation:
         Of the model fitted to all the rows.
     residuals, held_out
         y minus the held-out prediction, in row order, and the position of each such row in the data.
-        Both are None for a large file, or under Dask. Residuals stay on the GPU if the rows are there.
+        A target that lacks a row has NaN. Both are None for a large file, or under Dask. Residuals stay on
+        the GPU if the rows are there.
     rows
         How many were held out.
     cv, measure
@@ -80,6 +83,7 @@ def cross_validate(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
+    counts: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
     loss: BaseLoss | None = None,
@@ -105,7 +109,7 @@ def cross_validate(
     """
     check_kinds(basis=basis, penalty=penalty, constraint=constraint)
     with np.errstate(all="ignore"):
-        options = RowOptions(data, intercept, weights, sigma, missing)
+        options = RowOptions(data, intercept, weights, sigma, missing, counts)
         choices = {
             "basis": basis,
             "penalty": penalty,
@@ -113,29 +117,27 @@ def cross_validate(
             "loss": loss,
             "solver": solver,
         }
-        validator, candidates, _ = validator_for(x, y, choices, options, cv)
+        validator, candidates, inputs = validator_for(x, y, choices, options, cv)
         if len(candidates) > 1:
             raise InputError("A range or a list of formulas is several models. To compare them, use select.")
-        with validator.naming_bad_values():
-            scores = validator.score(candidates, keep_residuals=isinstance(validator.dataset, InMemory))
-        (score,) = scores.results()
+        keep = all(isinstance(part.dataset, InMemory) for part in validator.parts)
+        scores = validator.each(lambda part: part.score(candidates, keep_residuals=keep))
+        (score,) = validator.joined(scores)
     if score.failure:
         raise InputError(score.failure)
     warn_about_folds([score], [score])
     residuals = held_out = None
-    if scores.keep:
-        rows, found = scores.take_residuals()
-        residuals = like_input(found[0] if validator.response.single else found.T, x)
-        held_out = kept_positions(validator.dataset)[rows]
-    assert validator.scheme
+    if keep:
+        held_out, found = validator.residuals(scores)
+        residuals = like_input(found.T[0] if inputs.response.single else found, x)
     return Validation(
         loss=float(score.loss[-1]),
         loss_se=float(score.loss_se[-1]),
-        target_loss=score.loss[: scores.targets],
+        target_loss=score.loss[: len(inputs.response.expressions)],
         train_loss=float(score.train_loss[-1]),
         residuals=residuals,
         held_out=held_out,
-        rows=validator.splits.held_out,
+        rows=validator.held_out,
         cv=validator.scheme,
         measure=validator.measure,
     )
@@ -174,17 +176,28 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 def validator_for(
     x: Any, y: Any, choices: dict[str, Any], options: RowOptions, cv: Any
-) -> tuple[CrossValidator, list[Candidate], Inputs]:
+) -> tuple[JointValidator, list[Candidate], Inputs]:
     """With the scheme that `cv` names. By default that is leave-one-out, where it has a closed form."""
     check_kinds(loss=choices["loss"], solver=choices["solver"])
     estimator, scheme = Estimator(loss=choices["loss"], sgd=choices["solver"]), scheme_of(cv)
     inputs, candidates = read_candidates(x, y, choices, options, scheme)
+    if not isinstance(scheme, GivenSplits):
+        inputs = inputs.repeated("cross-validation, except on folds that are given as (train, test) pairs")
     if scheme is None:
         closed_form = not estimator.iterates and all(
             candidate.has_closed_form_loo for candidate in candidates
         )
-        scheme = LeaveOneOut() if closed_form else KFold(min(10, max(inputs.dataset.only_usable().count, 2)))
-    return CrossValidator(inputs.dataset, inputs.response, estimator, scheme), candidates, inputs
+        rows = (part.dataset.only_usable().count for part in inputs.parts)
+        scheme = LeaveOneOut() if closed_form else KFold(min(10, max(min(rows), 2)))
+    return joint_validator(inputs, estimator, scheme), candidates, inputs
+
+
+def joint_validator(inputs: Inputs, estimator: Estimator, scheme: Scheme | None) -> JointValidator:
+    inputs = inputs.suited_to(estimator.loss)
+    stats = VariableStats(inputs.dataset) if inputs.apart else None
+    return JointValidator(
+        [CrossValidator(one.dataset, one.response, estimator, scheme, stats) for one in inputs.parts]
+    )
 
 
 def warn_about_folds(scores: list[Score], winners: list[Score]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from .._data.dataset import Dataset, InMemory
 from .._errors import InputError, listing
 from .._inference.diagnostics import Influence, ResidualStats, RowDiagnostics
+from .._inference.joint import in_target_order
 from .._inference.model import FittedModel
 from .._kernels.float64 import Array, PerTarget
 from .._output.blocks import Blocks, Shown
@@ -68,9 +70,7 @@ class Diagnostics(Shown):
         if (name := names[0] if target is None else target) not in names:
             raise InputError(f"There is no target {name!r}. The targets are {listing(names)}.")
         with panels(4, None, path) as (figure, axes):
-            draw_diagnostics(
-                axes, self._numbers, names.index(name), name, findings.influential, findings.rows
-            )
+            draw_diagnostics(axes, self._numbers, names.index(name), name, findings.influential)
         return figure
 
     def to_frame(self) -> pd.DataFrame:
@@ -84,9 +84,17 @@ class Diagnostics(Shown):
         return [*findings_table(self._fit, self._findings), *self.notes]
 
 
-def diagnose(fit: FittedModel, dataset: Dataset, index: Any = None) -> Diagnostics:
-    findings, blocks = Influence.of(fit, dataset).findings(keep=True)
-    numbers = _by_row(blocks, dataset, findings.rows)
+def diagnose(fit: FittedModel, rows_of: Callable[[FittedModel], Dataset], index: Any = None) -> Diagnostics:
+    """`rows_of` gives the fitted rows of each of its parts."""
+    each, by_row = [], []
+    for part in fit.parts:
+        found, blocks = Influence.of(part, dataset := rows_of(part)).findings(keep=True)
+        each.append((part.response, found))
+        by_row.append(_by_row(blocks, dataset, found.rows))
+    findings, responses = ResidualStats.side_by_side(each), [part.response for part in fit.parts]
+    numbers = RowDiagnostics(
+        *(in_target_order(list(zip(responses, values, strict=True))) for values in zip(*by_row, strict=True))
+    )
     arrays = [
         *(getattr(numbers, name) for name in _PER_ROW),
         findings.autocorrelation,

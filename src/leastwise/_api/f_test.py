@@ -26,7 +26,9 @@ class FTest(NamedTuple):
 
     statistic: PerTarget
     p_value: PerTarget
-    df: tuple[int, float]  # With `sigma`, the second is infinite, and this is the test of the fall in χ².
+    df: tuple[
+        int | Array, PerTarget
+    ]  # With `sigma`, the second is infinite, and this is the test of the fall in χ².
 
 
 @public
@@ -44,12 +46,22 @@ def f_test(first: Fit, second: Fit, *, nested: bool = False) -> FTest:
     >>> round(test.p_value, 3), test.df
     (0.002, (2, 23))
     """
-    from scipy.special import chdtrc, fdtrc
-
     for given in (first, second):
         if not isinstance(given, Fit):
             raise InputError(f"f_test takes two fits, not {type(given).__name__}.")
-        fit = model_of(given)
+    one, other = model_of(first), model_of(second)
+    if len(one.parts) == len(other.parts) == 1 or len(one.targets) != len(other.targets):
+        return _test(one, other, nested)
+    tests = [_test(one.alone(k), other.alone(k), nested) for k in range(len(one.targets))]
+    statistics, p_values, df = zip(*tests, strict=True)
+    extra, freedom = (values[0].item() if len(set(values)) == 1 else values for values in np.transpose(df))
+    return FTest(np.hstack(statistics), np.hstack(p_values), (extra, freedom))
+
+
+def _test(first: FittedModel, second: FittedModel, nested: bool) -> FTest:
+    from scipy.special import chdtrc, fdtrc
+
+    for fit in (first, second):
         if isinstance(fit.errors, Autoregressive):
             raise InputError(
                 "The noise is serially correlated, so the F test would find effects that are not there. "
@@ -59,7 +71,7 @@ def f_test(first: Fit, second: Fit, *, nested: bool = False) -> FTest:
             raise InputError(f"The F test is for direct least squares with plain errors, not with {other!r}.")
         if fit.biased.any():
             raise InputError(f"The F test does not hold here: {fit.why_no_errors}. Compare them with select.")
-    small, large = sorted(map(model_of, [first, second]), key=lambda fit: fit.rank)
+    small, large = sorted([first, second], key=lambda fit: fit.rank)
     _check_same_rows(small, large)
     if small.is_exact.any() and not small.noise_is_known:
         raise InputError("The smaller fit is already exact, so there is only rounding left to explain.")

@@ -1,14 +1,17 @@
 """The public `fit`."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from .._data.dataset import Dataset
 from .._design.bases import Basis
-from .._design.design import learn_design
+from .._design.design import TermList, learn_design
 from .._design.variables import VariableStats
 from .._inference.covariance import Autoregressive, Errors, Independent, NeweyWest
+from .._inference.joint import joined
 from .._inference.model import FittedModel
 from .._inference.sandwich import with_sandwich, without_rejected
 from .._inference.serial import with_serial_errors
@@ -20,7 +23,7 @@ from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD
 from .._public import public
 from .._solvers.dispatch import Estimator
-from .arguments import RowOptions, check_errors, check_kinds, model_in, read_inputs
+from .arguments import Inputs, RowOptions, check_errors, check_kinds, model_in, read_inputs
 from .result import Fit
 
 
@@ -34,6 +37,7 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
+    counts: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
     loss: BaseLoss | None = None,
@@ -61,7 +65,10 @@ def fit(
         coefficients or standard errors, and rows of weight 0 are not observations.
     sigma : array, number, column name or expression, optional
         Known standard deviations of y. Standard errors then follow from them, not from the residuals.
-        With `log(n)` on the left, say whose they are: `{"n": ...}` or `{"log(n)": ...}`.
+        With `log(n)` on the left, say whose they are: `{"n": ...}` or `{"log(n)": ...}`. Several
+        targets may each have one, in such a dict or in an array of y's shape.
+    counts : array or column name, optional
+        How many rows each row stands for. Every result is that of repeating them.
     penalty : Ridge or Smooth, optional
     constraint : Subspace, Principal, Ball, Bounds or Equal, optional
         Or several, joined with `&`.
@@ -73,7 +80,8 @@ def fit(
         What the standard errors take the noise to be. By default it is independent and of one size, except
         that a model in one date allows for any clear serial correlation.
     missing : "raise" or "drop"
-        What to do about rows with NaN, null or masked values. Infinity is always an error.
+        What to do about rows with NaN, null or masked values. Each target keeps the rows that it has a
+        value in. Infinity is always an error.
 
     Raises
     ------
@@ -97,14 +105,31 @@ def fit(
     formulas, model = model_in(x, basis)
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        options = RowOptions(data, intercept, weights, sigma, missing)
+        options = RowOptions(data, intercept, weights, sigma, missing, counts)
         inputs = read_inputs(x, y, formulas, options, labelling(errors), isinstance(errors, NeweyWest))
-        frame = inputs.frame(
-            learn_design(VariableStats(inputs.dataset), inputs.term_list(model)), bool(solver)
-        )
         estimator = Estimator(penalty, constraint, loss, solver)
+        return published(fit_inputs(inputs, inputs.term_list(model), estimator, errors))
+
+
+def fit_inputs(
+    inputs: Inputs, term_list: TermList, estimator: Estimator, errors: Errors | None
+) -> FittedModel:
+    """Each target on its own rows, with the design of the rows that any of them uses."""
+    inputs = inputs.suited_to(estimator.loss, errors)
+    design, models = learn_design(VariableStats(inputs.dataset), term_list), []
+    for part in inputs.parts:
+        frame = part.frame(design, bool(estimator.sgd))
         with frame.naming_bad_values():
-            return published(with_errors(estimate(frame, estimator), frame, errors))
+            models.append(with_errors(estimate(frame, estimator), frame, errors))
+    return of_all_targets(models, inputs.dataset)
+
+
+def of_all_targets(models: Sequence[FittedModel], dataset: Dataset) -> FittedModel:
+    """The dataset has the rows that any of them used."""
+    if len(models) == 1:
+        return models[0]
+    rows = round(dataset.total_count())
+    return joined(models, rows, dataset.dropped(rows))
 
 
 def estimate(frame: ModelFrame, estimator: Estimator) -> FittedModel:

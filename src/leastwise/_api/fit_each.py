@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._design.bases import Basis
 from .._errors import InputError, check_count, counted
+from .._inference.model import FittedModel
+from .._kernels.float64 import Array
 from .._problem.constraints import Constraint
 from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
@@ -20,8 +23,8 @@ from .._selection.search import strength_grid, with_components
 from .._selection.validator import CrossValidator
 from .._solvers.dispatch import Estimator
 from .arguments import RowOptions, check_kinds
-from .cross_validate import read_candidates
-from .fit import published, with_errors
+from .cross_validate import joint_validator, read_candidates
+from .fit import of_all_targets, published, with_errors
 from .result import Fit, model_of
 
 if TYPE_CHECKING:
@@ -95,6 +98,7 @@ def fit_each(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
+    counts: Any = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
     loss: BaseLoss | None = None,
@@ -113,20 +117,26 @@ def fit_each(
     [2.0, 0.5]
     """
     with np.errstate(all="ignore"):
-        options = RowOptions(data, intercept, weights, sigma, missing)
+        options = RowOptions(data, intercept, weights, sigma, missing, counts)
         check_kinds(loss=loss, solver=solver)
         choices = {"basis": basis, "penalty": penalty, "constraint": constraint}
         inputs, given = read_candidates(x, y, choices, options, None)
-        validator = CrossValidator(inputs.dataset, inputs.response, Estimator(loss=loss, sgd=solver), None)
+        validator = joint_validator(inputs, Estimator(loss=loss, sgd=solver), None)
         candidates: list[Candidate] = []
         found: list[Fit] = []
-        with validator.naming_bad_values():
-            # The last design is most often the largest, whose pass the others can share.
-            for candidate in reversed(with_components(validator, given)):
-                grid, frame = strength_grid(validator, candidate), validator.frame(candidate)
-                models = [validator.fit(candidate)] if grid is None else validator.path(candidate, grid)
-                candidates[:0] = [candidate] if grid is None else map(candidate.at, grid)
-                found[:0] = map(published, [with_errors(model, frame, None) for model in models])
+        # The last design is most often the largest, whose pass the others can share.
+        for candidate in reversed(with_components(validator, given)):
+            grid = strength_grid(validator, candidate)
+            paths = validator.each(partial(_path, candidate, grid))
+            candidates[:0] = [candidate] if grid is None else map(candidate.at, grid)
+            found[:0] = map(
+                published, [of_all_targets(parts, inputs.dataset) for parts in zip(*paths, strict=True)]
+            )
     fits = Fits(found)
     fits.settings = settings_of(candidates)
     return fits
+
+
+def _path(candidate: Candidate, grid: Array | None, validator: CrossValidator) -> list[FittedModel]:
+    models = [validator.fit(candidate)] if grid is None else validator.path(candidate, grid)
+    return [with_errors(model, validator.frame(candidate), None) for model in models]

@@ -11,10 +11,10 @@ from .._data.engine import progress
 from .._data.gpu import on_cpu
 from .._data.groups import Time, group_sizes, split_by_groups
 from .._design.bases import Basis
-from .._design.design import learn_design
+from .._design.design import TermList, learn_design
 from .._design.variables import VariableStats
 from .._errors import InputError, counted
-from .._inference.covariance import Independent
+from .._inference.covariance import Errors, Independent
 from .._inference.groups import GroupTable
 from .._inference.model import FittedModel
 from .._inference.serial import LEAST_DATES
@@ -72,6 +72,7 @@ def fit_groups(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
+    counts: Any = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
     loss: BaseLoss | None = None,
@@ -96,37 +97,52 @@ def fit_groups(
         raise InputError("fit_groups needs groups: a label for each row, or the name of a column.")
     formulas, model = model_in(x, basis)
     with np.errstate(all="ignore"):
-        inputs = read_inputs(x, y, formulas, RowOptions(data, intercept, weights, sigma, missing), groups)
+        inputs = read_inputs(
+            x, y, formulas, RowOptions(data, intercept, weights, sigma, missing, counts), groups
+        )
         on_cpu(inputs.dataset.rows.x)
+        inputs, estimator = inputs.suited_to(loss), Estimator(penalty, constraint, loss)
         dataset, stats, term_list = inputs.dataset, VariableStats(inputs.dataset), inputs.term_list(model)
-        frame = inputs.frame(learn_design(stats, term_list))
-        estimator = Estimator(penalty, constraint, loss)
-        with frame.naming_bad_values():
-            if penalty or constraint or loss or len(frame.design.names) > MOST_BATCHED_TERMS:
-                table, left = _blank(frame, group_sizes(dataset))
-            else:
-                table, left = _at_once(frame)
-                if not errors and Time.of(dataset.rows.x, False):  # Each series needs its own test.
-                    left |= {key: k for k, key in enumerate(table.keys) if table.rows[k] >= LEAST_DATES}
-            if not (penalty or constraint):
-                _mark_too_few(table, left)
-            sizes = {key: int(table.rows[place]) for key, place in left.items()}
-            with progress("Fitting", "groups", len(left)) as advance:
-                for (key, place), rows_of_group in zip(
-                    left.items(), split_by_groups(dataset, sizes), strict=True
-                ):
-                    try:
-                        alone = on_own_rows(frame, term_list, stats, rows_of_group)
-                        _enter(table, key, place, with_errors(estimate(alone, estimator), alone, errors))
-                    except InputError as error:
-                        table.problems[key] = str(error)
-                    advance("")
-    if np.isnan(table.coef).all() and (penalty or constraint or loss) and left:
-        raise InputError(table.problems[next(iter(left))])
+        design = learn_design(stats, term_list)
+        tables = [_table(part.frame(design), term_list, stats, estimator, errors) for part in inputs.parts]
+    table = tables[0]
+    if inputs.apart:
+        table, _ = _blank(ModelFrame(dataset, design, inputs.response), group_sizes(dataset, True))
+        for part, own in zip(inputs.apart, tables, strict=True):
+            table.take_targets(own, part.response.places)
+    if np.isnan(table.coef).all() and (penalty or constraint or loss):
+        raise InputError(next(iter(table.problems.values())))
     order = dataset.on_sample(lambda rows: rows.groups[rows.groups.names[0]].order if rows.groups else ())
     return table.finished(
-        GroupFits, frame.response.single, dataset.dropped(int(table.rows.sum())), dataset.origin, order
+        GroupFits, inputs.response.single, dataset.dropped(int(table.rows.sum())), dataset.origin, order
     )
+
+
+def _table(
+    frame: ModelFrame, term_list: TermList, stats: VariableStats, estimator: Estimator, errors: Errors | None
+) -> GroupTable:
+    """Of targets that share their rows."""
+    dataset = frame.dataset
+    with frame.naming_bad_values():
+        if any(estimator) or len(frame.design.names) > MOST_BATCHED_TERMS:
+            table, left = _blank(frame, group_sizes(dataset, dataset.counted))
+        else:
+            table, left = _at_once(frame)
+            if not errors and Time.of(dataset.rows.x, False):  # Each series needs its own test.
+                left |= {key: k for k, key in enumerate(table.keys) if table.rows[k] >= LEAST_DATES}
+        if not (estimator.penalty or estimator.constraint):
+            _mark_too_few(table, left)
+        stored = group_sizes(dataset) if dataset.counted and left else {}
+        sizes = {key: stored.get(key, int(table.rows[place])) for key, place in left.items()}
+        with progress("Fitting", "groups", len(left)) as advance:
+            for (key, place), rows in zip(left.items(), split_by_groups(dataset, sizes), strict=True):
+                try:
+                    alone = on_own_rows(frame, term_list, stats, rows)
+                    _enter(table, key, place, with_errors(estimate(alone, estimator), alone, errors))
+                except InputError as error:
+                    table.problems[key] = str(error)
+                advance("")
+    return table
 
 
 def _blank(frame: ModelFrame, sizes: dict[Any, int]) -> tuple[GroupTable, dict[Any, int]]:
@@ -139,8 +155,11 @@ def _blank(frame: ModelFrame, sizes: dict[Any, int]) -> tuple[GroupTable, dict[A
 def _at_once(frame: ModelFrame) -> tuple[GroupTable, dict[Any, int]]:
     """The table, and the groups that are left to be fitted alone."""
     found = solve_groups(frame)
-    table, _ = _blank(frame, dict(zip(found.labels, found.counts.tolist(), strict=True)))
-    freedom = (found.counts - len(table.names))[:, None]
+    sizes = dict(zip(found.labels, found.counts.tolist(), strict=True))
+    table, _ = _blank(
+        frame, sizes | dict(group_sizes(frame.dataset, True)) if frame.dataset.counted else sizes
+    )
+    freedom = (table.rows - len(table.names))[:, None]
     sure = (found.status == SOLVED) & (freedom[:, 0] >= 0) & np.isfinite(found.coef).all(axis=(1, 2))
     scatter = found.residual_norms / np.sqrt(np.where(freedom > 0, freedom, np.nan))
     noise = (

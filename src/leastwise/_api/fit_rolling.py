@@ -13,9 +13,10 @@ from .._data.dataset import Dataset, InMemory, Rows
 from .._data.engine import progress
 from .._data.gpu import on_cpu
 from .._design.bases import Basis
-from .._design.design import learn_design
+from .._design.design import TermList, learn_design
 from .._design.variables import VariableStats
 from .._errors import InputError, RankWarning, check_count, counted, listing
+from .._inference.joint import in_target_order
 from .._kernels.batched import HAS_CONSTANT, SOLVED, UNSURE
 from .._kernels.float64 import Array
 from .._kernels.threads import kept_threads
@@ -26,7 +27,7 @@ from .._public import public
 from .._selection.schemes import kept_positions
 from .._solvers.batched import on_own_rows, solve_moving
 from .._solvers.dispatch import Estimator
-from .arguments import RowOptions, check_kinds, model_in, read_inputs
+from .arguments import Inputs, RowOptions, check_kinds, model_in, read_inputs
 from .fit import estimate
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ def fit_rolling(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
+    counts: Any = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> RollingFits:
     """Fit the last `window` usable rows, at every row. Each result equals a fresh fit of its window.
@@ -93,70 +95,79 @@ def fit_rolling(
     check_kinds(basis=basis)
     formulas, model = model_in(x, basis)
     with np.errstate(all="ignore"), kept_threads():
-        inputs = read_inputs(x, y, formulas, RowOptions(data, intercept, weights, sigma, missing))
+        inputs = read_inputs(x, y, formulas, RowOptions(data, intercept, weights, sigma, missing, counts))
         on_cpu(inputs.dataset.rows.x)
-        dataset = _in_memory(inputs.dataset).only_usable()
-        stats, term_list = VariableStats(dataset), inputs.term_list(model)
-        frame = replace(inputs, dataset=dataset).frame(learn_design(stats, term_list))
-        least = _checked(window, len(frame.design.names), dataset.count)
-        length = dataset.count if switch("expanding", expanding) or window is None else least
-
-        def on_rows(rows: slice) -> ModelFrame:
-            return on_own_rows(frame, term_list, stats, dataset.take(rows))
-
-        with frame.naming_bad_values():
-            coef, norms, status = solve_moving(frame, length, on_rows)
-            status[: least - 1], coef[: least - 1], norms[: least - 1] = SOLVED, np.nan, np.nan
-            (unsure,) = (status == UNSURE).nonzero()
-            if len(unsure) > _MANY_REFITS and (redundant := estimate(frame, Estimator()).redundant):
-                raise InputError(
-                    f"No window can determine {listing(redundant)}, since all the rows do not. Drop a term."
-                )
-            with progress("Refitting", "windows", len(unsure)) as advance:
-                for end in unsure.tolist():
-                    alone = on_rows(slice(max(end + 1 - length, 0), end + 1))
-                    fit = estimate(alone, Estimator())
-                    coef[end], status[end] = (
-                        fit.coef,
-                        HAS_CONSTANT if fit.warnings() else SOLVED,
-                    )
-                    norms[end] = fit.residual_sd * fit.residual_df**0.5 / frame.response.weight_scale.root
-                    advance("")
-        freedom = np.minimum(np.arange(1.0, dataset.count + 1), length) - len(frame.design.names)
-        freedom[(freedom <= 0) | (undetermined := status != SOLVED)] = np.nan
-        norms *= (frame.response.weight_scale.root / np.sqrt(freedom))[:, None]
-    if undetermined.any():
-        last = dataset.take(slice(undetermined.argmax(), None)).block(slice(1)).x.place(0)
+        inputs = _in_memory(inputs).repeated("fit_rolling")
+        stats, term_list = VariableStats(inputs.dataset.only_usable()), inputs.term_list(model)
+        design, grows = learn_design(stats, term_list), switch("expanding", expanding) or window is None
+        found = []
+        for part in inputs.parts:
+            frame = replace(part, dataset=part.dataset.only_usable()).frame(design)
+            with frame.naming_bad_values():
+                found.append((part.response, _windows(frame, term_list, stats, window, grows)))
+    coef, scatter = (in_target_order([(one, each[k]) for one, each in found]) for k in (0, 1))
+    if (undetermined := np.any([each[2] for _, each in found], axis=0)).any():
+        last = inputs.dataset.rows.x.place(int(undetermined.argmax()))
         warnings.warn(
             f"In {counted(int(undetermined.sum()), 'window')} (the first ends in {last}) the rows do not "
             f"determine every coefficient. The shortest of the equally good solutions is reported.",
             RankWarning,
             stacklevel=2,
         )
-    target_axis = 0 if inputs.response.single else slice(None)
-    numbers = [_by_row(values, dataset, np.nan)[..., target_axis] for values in (coef, norms)]
-    names, targets = list(frame.design.names), frame.response.names
+    axis = 0 if inputs.response.single else slice(None)
+    labels = labels_of_rows(x, y, data)
     return RollingFits(
-        numbers[0],
-        names,
-        numbers[1],
-        _by_row(undetermined, dataset, False),
-        targets,
-        labels_of_rows(x, y, data),
+        coef[..., axis], list(design.names), scatter[..., axis], undetermined, inputs.response.names, labels
     )
 
 
-def _in_memory(dataset: Dataset) -> InMemory:
-    if isinstance(dataset, InMemory):
-        return dataset
+def _windows(
+    frame: ModelFrame, term_list: TermList, stats: VariableStats, window: int | None, grows: bool
+) -> tuple[Array, Array, Array]:
+    """For each of the user's rows: the coefficients, the residual sd, and whether they are undetermined."""
+    dataset, root = frame.dataset, frame.response.weight_scale.root
+    least = _checked(window, len(frame.design.names), dataset.count)
+    length = dataset.count if grows else least
+
+    def on_rows(rows: slice) -> ModelFrame:
+        return on_own_rows(frame, term_list, stats, dataset.take(rows))
+
+    coef, norms, status = solve_moving(frame, length, on_rows)
+    status[: least - 1], coef[: least - 1], norms[: least - 1] = SOLVED, np.nan, np.nan
+    (unsure,) = (status == UNSURE).nonzero()
+    if len(unsure) > _MANY_REFITS and (redundant := estimate(frame, Estimator()).redundant):
+        raise InputError(
+            f"No window can determine {listing(redundant)}, since all the rows do not. Drop a term."
+        )
+    with progress("Refitting", "windows", len(unsure)) as advance:
+        for end in unsure.tolist():
+            fit = estimate(on_rows(slice(max(end + 1 - length, 0), end + 1)), Estimator())
+            coef[end], status[end] = fit.coef, HAS_CONSTANT if fit.warnings() else SOLVED
+            norms[end] = fit.residual_sd * fit.residual_df**0.5 / root
+            advance("")
+    freedom = np.minimum(np.arange(1.0, dataset.count + 1), length) - len(frame.design.names)
+    freedom[(freedom <= 0) | (undetermined := status != SOLVED)] = np.nan
+    norms *= (root / np.sqrt(freedom))[:, None]
+    return (
+        _by_row(coef, dataset, np.nan),
+        _by_row(norms, dataset, np.nan),
+        _by_row(undetermined, dataset, False),
+    )
+
+
+def _in_memory(inputs: Inputs) -> Inputs:
+    if isinstance(dataset := inputs.dataset, InMemory):
+        return inputs
     if dataset.remote:
         raise InputError(
             "fit_rolling has a result for every row, so it needs them in memory. Compute them first."
         )
     whole: list[Any] = [
-        table.parts.whole(table.names) if table and table.parts else table for table in dataset.rows
+        table.parts.whole(table.names).only(table.names) if table and table.parts else table
+        for table in dataset.rows
     ]
-    return InMemory(Rows(*whole), dataset.drop_missing, dataset.sigma)
+    held = InMemory(Rows(*whole), dataset.drop_missing, dataset.sigma)
+    return replace(inputs, dataset=held, apart=tuple(map(_in_memory, inputs.apart)))
 
 
 def _checked(window: int | None, terms: int, rows: int) -> int:
@@ -172,9 +183,11 @@ def _checked(window: int | None, terms: int, rows: int) -> int:
     return int(least)
 
 
-def _by_row(values: Array, dataset: InMemory, filler: Any) -> Array:
-    if dataset.count == dataset.rows.x.rows:
+def _by_row(values: Array, dataset: Dataset, filler: Any) -> Array:
+    """A repeated row gets the window that ends at its last copy."""
+    if dataset.count == dataset.rows.x.rows and dataset.left_out is None:
         return values
     full = np.full((dataset.rows.x.rows, *values.shape[1:]), filler)
-    full[kept_positions(dataset)] = values
+    last = np.diff(kept := kept_positions(dataset), append=len(full)) > 0
+    full[kept[last]] = values[last]
     return full

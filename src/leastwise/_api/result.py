@@ -95,8 +95,9 @@ class Fit(Shown, EarlierFit):
         The strength of the ridge that does what a `Ball` did, and which coefficients `Bounds` hold.
     rank, redundant
         The number of independent terms, and the names of those that the data do not determine.
-    rows, rows_dropped, weighting
-        The rows used, those left out for a missing value, and whether they had "weights", "sigma" or "none".
+    rows, target_rows, rows_dropped, weighting
+        The rows that any target used, those that each did, those left out for a missing value, and whether
+        they had "weights", "sigma" or "none". A row counts as often as its `counts` say.
     digits
         A cautious estimate, at most 15, of the correct digits in the worst coefficient, beside exact
         arithmetic on the numbers passed in.
@@ -136,6 +137,7 @@ class Fit(Shown, EarlierFit):
     targets = _FromModel[list[str]]()
     rank = _FromModel[int]()
     rows = _FromModel[int]()
+    target_rows = _FromModel[int | Array]()
     rows_dropped = _FromModel[int]()
     passes = _FromModel[int]()
     digits = _FromModel[float]()
@@ -222,13 +224,16 @@ class Fit(Shown, EarlierFit):
                 for k in (0, 1)
             )
             return lower, upper
-        band, rows = Band.of(self._model, level), new_rows(self._model, x, weights, sigma)
 
-        def of_rows(rows: Rows) -> Any:
-            return interval(band, kind, rows._replace(x=conformed(self._model.design, rows.x)))
+        def of_part(part: FittedModel) -> Any:
+            band, rows = Band.of(part, level), new_rows(part, x, weights, sigma)
+            return dataset_of(rows).stacked(
+                lambda some: interval(band, kind, some._replace(x=conformed(part.design, some.x))),
+                (3, len(part.targets)),
+            )
 
-        found = dataset_of(rows).stacked(of_rows, (3, *self._row_shape))
-        found = found[0] if is_single_value(x) and rows.x.rows == 1 else found
+        found = self._model.by_part(of_part)
+        found = found[0] if is_single_value(x) and len(found) == 1 else found
         return self._model.shaped(found[..., 1, :]), self._model.shaped(found[..., 2, :])
 
     def invert(
@@ -266,20 +271,32 @@ class Fit(Shown, EarlierFit):
         """
         return invert(self._model, y, level, repeats, within, given, weights, sigma)
 
-    def diagnose(self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Diagnostics:
+    def diagnose(
+        self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None, counts: Any = None
+    ) -> Diagnostics:
         """Residuals, leverages and Cook's distances of the rows that were fitted, which it needs again.
 
-        Pass them as for `plot`, with the same `weights` or `sigma` unless those were named or an expression.
+        Pass them as for `plot`, with the same `weights`, `sigma` and `counts` unless those were named or an
+        expression.
         """
-        return diagnose(self._model, fitted_rows(self._model, x, y, weights, sigma), labels_of_rows(x, y))
+        rows_of = partial(fitted_rows, x=x, y=y, weights=weights, sigma=sigma, counts=counts)
+        return diagnose(self._model, rows_of, labels_of_rows(x, y))
 
     def report(
-        self, x: Any, y: Any = None, *, path: str | os.PathLike[str], weights: Any = None, sigma: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        path: str | os.PathLike[str],
+        weights: Any = None,
+        sigma: Any = None,
+        counts: Any = None,
     ) -> None:
         """Write one self-contained HTML page. The other arguments are those of `diagnose`."""
         from .._output.page import write_page
 
-        write_page(Path(path), self._model, fitted_rows(self._model, x, y, weights, sigma), None)
+        rows_of = partial(fitted_rows, x=x, y=y, weights=weights, sigma=sigma, counts=counts)
+        write_page(Path(path), self._model, rows_of, None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON with no rows, for `load`. A failed write leaves the old file whole."""
@@ -306,8 +323,12 @@ class Fit(Shown, EarlierFit):
         ):
             of_rows = partial(self.robust_weights, weights=weights, sigma=sigma)
             return by_partition(of_rows, self.targets, self._model.response.single, x, *[y] * (y is not None))
-        dataset = dataset_of(observed_rows(self._model, x, y, weights, sigma))
-        return self._model.shaped(dataset.stacked(partial(robust_weights, self._model), self._row_shape))
+
+        def of_part(part: FittedModel) -> Any:
+            dataset = dataset_of(observed_rows(part, x, y, weights, sigma))
+            return dataset.stacked(partial(robust_weights, part), (len(part.targets),))
+
+        return self._model.shaped(self._model.by_part(of_part))
 
     @property
     def _row_shape(self) -> tuple[int]:

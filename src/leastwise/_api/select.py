@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._design.bases import Basis
-from .._design.design import learn_design
-from .._design.variables import VariableStats
 from .._errors import InputError
-from .._inference.covariance import Errors, NeweyWest
+from .._inference.covariance import Clustered, Errors, NeweyWest
 from .._inference.new_rows import fitted_rows
 from .._output import records
 from .._output.blocks import Blocks, Shown
@@ -31,7 +30,7 @@ from .._selection.search import scored, with_components
 from .._solvers.dispatch import Estimator
 from .arguments import RowOptions, check_errors, read_inputs
 from .cross_validate import validator_for, warn_about_folds
-from .fit import estimate, published, with_errors
+from .fit import fit_inputs, of_all_targets, published, with_errors
 from .result import Fit, model_of
 
 if TYPE_CHECKING:
@@ -90,13 +89,20 @@ class Choice(Comparison, Shown):
         return figure
 
     def report(
-        self, x: Any, y: Any = None, *, path: str | os.PathLike[str], weights: Any = None, sigma: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        path: str | os.PathLike[str],
+        weights: Any = None,
+        sigma: Any = None,
+        counts: Any = None,
     ) -> None:
         """As `Fit.report` for the winner, with this table and the validation curve."""
         from .._output.page import write_page
 
-        model = model_of(self.best)
-        write_page(Path(path), model, fitted_rows(model, x, y, weights, sigma), self)
+        rows_of = partial(fitted_rows, x=x, y=y, weights=weights, sigma=sigma, counts=counts)
+        write_page(Path(path), model_of(self.best), rows_of, self)
 
     def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each candidate."""
@@ -116,6 +122,7 @@ def select(
     intercept: bool = True,
     weights: Any = None,
     sigma: Any = None,
+    counts: Any = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
     loss: BaseLoss | None = None,
@@ -151,7 +158,9 @@ def select(
     if rule not in ("min", "1se"):
         raise InputError(f'rule must be "min" or "1se", not {rule!r}.')
     with np.errstate(all="ignore"):
-        options = RowOptions(data, intercept, weights, sigma, missing, tuple(texts_in(labelling(errors))))
+        options = RowOptions(
+            data, intercept, weights, sigma, missing, counts, tuple(texts_in(labelling(errors)))
+        )
         choices = {
             "basis": basis,
             "penalty": penalty,
@@ -161,41 +170,39 @@ def select(
         }
         validator, given, inputs = validator_for(x, y, choices, options, cv)
         check_errors(errors, loss, solver, *(candidate.penalty for candidate in given))
-        targets, scheme = validator.response.names, validator.scheme
+        targets, scheme = inputs.response.names, validator.scheme
         criteria = np.arange(len(targets)) if switch("per_target", per_target) else np.array([-1])
-        with validator.naming_bad_values():
-            candidates = with_components(validator, given)
-            if per_target:
-                _check_only_strengths(candidates)
-            candidates, scores = scored(validator, candidates, criteria)
-            unsupported = unsupported_among(candidates, scores, validator.splits.held_out)
-            numbers = np.array([score[:3] for score in scores])
-            numbers[list(unsupported), :2] = np.nan
-            df = np.array([score.effective_df for score in scores])
-            losses, loss_errors = numbers[:, 0].copy(), numbers[:, 1]
-            if not per_target and len(candidates) > 1:
-                unsupported |= loose_candidates(
-                    validator, candidates, losses, loss_errors, df, int(rule == "1se")
-                )
-                losses[list(unsupported)] = np.nan
-            lowest, simplest = winners(validator, candidates, losses, loss_errors, df, criteria)
-            best = simplest if rule == "1se" else lowest
-            winner = candidates[best[0]]
-            if per_target:
-                penalised = next(candidate for candidate in candidates if candidate.penalty)
-                winner = penalised.at([getattr(candidates[k].penalty, "strength", 0) for k in best])
-            if labelling(errors) is None:
-                frame, model = validator.frame(winner), validator.fit(winner)
-            else:  # The folds may group the rows by another column.
-                apart = options._replace(aside=tuple(texts_in(labelling(scheme))))
-                inputs = read_inputs(
-                    x, y, list(inputs.formulas), apart, labelling(errors), isinstance(errors, NeweyWest)
-                )
-                frame = inputs.frame(learn_design(VariableStats(inputs.dataset), winner.term_list))
-                model = estimate(frame, Estimator(constraint=winner.constraint))
-            fit = published(with_errors(model, frame, errors))
+        candidates = with_components(validator, given)
+        if per_target:
+            _check_only_strengths(candidates)
+        candidates, scores = scored(validator, candidates, criteria)
+        unsupported = unsupported_among(candidates, scores, validator.held_out)
+        numbers = np.array([score[:3] for score in scores])
+        numbers[list(unsupported), :2] = np.nan
+        df = np.array([score.effective_df for score in scores])
+        losses, loss_errors = numbers[:, 0].copy(), numbers[:, 1]
+        if not per_target and len(candidates) > 1:
+            unsupported |= loose_candidates(
+                validator, candidates, losses, loss_errors, df, int(rule == "1se")
+            )
+            losses[list(unsupported)] = np.nan
+        lowest, simplest = winners(validator, candidates, losses, loss_errors, df, criteria)
+        best = simplest if rule == "1se" else lowest
+        winner = candidates[best[0]]
+        if per_target:
+            penalised = next(candidate for candidate in candidates if candidate.penalty)
+            winner = penalised.at([getattr(candidates[k].penalty, "strength", 0) for k in best])
+        if isinstance(errors, Clustered | NeweyWest):  # The folds may group the rows by another column.
+            apart = options._replace(aside=tuple(texts_in(labelling(scheme))))
+            inputs = read_inputs(
+                x, y, list(inputs.formulas), apart, labelling(errors), isinstance(errors, NeweyWest)
+            )
+            model = fit_inputs(inputs, winner.term_list, Estimator(constraint=winner.constraint), errors)
+        else:
+            models = validator.each(lambda part: with_errors(part.fit(winner), part.frame(winner), errors))
+            model = of_all_targets(models, inputs.dataset)
+        fit = published(model)
     warn_about_folds(scores, [scores[index] for index in best])
-    assert scheme
     for values in (numbers, df):
         values.flags.writeable = False
     return Choice(

@@ -72,8 +72,10 @@ class DataFlags:
         None
     )
     sigma: Annotated[
-        str | None, flag("RULE", "Known standard deviations of y. n=s says that s is that of n.")
+        list[str] | None,
+        flag("RULE", "Known standard deviations of y. n=s gives that of n, for each target."),
     ] = None
+    counts: Annotated[str | None, flag("COLUMN", "How many rows each row stands for.")] = None
     no_intercept: Annotated[bool, switch("--no-intercept", "Leave out the constant term.")] = False
     workers: Annotated[int | None, flag("N", "Work on a local Dask cluster of N processes.")] = None
     scheduler: Annotated[
@@ -108,7 +110,7 @@ class DataFlags:
     def arguments(self, store: Store, *labels: str | None) -> dict[str, Any]:
         """For a library call. `labels` name columns that are no inputs."""
         blank, sigma = store.blank(), self._sigma(store.blank())
-        texts = [*texts_in(self.weights), *texts_in(sigma)]
+        texts = [*texts_in(self.weights), *texts_in(sigma), *texts_in(self.counts)]
         # The columns of an expression stay inputs.
         reserved = [
             text for text in texts if self.formula is None and isinstance(read_expression(text, blank), Name)
@@ -117,12 +119,20 @@ class DataFlags:
         formula, table = (
             (self.formula, store) if self.formula is not None else self._default(store, reserved, groups)
         )
-        options = {"weights": self.weights, "sigma": sigma, "intercept": not self.no_intercept}
+        options = {
+            "weights": self.weights,
+            "sigma": sigma,
+            "counts": self.counts,
+            "intercept": not self.no_intercept,
+        }
         return {"x": formula, "data": table, "missing": "drop", **options}
 
     def _sigma(self, table: Table) -> str | dict[str, str] | None:
-        pair = self.sigma and not table.has(self.sigma) and re.fullmatch(r"([^<>!=]+)=([^=].*)", self.sigma)
-        return {pair[1].strip(): pair[2].strip()} if pair else self.sigma
+        texts = self.sigma or []
+        pairs = [not table.has(text) and re.fullmatch(r"([^<>!=]+)=([^=].*)", text) for text in texts]
+        if len(texts) > 1 and not all(pairs):
+            raise InputError("To repeat --sigma, say whose each is, as in --sigma y=s --sigma z=t.")
+        return {pair[1].strip(): pair[2].strip() for pair in pairs if pair} or next(iter(texts), None)
 
     def _default(self, store: Store, reserved: list[str], groups: list[str]) -> tuple[str, Table]:
         """The formula, and the columns that its '.' stands for."""

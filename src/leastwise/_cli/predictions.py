@@ -18,11 +18,13 @@ from .._data.table import Table
 from .._design.products import distinct_names
 from .._errors import InputError, listing
 from .._inference.intervals import Band, check_kind, interval
+from .._inference.joint import in_target_order
 from .._inference.matching import conformed, opened_for, type_hints
 from .._inference.model import FittedModel
 from .._inference.new_rows import new_rows
 from .._inference.predictor import unseen
 from .._kernels.double_double import rounded
+from .._kernels.float64 import Array
 
 OUTSIDE = "outside_range"
 OBSERVED = "_observed"  # Ends the name of a kept column that is also predicted.
@@ -37,7 +39,8 @@ def predictions(
     """
     if kind:
         check_kind(fit, kind)
-    band, design = Band.of(fit, level) if kind else None, fit.design
+    design, parts = fit.design, fit.parts if kind else [fit]
+    bands = [Band.of(part, level) if kind else None for part in parts]
     if isinstance(data, Store):
         hints = type_hints(design)
         data.seek(design.inputs * design.labelled)
@@ -46,22 +49,22 @@ def predictions(
         text = [*hints.text, *(name for name in kept if name not in fit.targets)]
         hints = hints._replace(text=text, verbatim=[*hints.verbatim, *kept])
         data = opened_for(design, data, names if design.labelled else None, hints)
-    rows = new_rows(fit, data, None, None)._replace(y=data.only(kept))
+    each = [new_rows(part, data, None, None)._replace(y=data.only(kept)) for part in parts]
     ends = ("", "_lower", "_upper") if kind else ("",)
     results = [target + end for target in fit.targets for end in ends]
     copied = [name + OBSERVED * (name in fit.targets) for name in kept]
     names = list(distinct_names([*copied, *fit.inputs, *results, OUTSIDE]))
-    if not rows.x.rows:
+    if not each[0].x.rows:
         raise InputError("There are no rows to predict.")
-    for piece in _pieces(rows if kind == "prediction" else rows._replace(weights=None)):
-        carried, piece = piece.y, piece._replace(x=conformed(design, piece.x), y=piece.x.only(()))
-        x, (complete,) = piece.x, (~(piece.incomplete() | unseen(design, piece.x))).nonzero()
-        values = np.full((x.rows, len(ends), len(fit.targets)), np.nan)
-        some = piece if len(complete) == x.rows else piece.take(complete)
-        if len(complete):
-            values[complete] = (
-                interval(band, kind, some) if band and kind else fit.predictor.predict(some.x)[:, None]
-            )
+    each = each if kind == "prediction" else [rows._replace(weights=None) for rows in each]
+    for pieces in zip(*map(_pieces, each), strict=True):
+        carried, x = pieces[0].y, conformed(design, pieces[0].x)
+        values = in_target_order(
+            [
+                (part.response, _values(part, band, kind, Rows(x, x.only(()), piece.weights)))
+                for part, band, piece in zip(parts, bands, pieces, strict=True)
+            ]
+        )
         outside = np.zeros(x.rows, dtype=bool)
         for name, (low, high) in fit.ranges.items():
             column = rounded(x[name].numbers())
@@ -71,9 +74,21 @@ def predictions(
         yield Table.of(dict(zip(names, [*given, *numbers], strict=True)), x.rows)
 
 
+def _values(fit: FittedModel, band: Band | None, kind: str | None, rows: Rows) -> Array:
+    """(rows, 1 or 3, targets): the prediction, and the ends of any interval."""
+    (complete,) = (~(rows.incomplete() | unseen(fit.design, rows.x))).nonzero()
+    values = np.full((rows.x.rows, 3 if band else 1, len(fit.targets)), np.nan)
+    some = rows if len(complete) == rows.x.rows else rows.take(complete)
+    if len(complete):
+        values[complete] = (
+            interval(band, kind, some) if band and kind else fit.predictor.predict(some.x)[:, None]
+        )
+    return values
+
+
 def _pieces(rows: Rows) -> Iterator[Rows]:
     """The rows in pieces that fit in memory, none of which is empty."""
-    x, kept, weights, _ = rows
+    x, kept, weights, *_ = rows
     if not x.parts:
         yield from map(rows.take, blocks(x.rows, x.width, 8 * x.width))
         return

@@ -234,8 +234,8 @@ def as_store(data: Any) -> Store | None:
 
 def dataset_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origin: str = "") -> Dataset:
     stores = list(dict.fromkeys(table.parts for table in rows if table and table.parts))
-    if any(table and table.devices for table in rows[:3]):
-        check_one_device(x=rows.x, y=rows.y, weights=rows.weights)
+    if any(table and table.devices for table in (*rows[:3], rows.counts)):
+        check_one_device(x=rows.x, y=rows.y, weights=rows.weights, counts=rows.counts)
         return OnDevice(rows, drop_missing, sigma)
     if not stores:
         return InMemory(rows, drop_missing, sigma, origin)
@@ -247,7 +247,12 @@ def dataset_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, orig
         refuse_chance_order()
     homes = tuple(stores.index(table.parts) if table and table.parts else None for table in rows)
     return Partitioned(
-        rows, drop_missing, sigma, origin, tuple(_cut_like(stores[0], parts) for parts in stores), homes
+        rows,
+        drop_missing,
+        sigma,
+        origin,
+        stores=tuple(_cut_like(stores[0], parts) for parts in stores),
+        homes=homes,
     )
 
 
@@ -288,3 +293,11 @@ def check_numeric(table: Table, role: str) -> None:
         if kind is not Kind.NUMBER:
             table[name].refuse_if_ambiguous()
             raise InputError(f"{role} must hold numbers, but {name!r} holds {kind}.")
+
+
+def in_parts_of(extended: Table, rows: Rows, table: Table) -> Rows:
+    """With the columns that were read from the parts of a table read from those of its extension."""
+    shared = {
+        role: one for role, one in rows._asdict().items() if one and one.parts and one.parts is table.parts
+    }
+    return rows._replace(**{role: replace(one, parts=extended.parts) for role, one in shared.items()})

@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _thresholds
 from .._errors import InputError
-from .._kernels.double_double import rounded
+from .._kernels.double_double import device_of, rounded
 from .._kernels.float64 import Array
 from .._kernels.threads import merge_pairwise, ordered_map
 from .column import Index, Kind
@@ -24,26 +24,28 @@ DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
 
 
 class Rows(NamedTuple):
-    """Some rows as the user has them: inputs, targets, and perhaps weights, and groups or times."""
+    """Some rows as the user has them: inputs, targets, and perhaps weights, groups or times, and counts."""
 
     x: Table
     y: Table
     weights: Table | None = None
     groups: Table | None = None
+    counts: Table | None = None  # How many rows each stands for.
 
     def take(self, index: Index) -> Rows:
-        x, y, weights, groups = self
-        return Rows(
-            x.take(index), y.take(index), weights and weights.take(index), groups and groups.take(index)
-        )
+        return Rows(*[table and table.take(index) for table in self])  # type: ignore[arg-type]
 
     @staticmethod
     def joined(pieces: Sequence[Rows]) -> Rows:
-        x, y, weights, groups = zip(*pieces, strict=True)
-        return Rows(
-            *map(joined_tables, (x, y)),
-            *(tables[0] and joined_tables(tables) for tables in (weights, groups)),
-        )
+        return Rows(*(tables[0] and joined_tables(tables) for tables in zip(*pieces, strict=True)))
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights is not None or self.counts is not None
+
+    def copies(self) -> Array:
+        """How many rows each stands for."""
+        return np.ones(self.x.rows) if self.counts is None else rounded(self.counts.numbers())[0]
 
     def incomplete(self) -> Array:
         found = self.x.missing()
@@ -52,17 +54,20 @@ class Rows(NamedTuple):
         return found
 
     def with_weight(self, sigma: bool) -> Rows:
-        """Without those of weight 0. A weight that is no weight is an error."""
-        if self.weights is None or not self.x.rows:
+        """Without those whose weight or count is 0. A value that can be neither is an error."""
+        rows = self._without_zeros(self.weights, "weight", sigma)
+        return rows._without_zeros(rows.counts, "count", False)
+
+    def _without_zeros(self, column: Table | None, what: str, sigma: bool) -> Rows:
+        if column is None or not self.x.rows:
             return self
-        values = rounded(self.weights.numbers())[0]
+        values = rounded(column.numbers())[0]
         least = values.min()
         if not (least > 0 if sigma else least >= 0) or values.max() == np.inf:
-            check_finite(self.weights)
+            check_finite(column)
             row = int(np.argmax(values <= 0 if sigma else values < 0))
-            rule = "A standard deviation must be positive" if sigma else "A weight cannot be negative"
-            name, place = self.weights.names[0], self.weights.place(row)
-            raise InputError(f"{rule}, but {name!r} is {values[row]:g} in {place}.")
+            rule = "A standard deviation must be positive" if sigma else f"A {what} cannot be negative"
+            raise InputError(f"{rule}, but {column.names[0]!r} is {values[row]:g} in {column.place(row)}.")
         return self.take(np.flatnonzero(values)) if least == 0 else self
 
 
@@ -100,13 +105,14 @@ _WORTH_THREADS = 2**18  # Cells
 class Dataset(ABC):
     """Rows that a function can be mapped over, block by block, with its answers merged.
 
-    Rows of zero weight never reach a block, nor do incomplete rows if `drop_missing`.
+    Rows of zero weight or count never reach a block, nor do incomplete rows if `drop_missing`.
     """
 
     rows: Rows  # Unless `in_memory`, they only describe the columns.
     drop_missing: bool = False
     sigma: bool = False  # Whether the weights are given as standard deviations.
     origin: str = ""  # How the rows were read, if they are from a file.
+    left_out: int | None = None  # Once the rows are `repeated`: how many were dropped before that.
 
     in_memory: ClassVar[bool]
 
@@ -147,6 +153,19 @@ class Dataset(ABC):
     def incomplete(self) -> int:
         """How many of all the rows lack a value."""
 
+    @abstractmethod
+    def repeated(self) -> Self:
+        """The usable rows, each as often as its count says, and so with no counts."""
+
+    @property
+    def counted(self) -> bool:
+        """Whether its blocks have counts."""
+        return self.rows.counts is not None and self.left_out is None
+
+    def total_count(self) -> float:
+        """How many rows the usable ones stand for. It takes a pass."""
+        return self.reduce(lambda rows: float(rows.copies().sum()))
+
     def reduce(
         self,
         function: Callable[[Rows], Result],
@@ -175,7 +194,9 @@ class Dataset(ABC):
 
     def dropped(self, used: int) -> int:
         """How many rows lack a value, given how many reached a block."""
-        if self.rows.weights is None:
+        if self.left_out is not None:
+            return self.left_out
+        if not self.rows.weighted:
             return self.rows.x.rows - used
         return self.incomplete() if self.drop_missing else 0
 
@@ -189,7 +210,9 @@ class Dataset(ABC):
             if empty := [name for name in table.names if table.is_empty(name)]:
                 return f": every row lacks a value for {empty[0]!r}"
         return (
-            ": every row lacks a value" if self.dropped(0) == self.rows.x.rows else " with a positive weight"
+            ": every row lacks a value"
+            if self.dropped(0) >= self.rows.x.rows
+            else " with a positive weight or count"
         )
 
 
@@ -224,7 +247,7 @@ class InMemory(Dataset):
         return groups and (groups if self.positions is None else groups.take(self.positions))
 
     def only_usable(self) -> Self:
-        if not self.drop_missing and self.rows.weights is None:
+        if not (self.drop_missing or self.rows.weighted):
             return self
         (usable,) = self.usable().nonzero()
         return replace(self if len(usable) == self.count else self.take(usable), drop_missing=False)
@@ -239,11 +262,9 @@ class InMemory(Dataset):
 
     def _usable_mask(self, rows: Rows) -> Array:
         mask = ~rows.incomplete() if self.drop_missing else np.ones(rows.x.rows, dtype=bool)
-        return (
-            mask
-            if rows.weights is None or self.sigma
-            else mask & np.asarray(rounded(rows.weights.numbers())[0] != 0)
-        )
+        for column in filter(None, (None if self.sigma else rows.weights, rows.counts)):
+            mask &= np.asarray(rounded(column.numbers())[0] != 0)
+        return mask
 
     def block(self, index: slice = slice(None)) -> Rows:
         rows = self._stored(index)
@@ -268,7 +289,7 @@ class InMemory(Dataset):
         return list((ordered_map if in_parallel else map)(of_selection, selections))
 
     def answer(self, function: Callable[[Rows], Result], size: Size, merge: Merge[Result]) -> Result | None:
-        copies = self.drop_missing or self.rows.weights is not None or self.positions is not None
+        copies = self.drop_missing or self.rows.weighted or self.positions is not None
 
         def of_block(index: slice) -> Result | None:
             block = self.block(index)
@@ -298,9 +319,21 @@ class InMemory(Dataset):
         return function(self.rows)
 
     def incomplete(self) -> int:
-        return sum(
-            int(self.rows.take(cut).incomplete().sum()) for cut in blocks(self.rows.x.rows, self.width)
-        )
+        def of_rows(rows: Rows) -> int:
+            (lacking,) = rows.incomplete().nonzero()
+            if rows.counts is None or not len(lacking):
+                return len(lacking)
+            return round(float(np.nan_to_num(rows.take(lacking).copies(), nan=1).sum()))
+
+        return sum(of_rows(self.rows.take(cut)) for cut in blocks(self.rows.x.rows, self.width))
+
+    def repeated(self) -> Self:
+        usable = self.only_usable()
+        kept = np.arange(usable.count) if usable.positions is None else usable.positions
+        counts: Any = self.rows.copies()
+        copies = (counts.fetched() if device_of(counts) else counts)[kept]
+        rows = self.rows._replace(counts=None)
+        return replace(usable, rows=rows, positions=kept.repeat(copies.astype(int)), left_out=self.dropped(0))
 
 
 def blocks(rows: int, width: int, held: int = 0) -> list[slice]:

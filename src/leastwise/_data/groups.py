@@ -62,12 +62,13 @@ def _joined(pieces: list[GroupSums]) -> GroupSums:
     return GroupSums(labels, counts, sums)
 
 
-def group_sizes(dataset: Dataset) -> dict[Any, int]:
-    """In the order that the groups are first met."""
+def group_sizes(dataset: Dataset, counted: bool = False) -> dict[Any, int]:
+    """In the order that the groups are first met. If `counted`, a row counts as often as it stands for."""
 
     def sizes(rows: Rows) -> Counter[Any]:
         codes, labels = labels_of(rows)
         present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        counts = np.bincount(codes, rows.copies())[present] if counted else counts
         return Counter({labels[present[k]]: int(counts[k]) for k in firsts.argsort()})
 
     return dataset.reduce(sizes, held=4)

@@ -21,7 +21,9 @@ from .selection import Selection, touches
 from .store import REPEATABLE, Parts, Reader
 from .table import Table
 
-_USABLE = None  # As a step, it leaves out the rows that never reach a block.
+# Beside selections, a step may leave out the rows that never reach a block, or repeat them by their counts.
+_USABLE, _REPEATED = "usable", "repeated"
+Step = Selection | str
 
 
 def refuse_chance_order() -> NoReturn:
@@ -41,7 +43,7 @@ class _PartReader:
     ]  # A store and its columns, or a table in memory.
     drop_missing: bool
     sigma: bool
-    steps: tuple[Selection | None, ...]
+    steps: tuple[Step, ...]
 
     def pieces(self, firsts: Sequence[int], *readers: Reader) -> Iterator[tuple[InMemory, int]]:
         """Each with the number of its first row. `firsts` are the part's: as stored, and after each step."""
@@ -62,7 +64,10 @@ class _PartReader:
             piece = InMemory(Rows(*roles), self.drop_missing, self.sigma)  # type: ignore[arg-type]
             for place, step in enumerate(self.steps):
                 first, numbers[place] = numbers[place], numbers[place] + piece.count
-                piece = piece.only_usable() if step is _USABLE else piece.take(step, first)
+                if isinstance(step, str):
+                    piece = piece.only_usable() if step == _USABLE else piece.repeated()
+                else:
+                    piece = piece.take(step, first)
             yield piece, numbers[-1]
             numbers[-1] += piece.count
 
@@ -71,7 +76,7 @@ class _PartReader:
 class Partitioned(Dataset):
     stores: tuple[Parts, ...] = ()  # Cut alike.
     homes: tuple[int | None, ...] = ()  # The store of each table of the `rows`, if it has one.
-    steps: tuple[Selection | None, ...] = ()  # Each selects among what those before it left.
+    steps: tuple[Step, ...] = ()  # Each selects among what those before it left.
     earlier: tuple[Sequence[int], ...] = ()  # Before each step, the rows in each part.
 
     in_memory: ClassVar = False
@@ -108,14 +113,18 @@ class Partitioned(Dataset):
         if self.stores[0].shuffles - REPEATABLE:
             refuse_chance_order()
 
-    def take(self, selection: Selection | None) -> Self:
-        if selection is not _USABLE:
+    def take(self, selection: Step) -> Self:
+        if not isinstance(selection, str):
             self._check_order()
         return replace(self, steps=(*self.steps, selection), earlier=(*self.earlier, self._counts))
 
     def only_usable(self) -> Self:
-        nothing_to_do = not self.drop_missing and self.rows.weights is None
-        return self if nothing_to_do or any(step is _USABLE for step in self.steps) else self.take(_USABLE)
+        nothing_to_do = not (self.drop_missing or self.rows.weighted)
+        done = any(isinstance(step, str) for step in self.steps)
+        return self if nothing_to_do or done else self.take(_USABLE)
+
+    def repeated(self) -> Self:
+        return replace(self.take(_REPEATED), left_out=self.dropped(0))
 
     @cached_property
     def _reader(self) -> _PartReader:

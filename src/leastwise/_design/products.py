@@ -83,7 +83,12 @@ def _multiplied(parts: tuple[Product, ...]) -> Product:
 def _refuse_identifier(variable: Variable, dataset: Dataset, alone: bool) -> None:
     """A few levels with nothing beside them may be meant as a table of means."""
     count = len(variable.levels)
-    if count > (10 if alone else 3) and 2 * count > dataset.count and count == dataset.only_usable().count:
+    if (
+        count > (10 if alone else 3)
+        and not dataset.counted
+        and 2 * count > dataset.count
+        and count == dataset.only_usable().count
+    ):
         raise InputError(
             f"{variable.label!r} differs in every row ({listing(variable.levels, 2)}), "
             f"so as a category it would fit any data. "

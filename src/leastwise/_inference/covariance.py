@@ -4,6 +4,8 @@ The solver gives S with S·Sᵀ = (XᵀWX)⁻¹. Every kind of covariance is S·
 is found in the orthonormal directions X·S and so never meets the condition number of X.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -102,6 +104,13 @@ class Covariance(NamedTuple):
         if self.sandwich:
             return self.sandwich.errors
         return Independent() if self.independence == "given" else None
+
+    def of_targets(self, targets: slice) -> Covariance:
+        if not self.sandwich:
+            return self
+        errors, roots, freedom, scatter = self.sandwich
+        scatter = None if scatter is None else scatter[:, targets]
+        return self._replace(sandwich=Sandwich(errors, roots[targets], freedom[targets], scatter))
 
     def standard_errors(self, noise: Array, residual_sd: Array) -> Array:
         """(terms, targets), given each target's σ, and the scatter of its residuals in the same units."""

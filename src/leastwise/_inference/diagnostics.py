@@ -10,8 +10,9 @@ For a row with the residual r, the weight w and the leverage h, and for p degree
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,9 @@ from .._design.variables import rows_of
 from .._errors import InputError
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
-from .._problem.frame import ModelFrame
+from .._problem.frame import ModelFrame, Response
 from .._problem.moments import Scaling, weights_of, written_out
+from .joint import in_target_order
 from .leverage import Projection
 from .matching import conformed_rows
 from .model import FittedModel
@@ -63,7 +65,7 @@ class Influence:
     @np.errstate(all="ignore")
     def numbers(self, rows: Rows) -> RowDiagnostics:
         fit, projection = self.fit, self.projection
-        rows = conformed_rows(fit.design, fit.response.expressions, rows)
+        rows = conformed_rows(fit.design, fit.response.expressions, rows._replace(counts=None))
         block = self.frame.block(rows, projection.precise)
         left, weights = projection.residuals(block).T, weights_of(block)[:, None]
         lengths = projection.lengths(written_out(block.columns))[:, None]
@@ -91,8 +93,8 @@ class Influence:
         found, kept = self.frame.dataset.reduce(
             of_rows, held=self.held, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
         )
-        gaps = abs(np.sqrt(found.squares) * fit.row_noise - fit.residual_norm)
-        if found.rows != fit.rows or (gaps > 1e-4 * fit.residual_norm + 1e-14 * fit.target_norm).any():
+        gaps = abs(np.sqrt(found.counted[1:]) * fit.row_noise - fit.residual_norm)
+        if found.counted[0] != fit.rows or (gaps > 1e-4 * fit.residual_norm + 1e-14 * fit.target_norm).any():
             raise InputError(
                 f"These are not the {fit.rows:,} rows that were fitted"
                 f"{', or not with the same ' + fit.weighting if fit.weighting != 'none' else ''}. "
@@ -114,7 +116,8 @@ class InfluentialRow(NamedTuple):
 class ResidualStats:
     """Sums over the standardised residuals of rows that follow each other. They merge in order by `+`."""
 
-    rows: int
+    rows: Any  # Their number, or one for each target.
+    counted: Array  # How many rows they stand for, and then the squares of those.
     total: Array
     squares: Array
     neighbours: Array  # The sum of each one's product with the next.
@@ -149,8 +152,12 @@ class ResidualStats:
         f, s = (numbers.fitted - centre) * unit, abs(values)
         products = [np.einsum("it,it->t", a, b) for a, b in ((f, f), (f, s), (s[1:], s[:-1]))]
         spread = np.array([f.sum(axis=0), s.sum(axis=0), *products])
+        copies = rows.copies()
+        counted = np.append(
+            copies.sum(), np.einsum("i,it,it->t", copies, values, values) if rows.counts else sums[0]
+        )
         return ResidualStats(
-            len(values), values.sum(axis=0), *sums, values[[0, -1]], spread, _worst(influential)
+            len(values), counted, values.sum(axis=0), *sums, values[[0, -1]], spread, _worst(influential)
         )
 
     def __add__(self, later: ResidualStats) -> ResidualStats:
@@ -158,6 +165,7 @@ class ResidualStats:
         spread[-1] += abs(across)
         return ResidualStats(
             self.rows + later.rows,
+            self.counted + later.counted,
             self.total + later.total,
             self.squares + later.squares,
             self.neighbours + later.neighbours + across,
@@ -165,6 +173,20 @@ class ResidualStats:
             spread,
             _worst(self.notable + later.notable),
         )
+
+    @staticmethod
+    def side_by_side(parts: Sequence[tuple[Response, ResidualStats]]) -> ResidualStats:
+        """Of targets that were fitted apart."""
+        if len(parts) == 1:
+            return parts[0][1]
+        sums = {
+            name: in_target_order([(response, getattr(found, name)) for response, found in parts])
+            for name in ("rows", "total", "squares", "neighbours", "ends", "spread")
+        }
+        notable = [
+            row._replace(target=one.places[row.target]) for one, found in parts for row in found.notable
+        ]
+        return ResidualStats(**sums, counted=np.empty(0), notable=_worst(notable))
 
     @property
     @np.errstate(all="ignore")
@@ -196,7 +218,7 @@ class ResidualStats:
 
     def autocorrelated(self, terms: Array) -> Array:
         """Beyond chance, and enough to matter. Fitting alone takes it down by up to terms / rows."""
-        least = max(0.1, 2.5 / self.rows**0.5)
+        least = np.maximum(0.1, 2.5 / self.rows**0.5)
         return (self.autocorrelation > least) | (self.autocorrelation < -least - terms / self.rows)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._data.column import in_order
+from .._errors import listing
 from .._kernels.float64 import Array
 
 Subclass = TypeVar("Subclass", bound="GroupTable")
@@ -36,6 +38,18 @@ class GroupTable:
         coef, stderr = np.full((2, len(keys), len(names), len(targets)), np.nan)
         residual_sd, r_squared = np.full((2, len(keys), len(targets)), np.nan)
         return GroupTable(keys, rows, names, targets, coef, stderr, residual_sd, r_squared, {})
+
+    def take_targets(self, other: GroupTable, targets: Sequence[int]) -> None:
+        """Enter the numbers of some targets, which may have no rows in some groups."""
+        places = {key: place for place, key in enumerate(self.keys)}
+        own = [places[key] for key in other.keys]
+        for name in NUMBERS:
+            # With the targets second, both axes can be indexed at once.
+            ours, theirs = (np.moveaxis(getattr(table, name), -1, 1) for table in (self, other))
+            ours[np.ix_(own, targets)] = theirs
+        lacking = dict.fromkeys(places.keys() - set(other.keys), "No rows.")
+        for key, why in (lacking | other.problems).items():
+            self.problems.setdefault(key, f"For {listing(other.targets)}: {why}")
 
     def finished(
         self, kind: type[Subclass], single: bool, dropped: int, origin: str, declared: tuple[Any, ...]

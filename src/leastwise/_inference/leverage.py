@@ -115,7 +115,9 @@ def greatest_leverage(fit: FittedModel, frame: ModelFrame) -> float:
         return np.inf
     least = 1.0
     if fit.weighting != "none":
-        least = frame.dataset.reduce(lambda rows: float(frame.weights(rows).min()), merge=min)
+        least = frame.dataset.reduce(
+            lambda rows: float(frame.weights(rows._replace(counts=None)).min()), merge=min
+        )
     return float(np.fmax.reduce(projection.lengths(columns), initial=0)) * least
 
 

@@ -28,6 +28,7 @@ from .._data.table import Table
 from .._design.design import Design
 from .._design.expression import Expression, names_in
 from .._errors import InputError, counted, listing
+from .._problem.frame import Response
 
 _AS_NUMBERS = f"To read a file's 19580329 as a number, pass {override('dates', 'none')}."
 
@@ -88,6 +89,14 @@ def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any
     return Rows(on_cpu(inputs), on_cpu(targets))
 
 
+def own_targets(response: Response, y: Table) -> Table:
+    """Of the matched columns of a whole left side, those that this part of it needs."""
+    if not response.among:
+        return y
+    columns = dict(zip(names_in(list(response.among)), y.names, strict=True))
+    return y.only([columns[name] for name in names_in(list(response.expressions))])
+
+
 def conformed(design: Design, table: Table) -> Table:
     """Matched inputs in memory, under the design's names and of its kinds."""
     table = table if table.names == design.inputs else table.renamed(design.inputs)
@@ -99,7 +108,9 @@ def conformed(design: Design, table: Table) -> Table:
 
 
 def conformed_rows(design: Design, responses: Sequence[Expression], rows: Rows) -> Rows:
-    return rows._replace(x=conformed(design, rows.x), y=rows.y.renamed(tuple(names_in(list(responses)))))
+    names = tuple(names_in(list(responses)))
+    y = rows.y.renamed(names) if len(names) == len(rows.y.names) else rows.y.only(names)
+    return rows._replace(x=conformed(design, rows.x), y=y)
 
 
 def _one_row(design: Design, x: Any, table: Table) -> Mapping[Any, Any] | Table | np.ndarray:

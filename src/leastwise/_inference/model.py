@@ -7,6 +7,7 @@ It holds no rows. Every number that belongs to a target has a last axis for the 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -32,6 +33,7 @@ from .._solvers.solution import IterationInfo, Regularisation, Solution
 from .covariance import Covariance, Errors
 from .predictor import LinearPredictor
 
+NORMS = ("residual_norm", "total_norm", "target_norm")
 _MOST_DIGITS = 15.0
 _MOST_RANGES = 1000  # With more inputs, almost any new row is outside the range of one.
 
@@ -67,9 +69,10 @@ class FittedModel:
         elif limits is None or limits.shape[1] != len(design.inputs):
             limits = frame.limits()
         dropped = dataset.dropped(solution.totals.rows)
-        return FittedModel.from_solution(
+        model = FittedModel.from_solution(
             design, frame.response, estimator, solution, limits, dropped, dataset.origin
         )
+        return replace(model, rows=round(dataset.total_count())) if dataset.counted else model
 
     @staticmethod
     def from_solution(
@@ -115,6 +118,39 @@ class FittedModel:
 
     def with_covariance(self, **changes: Any) -> FittedModel:
         return replace(self, covariance=self.covariance._replace(**changes))
+
+    @property
+    def parts(self) -> Sequence[FittedModel]:
+        """The models of the targets that were fitted together."""
+        return (self,)
+
+    def by_part(self, function: Callable[[FittedModel], Any]) -> Any:
+        """A function's answers for the parts, side by side. Their last axis must be for the targets."""
+        return function(self)
+
+    def part_of(self, target: int) -> tuple[FittedModel, int]:
+        """The part that has a target, and its place there."""
+        return self, target
+
+    def alone(self, target: int) -> FittedModel:
+        """The model of one target."""
+        part, place = self.part_of(target)
+        if len(part.targets) == 1:
+            return part
+        one, predictor, effect = slice(place, place + 1), part.predictor, part.regularisation
+        terms = predictor.scaling.terms
+        scaling = predictor.scaling.select(np.arange(terms), np.array([terms + place]))
+        norms: dict[str, Any] = {name: getattr(part, name)[one] for name in NORMS}
+        return replace(
+            part,
+            predictor=replace(predictor, scaling=scaling, working=predictor.working[:, one]),
+            response=part.response.of_targets([place]),
+            covariance=part.covariance.of_targets(one),
+            coef=part.coef[:, one],
+            regularisation=effect and Regularisation(*(values[..., one] for values in vars(effect).values())),
+            iterations=part.iterations[one],
+            **norms,
+        )
 
     def warnings(self) -> list[Warning]:
         """What the user must be told of it."""
@@ -233,25 +269,29 @@ class FittedModel:
         return [name for name, is_open in zip(self.design.names, self.undetermined, strict=True) if is_open]
 
     @cached_property
-    def _effect(self) -> Regularisation:
+    def effect(self) -> Regularisation:
         return self.regularisation or Regularisation.of(self.rank, False, self.coef.shape)
 
     @property
     def effective_df(self) -> Array:
-        return self._effect.effective_df
+        return self.effect.effective_df
 
     @property
     def equivalent_strength(self) -> Array:
-        return self._effect.equivalent_strength
+        return self.effect.equivalent_strength
 
     @property
     def at_bound(self) -> Array:
-        return self._effect.at_bound
+        return self.effect.at_bound
 
     @property
     def biased(self) -> Array:
         """For each target, whether a penalty or constraint has made the usual standard errors invalid."""
-        return self._effect.biased
+        return self.effect.biased
+
+    @property
+    def target_rows(self) -> Array | int:
+        return self.rows if self.response.single else np.full(self.coef.shape[1], self.rows)
 
     @property
     def noise_df(self) -> Array:
@@ -323,10 +363,10 @@ class FittedModel:
     def p_values(self) -> Array:
         from scipy.special import stdtr
 
-        return 2 * stdtr(self._test_df, -abs(self.t_values))
+        return 2 * stdtr(self.test_df, -abs(self.t_values))
 
     @property
-    def _test_df(self) -> Array | float:
+    def test_df(self) -> Array | float:
         if sandwich := self.covariance.sandwich:
             return sandwich.freedom
         return np.inf if self.noise_is_known else self.residual_df
@@ -350,7 +390,7 @@ class FittedModel:
             raise InputError(f"The level must lie between 0 and 1, as 0.95 does, not {level!r}.")
         if self.why_no_errors:
             raise InputError(f"This fit has no standard errors, and so no intervals: {self.why_no_errors}.")
-        return -stdtrit(self._test_df, (1 - level) / 2)
+        return -stdtrit(self.test_df, (1 - level) / 2)
 
     def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
         margin = self.critical_value(level) * self.stderr

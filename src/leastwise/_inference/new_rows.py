@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._data.column import Column, Kind
-from .._data.convert import as_store, check_same_index, dataset_of, open_table, weights_in
+from .._data.convert import as_store, check_same_index, dataset_of, in_parts_of, open_table, weights_in
 from .._data.dataset import Dataset, Rows
 from .._data.gpu import on_cpu
 from .._data.store import Store
@@ -18,9 +18,18 @@ from .._design.variables import numbers_of, rows_of
 from .._errors import InputError, listing
 from .._kernels.double_double import rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .._problem.checks import labelling, weights_or_sigma
-from .._problem.weights import computed, rule_for
-from .matching import as_new, conformed, conformed_rows, is_one_text, matched_inputs, matched_rows, open_for
+from .._problem.checks import labelling, name_of, weights_or_sigma
+from .._problem.weights import computed, rule_for, sigma_of_each
+from .matching import (
+    as_new,
+    conformed,
+    conformed_rows,
+    is_one_text,
+    matched_inputs,
+    matched_rows,
+    open_for,
+    own_targets,
+)
 from .model import FittedModel
 
 
@@ -29,11 +38,18 @@ def new_rows(fit: FittedModel, x: Any, weights: Any, sigma: Any) -> Rows:
     return _rows(fit, as_new(fit.design, x), None, given_weights(fit, weights, sigma), False)
 
 
-def fitted_rows(fit: FittedModel, x: Any, y: Any, weights: Any, sigma: Any) -> Dataset:
+def fitted_rows(fit: FittedModel, x: Any, y: Any, weights: Any, sigma: Any, counts: Any = None) -> Dataset:
     """Those that lack a value are left out, as they were in fitting."""
+    if isinstance(counts, str):
+        fit, counts = replace(fit, response=fit.response._replace(counts=counts)), None
     rows = observed_rows(fit, x, y, weights, sigma, labelling(fit.errors))
+    if counts is not None:
+        check_same_index(x=x, counts=counts)
+        rows = rows._replace(counts=weights_in(counts, "counts", rows.x))
     if rows.weights is None and fit.weighting != "none":
         raise InputError(f"The fit needs the same {fit.weighting}= as it was made with.")
+    if rows.counts is None and fit.response.counts:
+        raise InputError("The fit needs the same counts= as it was made with.")
     return dataset_of(rows, drop_missing=True, sigma=fit.weighting == "sigma")
 
 
@@ -42,7 +58,10 @@ def observed_rows(
 ) -> Rows:
     """With targets, and with weights if they are given or follow from the columns."""
     check_same_index(x=x, y=y, weights=weights, sigma=sigma)
-    return _rows(fit, x, y, given_weights(fit, weights, sigma), True, groups)
+    labels = {"groups": groups, "counts": name_of(fit.response.counts)}
+    return _rows(
+        fit, x, y, given_weights(fit, weights, sigma), True, **{k: v for k, v in labels.items() if v}
+    )
 
 
 def given_weights(fit: FittedModel, weights: Any, sigma: Any) -> Any:
@@ -50,7 +69,12 @@ def given_weights(fit: FittedModel, weights: Any, sigma: Any) -> Any:
     role, given = weights_or_sigma(weights, sigma)
     if given is not None and role != fit.weighting:
         raise InputError(f"The fit had no {role}, so that of other rows has nothing to compare with.")
-    return given
+    response, blank = fit.response, Column(Kind.NUMBER, np.empty(0))
+    columns = Table(tuple(names_in(list(response.whole))), 0, lambda _: blank)
+    each = None if sigma is None else sigma_of_each(sigma, response.whole, columns)
+    if each and len(response.expressions) > 1:
+        raise InputError("The targets shared one sigma in fitting, so they need one here too.")
+    return each[response.places[0] if response.among else 0] if each else given
 
 
 def given_rule(fit: FittedModel, given: Any, names: tuple[str, ...]) -> tuple[Any, Expression | None]:
@@ -62,7 +86,8 @@ def given_rule(fit: FittedModel, given: Any, names: tuple[str, ...]) -> tuple[An
     return rule_for(fit.weighting, given, fit.response.expressions, Table(known, 0, lambda _: numbers))
 
 
-def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, groups: str | None = None) -> Rows:
+def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, **labels: str) -> Rows:
+    """`labels` name more columns by their role in the rows, which are taken if x has them."""
     design, targets = fit.design, names_in(list(fit.response.expressions))
     check_same_index(x=x, weights=given)
     rule, extra = fit.response.weight_rule if given is None else None, []
@@ -71,22 +96,25 @@ def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, groups: 
         and fit.weighting == "sigma"
         and fit.response.expressions != tuple(map(Name, targets))
     )
-    if (rule or groups or transformed or isinstance(given, str | dict)) and not is_one_text(design, x):
+    if (rule or labels or transformed or isinstance(given, str | dict)) and not is_one_text(design, x):
         x = as_store(x) or x
         known = x.blank() if isinstance(x, Store) else open_table(x, "x")
         if given is not None:
             given, rule = given_rule(fit, given, known.names)
-        groups = groups if groups and known.has(groups) else None
-        wanted = [name for name in (*names_in([rule] if rule else []), groups) if name and known.labelled]
+        labels = {role: name for role, name in labels.items() if known.labelled and known.has(name)}
+        ruled = names_in([rule]) if rule and known.labelled else []
         if extra := [
-            name for name in wanted if known.has(name) and (name == groups or name not in design.inputs)
+            *(name for name in ruled if known.has(name) and name not in design.inputs),
+            *labels.values(),
         ]:
-            x = open_for(design, x, [*design.inputs, *targets * (observed and y is None), *extra])
+            observed_here = names_in(list(fit.response.whole)) * (observed and y is None)
+            x = open_for(design, x, [*design.inputs, *observed_here, *extra])
     if observed:
-        rows = matched_rows(design, fit.response.expressions, x, y)
+        rows = matched_rows(design, fit.response.whole, x, y)
+        rows = rows._replace(y=own_targets(fit.response, rows.y))
     else:
         rows = Rows(inputs := on_cpu(matched_inputs(design, x)), inputs.only(()))
-    rows = rows._replace(groups=x.only([groups]) if groups else None)
+    rows = rows._replace(**{role: x.only([name]) for role, name in labels.items() if extra})
     if rule is None:
         return rows._replace(weights=weights_in(given, fit.weighting, rows.x))
     if given is not None:
@@ -120,12 +148,7 @@ def _by_rule(fit: FittedModel, rule: Expression, rows: Rows, data: Table, extra:
         )
 
     extended, weights = computed(data, label(rule), [*inputs, *stored], compute)
-    if data.parts:
-        shared = {
-            role: table for role, table in rows._asdict().items() if table and table.parts is data.parts
-        }
-        rows = rows._replace(**{role: replace(table, parts=extended.parts) for role, table in shared.items()})
-    return rows._replace(weights=weights)
+    return in_parts_of(extended, rows, data)._replace(weights=weights)
 
 
 @np.errstate(all="ignore")

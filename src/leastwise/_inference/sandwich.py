@@ -74,17 +74,13 @@ def without_rejected(fit: FittedModel, frame: ModelFrame) -> FittedModel:
         rows = rows._replace(x=rows.x.only(fit.inputs))
         directions = projection.directions(frame.design.columns(rows.x, projection.precise))
         weights = frame.weights(rows)
-        both = np.vstack(
-            [directions, 1 / np.sqrt(np.ones_like(weights) if frame.response.repeats else weights)]
-        )
+        both = np.vstack([directions, np.sqrt(rows.copies() / weights)])
         return np.array(
             [_gram(both, np.sqrt(robust * weights)[None]) for robust in robust_weights(fit, rows).T]
         )
 
     def growth(products: Array) -> Array:
-        values, vectors = eigen(
-            products[:-1, :-1] * (fit.weight if frame.response.repeats else fit.rows) / products[-1, -1]
-        )
+        values, vectors = eigen(products[:-1, :-1] * fit.rows / products[-1, -1])
         return (vectors / np.sqrt(np.maximum(values, 1e-9))) @ vectors.T
 
     grams = frame.dataset.reduce(of_rows, held=2 * frame.width + 8 * len(fit.targets))
@@ -140,12 +136,14 @@ class _Scores:
     def left_out(self, rows: Rows) -> Array:
         """The sum for HC3, as (targets, directions, directions)."""
         directions, weights, weighted_residuals = self._factors(rows)
-        if (leverages := squared_lengths(directions) * weights).max() > FULL_LEVERAGE:
+        copies = rows.copies()
+        if (leverages := squared_lengths(directions) * weights / copies).max() > FULL_LEVERAGE:
             raise InputError(
                 f"HC3 is undefined, since {rows.x.place(int(leverages.argmax()))} alone determines some "
                 f"coefficient, and so says nothing of its own noise. Leave out that row or that term."
             )
-        return np.array([_gram(directions, target[None]) for target in weighted_residuals / (1 - leverages)])
+        factors = weighted_residuals / ((1 - leverages) * np.sqrt(copies))
+        return np.array([_gram(directions, target[None]) for target in factors])
 
     def by_group(self, rows: Rows) -> GroupSums:
         codes, labels, counts = present_labels(rows)

@@ -41,7 +41,7 @@ def with_serial_errors(fit: FittedModel, frame: ModelFrame) -> FittedModel:
     if fit.why_no_errors or dataset.rows.x.devices:
         return fit
     time = Time.of(dataset.rows.x.only(fit.inputs), False)
-    if not (time and (dataset.in_memory or fit.rows <= MOST_STREAMED_ROWS)):
+    if not (time and (dataset.in_memory or dataset.count <= MOST_STREAMED_ROWS)):
         return fit
     series = _Series(fit, frame, time)
     if (length := series.residuals.shape[1]) < LEAST_DATES:

@@ -16,12 +16,12 @@ from matplotlib.axes import Axes
 
 from .._data.dataset import Dataset
 from .._errors import listing
-from .._inference.diagnostics import Influence
+from .._inference.diagnostics import Influence, ResidualStats
 from .._inference.model import FittedModel
 from .._selection.candidates import Comparison
 from .blocks import Blocks, as_html
-from .figures import MOST_PANELS, panels, picture
-from .plot import draw_fits, thinned
+from .figures import panels, picture
+from .plot import draw_fits, points_from
 from .plot_choice import draw_losses
 from .plot_diagnostics import draw_diagnostics
 from .summary import findings_table, notes, summary
@@ -43,29 +43,32 @@ class _Section(NamedTuple):
     picture: _Picture | None = None
 
 
-def write_page(path: Path, fit: FittedModel, dataset: Dataset, choice: Comparison | None) -> None:
-    """It reads all the rows once, and draws a sample of them."""
-    influence = Influence.of(fit, dataset)
-    (findings, _), (rows, total) = influence.findings(), thinned(fit, dataset)
+def write_page(
+    path: Path, fit: FittedModel, rows_of: Callable[[FittedModel], Dataset], choice: Comparison | None
+) -> None:
+    """It reads all the rows of each part of the fit once, and draws a sample of them."""
+    influence = {part: Influence.of(part, rows_of(part)) for part in fit.parts}
+    findings = ResidualStats.side_by_side(
+        [(part.response, one.findings()[0]) for part, one in influence.items()]
+    )
+    points = points_from(fit, lambda part: influence[part].frame.dataset)
     # The page is for others, who need not see the folders that the file is in.
     influential = [
         one._replace(place=re.sub(r"(?s) of .*[/\\]", " of ", one.place)) for one in findings.notable
     ]
     findings = replace(findings, notable=influential)
-    curves = _drawn(
-        min(len(fit.targets), MOST_PANELS), lambda axes: draw_fits(axes, [fit], ["fit"], rows, total)
-    )
+    curves = _drawn(len(points), lambda axes: draw_fits(axes, [fit], ["fit"], points))
     sections = [_Section("The fit and the data", [], curves)]
     if choice:
         losses = _drawn(1, lambda axes: draw_losses(axes[0], choice))
         sections.append(_Section("How it was chosen", table(choice), losses))
     sections.append(_Section("Model", summary(fit, in_full=True)))
     sections.append(_Section("Diagnostics", findings_table(fit, findings)))
-    numbers = influence.numbers(rows)
     for target, name in enumerate(fit.targets[:_MOST_TARGETS]):
-        draw = partial(
-            draw_diagnostics, numbers=numbers, target=target, name=name, influential=findings.influential
-        )
+        (part, place), (rows, total) = fit.part_of(target), points[target]
+        marked = [one._replace(target=place) for one in findings.influential if one.target == target]
+        numbers = influence[part].numbers(rows)
+        draw = partial(draw_diagnostics, numbers=numbers, target=place, name=name, influential=marked)
         sections.append(_Section(f"Residuals of {name}", [], _drawn(4, partial(draw, total=total))))
     page = as_html(
         "page.html",

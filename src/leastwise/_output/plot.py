@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import matplotlib as mpl
@@ -27,7 +28,7 @@ from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .blocks import printable
-from .figures import Destination, label, loss_scale, panels
+from .figures import MOST_PANELS, Destination, label, loss_scale, panels
 from .summary import discounts
 
 MOST_POINTS = 20_000
@@ -35,6 +36,9 @@ _MOST_CURVES = 10
 _LEVEL = 0.95
 _CURVE_POINTS = 2000
 _CROWD = 500  # Points
+
+# For each target that can get a panel: its complete rows, thinned if there are many, and how many there were.
+Points = list[tuple[Rows, int]]
 
 
 def plot_fits(
@@ -49,21 +53,16 @@ def plot_fits(
     """A panel for each target."""
     points = points_of(fits[0], x, y)
     with panels(len(fits[0].targets), ax, path) as (figure, axes):
-        draw_fits(axes, fits, names, *points, until)
+        draw_fits(axes, fits, names, points, until)
     return figure
 
 
 def draw_fits(
-    axes: list[Axes],
-    fits: Sequence[FittedModel],
-    names: Sequence[str],
-    rows: Rows,
-    total: int,
-    until: Any = None,
+    axes: list[Axes], fits: Sequence[FittedModel], names: Sequence[str], points: Points, until: Any = None
 ) -> None:
     end = None if until is None else _end(fits[0], until)
-    for target, panel in enumerate(axes):
-        _draw(panel, fits, names, target, rows, end)
+    for target, (panel, (rows, total)) in enumerate(zip(axes, points, strict=False)):
+        _draw(panel, [fit.alone(target) for fit in fits], names, rows, end)
         if total > rows.x.rows:
             panel.set_title(f"{rows.x.rows:,} of {total:,} rows, at random", loc="right", fontsize="small")
 
@@ -80,31 +79,38 @@ def _end(fit: FittedModel, until: Any) -> float:
     )
 
 
-def _draw(
-    ax: Axes, fits: Sequence[FittedModel], names: Sequence[str], target: int, rows: Rows, end: float | None
-) -> None:
-    observed = rounded(numbers_of(fits[0].response.expressions[target], rows.y))
+def _draw(ax: Axes, fits: Sequence[FittedModel], names: Sequence[str], rows: Rows, end: float | None) -> None:
+    observed = rounded(numbers_of(fits[0].response.expressions[0], rows.y))
     along, by = _layout(fits[0])
     discounted = np.zeros(len(observed), dtype=bool)
     weighed = rows.weights is not None or fits[0].equal_weights or not fits[0].standardised
     if len(fits) == 1 and discounts(fits[0]) and weighed:
-        discounted = robust_weights(fits[0], rows)[:, target] < DISCOUNTED
+        discounted = robust_weights(fits[0], rows)[:, 0] < DISCOUNTED
     if along is None or (by and len(fits) > 1):
-        _draw_agreement(ax, fits, names, target, rows.x, observed, discounted)
+        _draw_agreement(ax, fits, names, rows.x, observed, discounted)
     else:
-        _draw_curves(ax, fits, names, target, rows.x, observed, discounted, along, by, end)
+        _draw_curves(ax, fits, names, rows.x, observed, discounted, along, by, end)
 
 
-def points_of(fit: FittedModel, x: Any, y: Any) -> tuple[Rows, int]:
-    """The complete rows, thinned if there are many, and how many there were."""
+def points_of(fit: FittedModel, x: Any, y: Any) -> Points:
     if isinstance(y, str | os.PathLike):
         raise InputError(f"To save the plot, pass path={str(y)!r}.")
-    rows = observed_rows(fit, x, y)  # Their weights matter only to the rings.
-    rows = rows if fit.standardised else rows._replace(weights=None)
-    return thinned(fit, dataset_of(rows, drop_missing=True, sigma=fit.weighting == "sigma"))
+
+    def rows_of(part: FittedModel) -> Dataset:
+        rows = observed_rows(part, x, y)  # Their weights matter only to the rings.
+        rows = rows if fit.standardised else rows._replace(weights=None)
+        return dataset_of(rows, drop_missing=True, sigma=fit.weighting == "sigma")
+
+    return points_from(fit, rows_of)
 
 
-def thinned(fit: FittedModel, dataset: Dataset) -> tuple[Rows, int]:
+def points_from(fit: FittedModel, rows_of: Callable[[FittedModel], Dataset]) -> Points:
+    """Given the rows of each of its parts."""
+    of_part = cache(lambda part: _thinned(part, rows_of(part)))
+    return [of_part(fit.part_of(target)[0]) for target in range(min(len(fit.targets), MOST_PANELS))]
+
+
+def _thinned(fit: FittedModel, dataset: Dataset) -> tuple[Rows, int]:
     dataset = dataset.only_usable()
     if not (total := dataset.count):
         raise InputError("There are no complete rows to plot.")
@@ -131,7 +137,6 @@ def _draw_curves(
     ax: Axes,
     fits: Sequence[FittedModel],
     names: Sequence[str],
-    target: int,
     table: Table,
     y: Array,
     discounted: Array,
@@ -166,20 +171,20 @@ def _draw_curves(
         for fit, name, colour in zip(fits, names, [f"C{place}"] if by else _colours(len(fits)), strict=True):
             values, left_open = fit.predictor.evaluate(inputs)
             style: dict[str, Any] = {"color": colour, "linewidth": width}
-            (line,) = ax.plot(shown(grid), np.where(left_open | beyond, np.nan, values[:, target]), **style)
+            (line,) = ax.plot(shown(grid), np.where(left_open | beyond, np.nan, values[:, 0]), **style)
             if beyond.any():
-                extended = np.where(beyond & ~left_open, values[:, target], np.nan)
+                extended = np.where(beyond & ~left_open, values[:, 0], np.nan)
                 forecast_colour = colour if by or len(fits) > 1 else "C3"
                 forecasts += ax.plot(shown(grid), extended, color=forecast_colour, linewidth=width)
             lines.append((line, str(levels[code]) if by else name))
             if band:
-                reach = np.where(left_open, np.nan, band.half_width(inputs, 0)[:, target])
-                ends = values[:, target] - reach, values[:, target] + reach
+                reach = np.where(left_open, np.nan, band.half_width(inputs, 0)[:, 0])
+                ends = values[:, 0] - reach, values[:, 0] + reach
                 bands.append(
                     ax.fill_between(shown(grid), *ends, color=colour, alpha=0.2, linewidth=0, zorder=0)
                 )
             if left_open.any():
-                dotted = np.where(left_open, values[:, target], np.nan)
+                dotted = np.where(left_open, values[:, 0], np.nan)
                 dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
     lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
     lines += [(line, "beyond the data") for line in forecasts[:1] if not by]
@@ -194,19 +199,18 @@ def _draw_curves(
     if reach and end is None and (bottom < y.min() - reach or top > y.max() + reach):
         ax.set_ylim(max(bottom, y.min() - reach), min(top, y.max() + reach))
     unit = {Kind.DURATION: " (days)", Kind.ZONED_DATE: " (UTC)"}.get(table[along].kind, "")
-    label(ax, along + unit, fits[0].targets[target])
+    label(ax, along + unit, fits[0].targets[0])
 
 
 def _draw_agreement(
     ax: Axes,
     fits: Sequence[FittedModel],
     names: Sequence[str],
-    target: int,
     table: Table,
     observed: Array,
     discounted: Array,
 ) -> None:
-    predictions = [fit.predictor.evaluate(table)[0][:, target] for fit in fits]
+    predictions = [fit.predictor.evaluate(table)[0][:, 0] for fit in fits]
     colours = _colours(len(fits)) if len(fits) > 1 else ["C0"]
     points = [
         scatter(ax, observed, p, colour, len(observed))
@@ -214,7 +218,7 @@ def _draw_agreement(
     ]
     ends = [np.min([observed, *predictions]), np.max([observed, *predictions])]
     (line,) = ax.plot(ends, ends, color="C1" if len(fits) == 1 else "0.3", linewidth=1.4)
-    label(ax, f"observed {fits[0].targets[target]}", f"predicted {fits[0].targets[target]}")
+    label(ax, f"observed {fits[0].targets[0]}", f"predicted {fits[0].targets[0]}")
     named = _some(list(zip(points, names, strict=True))) if len(fits) > 1 else []
     _legend(
         ax,

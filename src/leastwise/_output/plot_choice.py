@@ -30,7 +30,7 @@ def plot_overview(choice: Comparison, best: FittedModel, data: object, path: Des
     points = points_of(best, data, None)
     with panels(1 + len(best.targets), None, path) as (_, (first, *others)):
         draw_losses(first, choice)
-        draw_fits(others, [best], ["fit"], *points, until)
+        draw_fits(others, [best], ["fit"], points, until)
         chosen = "; ".join(map(choice.described, choice.winners))
         others[0].set_title(printable(f"Chosen: {chosen:.50}"), loc="left", fontsize="medium")
 

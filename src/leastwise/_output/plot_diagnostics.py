@@ -20,7 +20,7 @@ def draw_diagnostics(
     target: int,
     name: str,
     influential: list[InfluentialRow],
-    total: int,
+    total: int = 0,
 ) -> None:
     """`numbers` may be for a sample of the `total` rows."""
     (usable,) = np.isfinite(numbers.residuals[:, target]).nonzero()

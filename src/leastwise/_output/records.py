@@ -33,7 +33,17 @@ _DESCRIPTIONS = (
 )
 _CHOICES = ("penalty", "constraint", "loss", "solver", "errors")
 _COUNTS = ("rank", "rows", "rows_dropped", "digits", "converged", "passes")
-_NUMBERS = ("coef", "stderr", "t_values", "p_values", "residual_sd", "residual_df", "r_squared", "train_loss")
+_NUMBERS = (
+    "target_rows",
+    "coef",
+    "stderr",
+    "t_values",
+    "p_values",
+    "residual_sd",
+    "residual_df",
+    "r_squared",
+    "train_loss",
+)
 _LIKELIHOODS = ("log_likelihood", "aic", "bic", "chi_squared", "chi_squared_p")
 _EFFECTS = ("effective_df", "equivalent_strength", "at_bound", "scale", "history", "updates")
 _LOSSES = ("loss", "loss_se", "train_loss", "target_loss", "effective_df", "best_index", "lowest_index")

@@ -1,4 +1,4 @@
-"""Fits and accumulators as plain data, and back. Reading checks that the parts agree."""
+"""Fits as plain data, and back. Reading checks that the parts agree."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._data.column import Kind
-from .._design.bases import Basis
-from .._design.expression import Name
-from .._design.variables import Variable
+from .._design.design import Design
 from .._inference.covariance import Covariance, Errors, Sandwich
+from .._inference.joint import joined
 from .._inference.model import FittedModel
 from .._inference.predictor import LinearPredictor
 from .._problem.frame import Response, WeightScale
@@ -19,7 +17,6 @@ from .._problem.losses import BaseLoss
 from .._problem.moments import Scaling
 from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD
-from .._problem.streaming import StreamingMoments, StreamSchema
 from .._solvers.dispatch import Estimator
 from .._solvers.solution import IterationInfo, NullSpace, Regularisation
 from .saved_values import (
@@ -45,6 +42,31 @@ _FACTS: dict[str, type] = {"rank": int, "rows": int, "rows_dropped": int, "metho
 
 def fit_record(fit: FittedModel) -> dict[str, Any]:
     """The keys are those of the file format, which outlasts the names in the code."""
+    return {
+        "targets": list(map(expression_record, fit.response.expressions)),
+        "design": design_record(fit.design),
+        "single": bool(fit.response.single),
+        "rows": int(fit.rows),
+        "rows_dropped": int(fit.rows_dropped),
+        "parts": list(map(_part_record, fit.parts)),
+    }
+
+
+def fit_from(record: dict[str, Any]) -> FittedModel:
+    design = design_from(record["design"])
+    whole = Response(
+        tuple(map(expression_from, typed(record["targets"], list))), typed(record["single"], bool)
+    )
+    saved = listed(record["parts"], dict)
+    places = [listed(part["places"], int) for part in saved]
+    if sorted(place for own in places for place in own) != list(range(len(whole.expressions))):
+        raise ValueError("its parts do not have each target once")
+    responses = map(whole.of_targets, places) if saved[1:] else [whole]
+    parts = [_part_from(part, design, response) for part, response in zip(saved, responses, strict=True)]
+    return joined(parts, typed(record["rows"], int), typed(record["rows_dropped"], int))
+
+
+def _part_record(fit: FittedModel) -> dict[str, Any]:
     predictor, response, (root, working_root, sandwich, independence) = (
         fit.predictor,
         fit.response,
@@ -58,10 +80,9 @@ def fit_record(fit: FittedModel) -> dict[str, Any]:
     }
     arrays |= {"plain_norm": fit.target_norm}
     return {
-        "targets": list(map(expression_record, response.expressions)),
-        "design": design_record(fit.design),
+        "places": response.places or list(range(len(response.expressions))),
         **{name: kind(getattr(fit, name)) for name, kind in _FACTS.items()},
-        "single": bool(response.single),
+        "counts": response.counts,
         "weighting": response.weighting,
         "digits": fit.digits,
         **{name: choice_record(getattr(fit, name)) for name in ("penalty", "loss", "solver", "errors")},
@@ -95,12 +116,8 @@ def _fields(value: object, **keys: str) -> dict[str, Any]:
     return {keys.get(name, name): one if isinstance(one, str) else array_record(one) for name, one in fields}
 
 
-def fit_from(record: dict[str, Any]) -> FittedModel:
-    design, expressions = (
-        design_from(record["design"]),
-        tuple(map(expression_from, typed(record["targets"], list))),
-    )
-    shape = terms, targets = len(design.names), len(expressions)
+def _part_from(record: dict[str, Any], design: Design, response: Response) -> FittedModel:
+    shape = terms, targets = len(design.names), len(response.expressions)
 
     def optional(name: str, read: Callable[[Any], Any]) -> Any:
         return None if record[name] is None else read(record[name])
@@ -120,11 +137,10 @@ def fit_from(record: dict[str, Any]) -> FittedModel:
     null_space = optional("null_space", lambda saved: _null_space_from(saved, terms))
     fit = FittedModel(
         LinearPredictor(design, scaling, precise_from(record["working"], *shape), null_space),
-        Response(
-            expressions,
-            typed(record["single"], bool),
-            typed(record["weighting"], str),
-            optional("weight_rule", expression_from),
+        response._replace(
+            weighting=typed(record["weighting"], str),
+            weight_rule=optional("weight_rule", expression_from),
+            counts=typed(record["counts"], str | bool),
             weight_scale=WeightScale(number_from(record["root_weight"]), number_from(record["log_weight"])),
         ),
         Estimator(
@@ -208,74 +224,3 @@ def _iteration_from(record: dict[str, Any]) -> IterationInfo:
         typed(record["standardised"], bool),
         ambiguity,
     )
-
-
-def moments_record(moments: StreamingMoments) -> dict[str, Any]:
-    schema = moments.schema
-    return {
-        **{
-            name: getattr(schema, name)
-            for name in ("inputs", "kinds", "labelled", "targets", "single", "exact")
-        },
-        "ranges": {one.label: [one.low, one.high, one.noise] for one in schema.numbers.values()},
-        "levels": {one.label: one.levels for one in schema.categories.values()},
-        "orders": {one.label: one.order for one in schema.categories.values()},
-        **{name: getattr(moments, name) for name in ("rows", "rows_dropped", "weighting")},
-        "root_weight": moments.weight_scale.root,
-        "log_weight": moments.weight_scale.logs,
-        "limits": moments.limits.tolist(),
-        "shift": moments.shift.tolist(),
-        "scale": moments.scale.tolist(),
-        "sums": precise_record(moments.gram),
-    }
-
-
-def moments_from(record: dict[str, Any], basis: Basis | None, intercept: bool) -> StreamingMoments:
-    ranges = {Name(name): array_from(values, 3).tolist() for name, values in record["ranges"].items()}
-    levels = {Name(name): listed(saved, str | int | float) for name, saved in record["levels"].items()}
-    orders = {Name(name): listed(saved, str | int | float) for name, saved in record["orders"].items()}
-    schema = StreamSchema(
-        basis,
-        intercept,
-        listed(record["inputs"], str),
-        tuple(map(Kind, record["kinds"])),
-        typed(record["labelled"], bool),
-        listed(record["targets"], str),
-        typed(record["single"], bool),
-        listed(record["exact"], bool),
-        {name: Variable(name, *values, partial=True) for name, values in ranges.items()},  # type: ignore[misc]
-        {name: Variable(name, levels=saved, order=orders[name]) for name, saved in levels.items()},
-    )
-    size = len(schema.design.names) + (not intercept) + len(schema.targets)
-    moments = StreamingMoments(
-        schema,
-        array_from(record["shift"], size),
-        array_from(record["scale"], size),
-        precise_from(record["sums"], size, size),
-        typed(record["rows"], int),
-        typed(record["rows_dropped"], int),
-        {"none": "none", "weights": "weights"}[record["weighting"]],  # type: ignore[arg-type]
-        WeightScale(number_from(record["root_weight"]), number_from(record["log_weight"])),
-        array_from(record["limits"], 2, len(schema.inputs) * schema.design.plain),
-    )
-    if (
-        min(
-            moments.scale.min(),
-            moments.gram.hi[0, 0],
-            moments.weight_scale.root,
-            moments.rows,
-            len(schema.targets),
-        )
-        <= 0
-    ):
-        raise ValueError("a scale or a count is not positive")
-    gram, ranges_hold = moments.gram, all(low <= high for low, high, _ in ranges.values())
-    sizes = abs(moments.shift * moments.scale).max(), abs(gram.hi).max(), 1 / moments.scale.max()
-    if not (
-        ranges_hold
-        and max(sizes) < 1e100
-        and moments.shift[0] == 0
-        and (abs(gram.lo) <= 1e-15 * abs(gram.hi)).all()
-    ):
-        raise ValueError("its ranges or sums cannot be those of any rows")
-    return moments

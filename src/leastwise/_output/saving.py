@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 2
+VERSION = 3
 MOST_BYTES = 2**30
 
 
@@ -68,7 +68,9 @@ Record = dict[str, Any]
 
 
 def migrated(record: Record) -> Record:
-    return _from_version_1(record) if record["version"] == 1 else record
+    for step in (_from_version_1, _from_version_2)[int(record["version"]) - 1 :]:
+        record = step(record)
+    return record
 
 
 def _from_version_1(record: Record) -> Record:
@@ -87,3 +89,13 @@ def _from_version_1(record: Record) -> Record:
         "sandwich": sandwich,
         "independence": "assumed",
     }
+
+
+def _from_version_2(record: Record) -> Record:
+    """All the targets had the same rows, and no row had a count."""
+    if record["kind"] == "fit":
+        return record | {"parts": [record | {"places": list(range(len(record["targets"]))), "counts": False}]}
+    if (summary := record["summary"]) is None:
+        return record | {"state": None}
+    state = {"targets": summary["targets"], "rows": summary["rows"], "parts": [summary]}
+    return record | {"state": state, "dropped": record["dropped"] + summary["rows_dropped"]}

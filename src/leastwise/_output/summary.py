@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
         written = equation(fit, target) if len(fit.names) <= _MOST_TERMS else ""
         if not 0 < len(written) <= (math.inf if in_full else _LONGEST_EQUATION):
             written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
-        lines += [Code(written), "", *_coefficients(fit, target, in_full), "", *_quality(fit, target)]
+        part, place = fit.part_of(target)
+        lines += [Code(written), "", *_coefficients(part, place, in_full), "", *_quality(part, place)]
         aic, bic = (
             (np.atleast_1d(values)[target] for values in (fit.aic, fit.bic)) if in_full else (np.nan,) * 2
         )
@@ -112,9 +114,12 @@ def reading(origin: str, used: int, dropped: int) -> list[str]:
 
 
 def _notes(fit: FittedModel) -> list[str]:
-    rows = counted(fit.rows, "row")
+    rows = counted(fit.rows, "row") + " by their counts" * bool(fit.response.counts)
     if fit.rows_dropped and not fit.origin:
         rows += f" ({counted(fit.rows_dropped, 'row')} dropped for missing values)"
+    if (fewest := int(np.min(fit.target_rows))) < fit.rows:
+        most = int(np.max(fit.target_rows))
+        rows += f", of which each target has {fewest:,}" + f" to {most:,}" * (most > fewest)
     rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
     passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
     facts = (
@@ -134,7 +139,9 @@ def _notes(fit: FittedModel) -> list[str]:
         )
     if fit.biased.any():
         notes.append(f"No standard errors: {fit.why_no_errors}.")
-    freedom = fit.covariance.sandwich.freedom.astype(int).tolist() if fit.covariance.sandwich else []
+    freedom = (
+        np.nan_to_num(fit.test_df, posinf=fit.rows).astype(int).tolist() if fit.covariance.sandwich else []
+    )
     if isinstance(fit.errors, Autoregressive):
         notes.append(
             f"Errors and intervals allow for serial correlation: AR({fit.errors.order}) noise, "
@@ -187,7 +194,8 @@ def notes(fit: FittedModel, findings: ResidualStats) -> list[str]:
             f"The noise{whose} is larger in some rows than in others, so intervals are too narrow there and "
             f"too wide elsewhere. Consider {advice}."
         )
-    far = -stdtrit(np.inf if fit.noise_is_known else fit.noise_df.min() - 1, _CHANCE / 2 / findings.rows)
+    chance = _CHANCE / 2 / np.max(findings.rows)
+    far = -stdtrit(np.inf if fit.noise_is_known else fit.noise_df.min() - 1, chance)
     for one in findings.notable:
         if math.isinf(one.cooks_distance):
             found.append(f"Some coefficient rests on {one.place} alone, so nothing checks it.")
@@ -243,8 +251,8 @@ def outliers(fit: FittedModel, data: object) -> str:
 
 
 def _lowest(fit: FittedModel, data: object, below: float, most: int) -> Lowest:
-    def of_rows(rows: Rows) -> Lowest:
-        weights = robust_weights(fit, rows).min(axis=1)
+    def of_rows(part: FittedModel, rows: Rows) -> Lowest:
+        weights = robust_weights(part, rows).min(axis=1)
         (low,) = (weights < below).nonzero()
         chosen = low[weights[low].argsort(kind="stable")[:most]].tolist()
         return len(low), [(float(weights[row]), rows.x.place(row)) for row in chosen]
@@ -252,5 +260,10 @@ def _lowest(fit: FittedModel, data: object, below: float, most: int) -> Lowest:
     def merge(ours: Lowest, theirs: Lowest) -> Lowest:
         return ours[0] + theirs[0], sorted(ours[1] + theirs[1], key=lambda pair: pair[0])[:most]
 
-    dataset = dataset_of(observed_rows(fit, data, None), drop_missing=True, sigma=fit.weighting == "sigma")
-    return dataset.reduce(of_rows, held=fit.design.width + 8, merge=merge)
+    def of_part(part: FittedModel) -> Lowest:
+        dataset = dataset_of(
+            observed_rows(part, data, None), drop_missing=True, sigma=fit.weighting == "sigma"
+        )
+        return dataset.reduce(partial(of_rows, part), held=fit.design.width + 8, merge=merge)
+
+    return reduce(merge, map(of_part, fit.parts))

@@ -107,8 +107,9 @@ def labelling(choice: object) -> Any:
 
 def texts_in(given: object) -> list[str]:
     """The names or expressions that a `weights` or `sigma` argument holds."""
-    values = given.values() if isinstance(given, dict) else [given]
-    return [value for value in values if isinstance(value, str)]
+    if isinstance(given, dict):
+        return [text for value in given.values() for text in texts_in(value)]
+    return [given] if isinstance(given, str) else []
 
 
 def weights_or_sigma(weights: object, sigma: object) -> tuple[str, object]:

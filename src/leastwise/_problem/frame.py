@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -32,7 +32,7 @@ Weighting = Literal["none", "weights", "sigma"]
 
 
 class WeightScale(NamedTuple):
-    """Blocks hold w / root², which is at most about 1, so that no sum overflows."""
+    """Blocks hold w / root², which is at most about 1 so that no sum overflows, times any counts."""
 
     root: float = 1.0  # A power of two near the square root of the largest weight.
     logs: float = 0.0  # Σ log w, for the likelihood.
@@ -44,7 +44,8 @@ class WeightScale(NamedTuple):
         def of_rows(rows: Rows) -> WeightScale:
             values = rounded(rows.weights.numbers())  # type: ignore[union-attr]
             root = 1 / float(values.min()) if dataset.sigma else math.sqrt(values.max())
-            return WeightScale(root, float(np.log(values).sum()) * (-2 if dataset.sigma else 1))
+            logs = np.log(values) if rows.counts is None else np.log(values) * rows.copies()
+            return WeightScale(root, float(logs.sum()) * (-2 if dataset.sigma else 1))
 
         root, logs = dataset.reduce(of_rows, merge=WeightScale.joined)
         return WeightScale(float(1 / scale_for(root)), logs)
@@ -67,12 +68,25 @@ class Response(NamedTuple):
     single: bool  # Whether y was 1-D, so that results have no axis for the targets.
     weighting: Weighting = "none"
     weight_rule: Expression | None = None  # What gives the weights or sigmas, if they were no array.
-    repeats: bool = False  # Whether a loss takes the weights as repeated rows.
     weight_scale: WeightScale = WeightScale()
+    counts: str | bool = False  # Whether the rows had counts: the name of their column, if they had one.
+    # If these targets are fitted apart from others: the whole left side, and their places in it.
+    among: tuple[Expression, ...] = ()
+    places: tuple[int, ...] = ()
 
     @property
     def names(self) -> list[str]:
         return list(map(label, self.expressions))
+
+    @property
+    def whole(self) -> tuple[Expression, ...]:
+        return self.among or self.expressions
+
+    def of_targets(self, targets: Iterable[int]) -> Response:
+        """For some of its targets."""
+        places = tuple(self.places[k] if self.among else int(k) for k in targets)
+        expressions = tuple(self.whole[place] for place in places)
+        return self._replace(expressions=expressions, single=False, among=self.whole, places=places)
 
     def scaled_for(self, dataset: Dataset) -> Response:
         """With the scale of these rows' weights."""
@@ -85,21 +99,27 @@ class Response(NamedTuple):
 
     def weights(self, rows: Rows, precise: bool) -> Numbers | None:
         """(1, rows), as a block holds them."""
+        counts = None if rows.counts is None else rows.counts.numbers()
         if rows.weights is None:
-            return None
+            return counts
         given, root = rows.weights.numbers(), self.weight_scale.root
-        if self.weighting != "sigma":
-            return given / root / root
-        roots = 1 / ((DD.of(given) if precise else given) * root)
-        return roots * roots
+        given = DD.of(given) if precise and (self.weighting == "sigma" or rows.counts) else given
+        if self.weighting == "sigma":
+            roots = 1 / (given * root)
+            weights = roots * roots
+        else:
+            weights = given / root / root
+        return weights if counts is None else weights * counts
 
     def row_loss(self, loss: BaseLoss) -> RowLoss:
-        """The loss sees r·√w, except that a quantile's `weights` multiply it, as those of R's `rq` do."""
-        multiplied = self.repeats or (isinstance(loss, Quantile) and self.weighting == "weights")
-        root = self.weight_scale.root
-        return RowLoss(
-            loss, 0 if multiplied or self.weighting == "none" else root, self.repeats * root * root
-        )
+        """The loss sees r·√w, except that a quantile's `weights` multiply it, as those of R's `rq` do.
+
+        Beside weights, counts must have become repeated rows, since a block holds only their product.
+        """
+        if self.weighting == "none":
+            return RowLoss(loss, counted=bool(self.counts))
+        multiplied = isinstance(loss, Quantile) and self.weighting == "weights"
+        return RowLoss(loss, 0 if multiplied else self.weight_scale.root)
 
 
 @dataclass(frozen=True)
@@ -112,6 +132,10 @@ class ModelFrame:
     @property
     def targets(self) -> int:
         return len(self.response.expressions)
+
+    @property
+    def weighted(self) -> bool:
+        return self.response.weighting != "none" or self.dataset.counted
 
     @property
     def wide(self) -> bool:
@@ -170,9 +194,10 @@ class ModelFrame:
             block = self.block(dataset.block(), True)
             return ModelMatrix.of_block(block, design.intercept, small, not design.plain)
         scaling = Scaling.of(self.on_sample(Extent.of), design.intercept, self.targets)
-        weighted, sparse = self.response.weighting != "none", self._sparse_passes()
-        passes = self.passes(terms)
-        return ModelMatrix(passes, scaling, small, weighted, design.roundings, self.on_sample, sparse=sparse)
+        passes, sparse = self.passes(terms), self._sparse_passes()
+        return ModelMatrix(
+            passes, scaling, small, self.weighted, design.roundings, self.on_sample, sparse=sparse
+        )
 
     def passes(self, read: int) -> MapReduce:
         """Over blocks whose size suits a function that reads so many values of each row."""

@@ -277,7 +277,7 @@ class RowLoss:
     criterion: BaseLoss
     # √(a weight as given / as a block has it). With 0, the loss sees r, and weights multiply it.
     root: float = 0
-    repeats: float = 0  # The rows that a block's weight of 1 stands for, if weights are counts.
+    counted: bool = False  # Whether a block's weights are counts of rows.
     typical: float = 1  # √w of a row of the mean weight.
 
     def on(self, mean_weight: float) -> RowLoss:

@@ -214,7 +214,7 @@ class ModelMatrix:
     def product_error(self) -> float:
         """ε_G: entry (i, j) of `moments`, and of their factor's product, is off by up to ε_G·‖aᵢ‖·‖aⱼ‖.
 
-        The 48 is empirical. Typical errors are under a sixth of this, but repeated values can round the same way
+        The 48 is empirical. Typical errors are a sixth of this, but repeated values can round the same way
         64 times in a row, which is how many terms a lane of the kernel adds before its sums are merged.
         """
         return (48 + self.scaling.terms**0.5) * ROUNDOFF

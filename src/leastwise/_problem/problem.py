@@ -6,8 +6,8 @@ For each target, and the user's coefficients β, a solver must
     subject to   Cβ = d,   β in some spans,   lower ≤ β ≤ upper,   ‖β‖ ≤ radius,
                  and β in the span of the first few principal components.
 
-Solvers see only this, and never a `Ridge` or a `Bounds`. So a new penalty that is a sum of squares needs its P
-in `QuadraticPenalty.of` and, if P depends on the rows, to say so in `Penalty.follows_rows` or `ranged`.
+Solvers see only this, and never a `Ridge` or a `Bounds`. So a new penalty that is a sum of squares needs
+its P in `QuadraticPenalty.of` and, if P depends on the rows, `Penalty.follows_rows` or `ranged`.
 """
 
 from __future__ import annotations

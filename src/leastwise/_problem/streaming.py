@@ -8,14 +8,17 @@ new level.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from .._data.column import Column, Kind, in_order, joined_orders
 from .._data.dataset import InMemory, Rows
+from .._data.gaps import places_by
 from .._data.table import Table
 from .._design.bases import Basis, Spline
 from .._design.design import Design, ProductDesign, TermList, learn_design
@@ -26,7 +29,7 @@ from .._design.powers import ChebyshevBasis
 from .._design.variables import Variable, VariableStats
 from .._kernels.batched import Shape, group_sums
 from .._kernels.dense import row_norms, scale_for
-from .._kernels.double_double import DD, LARGEST_EXACT_INTEGER, Numbers, concatenate
+from .._kernels.double_double import DD, Numbers, concatenate
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.functions import chebyshev
 from .._kernels.gram import widest
@@ -81,6 +84,9 @@ class StreamSchema:
             VariableStats(InMemory(Rows(self.header, self.header)), numbers, self.categories), self.term_list
         )
 
+    def of_targets(self, names: tuple[str, ...]) -> StreamSchema:
+        return self if names == self.targets else replace(self, targets=names)
+
     def __or__(self, other: StreamSchema) -> StreamSchema:
         """One that covers both. It is this very one, if that does."""
         numbers = {e: _covering(one, other.numbers[e]) for e, one in self.numbers.items()}
@@ -114,14 +120,13 @@ def _with_width(x: Variable) -> Variable:
 
 @dataclass(frozen=True)
 class StreamingMoments:
-    """All that a fit needs of the rows so far. They merge by `+`."""
+    """All that a fit needs of the rows so far, for targets that share those."""
 
     schema: StreamSchema
     shift: Array  # Of 1, the design's columns and the targets.
     scale: Array
     gram: DD
     rows: int
-    rows_dropped: int
     weighting: Weighting
     weight_scale: WeightScale
     limits: Array  # The limits of the columns, if the design is plain.
@@ -151,8 +156,7 @@ class StreamingMoments:
             scaling.shift,
             scaling.scale,
             gram,
-            rows,
-            dataset.dropped(rows),
+            round(dataset.total_count()) if dataset.counted else rows,
             frame.response.weighting,
             frame.response.weight_scale,
             extent.summary[1:, : (scaling.terms - 1) * schema.design.plain],
@@ -162,14 +166,20 @@ class StreamingMoments:
     def design(self) -> Design:
         return self.schema.design
 
-    @property
-    def response(self) -> Response:
-        targets = tuple(map(Name, self.schema.targets))
-        return Response(targets, self.schema.single, self.weighting, weight_scale=self.weight_scale)
+    def of_targets(self, names: tuple[str, ...]) -> StreamingMoments:
+        if names == (targets := self.schema.targets):
+            return self
+        places, terms = {name: k for k, name in enumerate(targets)}, len(self.shift) - len(targets)
+        kept = np.array([*range(terms), *(terms + places[name] for name in names)])
+        schema, gram = self.schema.of_targets(names), self.gram[np.ix_(kept, kept)]
+        return replace(self, schema=schema, shift=self.shift[kept], scale=self.scale[kept], gram=gram)
 
-    def __add__(self, other: StreamingMoments) -> StreamingMoments:
-        schema = other.schema if (other.schema | self.schema) is other.schema else self.schema | other.schema
-        weight_scale, both = self.weight_scale.joined(other.weight_scale), (self, other)
+    @staticmethod
+    def merged(both: Sequence[StreamingMoments], schema: StreamSchema) -> StreamingMoments:
+        """Of one or two sets of rows, in a schema that covers them."""
+        if len(both) == 1 and both[0].schema == schema:
+            return both[0]
+        weight_scale = reduce(WeightScale.joined, (one.weight_scale for one in both))
         grams = [one.gram * (one.weight_scale.root / weight_scale.root) ** 2 for one in both]
         maps, weights = [one._columns_of(schema) for one in both], np.array([gram.hi[0, 0] for gram in grams])
         means = [
@@ -177,7 +187,7 @@ class StreamingMoments:
             for one, change in zip(both, maps, strict=True)
         ]
         heavier = int(weights.argmax())
-        shift = means[heavier] + (means[1 - heavier] - means[heavier]) * (weights.min() / weights.sum())
+        shift = means[heavier] + (means[heavier - 1] - means[heavier]) * (weights.min() / weights.sum())
         shift[0] = 0
         for change in maps:
             change[0] = change[0] - shift
@@ -187,18 +197,11 @@ class StreamingMoments:
         ]
         scale = scale_for(np.maximum(row_norms(np.hstack(sizes)), ROUNDOFF * abs(shift)))
         scale[0] = 1
-        ours, theirs = (_transformed(gram, change * scale) for gram, change in zip(grams, maps, strict=True))
-        weighting: Any = "none" if self.weighting == other.weighting == "none" else "weights"
-        counts = self.rows + other.rows, self.rows_dropped + other.rows_dropped
+        moved = (_transformed(gram, change * scale) for gram, change in zip(grams, maps, strict=True))
+        weighting: Any = "none" if all(one.weighting == "none" for one in both) else "weights"
+        rows, limits = sum(one.rows for one in both), reduce(widest, (one.limits for one in both))
         return StreamingMoments(
-            schema,
-            shift,
-            scale,
-            ours + theirs,
-            *counts,
-            weighting,
-            weight_scale,
-            widest(self.limits, other.limits),
+            schema, shift, scale, reduce(operator.add, moved), rows, weighting, weight_scale, limits
         )
 
     def _columns_of(self, schema: StreamSchema) -> DD:
@@ -208,6 +211,39 @@ class StreamingMoments:
         matrix = DD.zeros(len(change) + targets, change.shape[1] + targets)
         matrix[:-targets, :-targets], matrix[-targets:, -targets:] = change, np.eye(targets)
         return Scaling(True, len(matrix), self.shift, self.scale).redo.times(matrix)
+
+
+@dataclass(frozen=True)
+class StreamState:
+    """The moments of each set of targets that have had the same rows. States merge by `+`."""
+
+    schema: StreamSchema  # It covers those of the parts, and has all the targets.
+    parts: tuple[StreamingMoments, ...]  # A target that has had no row is in none.
+    rows: int  # That any target has had.
+
+    def __add__(self, other: StreamState) -> StreamState:
+        schema = other.schema if (other.schema | self.schema) is other.schema else self.schema | other.schema
+        homes = [
+            {name: k for k, part in enumerate(one.parts) for name in part.schema.targets}
+            for one in (self, other)
+        ]
+        keys, parts = [tuple(home.get(name) for home in homes) for name in schema.targets], []
+        for places in places_by(keys):
+            names = tuple(schema.targets[place] for place in places)
+            sides = zip((self, other), keys[places[0]], strict=True)
+            if both := [one.parts[k].of_targets(names) for one, k in sides if k is not None]:
+                parts.append(StreamingMoments.merged(both, schema.of_targets(names)))
+        return StreamState(schema, tuple(parts), self.rows + other.rows)
+
+    @property
+    def response(self) -> Response:
+        return Response(tuple(map(Name, self.schema.targets)), self.schema.single)
+
+    def response_of(self, part: StreamingMoments) -> Response:
+        response, targets = self.response, self.schema.targets
+        if part.schema.targets != targets:
+            response = response.of_targets(map(targets.index, part.schema.targets))
+        return response._replace(weighting=part.weighting, weight_scale=part.weight_scale)
 
 
 def _transformed(gram: DD, matrix: DD) -> DD:
@@ -274,52 +310,3 @@ def _inserted(table: DD, place: int) -> DD:
         1.0,
     )
     return larger
-
-
-MOST_BUFFERED_ROWS = 256
-_NUMBERS = {float, int, np.float64, np.int64}
-
-
-class BufferedRows(NamedTuple):
-    """Rows that an accumulator puts by, since summing one costs as much as summing hundreds."""
-
-    x: Array
-    y: Array
-    weights: Array | None
-
-    @staticmethod
-    def of(schema: StreamSchema, x: Any, y: Any, weights: Any) -> BufferedRows | None:
-        """A copy, if these are a few plain numbers in which summing could find no fault."""
-        if schema.basis or set(schema.kinds) != {Kind.NUMBER}:
-            return None
-        x, y, given = _rows(x, len(schema.inputs)), _rows(y, len(schema.targets)), _rows(weights, 1)
-        if x is None or y is None or len(x) != len(y):
-            return None
-        usable = weights is None or (given is not None and len(given) == len(x) and given.min() > 0)
-        return BufferedRows(x, y, given) if usable else None
-
-    @staticmethod
-    def joined(chunks: tuple[BufferedRows, ...]) -> BufferedRows:
-        x, y, weights = zip(*chunks, strict=True)
-        filled = [np.ones((len(one.x), 1)) if one.weights is None else one.weights for one in chunks]
-        return BufferedRows(
-            np.vstack(x), np.vstack(y), np.vstack(filled) if any(w is not None for w in weights) else None
-        )
-
-
-def _rows(values: Any, width: int) -> Array | None:
-    """As (rows, width). A list must be flat, since a row of a nested one could have a mask or labels."""
-    if (
-        type(values) in (list, tuple)
-        and len(values) <= MOST_BUFFERED_ROWS * width
-        and set(map(type, values)) <= _NUMBERS
-    ):
-        values = np.array(values)
-    if type(values) not in _NUMBERS and not (
-        type(values) is np.ndarray and 0 < values.size <= MOST_BUFFERED_ROWS * width
-    ):
-        return None
-    rows = np.array(values, ndmin=1)
-    rows = rows if rows.ndim > 1 else rows[:, None] if width == 1 else rows[None]
-    plain = rows.shape[1:] == (width,) and rows.dtype in (np.float64, np.int64)
-    return rows if plain and np.abs(rows, dtype=float).max() < LARGEST_EXACT_INTEGER else None

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
+
+from .._data.dataset import Dataset, Rows
 from .._data.store import with_column
 from .._data.table import Table
 from .._design.derivative import derivative
@@ -49,20 +52,40 @@ def rule_for(
 def _carried(
     sigmas: Mapping[Any, Any], responses: Sequence[Expression], table: Table
 ) -> tuple[Any, Expression | None]:
-    """The one sigma, and |∂ left side / ∂ column| unless it is that of the left side itself."""
-    if len(sigmas) != 1 or len(responses) != 1:
-        raise InputError(
-            "As a dict, sigma takes one entry, for a model of one target. Fit the targets apart."
-        )
+    """One target's sigma, and |∂ left side / ∂ column| unless it is that of the left side itself."""
     ((key, given),), (response,) = sigmas.items(), responses
-    spelled = {label(response): response, **{name: Name(name) for name in names_in([response])}}
-    whose = spelled.get(key) or read_expression(str(key), table)
-    if whose == response:
+    if (whose := _whose(key, responses, table)) == response:
         return given, None
-    if not (isinstance(whose, Name) and whose.name in names_in([response])):
-        known = dict.fromkeys([*names_in([response]), label(response)])
+    return given, call("abs", derivative(response, label(whose)))
+
+
+def _whose(key: Any, responses: Sequence[Expression], table: Table) -> Expression:
+    """The target, or the column in one, that a key of `sigma` names."""
+    known = {name: Name(name) for name in names_in(list(responses))} | {label(one): one for one in responses}
+    whose = known.get(key) or (read_expression(str(key), table) if table.labelled else None)
+    if whose not in known.values():
         raise InputError(f"sigma is given for {key!r}, but it can be that of {listing(list(known))} only.")
-    return given, call("abs", derivative(response, whose.name))
+    return cast(Expression, whose)
+
+
+def sigma_of_each(sigma: Any, responses: Sequence[Expression], table: Table) -> list[Any] | None:
+    """For each target, `sigma` as if it were fitted alone. None if they all share one."""
+    if len(responses) > 1 and getattr(sigma, "ndim", 0) == 2 and sigma.shape[1] == len(responses):
+        columns = sigma if isinstance(sigma, np.ndarray) else np.asarray(sigma)
+        return [{label(one): columns[:, k]} for k, one in enumerate(responses)]
+    if not isinstance(sigma, Mapping):
+        return None
+    owners = [_whose(key, responses, table) for key in sigma]
+    found = []
+    for response in responses:
+        its = {response, *map(Name, names_in([response]))}
+        found.append({key: sigma[key] for key, whose in zip(sigma, owners, strict=True) if whose in its})
+        if len(found[-1]) != 1:
+            raise InputError(
+                f"As a dict, sigma needs one entry for each target, but has {len(found[-1])} for "
+                f"{label(response)}."
+            )
+    return found
 
 
 def weights_by(rule: Expression, table: Table) -> tuple[Table, Table]:
@@ -81,7 +104,23 @@ def computed(
     return extended if table.parts else table, extended.only([name])
 
 
-class Repeats(NamedTuple):
-    """Weights that a robust loss is to take as repeated rows, as scikit-learn's are."""
+class Fractions(NamedTuple):
+    """Counts that need not be whole, as scikit-learn's weights are. No fold splits such a row."""
 
     values: Array
+
+
+def check_whole(dataset: Dataset) -> None:
+    """Name the first count that is no whole number."""
+
+    def check(rows: Rows) -> int:
+        counts = rows.copies()
+        if rows.counts and (broken := np.floor(counts) != counts).any():
+            row = int(broken.argmax())
+            raise InputError(
+                f"A count must be a whole number, but {rows.counts.names[0]!r} is {float(counts[row]):g} in "
+                f"{rows.counts.place(row)}. For the precision of a row, pass weights."
+            )
+        return 0
+
+    dataset.reduce(check)

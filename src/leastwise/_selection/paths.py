@@ -353,5 +353,5 @@ def _coordinates(
 
 
 def typical_error(rows: AugmentedMatrix, precise: bool) -> float:
-    """ε. `ModelMatrix` gives cautious errors. Typical ones are under a sixth of those, which is empirical."""
+    """ε. `ModelMatrix` gives cautious errors. Typical ones are a sixth of those, which is empirical."""
     return (rows.product_error + rows.relative_column_error(rows.first, precise)) / 6

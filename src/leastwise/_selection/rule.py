@@ -6,6 +6,8 @@ The lowest loss wins, or the fewest degrees of freedom within one standard error
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from .._errors import InputError, counted
@@ -14,6 +16,7 @@ from .._kernels.float64 import Array
 from .._problem.constraints import Ball, Principal, parts_of
 from .._selection.candidates import Candidate, settings_of
 from .._selection.schemes import HoldOut, KFold, LeaveOneOut
+from .joint import JointValidator
 from .scores import Score
 from .validator import CrossValidator
 
@@ -48,7 +51,7 @@ def unsupported_among(candidates: list[Candidate], scores: list[Score], rows: in
 
 
 def loose_candidates(
-    validator: CrossValidator, candidates: list[Candidate], losses: Array, errors: Array, df: Array, rule: int
+    validator: JointValidator, candidates: list[Candidate], losses: Array, errors: Array, df: Array, rule: int
 ) -> dict[int, str]:
     """Those that would win, but that the data do not pin down between their rows, with the reason.
 
@@ -58,7 +61,7 @@ def loose_candidates(
     left, mean = losses.copy(), np.array([-1])
     while not np.isnan(left[:, -1]).all():
         best = int(winners(validator, candidates, left, errors, df, mean)[rule][0])
-        leverage = greatest_leverage(validator.fit(candidates[best]), validator.frame(candidates[best]))
+        leverage = max(validator.each(partial(_greatest_leverage, candidates[best])))
         if leverage <= _MOST_LEVERAGE:
             # A curve will do if, at its loosest, it errs half as much as the next one does at the rows.
             spread = 2 if validator.estimator.loss else 1  # Such losses are sizes, and not their squares.
@@ -71,8 +74,12 @@ def loose_candidates(
     return {}
 
 
+def _greatest_leverage(candidate: Candidate, validator: CrossValidator) -> float:
+    return greatest_leverage(validator.fit(candidate), validator.frame(candidate))
+
+
 def winners(
-    validator: CrossValidator,
+    validator: JointValidator,
     candidates: list[Candidate],
     losses: Array,
     errors: Array,
@@ -89,14 +96,14 @@ def winners(
     return lowest, _simplest(losses[:, criteria], sizes, floors + np.nan_to_num(errors[lowest, criteria]))
 
 
-def _rough_size(validator: CrossValidator, candidate: Candidate) -> float:
+def _rough_size(validator: JointValidator, candidate: Candidate) -> float:
     """SGD does not find the degrees of freedom under a penalty or a ball. This puts them in order.
 
     The terms count first, and then the strength, whose logarithm is too small to outweigh a term.
     """
     radius = min((ball.radius for ball in parts_of(candidate.constraint, Ball)), default=np.inf)
     strength = max(np.max(getattr(candidate.penalty, "strength", 0)), 1 / np.float64(radius))
-    return len(validator.design(candidate.term_list).names) - 0.5 - np.log(strength) / 2000
+    return len(validator.parts[0].design(candidate.term_list).names) - 0.5 - np.log(strength) / 2000
 
 
 def _simplest(losses: Array, df: Array, margins: Array) -> Array:

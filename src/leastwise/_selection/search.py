@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 
 import numpy as np
@@ -18,9 +18,9 @@ from .._errors import InputError
 from .._kernels.float64 import Array
 from .._problem.constraints import Principal, parts_of
 from .._problem.problem import Problem
-from .._solvers.direct import DirectSolver
 from .._solvers.dispatch import Estimator
 from .candidates import Candidate, check_candidate_count
+from .joint import JointValidator
 from .scores import Score
 from .validator import CrossValidator
 
@@ -37,7 +37,7 @@ Search = Generator[Array, Array, Array]
 
 
 def scored(
-    validator: CrossValidator, given: list[Candidate], criteria: Array
+    validator: JointValidator, given: list[Candidate], criteria: Array
 ) -> tuple[list[Candidate], list[Score]]:
     """The candidates, with each open strength replaced by those that its search shows, and their scores.
 
@@ -54,7 +54,7 @@ def scored(
     fresh = [candidate for line in (shown | asked).values() for candidate in line]
     optional = {candidate for line in asked.values() for candidate in line} - set(given)
     while fresh := [candidate for candidate in dict.fromkeys(fresh) if candidate not in known]:
-        known |= zip(fresh, validator.score(fresh, optional=optional).results(), strict=True)
+        known |= zip(fresh, validator.results(fresh, optional), strict=True)
         for place in list(asked):
             while place in asked and all(candidate in known for candidate in asked[place]):
                 try:
@@ -68,7 +68,7 @@ def scored(
     return candidates, [known[candidate] for candidate in candidates]
 
 
-def _grid(validator: CrossValidator, candidate: Candidate) -> Array | None:
+def _grid(validator: JointValidator, candidate: Candidate) -> Array | None:
     try:
         return strength_grid(validator, candidate)
     except InputError:
@@ -84,7 +84,7 @@ def _trimmed(line: list[Candidate], known: dict[Candidate, Score], criteria: Arr
     return line[max(min(first, lowest.min() - 2), 0) : max(last, lowest.max() + 2) + 1]
 
 
-def strength_grid(validator: CrossValidator, candidate: Candidate) -> Array | None:
+def strength_grid(validator: JointValidator, candidate: Candidate) -> Array | None:
     """The strengths to start from, if the candidate leaves its own open.
 
     They are few if each needs an iteration.
@@ -100,7 +100,7 @@ def strength_grid(validator: CrossValidator, candidate: Candidate) -> Array | No
     return 10 ** np.arange(low, high + step, step)
 
 
-def with_components(validator: CrossValidator, candidates: list[Candidate]) -> list[Candidate]:
+def with_components(validator: JointValidator, candidates: list[Candidate]) -> list[Candidate]:
     """Each `Principal()` becomes every number of components that all the folds have rows for."""
     found = []
     for candidate in candidates:
@@ -109,14 +109,15 @@ def with_components(validator: CrossValidator, candidates: list[Candidate]) -> l
             continue
         if validator.estimator.sgd:
             Estimator(constraint=candidate.constraint).check_for_sgd()
-        for count in _component_counts(validator.direct_solver(candidate), validator.splits.least_training):
+        for count in min(validator.each(partial(_component_counts, candidate)), key=len):
             parts = [Principal(count) if part == Principal() else part for part in candidate.constraint.parts]
             found.append(replace(candidate, constraint=reduce(and_, parts)))
     check_candidate_count(len(found))
     return found
 
 
-def _component_counts(solver: DirectSolver, training_rows: int) -> range:
+def _component_counts(candidate: Candidate, validator: CrossValidator) -> range:
+    solver, training_rows = validator.direct_solver(candidate), validator.splits.least_training
     statistics = (solver.reduction[1] if solver.reduces(Problem()) else solver).statistics
     most = min(len(solver.design.names) - solver.design.intercept, training_rows - 1)
     rank = (

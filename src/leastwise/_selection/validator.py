@@ -44,9 +44,17 @@ class CrossValidator:
     """
 
     def __init__(
-        self, dataset: Dataset, response: Response, estimator: Estimator, scheme: Scheme | None
+        self,
+        dataset: Dataset,
+        response: Response,
+        estimator: Estimator,
+        scheme: Scheme | None,
+        stats: VariableStats | None = None,
     ) -> None:
-        """Of the `estimator`, only the loss and the solver count. With no scheme, there are no folds."""
+        """Of the `estimator`, only the loss and the solver count. With no scheme, there are no folds.
+
+        Designs are learned from the `stats`, or else from these rows.
+        """
         self.given, self.dataset, self.estimator, self.scheme = (
             dataset,
             dataset.only_usable(),
@@ -58,7 +66,7 @@ class CrossValidator:
         self.splits = scheme.splits(self.dataset) if scheme else Splits(self.dataset.count, [WHOLE])
         self.response = response.scaled_for(self.dataset)
         estimator.check_place(dataset)
-        self._stats = {WHOLE: VariableStats(self.dataset)}
+        self._stats = {WHOLE: stats or VariableStats(self.dataset)}
         self._designs: dict[tuple[Fold, TermList], Design] = {}
         self._per_fold: dict[Design, FoldMoments] = {}
         self._hosts: dict[Fold, list[FoldMoments]] = defaultdict(list)
@@ -127,16 +135,10 @@ class CrossValidator:
     def naming_bad_values(self) -> AbstractContextManager[None]:
         return naming_bad_values(self.dataset, self.response)
 
-    @property
-    def measure(self) -> str:
-        """What the losses are, in words."""
-        return self.estimator.loss.measure if self.estimator.loss else "mean squared residual"
-
     def negligible_losses(self) -> Array:
-        """The differences in loss that are only rounding: for each target, and then for their mean."""
+        """For each target, the differences in loss that are only rounding."""
         (_, deviation, robust), loss = SHARE_OF_SPREAD * self._sizes_of_y, self.estimator.loss
-        losses = loss.scores(robust) - loss.scores(0 * robust) if loss else deviation**2
-        return np.append(losses, losses.mean())
+        return loss.scores(robust) - loss.scores(0 * robust) if loss else deviation**2
 
     @cached_property
     def _sizes_of_y(self) -> Array:

@@ -36,7 +36,8 @@ class Estimator(NamedTuple):
         if self.sgd:
             self.check_for_sgd()
         loss = response.row_loss(self.loss) if self.loss else None
-        return Problem.of(design, len(response.expressions), self.penalty, self.constraint, loss)
+        problem = Problem.of(design, len(response.whole), self.penalty, self.constraint, loss)
+        return problem.of_targets(list(response.places)) if response.among else problem
 
     def solver(self, frame: ModelFrame) -> Solver:
         """It serves any penalty and constraint. Most fits need not wait for the iterative ones to load."""

@@ -82,6 +82,11 @@ class IRLSProblem:
     loss: RowLoss
 
     @property
+    def observations(self) -> float:
+        """How many rows they stand for."""
+        return max(self.weight, self.rows) if self.loss.counted else self.rows
+
+    @property
     def counted(self) -> bool:
         """Whether the weights count in the scale, as repeated rows would."""
         return self.matrix.weighted and not self.loss.root

@@ -196,7 +196,7 @@ def _statistics(rows: IRLSProblem, found: IRLSResult, rank: int, unit: float) ->
         )
 
     value, squares, psi, total, first, second = rows.matrix.reduce(sums, point.precise, 12)
-    count, curvature = rows.rows, first / total
+    count, curvature = rows.observations, first / total
     variance = (second / total - curvature**2) * count / np.float64(count - 1)
     noise = np.sqrt(psi / (count - rank)) / unit * (1 + rank * variance / count / curvature**2) / curvature
     exact = scale <= 4 * rows.least_scale(point)

@@ -33,7 +33,7 @@ def s_estimate(rows: IRLSProblem, coef: DD, df: float) -> tuple[DD, float]:
 
     rough = reweight(rows.under(Huber()), coef, enough=0.1)
     bisquare = replace(rows.under(Bisquare(K)), problem=rows.problem.scaled(_MEAN_WEIGHT))
-    count = max(rows.rows, rows.weight * rows.loss.repeats)
+    count = rows.observations
     share = max(count - df, 1) / count / 2
     starts = [rough.step.coef + _Sample.of(rows, rows.point(rough.step.coef, rough.scale), share).best()]
     # The sample knows nothing of a penalty or constraint, and so can mislead.

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _thresholds
 from .._data.engine import progress
-from .._errors import counted, listing
+from .._errors import InputError, counted, listing
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array
 from .._kernels.precise import apply_maps
@@ -38,7 +38,7 @@ class SGDSolver(Solver):
     @kept_threads()
     def of(frame: ModelFrame, options: SGD, starts_directly: bool) -> SGDSolver:
         usable = replace(frame, dataset=frame.dataset.only_usable())
-        dataset, weighted = usable.dataset, frame.response.weighting != "none"
+        dataset, weighted = usable.dataset, frame.weighted
         passes = usable.passes(dataset.width)
         if dataset.in_memory and dataset.count * frame.width <= _thresholds.SMALL_CELLS // 4:
             passes = MapReduce.held(joined_blocks([usable.block(dataset.block(), False)]))
@@ -52,7 +52,14 @@ class SGDSolver(Solver):
         robust = (
             self._robust.s_estimates(problem) if loss and loss.resistant and self.starts_directly else None
         )
-        given = self.options.start_for(rows.design.names, count)
+        response = self.frame.response
+        if loss and loss.resistant and not robust and self.options.start is None:
+            raise InputError(
+                f"With so many terms SGD cannot find {loss!r} a start that bad rows leave alone. "
+                f"Solve directly, use Huber(), or pass SGD(start=...)."
+            )
+        given = self.options.start_for(rows.design.names, len(response.whole))
+        given = given if given is None or not response.among else given[:, response.places]
         for target in range(count):
             objective, origin = (
                 self._objective(target, problem.of_targets([target])),
