@@ -17,7 +17,7 @@ plugins:
             docstring_style: numpy
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_", "!^(at|factors|form|products|start_for|weights)$"]
+            filters: ["!^_", "!^(along|at|factors|follows_rows|follows_spacing|form|limits|placed|products|ranged|start_for|weights)$"]
             members_order: alphabetical
             show_bases: false
             show_source: false
@@ -29,6 +29,7 @@ nav:
       - fitting.md
       - formulas.md
       - files.md
+      - smooth.md
       - penalties.md
       - choosing.md
       - losses.md

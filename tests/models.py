@@ -44,6 +44,13 @@ MODELS = {
     "bounded": ("y ~ u + n + w", {"constraint": lw.Bounds({"u": 1}) & lw.Equal([0, 0, 1, -1])}),
     "smooth": ("cbind(y, u) ~ spline(year, 9)", {"penalty": lw.Smooth([1e-4, 1e-6])}),
     "ruled": ("y ~ u", {"loss": lw.Bisquare(), "sigma": "0.1 * u"}),
+    "smooths": (
+        "y ~ s(year, 5, by=C(n)) + s(day, 6, period=30) + w",
+        {"constraint": lw.Between({"w": 1}, -9)},
+    ),
+    "surface": ("cbind(y, season) ~ smooth(year, u, 1)", {}),
+    "shaped": ("y ~ smooth(year)", {"constraint": lw.Decreasing() & lw.Convex("year")}),
+    "many knots": ("y ~ spline(year, 450)", {"penalty": lw.Smooth()}),
     "apart": ("cbind(y, season) ~ u", {"sigma": {"y": "w", "season": 0.5}, "counts": "n"}),
     "serial": ("season ~ day", {}),
     "robust": ("y ~ u", {"loss": lw.Huber()}),

@@ -8,13 +8,26 @@ from ._api.fit_each import Fits, fit_each
 from ._api.fit_groups import GroupFits, fit_groups
 from ._api.fit_rolling import RollingFits, fit_rolling
 from ._api.invert import Inversion
+from ._api.questions import Estimate, Extremum
 from ._api.result import Fit
 from ._api.select import Choice, select
 from ._data.files.options import DataFile
 from ._design.bases import Basis, Fourier, Functions, Gaussian, Polynomial, Spline
 from ._errors import ConvergenceWarning, InputError, RankWarning
 from ._inference.covariance import HC3, Autoregressive, Clustered, Errors, Independent, NeweyWest
-from ._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
+from ._problem.constraints import (
+    Ball,
+    Between,
+    Bounds,
+    Concave,
+    Constraint,
+    Convex,
+    Decreasing,
+    Equal,
+    Increasing,
+    Principal,
+    Subspace,
+)
 from ._problem.losses import BaseLoss, Bisquare, Huber, Loss, Quantile
 from ._problem.penalties import Penalty, Ridge, Smooth
 from ._problem.sgd_options import SGD
@@ -31,17 +44,23 @@ __all__ = [
     "Ball",
     "BaseLoss",
     "Basis",
+    "Between",
     "Bisquare",
     "Bounds",
     "Candidate",
     "Choice",
     "Clustered",
+    "Concave",
     "Constraint",
     "ConvergenceWarning",
+    "Convex",
     "DataFile",
+    "Decreasing",
     "Diagnostics",
     "Equal",
     "Errors",
+    "Estimate",
+    "Extremum",
     "FTest",
     "Fit",
     "Fits",
@@ -53,6 +72,7 @@ __all__ = [
     "GroupFold",
     "HoldOut",
     "Huber",
+    "Increasing",
     "Independent",
     "InputError",
     "Inversion",

@@ -35,3 +35,7 @@ WINDOW_ROWS = 2**14
 LISTED_FOLD_ROWS = 2**14
 # Of the end of a file, in which notes and summaries are looked for. They stay in one chunk.
 TAIL_BYTES = 2**16
+# With more terms, even a small problem of splines or categories has a banded factor,
+BANDED_TERMS = 100
+# and with more than these, its covariance is never written out unless it is asked for.
+BANDED_ROOT_TERMS = 400

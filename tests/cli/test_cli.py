@@ -151,7 +151,7 @@ def test_select_searches_and_saves_both_pictures(run, tmp_path):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fit --ridge auto", "use leastwise select"),
+        ("fit --principal auto", "use leastwise select"),
         ("fit --ridge 1 --ridge 2", "use leastwise select"),
         ("fit --principal 1..2", "use leastwise select"),
         ("fit --ridge -1", "cannot be negative"),

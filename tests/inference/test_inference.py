@@ -289,7 +289,7 @@ def test_degenerate_cases_report_no_rounding_as_a_finding():
     assert np.isnan(lw.fit("y ~ C(g)", FRAME, errors=lw.Clustered("g")).stderr).all()
     assert lw.fit(X, 0.3 * X[:, 0], sigma=1).diagnose(X, 0.3 * X[:, 0], sigma=1).notes == []
     both = lw.fit(X, np.c_[Y, Y], penalty=lw.Ridge([0, 99]))
-    assert np.isnan(both.diagnose(X, np.c_[Y, Y]).leverage).all()
+    assert_allclose(both.diagnose(X, np.c_[Y, Y]).leverage.sum(axis=0), both.effective_df)
     rows = lw.fit(X, Y, loss=lw.Quantile(0.9)).diagnose(X, Y)
     assert_allclose(rows.autocorrelation, sm.tsa.acf(rows.residuals)[1])
 
@@ -315,7 +315,7 @@ FIT = lw.fit(X, Y)
         (lambda: lw.f_test(*(lw.fit(own, 0.3 * X[:, 0]) for own in (X, X[:, 0]))), "only rounding"),
         (lambda: lw.fit("y ~ a + b", FRAME).invert(9, given={"b": []}), "one value given"),
         (lambda: lw.fit(X, Y, sigma=1).interval(NEW, sigma=-1), "must be positive"),
-        (lambda: lw.fit(X, Y, penalty=lw.Ridge(1)).interval(NEW), "biases"),
+        (lambda: lw.fit(X, Y, penalty=lw.Ridge(1)).coef_interval(), "biases"),
         (lambda: lw.fit(X, Y, solver=lw.SGD()).coef_interval(), "SGD"),
         (lambda: lw.fit(X, Y, loss=lw.Huber()).interval(NEW), "outliers"),
         (lambda: lw.fit([1, 2], [3, 7]).interval(3), "no scatter"),

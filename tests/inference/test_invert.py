@@ -70,7 +70,7 @@ def test_dates_other_inputs_and_fits_without_intervals():
     assert lw.fit("y ~ .", data).invert(12.5, given={"site": "b"}).x == np.datetime64("2024-01-03T12")
     with pytest.raises(lw.InputError, match="without a value are 'day', 'site'"):
         lw.fit("y ~ .", data).invert(12.5)
-    assert_allclose(lw.fit(X, 2 * X, penalty=lw.Ridge(1e-12)).invert(4), [2, np.nan, np.nan])
+    assert_allclose(lw.fit(X, 2 * X, loss=lw.Quantile(0.5)).invert(4), [2, np.nan, np.nan])
 
 
 def test_the_readings_at_the_ends_of_a_calibration_can_be_inverted():

@@ -124,6 +124,10 @@ def test_exports_match_predict(name, run, tmp_path):
         fit, data = lw.fit("cbind(y, w) ~ . - site - U", DATA), NUMERIC.drop(columns="U")
     else:
         fit, data = fitted(name), NUMERIC
+    if (name, run) == ("many knots", in_excel):
+        with pytest.raises(lw.InputError, match="Excel takes 8,192"):
+            run(fit, data, tmp_path)
+        return
     assert_allclose(np.ravel(run(fit, data, tmp_path)), fit.predict(DATA).ravel(), rtol=1e-12)
 
 

@@ -19,7 +19,7 @@ def test_every_kind_of_fit_has_a_report(name, tmp_path):
     fit = fitted(name)
     fit.report(DATA, path=tmp_path / "page.html", sigma=MODELS[name][1].get("sigma"))
     page = (tmp_path / "page.html").read_text()
-    assert page.count('src="data:image/png') == 1 + len(fit.targets)
+    assert page.count('src="data:image/png') == 1 + len(fit.targets) * (1 + (len(fit.inputs) > 1))
     assert f"{fit.coef.flat[0]:.8g}" in page
     assert ("do not determine" in page) == (name == "redundant")
 
@@ -42,7 +42,7 @@ def test_the_page_opens_in_a_browser_and_names_stay_text(tmp_path):
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert ("<script" not in re.sub(r'alt="[^"]*"', "", dom), dom.count("<img"), dom.count("<table")) == (
         True,
-        3,
+        4,
         3,
     )
     assert not re.search(r'(src|href)="(?!data:)', dom)

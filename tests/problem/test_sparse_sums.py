@@ -15,6 +15,7 @@ from leastwise import _thresholds
 from leastwise._kernels import device_kernels
 from leastwise._kernels.double_double import DD
 from leastwise._kernels.functions import b_splines
+from leastwise._problem.bordered_moments import BorderedMoments
 from leastwise._problem.moments import SparseMoments
 
 ROWS = 900
@@ -35,8 +36,10 @@ def large(monkeypatch):
     """Rows are treated as a large problem's are. Calling it turns the sparse sums off, once they have run."""
     monkeypatch.setattr(_thresholds, "SMALL_CELLS", 0)
     monkeypatch.setattr(_thresholds, "BLOCK_ROWS", 250)
-    calls, sums_of = [], SparseMoments.of
-    monkeypatch.setattr(SparseMoments, "of", lambda *arguments: calls.append(1) or sums_of(*arguments))
+    calls = []
+    for kind, name in [(SparseMoments, "of"), (BorderedMoments, "of_bands")]:
+        sums_of = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *arguments, f=sums_of: calls.append(1) or f(*arguments))
 
     def written_out():
         assert calls

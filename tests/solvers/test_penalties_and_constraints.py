@@ -289,7 +289,6 @@ def test_redundant_terms_under_a_constraint_get_the_limit_of_ridge(constraint):
     [
         (lambda: {"penalty": lw.Ridge(-1)}, "strength cannot be negative"),
         (lambda: {"penalty": lw.Smooth(np.nan)}, "must be finite"),
-        (lambda: {"penalty": lw.Ridge()}, "let select find it"),
         (lambda: {"penalty": lw.Ridge([1, 2])}, "2 strengths for 1 target"),
         (lambda: {"penalty": [lw.Ridge(1)]}, "use select"),
         (lambda: {"penalty": 0.1}, r"such as Ridge\(0.1\)"),

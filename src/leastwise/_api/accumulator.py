@@ -18,7 +18,7 @@ from .._design.design import spelled_out
 from .._design.products import variables_of
 from .._design.variables import VariableStats
 from .._errors import InputError, counted, listing
-from .._inference.joint import joined
+from .._inference.joint import joined, with_parts
 from .._inference.matching import conformed_rows, matched_rows
 from .._inference.model import FittedModel, has_limits
 from .._kernels.threads import kept_threads
@@ -240,7 +240,8 @@ def _fitted(state: StreamState, moments: StreamingMoments, estimator: Estimator,
     except NotFinite:
         raise InputError("The sums are beyond the range of float64. Change the units of x or y.") from None
     limits = moments.limits if has_limits(design) else None
-    return FittedModel.from_solution(design, response, estimator, solution, limits, dropped)
+    model = FittedModel.from_solution(design, response, estimator, solution, limits, moments.rows, dropped)
+    return with_parts(model, solution)
 
 
 def _check_alike(ours: StreamSchema, theirs: StreamSchema) -> None:

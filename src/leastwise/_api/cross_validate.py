@@ -30,6 +30,7 @@ from .._selection.scores import Score
 from .._selection.validator import CrossValidator
 from .._solvers.dispatch import Estimator
 from .arguments import Inputs, RowOptions, check_kinds, formulas_in, read_inputs
+from .fit import with_enough_knots
 
 
 @public
@@ -117,7 +118,7 @@ def cross_validate(
             "loss": loss,
             "solver": solver,
         }
-        validator, candidates, inputs = validator_for(x, y, choices, options, cv)
+        validator, candidates, inputs = validator_for(x, y, choices, options, cv, searches=False)
         if len(candidates) > 1:
             raise InputError("A range or a list of formulas is several models. To compare them, use select.")
         keep = all(isinstance(part.dataset, InMemory) for part in validator.parts)
@@ -158,6 +159,9 @@ def read_candidates(
     inputs = read_inputs(x, y, formulas, options, labelling(scheme), isinstance(scheme, Forward))
     models = [Candidate(formula=one, term_list=inputs.term_list(one)) for one in formulas]
     models = models or [Candidate(one, term_list=inputs.term_list(one)) for one in bases]
+    stats, loss = VariableStats(inputs.dataset), choices.get("loss")
+    settled = (with_enough_knots(inputs.suited_to(loss), model.term_list, stats, loss) for model in models)
+    models = [replace(model, term_list=own) for model, own in zip(models, settled, strict=True)]
     combinations = itertools.product(models, penalties, constraints)
     return inputs, [replace(model, penalty=one, constraint=other) for model, one, other in combinations]
 
@@ -175,9 +179,12 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 
 def validator_for(
-    x: Any, y: Any, choices: dict[str, Any], options: RowOptions, cv: Any
+    x: Any, y: Any, choices: dict[str, Any], options: RowOptions, cv: Any, searches: bool = True
 ) -> tuple[JointValidator, list[Candidate], Inputs]:
-    """With the scheme that `cv` names. By default that is leave-one-out, where it has a closed form."""
+    """With the scheme that `cv` names. By default that is leave-one-out, where it has a closed form.
+
+    Unless it `searches` for the strengths that are left open, each fold finds its own by REML.
+    """
     check_kinds(loss=choices["loss"], solver=choices["solver"])
     estimator, scheme = Estimator(loss=choices["loss"], sgd=choices["solver"]), scheme_of(cv)
     inputs, candidates = read_candidates(x, y, choices, options, scheme)
@@ -187,6 +194,7 @@ def validator_for(
         closed_form = not estimator.iterates and all(
             candidate.has_closed_form_loo for candidate in candidates
         )
+        closed_form &= searches or not any(candidate.has_open_strength for candidate in candidates)
         rows = (part.dataset.only_usable().count for part in inputs.parts)
         scheme = LeaveOneOut() if closed_form else KFold(min(10, max(min(rows), 2)))
     return joint_validator(inputs, estimator, scheme), candidates, inputs

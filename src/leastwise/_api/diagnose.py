@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._data.dataset import Dataset, InMemory
-from .._errors import InputError, listing
 from .._inference.diagnostics import Influence, ResidualStats, RowDiagnostics
 from .._inference.joint import in_target_order
 from .._inference.model import FittedModel
@@ -66,11 +65,9 @@ class Diagnostics(Shown):
         from .._output.figures import panels
         from .._output.plot_diagnostics import draw_diagnostics
 
-        names, findings = self._fit.targets, self._findings
-        if (name := names[0] if target is None else target) not in names:
-            raise InputError(f"There is no target {name!r}. The targets are {listing(names)}.")
+        place = self._fit.place_of(target)
         with panels(4, None, path) as (figure, axes):
-            draw_diagnostics(axes, self._numbers, names.index(name), name, findings.influential)
+            draw_diagnostics(axes, self._numbers, place, self._fit.targets[place], self._findings.influential)
         return figure
 
     def to_frame(self) -> pd.DataFrame:

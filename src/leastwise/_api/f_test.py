@@ -71,7 +71,12 @@ def _test(first: FittedModel, second: FittedModel, nested: bool) -> FTest:
             raise InputError(f"The F test is for direct least squares with plain errors, not with {other!r}.")
         if fit.biased.any():
             raise InputError(f"The F test does not hold here: {fit.why_no_errors}. Compare them with select.")
-    small, large = sorted([first, second], key=lambda fit: fit.rank)
+        if fit.is_shrunk:
+            raise InputError(
+                "The F test does not hold for smooth terms or shapes. The summary tests each smooth term, "
+                "and select or aic compares such fits."
+            )
+    small, large = sorted([first.written_out, second.written_out], key=lambda fit: fit.rank)
     _check_same_rows(small, large)
     if small.is_exact.any() and not small.noise_is_known:
         raise InputError("The smaller fit is already exact, so there is only rounding left to explain.")

@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._design.bases import Basis
+from .._design.bases import Basis, Factor
 from .._design.design import TermList, learn_design
+from .._design.products import has_smooths
 from .._design.variables import VariableStats
 from .._inference.covariance import Autoregressive, Errors, Independent, NeweyWest
-from .._inference.joint import joined
+from .._inference.joint import joined, with_parts
+from .._inference.knots import knot_shortages, with_more_knots
 from .._inference.model import FittedModel
 from .._inference.sandwich import with_sandwich, without_rejected
 from .._inference.serial import with_serial_errors
@@ -25,6 +28,8 @@ from .._public import public
 from .._solvers.dispatch import Estimator
 from .arguments import Inputs, RowOptions, check_errors, check_kinds, model_in, read_inputs
 from .result import Fit
+
+_MOST_SERIAL_ROUNDS = 8
 
 
 @public
@@ -116,12 +121,39 @@ def fit_inputs(
 ) -> FittedModel:
     """Each target on its own rows, with the design of the rows that any of them uses."""
     inputs = inputs.suited_to(estimator.loss, errors)
-    design, models = learn_design(VariableStats(inputs.dataset), term_list), []
-    for part in inputs.parts:
-        frame = part.frame(design, bool(estimator.sgd))
-        with frame.naming_bad_values():
-            models.append(with_errors(estimate(frame, estimator), frame, errors))
-    return of_all_targets(models, inputs.dataset)
+    _, fits = _with_knots_settled(inputs, term_list, VariableStats(inputs.dataset), estimator)
+    return of_all_targets([with_errors(model, frame, errors) for model, frame in fits], inputs.dataset)
+
+
+def with_enough_knots(
+    inputs: Inputs, term_list: TermList, stats: VariableStats, loss: BaseLoss | None
+) -> TermList:
+    """With as many knots in its smooth terms as a fit of all the rows would give them."""
+    if not has_smooths(term_list.terms):
+        return term_list
+    return _with_knots_settled(inputs, term_list, stats, Estimator(loss=loss))[0]
+
+
+def _with_knots_settled(
+    inputs: Inputs, term_list: TermList, stats: VariableStats, estimator: Estimator
+) -> tuple[TermList, list[tuple[FittedModel, ModelFrame]]]:
+    """Smooth terms get more knots while they need them. They keep those only if they then bend more."""
+    tried = []
+    while True:
+        design, fits, shortages = learn_design(stats, term_list), [], dict[Factor, float]()
+        for part in inputs.parts:
+            frame = part.frame(design, bool(estimator.sgd))
+            with frame.naming_bad_values():
+                fits.append((model := estimate(frame, estimator), frame))
+            shortages |= knot_shortages(model, frame, stats) if design.smooth_curves and model.terms else {}
+        tried.append((term_list, fits))
+        if not (shortages and (grown := with_more_knots(term_list, shortages, design))):
+            break
+        term_list = grown
+    if len(tried) == 1:
+        return tried[0]
+    df = [np.hstack([model.effective_df for model, _ in fits]) for _, fits in tried]
+    return next(one for one, own in zip(tried, df, strict=True) if (df[-1] < 1.02 * own).all())
 
 
 def of_all_targets(models: Sequence[FittedModel], dataset: Dataset) -> FittedModel:
@@ -132,21 +164,39 @@ def of_all_targets(models: Sequence[FittedModel], dataset: Dataset) -> FittedMod
     return joined(models, rows, dataset.dropped(rows))
 
 
-def estimate(frame: ModelFrame, estimator: Estimator) -> FittedModel:
+def estimate(frame: ModelFrame, estimator: Estimator, noise_inflation: float = 1) -> FittedModel:
     """With the textbook errors."""
-    return FittedModel.of(frame, estimator, estimator.solve(frame))
+    solution = estimator.solve(frame, noise_inflation)
+    model = FittedModel.of(frame, estimator, solution)
+    return with_parts(model, solution) if solution.parts else model
 
 
 def with_errors(model: FittedModel, frame: ModelFrame, errors: Errors | None) -> FittedModel:
     """With the standard errors that were asked for or, by default, those that the noise calls for."""
+    if len(model.parts) > 1:
+        parts = [with_errors(part, replace(frame, response=part.response), errors) for part in model.parts]
+        return joined(parts, model.rows, model.rows_dropped)
     if isinstance(errors, Independent):
         model = model.with_covariance(independence="given")
     elif errors and not isinstance(errors, Autoregressive):
         return with_sandwich(model, frame, errors)
     elif model.design.dates:
-        model = with_serial_errors(model, frame)
+        model = _smoothed_for_lasting_noise(with_serial_errors(model, frame), frame)
     rejects_rows = model.loss and model.loss.resistant
-    return without_rejected(model, frame) if rejects_rows and not model.why_no_errors else model
+    return without_rejected(model, frame) if rejects_rows and not model.why_no_intervals else model
+
+
+def _smoothed_for_lasting_noise(model: FittedModel, frame: ModelFrame) -> FittedModel:
+    """REML takes noise that lasts for signal. So the strengths are found again for the noise that is left.
+
+    A smoother curve leaves more of it, so this goes on until the noise's effect stops growing.
+    """
+    used = 1.0
+    for _ in range(_MOST_SERIAL_ROUNDS if model.curve_columns else 0):
+        if not (inflation := model.inflation(np.hstack(list(model.curve_columns.values())))) > 1.1 * used:
+            break
+        model = with_serial_errors(estimate(frame, model.estimator, used := inflation), frame)
+    return model
 
 
 def published(model: FittedModel) -> Fit:

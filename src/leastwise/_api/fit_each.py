@@ -119,7 +119,7 @@ def fit_each(
     with np.errstate(all="ignore"):
         options = RowOptions(data, intercept, weights, sigma, missing, counts)
         check_kinds(loss=loss, solver=solver)
-        choices = {"basis": basis, "penalty": penalty, "constraint": constraint}
+        choices = {"basis": basis, "penalty": penalty, "constraint": constraint, "loss": loss}
         inputs, given = read_candidates(x, y, choices, options, None)
         validator = joint_validator(inputs, Estimator(loss=loss, sgd=solver), None)
         candidates: list[Candidate] = []

@@ -30,7 +30,7 @@ from .._public import public
 from .._solvers.batched import MOST_BATCHED_TERMS, on_own_rows, solve_groups
 from .._solvers.dispatch import Estimator
 from .arguments import RowOptions, check_kinds, model_in, read_inputs
-from .fit import estimate, with_errors
+from .fit import estimate, with_enough_knots, with_errors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,6 +103,7 @@ def fit_groups(
         on_cpu(inputs.dataset.rows.x)
         inputs, estimator = inputs.suited_to(loss), Estimator(penalty, constraint, loss)
         dataset, stats, term_list = inputs.dataset, VariableStats(inputs.dataset), inputs.term_list(model)
+        term_list = with_enough_knots(inputs, term_list, stats, loss)
         design = learn_design(stats, term_list)
         tables = [_table(part.frame(design), term_list, stats, estimator, errors) for part in inputs.parts]
     table = tables[0]
@@ -124,13 +125,13 @@ def _table(
     """Of targets that share their rows."""
     dataset = frame.dataset
     with frame.naming_bad_values():
-        if any(estimator) or len(frame.design.names) > MOST_BATCHED_TERMS:
+        if any(estimator) or frame.design.smooth_curves or len(frame.design.names) > MOST_BATCHED_TERMS:
             table, left = _blank(frame, group_sizes(dataset, dataset.counted))
         else:
             table, left = _at_once(frame)
             if not errors and Time.of(dataset.rows.x, False):  # Each series needs its own test.
                 left |= {key: k for k, key in enumerate(table.keys) if table.rows[k] >= LEAST_DATES}
-        if not (estimator.penalty or estimator.constraint):
+        if not (estimator.penalty or estimator.constraint or frame.design.smooth_curves):
             _mark_too_few(table, left)
         stored = group_sizes(dataset) if dataset.counted and left else {}
         sizes = {key: stored.get(key, int(table.rows[place])) for key, place in left.items()}

@@ -100,6 +100,8 @@ def fit_rolling(
         inputs = _in_memory(inputs).repeated("fit_rolling")
         stats, term_list = VariableStats(inputs.dataset.only_usable()), inputs.term_list(model)
         design, grows = learn_design(stats, term_list), switch("expanding", expanding) or window is None
+        if design.smooth_curves:
+            raise InputError("fit_rolling takes no smooth terms. Use spline(x, 5), say, or fit_groups.")
         found = []
         for part in inputs.parts:
             frame = replace(part, dataset=part.dataset.only_usable()).frame(design)

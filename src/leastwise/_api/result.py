@@ -36,6 +36,7 @@ from .._problem.sgd_options import SGD, EarlierFit
 from .._public import public
 from .diagnose import Diagnostics, diagnose
 from .invert import Inversion, invert
+from .questions import Estimate, Extremum, derivative_of, estimate_of, extremum_of, integral_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,6 +92,10 @@ class Fit(Shown, EarlierFit):
     penalty, constraint, effective_df
         As given, and the trace of the hat matrix. A penalty, principal components, and a ball or bound
         that acts all bias the coefficients, so their standard errors are NaN.
+    strengths, term_df, term_p_values
+        Dicts by smooth term, such as "smooth(age)": the strength of its penalty, its effective degrees of
+        freedom, and the p value of its being flat. A surface has a strength for each input. A `Ridge()`
+        whose strength was found is there as "ridge".
     equivalent_strength, at_bound
         The strength of the ridge that does what a `Ball` did, and which coefficients `Bounds` hold.
     rank, redundant
@@ -151,6 +156,9 @@ class Fit(Shown, EarlierFit):
     constraint = _FromModel[Constraint | None]()
     loss = _FromModel[BaseLoss | None]()
     solver = _FromModel[SGD | None]()
+    strengths = _FromModel[dict[str, PerTarget]]()
+    term_df = _FromModel[dict[str, PerTarget]]()
+    term_p_values = _FromModel[dict[str, PerTarget]]()
     units = _FromModel[dict[str, str]]()
     ranges = _FromModel[dict[str, tuple[float, float]]]()
 
@@ -271,6 +279,51 @@ class Fit(Shown, EarlierFit):
         """
         return invert(self._model, y, level, repeats, within, given, weights, sigma)
 
+    def derivative(self, x: Any, order: int = 1, of: str | None = None, level: float = 0.95) -> Estimate:
+        """The exact derivative of f at each row of x, with respect to the input that it is `of`.
+
+        x is as for `predict`. `of` can be left out if there is one numeric input. For dates it is per day.
+
+        Examples
+        --------
+        >>> import leastwise as lw
+        >>> lw.fit([0, 1, 2, 3], [0, 1, 4, 9], basis=lw.Polynomial(2)).derivative(5).value
+        10.0
+        """
+        return derivative_of(self._model, x, order, of, level)
+
+    def integral(self, a: Any, b: Any, level: float = 0.95, *, given: Any = None) -> Estimate:
+        """The area under f from a to b, which may be arrays. Other inputs are `given`, as for `invert`."""
+        return integral_of(self._model, a, b, given, level)
+
+    def maximum(
+        self, level: float = 0.95, *, within: tuple[Any, Any] | None = None, given: Any = None
+    ) -> Extremum:
+        """Where f is highest in the range of the data, or `within` another, and its `height` there.
+
+        It searches all the numeric inputs that are not `given`. Categories must be.
+        """
+        return extremum_of(self._model, 1, within, given, level)
+
+    def minimum(
+        self, level: float = 0.95, *, within: tuple[Any, Any] | None = None, given: Any = None
+    ) -> Extremum:
+        """As `maximum`, for where f is lowest."""
+        return extremum_of(self._model, -1, within, given, level)
+
+    def estimate(self, expression: str, level: float = 0.95) -> Estimate:
+        """Arithmetic on the coefficients, by their `names`, with an error by the delta method.
+
+        A name such as `x^2` or `g[b]` stands for that term's coefficient. For a square, write `x*x`.
+
+        Examples
+        --------
+        >>> import leastwise as lw
+        >>> round(lw.fit([1, 2, 3, 4], [-1, 0.9, 3.1, 5]).estimate("-intercept/x").value, 3)
+        1.51
+        """
+        return estimate_of(self._model, expression, level)
+
     def diagnose(
         self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None, counts: Any = None
     ) -> Diagnostics:
@@ -357,6 +410,18 @@ class Fit(Shown, EarlierFit):
         from .._output.plot import plot_fits
 
         return plot_fits([self._model], ["fit"], x, y, ax, path, until)
+
+    def plot_terms(
+        self, x: Any, y: Any = None, *, target: str | None = None, path: str | os.PathLike[str] | None = None
+    ) -> Figure:
+        """Draw a panel for each term, with the other inputs at their means. The arguments are as for `plot`.
+
+        A curve has its 95% band and its partial residuals, and a surface has contours. Of several targets,
+        the first is drawn by default.
+        """
+        from .._output.plot_terms import plot_terms
+
+        return plot_terms(self._model.alone(self._model.place_of(target)), x, y, path)
 
     def plot_history(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the training loss of SGD against its updates. `ax` and `path` are as for `plot`."""

@@ -30,7 +30,7 @@ class _Commands(click.Group):
 
 
 def main() -> None:
-    functions: list[Any] = [fit, select, saved.predict, saved.invert, saved.export, demo]
+    functions: list[Any] = [fit, select, saved.predict, saved.invert, saved.estimate, saved.export, demo]
     group = _Commands(
         commands=list(map(Command, functions)),
         help=lw.__doc__,
@@ -62,6 +62,7 @@ def fit(
       'y ~ a + b + a:b - 1'              an interaction, no intercept
       'log(y) ~ . - id'                  all the other columns but one
       'y ~ t + fourier(t, 2, period=12)' a trend and seasons (on dates, period=365.25 days)
+      'y ~ smooth(x) + smooth(z) + g'    curves that choose their own flexibility
       'y ~ spline(x, 8)'                 a cubic spline with 8 knots
       'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """

@@ -10,16 +10,30 @@ from operator import and_
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
+
 from .._data.convert import check_numeric, open_files
 from .._data.dataset import check_finite
 from .._data.files.options import DataFile
 from .._design.expression import Call, Constant, Expression, label
-from .._design.parser import parse, variants
+from .._design.parser import parse, parse_alone, variants
 from .._errors import InputError
 from .._inference.covariance import HC3, Clustered, Errors, Independent, NeweyWest
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
-from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
+from .._problem.constraints import (
+    Ball,
+    Between,
+    Bounds,
+    Concave,
+    Constraint,
+    Convex,
+    Decreasing,
+    Equal,
+    Increasing,
+    Principal,
+    Subspace,
+)
 from .._problem.losses import BaseLoss, Bisquare, Huber, Quantile
 from .._problem.penalties import Penalty, Ridge, Smooth
 from .._problem.sgd_options import SGD
@@ -34,7 +48,8 @@ class PenaltyFlags:
     ridge: Annotated[
         list[str] | None,
         flag(
-            "L", "Add L times the sum of the squared coefficients to the loss. select takes a list, or auto."
+            "L",
+            "Add L times the sum of the squared coefficients to the loss. auto finds L. select takes a list.",
         ),
     ] = None
     standardize: Annotated[bool, switch("--standardize", "Make --ridge blind to units.")] = False
@@ -55,6 +70,15 @@ class PenaltyFlags:
     lower: Annotated[list[str] | None, flag("[TERM=]X", "Bound one term, or all but the intercept.")] = None
     upper: Annotated[list[str] | None, flag("[TERM=]X", "Likewise from above. Both can be repeated.")] = None
     equal: Annotated[list[str] | None, flag("EQUATION", "As in 'a + 2*b = 1'. It can be repeated.")] = None
+    between: Annotated[list[str] | None, flag("INEQUALITY", "As in '0 <= a + b <= 1'. Likewise.")] = None
+    increasing: Annotated[
+        list[str] | None, flag("INPUT", "Keep the curve from falling as this input rises.")
+    ] = None
+    decreasing: Annotated[list[str] | None, flag("INPUT", "Keep it from rising.")] = None
+    convex: Annotated[list[str] | None, flag("INPUT", "Keep its slope from falling.")] = None
+    concave: Annotated[
+        list[str] | None, flag("INPUT", "Keep its slope from rising. All four can be repeated.")
+    ] = None
     subspace: Annotated[Path | None, flag("FILE", "Columns that span the coefficients, a row per term.")] = (
         None
     )
@@ -74,14 +98,10 @@ class PenaltyFlags:
                 "A fit has one penalty, so pass --ridge or --smooth. leastwise select compares them."
             )
         candidates = self.candidates()
-        searched = "auto" in (
-            text.strip().lower()
-            for texts in (self.ridge, self.smooth, self.principal)
-            for text in texts or []
-        )
+        searched = "auto" in (text.strip().lower() for text in self.principal or [])
         if searched or any(len(values) > 1 for values in candidates.values()):
             raise InputError(
-                "fit takes one number for each flag. For 'auto' or a list, use leastwise select."
+                "fit takes one number for each flag. For a list, or --principal auto, use leastwise select."
             )
         return {name: values[0] for name, values in candidates.items()}
 
@@ -113,6 +133,9 @@ class PenaltyFlags:
         if self.lower or self.upper:
             yield Bounds(_bounds("--lower", self.lower), _bounds("--upper", self.upper))
         yield from map(_equality, self.equal or [])
+        yield from map(_inequality, self.between or [])
+        for shape in (Increasing, Decreasing, Convex, Concave):
+            yield from map(shape, getattr(self, shape.__name__.lower()) or [])
         if self.subspace:
             yield Subspace(_matrix(self.subspace))
 
@@ -161,6 +184,21 @@ def _equality(text: str) -> Equal:
     if not weights:
         raise InputError(f"--equal needs the name of a term, as in 'a + b = 1', not {text!r}.")
     return Equal(dict(weights), 0.0 - constant)
+
+
+def _inequality(text: str) -> Between:
+    """Numbers may stand on one side of the terms, or on both."""
+    rising = "<" in text
+    sides = [_linear(parse_alone(side)) for side in re.split("<=?" if rising else ">=?", text)][
+        :: 1 if rising else -1
+    ]
+    if len(sides) == 2:
+        sides[1].subtract(sides[0])
+        sides = [Counter({"": 0}), sides[1], Counter({"": np.inf})]
+    if len(sides) != 3 or (sides[0].keys() | sides[2].keys()) != {""} or not sides[1].keys() - {""}:
+        raise InputError(f"--between takes the likes of 'a >= b' or '0 <= a + b <= 1', not {text!r}.")
+    constant = sides[1].pop("", 0.0)
+    return Between(dict(sides[1]), sides[0][""] - constant, sides[2][""] - constant)
 
 
 def _linear(node: Expression) -> Counter[Any]:

@@ -26,6 +26,7 @@ class OutputFlags:
 
     plot: Plot = None
     until: Annotated[str | None, flag("X", "Extend the curve of --plot to a number or a date.")] = None
+    plot_terms: Annotated[Path | None, flag("FILE", "Save a picture of each term, with its band.")] = None
     plot_history: Annotated[
         Path | None, flag("FILE", "Save a picture of SGD's loss against its updates.")
     ] = None
@@ -38,7 +39,7 @@ class OutputFlags:
     @property
     def files(self) -> Targets:
         others = (self.report, REPORT), (self.save, saved_type("fit"))
-        drawn = pictures(self.plot, self.plot_history, self.plot_diagnostics)
+        drawn = pictures(self.plot, self.plot_terms, self.plot_history, self.plot_diagnostics)
         return drawn + [(path, file_type) for path, file_type in others if path]
 
     def show(self, fit: Fit, data: object, choice: Choice | None = None) -> None:
@@ -51,6 +52,8 @@ class OutputFlags:
         diagnostics = fit.diagnose(data) if self.diagnose or self.plot_diagnostics else None
         if diagnostics and self.plot_diagnostics:
             diagnostics.plot(path=self.plot_diagnostics)
+        if self.plot_terms:
+            fit.plot_terms(data, path=self.plot_terms)
         if self.plot_history:
             fit.plot_history(path=self.plot_history)
         if self.plot and choice:

@@ -11,6 +11,7 @@ import numpy as np
 
 import leastwise as lw
 
+from .._api.questions import Estimate
 from .._api.result import Fit, model_of
 from .._data.column import column_of
 from .._data.convert import check_numeric, open_files
@@ -29,6 +30,7 @@ from .model import number_or_date
 from .output import check_outputs
 from .predictions import OBSERVED, OUTSIDE, predictions, values_at
 
+_PARTS = ("value", "stderr", "lower", "upper")
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
 _PREDICTIONS = FileType(
     "a table of predictions", rb'\A[^\n]*,%b\S*\r?\n|\A\{".*[ \[](false|true)\]\}\n\Z' % OUTSIDE.encode()
@@ -120,6 +122,60 @@ def invert(
     (low, high), own_x = fit.ranges[x], rounded(columns[x].numbers())
     if count := int(((own_x < low) | (own_x > high)).sum()):
         say(f"warning: {counted(count, 'answer lies', 'answers lie')} outside the fitted range of {x}.")
+
+
+def estimate(
+    model: Model,
+    expressions: Annotated[
+        list[str] | None, argument("[EXPRESSION]...", "Of the coefficients, as 'a/b'.")
+    ] = None,
+    slope: Annotated[str | None, flag("INPUT", "The derivative in this input, at the rows of --at.")] = None,
+    integral: Annotated[str | None, flag("LOW,HIGH", "The area under the curve.")] = None,
+    maximum: Annotated[bool, switch("--maximum", "Where the curve is highest, and how high.")] = False,
+    minimum: Annotated[bool, switch("--minimum", "Where it is lowest.")] = False,
+    at: Annotated[list[str] | None, flag("NAME=X[,X...]", "The values of inputs, as for predict.")] = None,
+    level: Level = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Find slopes, areas, peaks and functions of the coefficients, with intervals, as CSV."""
+    fit = _fit_in(model)
+    given, found = (
+        values_at(model_of(fit), at or []),
+        {text: fit.estimate(text, level) for text in expressions or []},
+    )
+    for row in range(given.rows if slope else 0):
+        place = ", ".join(f"{name}={sheet.cells(given[name], False)[row]}" for name in given.names)
+        found[f"slope in {slope} at {place}"] = fit.derivative(
+            given.take(slice(row, row + 1)), of=slope, level=level
+        )
+    if integral:
+        if len(ends := [number_or_date("--integral", end) for end in integral.split(",")]) != 2:
+            raise InputError(f"--integral takes two ends, as in 0,5, not {integral!r}.")
+        found["integral"] = fit.integral(ends[0], ends[1], level, given=given)
+    for name in ["maximum"] * maximum + ["minimum"] * minimum:
+        peak = getattr(fit, name)(level, given=given)
+        for k, along in enumerate(peak.inputs):
+            found[f"{along} at the {name}"] = Estimate(
+                *(np.reshape(own, (len(peak.inputs), -1))[k] for own in _numbers(peak))
+            )
+        found[name] = peak.height
+    if not found:
+        raise InputError("Say what to estimate: an expression, --slope, --integral, --maximum or --minimum.")
+    several = len(fit.targets) > 1
+    columns = {
+        "what": [f"{what} of {target}" if several else what for what in found for target in fit.targets]
+    }
+    for name, values in zip(_PARTS, zip(*map(_numbers, found.values()), strict=True), strict=True):
+        cells = [cell for own in values for cell in np.ravel(own)]
+        columns[name] = (
+            list(map(str, cells)) if any(isinstance(cell, np.datetime64) for cell in cells) else cells
+        )
+    table = {name: column_of(np.array(cells), name) for name, cells in columns.items()}
+    _write([Table.of(table, len(columns["what"]))], None, as_json)
+
+
+def _numbers(found: Estimate) -> list[Any]:
+    return [getattr(found, name) for name in _PARTS]
 
 
 def export(

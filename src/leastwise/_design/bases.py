@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,8 @@ from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._public import public
 from .expression import Call, Expression
-from .families import BSplines, Family, Harmonics, RadialBasis
+from .families import Family, Harmonics, RadialBasis
+from .splines import BSplines
 from .variables import Spacing, Variable
 
 MOST_DEGREE = 100
@@ -47,8 +48,13 @@ class Basis:
         """How the basis applies to the numeric inputs: by default, to each on its own."""
         return [Factor(self, (expression,)) for expression in inputs]
 
-    def placed(self, uneven_spacing: Callable[[], Spacing | None]) -> Basis:
-        """With any positions that follow the data, whose spacing the call gives."""
+    @property
+    def follows_spacing(self) -> bool:
+        # Whether it has positions that follow the data.
+        return False
+
+    def placed(self, spacings: list[Spacing]) -> Basis:
+        """With those positions, given the spacing of each variable."""
         return self
 
     def products(self, variables: list[Variable]) -> list[Product]:
@@ -116,10 +122,10 @@ class Fourier(Basis):
 
     def __init__(self, harmonics: int, period: float | datetime.timedelta | np.timedelta64) -> None:
         check_count("The number of harmonics", harmonics, 0, MOST_TERMS // 2)
-        _freeze(self, harmonics=harmonics, period=_length("The period", period))
+        _freeze(self, harmonics=harmonics, period=length_of("The period", period))
 
     def products(self, variables: list[Variable]) -> list[Product]:
-        return _members(Harmonics(variables[0], self.harmonics, self.period))
+        return members_of(Harmonics(variables[0], self.harmonics, self.period))
 
 
 @public
@@ -142,7 +148,7 @@ class Gaussian(Basis):
             if points.ndim not in (1, 2) or not points.size:
                 raise InputError(f"centers must list at least one position; its shape is {points.shape}.")
             centers = tuple(map(tuple, points.reshape(len(points), -1).tolist()))
-        _freeze(self, centers=centers, width=_length("The width", width))
+        _freeze(self, centers=centers, width=length_of("The width", width))
 
     def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
         return [Factor(self, inputs)]
@@ -157,7 +163,7 @@ class Gaussian(Basis):
             raise InputError(
                 f"With {len(variables)} input columns, centers needs shape (count, {len(variables)})."
             )
-        return _members(
+        return members_of(
             RadialBasis(tuple(variables), centres, self.width, spread=not isinstance(self.centers, tuple))
         )
 
@@ -190,15 +196,13 @@ class Spline(Basis):
     def __repr__(self) -> str:
         return f"Spline(knots={self.knots!r}{f', spacing={self.spacing!r}' * (self.spacing == 'even')})"
 
-    def placed(self, uneven_spacing: Callable[[], Spacing | None]) -> Basis:
-        if (
-            isinstance(self.knots, tuple)
-            or not self.knots
-            or self.spacing == "even"
-            or (x := uneven_spacing()) is None
-        ):
-            return self
-        return Spline(np.unique(x.quantiles(self.knots + 2)[1:-1]))
+    @property
+    def follows_spacing(self) -> bool:
+        return not isinstance(self.knots, tuple) and self.knots > 0 and self.spacing != "even"
+
+    def placed(self, spacings: list[Spacing]) -> Basis:
+        (x,) = spacings
+        return self if x.even else Spline(np.unique(x.quantiles(cast(int, self.knots) + 2)[1:-1]))
 
     def products(self, variables: list[Variable]) -> list[Product]:
         (x,) = variables
@@ -214,7 +218,7 @@ class Spline(Basis):
             knots = np.linspace(x.low, x.high, self.knots + 2)
         if x.low == x.high:
             raise InputError(f"A spline needs {x.label!r} to vary, but it is {x.low:g} in every row.")
-        return _members(BSplines(x, np.unique(knots)))[1:]
+        return members_of(BSplines(x, np.unique(knots)))[1:]
 
 
 @public
@@ -256,7 +260,7 @@ def check_term_count(count: int) -> None:
         )
 
 
-def _members(family: Family) -> list[Product]:
+def members_of(family: Family) -> list[Product]:
     return [((family, index),) for index in range(len(family.names))]
 
 
@@ -273,7 +277,7 @@ def _positions(name: str, values: Any) -> Array:
     return points.reshape(array.shape)
 
 
-def _length(what: str, value: object) -> float:
+def length_of(what: str, value: object) -> float:
     lengths: Sequence[float] = _positions(what, [value]).ravel().tolist()
     if len(lengths) != 1 or lengths[0] <= 0:
         raise InputError(f"{what} must be a positive number, not {value!r}.")

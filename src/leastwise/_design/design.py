@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from itertools import groupby
 from operator import mul
 from typing import Any, ClassVar, NamedTuple
@@ -22,17 +22,17 @@ from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.functions import ChebyshevColumns
 from .._kernels.pointers import ColumnPointers
 from .._kernels.precise import Sparse
-from .._kernels.sparse import BandedColumns, SparseRows
+from .._kernels.sparse import SparseRows
 from .bases import Factor, Power, Product
-from .curvature import Curves, find_curves, roughness
+from .curvature import Curve, curve_of, plain_curves
 from .expression import Call, Name
 from .families import Family
 from .formula import Term, column_factor, columns_of
+from .layout import BandLayout, ColumnRun, as_indices
 from .powers import ChebyshevBasis, Substitution, WorkingTerm
 from .products import distinct_names, learn_products, product_names
+from .smooths import SmoothTerm, centring
 from .variables import Variable, VariableStats, check_defined
-
-_ColumnRun = list[tuple[ChebyshevBasis | Family, slice | Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Design:
 
     def entries(self, table: Table) -> int:
         """How many values `sparse_columns` holds for each row, or 0 if that would gain nothing."""
-        entries = self._entries(table)
+        entries = self._entries(table) if len(self.names) >= _thresholds.SPARSITY else 0
         return entries if _thresholds.SPARSITY * entries <= len(self.names) and not table.devices else 0
 
     def _entries(self, table: Table) -> int:
@@ -118,27 +118,21 @@ class Design:
         """The levels of each input that is taken as a category."""
         return {}
 
-    def curves(self, on: str | None) -> Curves:
-        """The columns that bend, of one kind of basis or of any.
+    @property
+    def smooth_curves(self) -> list[Curve]:
+        """Of its smooth terms."""
+        return []
 
-        It refuses a model that `Smooth` cannot take.
-        """
+    def curves(self, on: str | None) -> list[Curve]:
+        """Those that `Smooth` acts on: of one kind of basis, or of any. It refuses a model that has none."""
         if on not in self._curves:
-            self._curves[on] = find_curves(self.working_terms, self.names, on)
+            taken = {place for curve in self.smooth_curves for place in curve.columns.tolist()}
+            found = plain_curves(self.working_terms, self.names, on, taken)
+            self._curves[on] = self.smooth_curves * (on in (None, "spline")) + found
         return self._curves[on]
 
-    def roughness(self, on: str | None) -> Sparse:
-        """The matrix of the roughness penalty on those curves."""
-        if on not in self._roughness:
-            self._roughness[on] = roughness(self.curves(on), len(self.names))
-        return self._roughness[on]
-
     @cached_property
-    def _curves(self) -> dict[str | None, Curves]:
-        return {}
-
-    @cached_property
-    def _roughness(self) -> dict[str | None, Sparse]:
+    def _curves(self) -> dict[str | None, list[Curve]]:
         return {}
 
     @property
@@ -164,6 +158,7 @@ class ProductDesign(Design):
 
     products: list[Product]
     variables: list[Variable]
+    smooths: tuple[SmoothTerm, ...] = ()
 
     plain: ClassVar = False
 
@@ -190,17 +185,20 @@ class ProductDesign(Design):
 
     @cached_property
     def owners(self) -> list[ChebyshevBasis | Family]:
-        return list(dict(atom for working_term in self._working for atom in working_term))
+        return list(dict.fromkeys(owner for run in self.runs for owner, _ in run))
 
     @cached_property
-    def _runs(self) -> list[_ColumnRun]:
+    def runs(self) -> list[ColumnRun]:
         """Neighbouring columns with the same owners, as the rows to take from each owner."""
         runs = []
-        for owners, members in groupby(
-            self._working, lambda working_term: [owner for owner, _ in working_term]
+        for _, group in groupby(
+            self._working, lambda term: term[0][0] if len(term) == 1 else [o for o, _ in term]
         ):
-            indices = np.array([[index for _, index in working_term] for working_term in members]).T
-            runs.append([(o, _as_slice(rows - o.first)) for o, rows in zip(owners, indices, strict=True)])
+            members = list(group)
+            indices = np.array([index for term in members for _, index in term]).reshape(len(members), -1).T
+            runs.append(
+                [(o, _as_slice(rows - o.first)) for (o, _), rows in zip(members[0], indices, strict=True)]
+            )
         return runs
 
     def columns(self, table: Table, precise: bool) -> Numbers:
@@ -208,31 +206,23 @@ class ProductDesign(Design):
 
     def multiplied(self, values: Mapping[ChebyshevBasis | Family, Numbers], count: int) -> Numbers:
         """The columns of so many rows, from the `values` of each owner."""
-        pieces = [reduce(mul, (values[owner][rows] for owner, rows in run)) for run in self._runs]
+        pieces = [reduce(mul, (values[owner][rows] for owner, rows in run)) for run in self.runs]
         return concatenate(pieces or [np.empty((0, count))])
 
+    @cached_property
+    def layout(self) -> BandLayout:
+        return BandLayout.of(self.runs)
+
     def _entries(self, table: Table) -> int:
-        return sum(_active(run) or len(_indices(run[0][1])) for run in self._runs)
+        return self.layout.entries
 
     def sparse_columns(self, table: Table, precise: bool) -> SparseRows:
-        values, bands, width = cache(lambda owner: owner.values(table, precise)), [], 0
-        for run in self._runs:
-            owner, indices = run[0][0], _indices(run[0][1])
-            places = width + np.arange(len(indices))
-            if isinstance(owner, Family) and _active(run):
-                among = np.full(len(owner.names), -1)
-                among[indices] = places
-                bands.append(BandedColumns(*owner.band(table, precise), among))
-            else:
-                columns = reduce(mul, (values(owner)[rows] for owner, rows in run))
-                bands.append(BandedColumns(np.zeros(table.rows, np.int64), columns, places))
-            width += len(indices)
-        return SparseRows.of_bands(bands, width)
+        return self.layout.bands(table, precise).sparse()
 
     @cached_property
     def _polynomial(self) -> ChebyshevBasis | None:
         """The basis, if the model is a whole polynomial in one variable and nothing else."""
-        match self._runs:
+        match self.runs:
             case [[(ChebyshevBasis(lowest=0) as chebyshev_basis, slice())]] if self.intercept:
                 return chebyshev_basis
         return None
@@ -261,13 +251,17 @@ class ProductDesign(Design):
 
         return np.array([of(working_term) for working_term in self._working])
 
-    @property
+    @cached_property
     def roundings(self) -> Array:
-        counts = [
-            [3 * k if isinstance(o, ChebyshevBasis) else o.roundings for o, k in s]
-            for s in self.substitution.working_terms
-        ]
-        return np.array([sum(count) for count in counts], dtype=float)
+        def of(owner: ChebyshevBasis | Family, rows: Array) -> Array:
+            return (
+                3.0 * (rows + owner.first)
+                if isinstance(owner, ChebyshevBasis)
+                else 0.0 * rows + owner.roundings
+            )
+
+        counts = (sum(of(owner, as_indices(rows)) for owner, rows in run) for run in self.runs)
+        return np.hstack([np.zeros(int(self.intercept)), *counts])
 
     @cached_property
     def keys(self) -> Sequence[Hashable]:
@@ -282,10 +276,19 @@ class ProductDesign(Design):
         return {variable.label: variable.levels for variable in self.variables if variable.levels}
 
     def to_user(self) -> list[Sparse]:
-        return [self.substitution.to_user]
+        return [self.substitution.to_user, *self._centring]
 
     def from_user(self) -> list[Sparse]:
-        return [self.substitution.from_user]
+        back = [centring(self.smooths, self.products, -1)] if self.smooths else []
+        return [*back, self.substitution.from_user]
+
+    @cached_property
+    def _centring(self) -> list[Sparse]:
+        return [centring(self.smooths, self.products, 1)] if self.smooths else []
+
+    @cached_property
+    def smooth_curves(self) -> list[Curve]:
+        return [curve_of(term, self.products) for term in self.smooths]
 
     def check(self, table: Table, advice: str) -> None:
         check_finite(table, advice)
@@ -321,7 +324,7 @@ def learn_design(stats: VariableStats, term_list: TermList) -> Design:
         term_names = distinct_names(list(term_names)) if labelled else term_names
         design = Design(names, kinds, intercept, term_names, table.exact(), labelled)
     else:
-        products, variables = learn_products(stats, list(terms), intercept)
+        products, smooths, variables = learn_products(stats, list(terms), intercept)
         used = set(columns_of(terms))
         table = table.only([name for name in names if name in used])
         design = ProductDesign(
@@ -333,19 +336,11 @@ def learn_design(stats: VariableStats, term_list: TermList) -> Design:
             labelled,
             products,
             variables,
+            smooths,
         )
     if not design.names:
         raise InputError("The model has no terms, not even an intercept.")
     return design
-
-
-def _active(run: _ColumnRun) -> int:
-    """Of a family on its own."""
-    return run[0][0].active if len(run) == 1 and isinstance(run[0][0], Family) else 0
-
-
-def _indices(rows: slice | Array) -> Array:
-    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
 def _as_slice(rows: Array) -> slice | Array:

@@ -51,6 +51,9 @@ COMPARISONS = {
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 OPERATIONS: dict[str, Any] = FUNCTIONS | COMPARISONS | _ARITHMETIC | {"neg": np.negative}
 
+# Only exports have this call. It takes x, and then each piece in turn with the x at which the next begins.
+PIECES = "pieces"
+
 
 @dataclass(frozen=True)
 class Constant:
@@ -211,7 +214,7 @@ class Notation:
         name, arguments = node.name, node.arguments
         if node.function is None and (template := self.template(node)):
             fields = {}
-            for letter, (written, holds) in zip("ab", map(self._written, arguments), strict=False):
+            for letter, (written, holds) in zip("abcd", map(self._written, arguments), strict=False):
                 fields[letter] = written
                 fields[letter.upper()] = written if holds == _TIGHTEST else self.brackets.format(written)
             return template.format(**fields), _TIGHTEST if self.is_unit(template) else BINDING["^"]

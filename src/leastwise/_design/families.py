@@ -6,16 +6,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import ClassVar
 
 import numpy as np
 
 from .._data.table import Table
-from .._kernels.double_double import DD, Numbers, concatenate, ones, rounded
+from .._kernels.double_double import Numbers, concatenate, ones, rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .._kernels.functions import b_splines, exp, sine_and_cosine
+from .._kernels.functions import exp, sine_and_cosine
 from .expression import Constant, Expression, call, minus, power, product, weighted_sum
 from .variables import Variable
 
@@ -56,6 +56,15 @@ class Family(ABC):
         """The first of the `active` columns of each row, and their values."""
         raise NotImplementedError
 
+    @property
+    def band_members(self) -> Array:
+        """The column that each place counted by `band` belongs to."""
+        return np.arange(len(self.names))
+
+    def derivatives(self, x: Numbers, order: int) -> Array:
+        """The columns of a family of one variable and their derivatives, as (order + 1, columns, rows)."""
+        raise NotImplementedError
+
     def panels(self, most: int) -> tuple[Array, int]:
         """Where to cut the range, counting from its low end, and how many nodes integrate f″² on a piece."""
         raise NotImplementedError
@@ -63,6 +72,10 @@ class Family(ABC):
     @abstractmethod
     def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
         """Σ weights[j] · column j, as the terms of an equation."""
+
+    def piecewise(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        """The same for a language that can branch."""
+        return self.combination(weights)
 
     def noise(self, index: int) -> float:
         """How far the rounding of the inputs may have moved a column."""
@@ -75,7 +88,7 @@ class Family(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class _OfOneVariable(Family):
+class OfOneVariable(Family):
     variable: Variable
 
     @property
@@ -83,7 +96,7 @@ class _OfOneVariable(Family):
         return (self.variable,)
 
 
-class Indicators(_OfOneVariable):
+class Indicators(OfOneVariable):
     """One column per level of a category."""
 
     active: ClassVar = 1
@@ -92,9 +105,9 @@ class Indicators(_OfOneVariable):
     def identity(self) -> Hashable:
         return self.variable
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return [f"{self.variable.label}[{_shown(level)}]" for level in self.variable.levels]
+        return [f"{self.variable.label}[{shown_level(level)}]" for level in self.variable.levels]
 
     def values(self, table: Table, precise: bool) -> Numbers:
         columns = np.zeros((len(self.variable.levels), table.rows))
@@ -112,12 +125,12 @@ class Indicators(_OfOneVariable):
         ]
 
 
-def _shown(level: object) -> str:
+def shown_level(level: object) -> str:
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 
 @dataclass(frozen=True, eq=False)
-class Harmonics(_OfOneVariable):
+class Harmonics(OfOneVariable):
     """sin 1, cos 1, sin 2, ... of one period."""
 
     count: int
@@ -127,7 +140,7 @@ class Harmonics(_OfOneVariable):
     def identity(self) -> Hashable:
         return self.variable, self.period
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [
             f"{wave}{k}({self.variable.label})" for k in range(1, self.count + 1) for wave in ("sin", "cos")
@@ -146,6 +159,13 @@ class Harmonics(_OfOneVariable):
             last_sine, last_cosine = columns[-2:]
             columns += [last_sine * cosine + last_cosine * sine, last_cosine * cosine - last_sine * sine]
         return concatenate([column[None] for column in columns])
+
+    def derivatives(self, x: Numbers, order: int) -> Array:
+        found = [rounded(self.at(x))]
+        rates = np.outer(np.arange(1, self.count + 1) * 2 * np.pi / self.period, [1, -1]).reshape(-1, 1)
+        for _ in range(order):
+            found.append(rates * found[-1][np.arange(2 * self.count) ^ 1])  # A sine and its cosine swap.
+        return np.array(found)
 
     def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
         x, low = self.variable.expression, self.variable.low
@@ -189,7 +209,7 @@ class RadialBasis(Family):
     def follows_range(self) -> bool:
         return self.spread
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         inputs = ", ".join(variable.label for variable in self.variables)
         return [f"gauss{k}({inputs})" for k in range(1, len(self.centres) + 1)]
@@ -213,62 +233,6 @@ class RadialBasis(Family):
             return call("exp", weighted_sum(squares))
 
         return [(weight, bump(self.centres[index])) for index, weight in weights.items()]
-
-    @property
-    def roundings(self) -> float:
-        return 8
-
-
-@dataclass(frozen=True, eq=False)
-class BSplines(_OfOneVariable):
-    """The cubic B-splines on some knots, straight lines beyond the outer two."""
-
-    knots: Array  # Ascending, the two ends included.
-
-    active: ClassVar = 4
-
-    @property
-    def identity(self) -> Hashable:
-        return self.variable, self.knots.tobytes()
-
-    @property
-    def follows_range(self) -> bool:
-        return True
-
-    @property
-    def names(self) -> list[str]:
-        return [f"spline{k}({self.variable.label})" for k in range(len(self.knots) + 2)]
-
-    def panels(self, most: int) -> tuple[Array, int]:
-        return self.knots - self.knots[0], 2
-
-    def at(self, *values: Numbers) -> Numbers:
-        (x,) = values
-        spans, active = b_splines(x, self.knots)
-        both = np.zeros((1 + isinstance(x, DD), len(self.knots) + 2, len(spans)), like=rounded(x))
-        columns = DD(both[0], both[1]) if isinstance(x, DD) else both[0]
-        for k in range(4):
-            columns[spans + k, np.arange(len(spans))] = active[k]
-        return columns
-
-    def band(self, table: Table, precise: bool) -> tuple[Array, Numbers]:
-        return b_splines(self.variable.values(table, precise), self.knots)
-
-    def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
-        """One cubic per span, each in x clamped to that span, so that no large terms cancel."""
-        from scipy.interpolate import BSpline
-
-        coef = np.array([weights.get(index, 0.0) for index in range(len(self.knots) + 2)])
-        curve = BSpline(np.pad(self.knots, 3, mode="edge"), coef, 3)
-        x, knots = self.variable.expression, self.knots.tolist()
-        terms: list[tuple[float, Expression]] = [
-            (coef[0], Constant(1.0)),
-            (float(curve(knots[0], 1)), call("min", minus(x, knots[0]), 0)),
-        ]
-        for start, width in zip(knots, np.diff(knots), strict=False):
-            along = call("min", call("max", minus(x, start), 0), width)
-            terms += [(float(curve(start, k)) / math.factorial(k), power(along, k)) for k in (1, 2, 3)]
-        return [*terms, (float(curve(knots[-1], 1)), call("max", minus(x, knots[-1]), 0))]
 
     @property
     def roundings(self) -> float:

@@ -26,6 +26,7 @@ from .expression import (
     names_in,
 )
 from .parser import parse, parse_alone, refuse
+from .smooths import USAGE, SmoothBasis
 
 # Factors multiplied together. The empty term is the intercept.
 Term = tuple[Factor, ...]
@@ -37,6 +38,7 @@ _BASES: dict[str, type[Basis]] = {
     "gaussian": Gaussian,
 }
 _CATEGORY_CALLS = ("C", "factor")
+_SMOOTH_CALLS = ("smooth", "s")
 _TAKING_DATES = {"+", "min", "max", *COMPARISONS}
 _MOST_WRITTEN_TERMS = 100_000
 
@@ -153,6 +155,8 @@ class _Reader:
                 self.fail(node, "The only numbers that are terms are 0 and 1. Put arithmetic inside I(...).")
             case Name("."):
                 return [(self._factor(Name(name)),) for name in self.others]
+            case Call(name) if name in _SMOOTH_CALLS:
+                return self._smooth_terms(node)
             case Call("+" | "neg"):
                 return self.terms(node)
             case Call(":" | "*", (a, b)):
@@ -179,7 +183,10 @@ class _Reader:
     def _crossed(self, node: Expression, left: list[Term], right: list[Term]) -> list[Term]:
         if len(left) * len(right) > _MOST_WRITTEN_TERMS:
             self.fail(node, f"This makes over {_MOST_WRITTEN_TERMS:,} interactions.")
-        return _distinct([tuple(dict.fromkeys(a + b)) for a in left for b in right])
+        terms = _distinct([tuple(dict.fromkeys(a + b)) for a in left for b in right])
+        if any(sum(isinstance(factor.basis, SmoothBasis) for factor in term) > 1 for term in terms):
+            self.fail(node, "Smooth terms cannot be multiplied. For a surface, write smooth(x, z).")
+        return terms
 
     def _factor(self, node: Expression) -> Factor:
         if isinstance(node, Call) and node.name in _BASES:
@@ -199,12 +206,34 @@ class _Reader:
             case expression:
                 return Factor(Power(1), (expression,))
 
-    def _basis_factor(self, node: Call) -> Factor:
+    def _inputs_and_settings(self, node: Call) -> tuple[tuple[Expression, ...], list[Any]]:
         """poly(x, z, 3): the arguments that use columns are the variables, and the rest are the basis's."""
-        basis = _BASES[node.name]
         variables = [a for a in node.arguments if set(names_in([a])) & self._table.positions.keys()]
-        inputs = tuple(map(self.arithmetic, variables))
         settings = [self._constant(argument) for argument in node.arguments if argument not in variables]
+        return tuple(map(self.arithmetic, variables)), settings
+
+    def _smooth_terms(self, node: Call) -> list[Term]:
+        """What a curve is multiplied `by` is a term too, or all its curves would start at one height."""
+        (inputs, settings), keywords = self._inputs_and_settings(node), dict(node.keywords)
+        by = keywords.pop("by", None)
+        settings += [self._constant(keywords.pop(name)) for name in ("knots", "k") if name in keywords]
+        if len(settings) > 1 or keywords.keys() - {"period", "df"} or len(set(inputs)) < len(inputs):
+            self.fail(node, USAGE)
+        for name in names_in(list(inputs)):
+            if self._table[name].kind is Kind.CATEGORY and not self._table[name].ambiguity:
+                self.fail(
+                    node, f"{name!r} holds text. For a curve for each level, write smooth(x, by={name})."
+                )
+        options = {name: self._constant(value) for name, value in keywords.items()}
+        try:
+            smooth = Factor(SmoothBasis.of(len(inputs), *settings, **options, by=by), inputs)  # type: ignore[misc]
+        except InputError as error:
+            self.fail(node, str(error))
+        return [(smooth,)] if by is None else [(multiplier := self._factor(by),), (smooth, multiplier)]
+
+    def _basis_factor(self, node: Call) -> Factor:
+        basis = _BASES[node.name]
+        inputs, settings = self._inputs_and_settings(node)
         parameters = inspect.signature(basis).parameters
         usage = f"Write this as {node.name}(column, {', '.join(parameters)})."
         keywords = {
@@ -248,12 +277,12 @@ class _Reader:
             self.fail(node, "Text has no place here. Put `backticks` around the name of a column.")
         if not isinstance(node, Call):
             return node
-        if node.name in (":", *_BASES, *_CATEGORY_CALLS):
+        if node.name in (":", *_BASES, *_CATEGORY_CALLS, *_SMOOTH_CALLS):
             self.fail(
                 node, f"{node.name!r} makes terms, so it cannot be part of arithmetic or of the left side."
             )
         if node.name != "I" and node.name not in OPERATIONS:
-            known = sorted([*FUNCTIONS, *_BASES, "I", "C"], key=str.casefold)
+            known = sorted([*FUNCTIONS, *_BASES, "I", "C", "smooth"], key=str.casefold)
             nearest = difflib.get_close_matches(node.name.lower(), known, n=1, cutoff=0.7)
             hint = f"Did you mean {nearest[0]}?" if nearest else f"The functions are {', '.join(known)}."
             self.fail(node, f"Formulas have no function {node.name!r}. {hint}")

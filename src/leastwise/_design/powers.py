@@ -16,12 +16,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, reduce
 from operator import mul
+from typing import cast
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebder, chebval
 
 from .._data.table import Table
 from .._errors import InputError
-from .._kernels.double_double import DD, Numbers, concatenate
+from .._kernels.double_double import DD, Numbers, concatenate, rounded
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.functions import chebyshev
 from .._kernels.precise import Sparse
@@ -77,6 +79,16 @@ class ChebyshevBasis:
             base = base * x
         return concatenate([base[None], chebyshev(x, *self.domain, steps) * base]) if steps else base[None]
 
+    def derivatives(self, x: Numbers, order: int) -> Array:
+        """The columns and their derivatives, as (order + 1, columns, rows), by Leibniz's rule."""
+        (centre, radius), steps, lowest = self.domain, self.highest - self.lowest, self.lowest
+        t, series = rounded(x - centre) / radius, np.eye(steps + 1)[:, not lowest :]
+        own = [chebval(t, chebder(series, k)) / radius**k for k in range(order + 1)]
+        powers = [math.perm(lowest, k) * rounded(x) ** max(lowest - k, 0) for k in range(order + 1)]
+        return np.array(
+            [sum(math.comb(m, k) * own[k] * powers[m - k] for k in range(m + 1)) for m in range(order + 1)]
+        )
+
     def size(self) -> float:
         return self.variable.size**self.lowest
 
@@ -102,29 +114,37 @@ class ChebyshevBasis:
 
 # One working column: like a `Product`, with Chebyshev bases in place of variables.
 WorkingTerm = tuple[tuple[ChebyshevBasis | Family, int], ...]
+_Columns = dict[int, dict[int, Fraction]]  # Of a matrix, by place. The others are the identity's.
 
 
 class Substitution:
     """The working column for each of a model's columns, and the maps between their coefficients."""
 
     def __init__(self, products: list[Product]) -> None:
-        self._products = products
-        self._places = {frozenset(product): [place] for place, product in enumerate(products)}
-        self._add_sums_of_levels()
-        lowest = [self._lowest_exponents(product) for product in products]
-        highest: dict[tuple[Variable, int], int] = defaultdict(int)
-        for product, starts in zip(products, lowest, strict=True):
-            for variable, start in starts.items():
-                highest[variable, start] = max(highest[variable, start], dict(product)[variable])
-        chebyshev_bases = {key: ChebyshevBasis(*key, top) for key, top in highest.items()}
-        for chebyshev_basis in chebyshev_bases.values():
-            _check_range(chebyshev_basis)
-        self.working_terms: list[WorkingTerm] = [
-            tuple(
-                (o if isinstance(o, Family) else chebyshev_bases[o, starts[o]], index) for o, index in product
-            )
-            for product, starts in zip(products, lowest, strict=True)
+        self._products, self.working_terms = products, list(cast(list[WorkingTerm], products))
+        # Only columns with powers change, and a spline may have thousands of others.
+        powered = [
+            place for place, product in enumerate(products) for owner, _ in product if type(owner) is Variable
         ]
+        self._powered = list(dict.fromkeys(powered))
+        self._places = (
+            {frozenset(product): [place] for place, product in enumerate(products)} if powered else {}
+        )
+        if powered:
+            self._add_sums_of_levels()
+        lowest = {place: self._lowest_exponents(products[place]) for place in self._powered}
+        highest: dict[tuple[Variable, int], int] = defaultdict(int)
+        for place, starts in lowest.items():
+            for variable, start in starts.items():
+                highest[variable, start] = max(highest[variable, start], dict(products[place])[variable])
+        self._bases = {key: ChebyshevBasis(*key, top) for key, top in highest.items()}
+        for chebyshev_basis in self._bases.values():
+            _check_range(chebyshev_basis)
+        for place, starts in lowest.items():
+            self.working_terms[place] = tuple(
+                (self._bases[o, starts[o]] if isinstance(o, Variable) else o, index)
+                for o, index in products[place]
+            )
 
     def _add_sums_of_levels(self) -> None:
         """Where all of a category's levels multiply a column, that column is in the model as their sum."""
@@ -153,13 +173,9 @@ class Substitution:
         return {variable: spans[variable].start for variable in variables}
 
     @cached_property
-    def _entries(self) -> list[dict[int, Fraction]]:
-        """Each working column as a combination of the user's columns."""
-        tables = {
-            o: o.in_powers()
-            for o in dict(a for s in self.working_terms for a in s)
-            if isinstance(o, ChebyshevBasis)
-        }
+    def _entries(self) -> _Columns:
+        """Each working column with powers as a combination of the user's columns."""
+        tables = {basis: basis.in_powers() for basis in self._bases.values()}
 
         def parts(
             owner: ChebyshevBasis | Family, index: int
@@ -169,34 +185,35 @@ class Substitution:
             row = tables[owner][index - owner.lowest]
             return [((owner.variable, k), weight) for k, weight in enumerate(row, owner.lowest) if weight]
 
-        entries: list[dict[int, Fraction]] = []
-        for working_term in self.working_terms:
-            entries.append({})
-            for chosen in itertools.product(*(parts(*atom) for atom in working_term)):
-                weight = reduce(mul, (weight for _, weight in chosen)) if chosen else Fraction(1)
+        entries: _Columns = {}
+        for column in self._powered:
+            own = entries[column] = {}
+            for chosen in itertools.product(*(parts(*atom) for atom in self.working_terms[column])):
+                weight = reduce(mul, (weight for _, weight in chosen))
                 for place in self._places[_key(tuple(atom for atom, _ in chosen))]:
-                    entries[-1][place] = entries[-1][place] + weight if place in entries[-1] else weight
+                    own[place] = own[place] + weight if place in own else weight
         return entries
 
     @cached_property
     def to_user(self) -> Sparse:
         """From coefficients of the working columns to those of the user's columns."""
-        return _sparse(self._entries)
+        return _sparse(self._entries, len(self._products))
 
     @cached_property
     def from_user(self) -> Sparse:
         """The inverse, by substitution: a working column is its own column plus columns of lower degree."""
-        inverse: list[dict[int, Fraction]] = [defaultdict(Fraction) for _ in self._products]
-        degrees = [
-            sum(k for owner, k in product if isinstance(owner, Variable)) for product in self._products
-        ]
-        for place in np.argsort(degrees, kind="stable").tolist():
+
+        def degree(place: int) -> int:
+            return sum(k for owner, k in self._products[place] if isinstance(owner, Variable))
+
+        inverse: _Columns = {}
+        for place in sorted(self._powered, key=degree):
             diagonal = self._entries[place][place]
-            inverse[place][place] = 1 / diagonal
+            own = inverse[place] = defaultdict(Fraction, {place: 1 / diagonal})
             for lower, weight in self._entries[place].items():
-                for row, value in inverse[lower].items() if lower != place else ():
-                    inverse[place][row] -= weight * value / diagonal
-        return _sparse(inverse)
+                for row, value in inverse.get(lower, {lower: Fraction(1)}).items() if lower != place else ():
+                    own[row] -= weight * value / diagonal
+        return _sparse(inverse, len(self._products))
 
 
 def _key(product: Product) -> frozenset[tuple[Variable | Family, int]]:
@@ -213,15 +230,17 @@ def _check_range(chebyshev_basis: ChebyshevBasis) -> None:
             )
 
 
-def _sparse(matrix: list[dict[int, Fraction]]) -> Sparse:
+def _sparse(matrix: _Columns, size: int) -> Sparse:
     places = np.array(
-        [(row, column) for column, entries in enumerate(matrix) for row in entries], dtype=np.int64
+        [(row, column) for column, entries in matrix.items() for row in entries], dtype=np.int64
     )
     try:
-        values = DD.of_fractions(weight for entries in matrix for weight in entries.values())
+        values = DD.of_fractions(weight for entries in matrix.values() for weight in entries.values())
     except OverflowError:
         values = DD.of(np.full(len(places), np.inf))
-    rows, columns = places.reshape(-1, 2).T.copy()
+    others = np.delete(np.arange(size), list(matrix))
+    rows, columns = (np.append(others, own) for own in places.reshape(-1, 2).T)
+    values = DD.of(concatenate([np.ones(len(others)), values]))
     if abs(values.hi).max() > _LARGEST or abs(values.hi[rows == columns]).min() < 1 / _LARGEST:
         raise InputError(
             "The coefficients of these powers are beyond the range of float64. Rescale or shift x."

@@ -3,15 +3,19 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from math import prod
+from typing import cast
+
+import numpy as np
 
 from .._data.dataset import Dataset
 from .._errors import InputError, listing
-from .bases import Factor, Product, check_term_count
+from .bases import Factor, Product, check_term_count, members_of
 from .expression import BINDING, Call, Expression, Name, names_in, power, text
 from .families import Family, Indicators
 from .formula import Term
+from .smooths import Draft, SmoothBasis, SmoothTerm, repeated_lines, term_name
+from .splines import BSplines
 from .variables import Variable, VariableStats
 
 
@@ -27,31 +31,78 @@ def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:
 
 def learn_products(
     stats: VariableStats, terms: list[Term], intercept: bool
-) -> tuple[list[Product], list[Variable]]:
+) -> tuple[list[Product], tuple[SmoothTerm, ...], list[Variable]]:
     """Learn the variables, and list the columns in order, the intercept (the empty product) first."""
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
-    numbers, categories = stats.of(*variables_of(terms))
-
+    spaced = {e for basis, expressions in factors if basis and basis.follows_spacing for e in expressions}
+    sampled = not (stats.partial or stats.dataset.in_memory or stats.dataset.rows.x.devices)
+    numbers, categories = stats.of(*variables_of(terms), spaced, sampled and has_smooths(terms))
     columns: dict[Factor, list[Product]] = {}
     for factor in factors:
-        if factor.basis:
-            basis = factor.basis.placed(partial(stats.uneven_spacing, factor.expressions[0]))
+        if basis := factor.basis:
+            basis = (
+                basis.placed(list(map(stats.spacing, factor.expressions))) if basis.follows_spacing else basis
+            )
             columns[factor] = basis.products([numbers[e] for e in factor.expressions])
         else:
             variable = categories[factor.expressions[0]]
             if not stats.partial:
                 _refuse_identifier(variable, stats.dataset, alone=len(terms) == 1)
-            family = Indicators(variable)
-            columns[factor] = [((family, level),) for level in range(len(variable.levels))]
+            columns[factor] = members_of(Indicators(variable))
 
-    products: dict[frozenset[object], Product] = {frozenset(): ()} if intercept else {}
-    for choices in _coded(terms, columns, intercept):
+    products: dict[object, Product] = {frozenset(): ()} if intercept else {}
+    drafts: list[Draft] = []
+    for term, choices in zip(terms, _coded(terms, columns, intercept), strict=True):
         check_term_count(len(products) + prod(map(len, choices)))
-        # As in R, the first factor varies fastest.
-        for chosen in itertools.product(*reversed(choices)):
-            column = _multiplied(chosen[::-1])
-            products.setdefault(frozenset(column), column)
-    return list(products.values()), [*numbers.values(), *categories.values()]
+        own = _drafts(term, choices)
+        drafts += own
+        for column in [column for draft in own for column in draft.columns] or _crossed(choices):
+            products.setdefault(column if len(column) == 1 else frozenset(column), column)
+    return *_placed(list(products.values()), drafts), [*numbers.values(), *categories.values()]
+
+
+def _crossed(choices: list[list[Product]]) -> list[Product]:
+    """As in R, the first factor varies fastest."""
+    if len(choices) == 1:
+        return choices[0]
+    return [_multiplied(chosen[::-1]) for chosen in itertools.product(*reversed(choices))]
+
+
+def _drafts(term: Term, choices: list[list[Product]]) -> list[Draft]:
+    """If the term has a smooth factor: a curve for each column of the other factors."""
+    for place, (basis, _) in enumerate(term):
+        if isinstance(basis, SmoothBasis):
+            own, others = choices[place], choices[:place] + choices[place + 1 :]
+            families = cast(tuple[BSplines, ...], tuple(family for family, _ in own[0]))
+            return [Draft(basis, families, by, [column + by for column in own]) for by in _crossed(others)]
+    return []
+
+
+def _placed(products: list[Product], drafts: list[Draft]) -> tuple[list[Product], tuple[SmoothTerm, ...]]:
+    """The columns that are kept, and the smooth terms among them."""
+    if not drafts:
+        return products, ()
+    smooth = {column for draft in drafts for column in draft.columns}
+    left_out = repeated_lines(drafts, (column for column in products if column not in smooth))
+    products = [column for column in products if column not in left_out]
+    places = dict(zip(products, itertools.count()))
+    multipliers = [product_names([one.multiplier])[0] if one.multiplier else "" for one in drafts]
+    names = [term_name([family.variable.label for family in one.families]) for one in drafts]
+    periods = {
+        name: {one.basis.period for one, other in zip(drafts, names, strict=True) if other == name}
+        for name in set(names)
+    }
+    names = [
+        f"{name[:-1]}, period={one.basis.period:g})" if one.basis.period and len(periods[name]) > 1 else name
+        for name, one in zip(names, drafts, strict=True)
+    ]
+    labels = distinct_names(
+        [f"{name}:{by}" if by else name for name, by in zip(names, multipliers, strict=True)]
+    )
+    return products, tuple(
+        SmoothTerm(label, np.array([places[c] for c in one.columns if c in places]), one.families, one.basis)
+        for label, one in zip(labels, drafts, strict=True)
+    )
 
 
 def _coded(
@@ -97,21 +148,18 @@ def _refuse_identifier(variable: Variable, dataset: Dataset, alone: bool) -> Non
 
 
 def product_names(products: list[Product]) -> tuple[str, ...]:
-    members = {
-        owner: owner.names
-        for owner in dict(atom for p in products for atom in p)
-        if isinstance(owner, Family)
-    }
-
     def name(owner: Variable | Family, index: int, alone: bool) -> str:
-        if isinstance(owner, Family):
-            return members[owner][index]
+        if not isinstance(owner, Variable):
+            return owner.names[index]
         if index > 1:
             return text(power(owner.expression, index))
         loose = isinstance(owner.expression, Call) and owner.expression.name in BINDING
         return f"({owner.label})" if loose and not alone else owner.label
 
-    names = [":".join(name(*atom, len(product) == 1) for atom in product) for product in products]
+    names = [
+        name(*product[0], True) if len(product) == 1 else ":".join(name(*atom, False) for atom in product)
+        for product in products
+    ]
     return distinct_names([name or "intercept" for name in names])
 
 
@@ -125,3 +173,7 @@ def distinct_names(names: list[str]) -> tuple[str, ...]:
         seen[name] += 1
         numbered.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return tuple(numbered)
+
+
+def has_smooths(terms: Sequence[Term] | None) -> bool:
+    return any(isinstance(factor.basis, SmoothBasis) for term in terms or () for factor in term)

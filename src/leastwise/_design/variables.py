@@ -7,9 +7,9 @@ whatever order and blocks the rows come.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,11 +89,13 @@ def check_defined(expression: Expression, table: Table) -> None:
 
 _KEPT = 2**16
 _PROBES = 129
+SAMPLED = 2048
 _MULTIPLIER = 0x9E3779B97F4A7C15  # Odd, so that the hash can be undone.
 
 
 class Spacing(NamedTuple):
     values: Array  # Distinct and ascending, with both ends. They may be on a GPU.
+    even: bool = False
 
     def quantiles(self, count: int) -> Array:
         """So many, evenly spread from the lowest value to the highest."""
@@ -104,29 +106,29 @@ class Spacing(NamedTuple):
         return low + (places - below) * (high - low)
 
 
-def uneven_spacing(dataset: Dataset, variable: Variable) -> Spacing | None:
-    """None if the distinct values are evenly spaced."""
+def _distinct_values(expression: Expression, rows: Rows) -> Array:
+    """As hashes. On a GPU they are the values themselves."""
+    values = rounded(numbers_of(expression, rows.x)) + 0.0
+    return values if device_of(values) else _smallest(_mixed(values.view(np.uint64), _MULTIPLIER))
 
-    def values_of(rows: Rows) -> Array:
-        return rounded(numbers_of(variable.expression, rows.x)) + 0.0
 
-    if dataset.rows.x.devices:
-        pieces = dataset.reduce(lambda rows: [values_of(rows)], held=4)
-        xp = pieces[0].xp
-        values = pieces[0].like(xp.sort(xp.unique_values(xp.concat([piece.native for piece in pieces]))))
+def _merged_values(ours: Array, theirs: Array) -> Array:
+    both = np.concatenate([ours, theirs])
+    return both if device_of(both) else _smallest(both)
+
+
+def _spacing(found: Any, variable: Variable) -> Spacing:
+    """From the `_distinct_values` of all the rows."""
+    if device_of(found):
+        values = found.like(found.xp.sort(found.xp.unique_values(found.native)))
     else:
-        hashes = dataset.reduce(
-            lambda rows: _smallest(_mixed(values_of(rows).view(np.uint64), _MULTIPLIER)),
-            held=4,
-            merge=lambda ours, theirs: _smallest(np.concatenate([ours, theirs])),
-        )
-        values = _mixed(hashes, pow(_MULTIPLIER, -1, 2**64)).view(np.float64)
+        values = _mixed(found, pow(_MULTIPLIER, -1, 2**64)).view(np.float64)
         values = np.sort(np.append(values, [variable.low, variable.high]))
         values = values[np.diff(values, prepend=-np.inf) > 1000 * variable.noise]
     # A sample of even values strays by Kolmogorov's distance.
-    spacing, slack = Spacing(values), 1e-9 if len(values) < _KEPT else 2.5 / _KEPT**0.5
-    strays = abs(spacing.quantiles(_PROBES) - np.linspace(variable.low, variable.high, _PROBES)).max()
-    return spacing if strays > slack * (variable.high - variable.low) + 1000 * variable.noise else None
+    slack = 1e-9 if len(values) < _KEPT else 2.5 / _KEPT**0.5
+    strays = abs(Spacing(values).quantiles(_PROBES) - np.linspace(variable.low, variable.high, _PROBES)).max()
+    return Spacing(values, bool(strays <= slack * (variable.high - variable.low) + 1000 * variable.noise))
 
 
 def _mixed(bits: Array, multiplier: int) -> Array:
@@ -154,11 +156,20 @@ class _Found:
     high: Array
     levels: list[set[Any]]
     orders: list[tuple[Any, ...]]
+    values: list[Array]  # The distinct ones, of the variables that get knots.
+    sample: list[Rows]
 
     def __add__(self, other: _Found) -> _Found:
         levels = [ours | theirs for ours, theirs in zip(self.levels, other.levels, strict=True)]
         orders = list(map(joined_orders, self.orders, other.orders))
-        return _Found(np.minimum(self.low, other.low), np.maximum(self.high, other.high), levels, orders)
+        ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return _Found(
+            *ends,
+            levels,
+            orders,
+            list(map(_merged_values, self.values, other.values)),
+            self.sample + other.sample,
+        )
 
 
 @dataclass(frozen=True)
@@ -170,36 +181,63 @@ class VariableStats:
     categories: dict[Expression, Variable] = field(default_factory=dict)
     partial: bool = False
     spacing_of: VariableStats | None = None  # The rows whose quantiles place the knots, if not these.
-    spacings: dict[Expression, Spacing | None] = field(default_factory=dict)
+    spacings: dict[Expression, Spacing] = field(default_factory=dict)
+    sample: list[Rows] = field(default_factory=list)  # Some thousand rows, if a pass was asked for them.
 
-    def uneven_spacing(self, expression: Expression) -> Spacing | None:
-        """Of a variable that has been learned. The first call takes a pass."""
+    def spacing(self, expression: Expression) -> Spacing:
+        """Of a variable that has been learned. It takes a pass, unless that was asked for with the range."""
         if self.spacing_of:
-            return self.spacing_of.uneven_spacing(expression)
+            return self.spacing_of.spacing(expression)
         if expression not in self.spacings:
-            self.spacings[expression] = uneven_spacing(self.dataset, self.numbers[expression])
+            found = self.dataset.reduce(partial(_distinct_values, expression), held=4, merge=_merged_values)
+            self.spacings[expression] = _spacing(found, self.numbers[expression])
         return self.spacings[expression]
 
     def of(
-        self, numeric: list[Expression], categorical: list[Name]
+        self,
+        numeric: list[Expression],
+        categorical: list[Name],
+        spaced: Container[Expression] = (),
+        sampled: bool = False,
     ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
-        """The numeric variables and the categories. Those that are new take one pass."""
+        """The numeric variables and the categories. Those that are new take one pass.
+
+        That also finds the spacing of those that are `spaced`, and can take the `sample`.
+        """
         new_numeric = [expression for expression in numeric if expression not in self.numbers]
         new_categorical = [name for name in categorical if name not in self.categories]
         if new_numeric or new_categorical:
-            numbers, categories = _learn_variables(self.dataset, new_numeric, new_categorical)
+            knotted = [
+                expression for expression in new_numeric if expression in spaced and not self.spacing_of
+            ]
+            found = _look(self.dataset, new_numeric, new_categorical, knotted, sampled and not self.sample)
+            numbers, categories = _variables(self.dataset, found, new_numeric, new_categorical)
             self.numbers.update(
                 {e: replace(one, partial=True) for e, one in numbers.items()} if self.partial else numbers
             )
             self.categories.update(categories)
+            self.spacings.update(
+                {e: _spacing(values, numbers[e]) for e, values in zip(knotted, found.values, strict=True)}
+            )
+            self.sample.extend(found.sample)
         return {e: self.numbers[e] for e in numeric}, {e: self.categories[e] for e in categorical}
 
 
-def _learn_variables(
-    dataset: Dataset, numeric: list[Expression], categorical: list[Name]
-) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
-    """Learn ranges and levels in one pass, which also checks the inputs."""
+def thinned(rows: Rows, total: int) -> list[Rows]:
+    """A block's share of a sample of so many rows in `total`, as a copy."""
+    return [Rows.joined([rows.take(slice(0, None, total // SAMPLED | 1))])]
+
+
+def _look(
+    dataset: Dataset,
+    numeric: list[Expression],
+    categorical: list[Name],
+    knotted: list[Expression],
+    sampled: bool,
+) -> _Found:
+    """The pass, which also checks the inputs."""
     columns_alone = not categorical and all(isinstance(expression, Name) for expression in numeric)
+    total = dataset.count if sampled else 0
 
     def look(rows: Rows) -> _Found:
         low, high = np.empty((2, len(numeric)))
@@ -212,12 +250,16 @@ def _learn_variables(
             for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
                 check_defined(numeric[position], rows.x)
         names = [name.name for name in categorical]
-        return _Found(
-            low, high, [_levels_in(rows.x, name) for name in names], [rows.x[name].order for name in names]
-        )
+        levels, orders = [_levels_in(rows.x, name) for name in names], [rows.x[name].order for name in names]
+        distinct = [_distinct_values(expression, rows) for expression in knotted]
+        return _Found(low, high, levels, orders, distinct, thinned(rows, total) if sampled else [])
 
-    found = dataset.reduce(look, held=0 if columns_alone else dataset.width)
+    return dataset.reduce(look, held=max(0 if columns_alone else dataset.width, 2 * bool(knotted)))
 
+
+def _variables(
+    dataset: Dataset, found: _Found, numeric: list[Expression], categorical: list[Name]
+) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
     def grain(sample: Rows) -> list[tuple[float, int]]:
         sizes = np.maximum(-found.low, found.high).tolist()
         return [_grain(expression, size, sample.x) for expression, size in zip(numeric, sizes, strict=True)]

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._errors import check_count
+from .._kernels.bordered import BandedRoot
 from .._kernels.dense import row_norms
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array
@@ -98,6 +99,13 @@ class Covariance(NamedTuple):
     working_root: DD | None  # The same for the working terms, if the solver has one.
     sandwich: Sandwich | None = None
     independence: Literal["assumed", "given", "tested"] = "assumed"  # Of the noise, if there is no sandwich.
+    banded_root: BandedRoot | None = (
+        None  # It stands for both roots, and `root` has only the lengths of rows.
+    )
+
+    @property
+    def has_directions(self) -> bool:
+        return self.working_root is not None or self.banded_root is not None
 
     @property
     def errors(self) -> Errors | None:

@@ -22,7 +22,7 @@ from .._errors import InputError
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._problem.frame import ModelFrame, Response
-from .._problem.moments import Scaling, weights_of, written_out
+from .._problem.moments import Block, Scaling, weights_of, written_out
 from .joint import in_target_order
 from .leverage import Projection
 from .matching import conformed_rows
@@ -58,7 +58,7 @@ class Influence:
 
     @property
     def held(self) -> int:
-        return 3 * self.frame.width * (self.projection.precise or not self.fit.design.plain) + 32 * len(
+        return 3 * self.projection.width * (self.projection.precise or not self.fit.design.plain) + 32 * len(
             self.fit.response.expressions
         )
 
@@ -66,12 +66,16 @@ class Influence:
     def numbers(self, rows: Rows) -> RowDiagnostics:
         fit, projection = self.fit, self.projection
         rows = conformed_rows(fit.design, fit.response.expressions, rows._replace(counts=None))
-        block = self.frame.block(rows, projection.precise)
+        if projection.banded:
+            block = Block(
+                projection.columns(rows.x), fit.response.values(rows), fit.response.weights(rows, False)
+            )
+        else:
+            block = self.frame.block(rows, projection.precise)
+            block = block._replace(columns=written_out(block.columns))
         left, weights = projection.residuals(block).T, weights_of(block)[:, None]
-        lengths = projection.lengths(written_out(block.columns))[:, None]
-        leverage = (
-            np.minimum(lengths * weights, 1) if fit.covariance.working_root is not None else lengths * np.nan
-        )
+        lengths = projection.lengths(block.columns)[:, None]
+        leverage = np.minimum(lengths * weights, 1) if fit.covariance.has_directions else lengths * np.nan
         free = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
         standardised = left * np.sqrt(weights) / (fit.row_noise if fit.row_noise.all() else np.nan)
         inner = studentised = standardised / np.sqrt(free)

@@ -60,7 +60,7 @@ class Band:
 
         @np.errstate(all="ignore")
         def fill(index: slice) -> None:
-            columns, part = design.columns(some := table.take(index), precise), half_width[:, index]
+            columns, part = self.projections[0].columns(some := table.take(index)), half_width[:, index]
             lengths = [projection.lengths(columns) for projection in self.projections]
             np.multiply(lengths if lengths[1:] else lengths[0], self.noise[:, None], out=part)
             part += self._scatter_of(some) * (
@@ -69,8 +69,10 @@ class Band:
             np.sqrt(part, out=part)
             part *= np.reshape(self.critical_value, (-1, 1)) / units
 
-        held = design.quick_width(table) if design.plain and not precise else 4 * design.width
-        for _ in ordered_map(fill, blocks(table.rows, len(design.names), held + 8)):
+        held = design.quick_width(table) if design.plain and not precise else 4 * self.projections[0].width
+        for _ in ordered_map(
+            fill, blocks(table.rows, min(len(design.names), self.projections[0].width), held + 8)
+        ):
             pass
         return half_width.T
 

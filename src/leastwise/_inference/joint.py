@@ -19,13 +19,20 @@ from .._kernels.float64 import Array
 from .._kernels.gram import widest
 from .._kernels.precise import apply_maps
 from .._problem.frame import Response
-from .._solvers.solution import Regularisation
+from .._solvers.solution import Regularisation, Solution
 from .model import NORMS, FittedModel
 from .predictor import LinearPredictor
 
 
 def _of_each(name: str) -> Any:
     return cached_property(lambda fit: fit.by_part(lambda part: getattr(part, name)))
+
+
+def _by_term(name: str) -> Any:
+    def of_term(fit: FittedModel, label: str) -> Array:
+        return fit.by_part(lambda part: getattr(part, name)[label])
+
+    return cached_property(lambda fit: {label: of_term(fit, label) for label in getattr(fit.parts[0], name)})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +46,8 @@ class JointModel(FittedModel):
     stderr, cov, t_values, test_df = map(_of_each, ("stderr", "cov", "t_values", "test_df"))
     residual_sd, r_squared, train_loss = map(_of_each, ("residual_sd", "r_squared", "train_loss"))
     chi_squared, log_likelihood, bic = map(_of_each, ("chi_squared", "log_likelihood", "bic"))
+
+    strengths, term_df, term_tests = map(_by_term, ("strengths", "term_df", "term_tests"))
 
     @property
     def parts(self) -> Sequence[FittedModel]:
@@ -64,10 +73,10 @@ class JointModel(FittedModel):
         return list(dict.fromkeys(name for part in self.members for name in part.weight_columns))
 
     @property
-    def why_no_errors(self) -> str:
+    def why_no_intervals(self) -> str:
         """One target that has no scatter left takes nothing from the others."""
-        reasons = [part.why_no_errors for part in self.members]
-        return next(filter(None, reasons)) if all(reasons) or self.biased.any() else ""
+        reasons = [part.why_no_intervals for part in self.members]
+        return next(filter(None, reasons)) if all(reasons) or self.effect.restricted.any() else ""
 
 
 def in_target_order(answers: Sequence[tuple[Response, Any]]) -> Any:
@@ -77,6 +86,18 @@ def in_target_order(answers: Sequence[tuple[Response, Any]]) -> Any:
     arrays = [one if np.ndim(one) else np.full(len(response.places), one) for response, one in answers]
     order = np.argsort([place for response, _ in answers for place in response.places])
     return np.concatenate(arrays, axis=-1)[..., order]
+
+
+def with_parts(model: FittedModel, solution: Solution) -> FittedModel:
+    """A solution's model, with one of its own for each target that has its own covariance."""
+    if not solution.parts:
+        return model
+    facts = model.limits, model.rows, model.rows_dropped, model.origin
+    parts = [
+        FittedModel.from_solution(model.design, model.response.of_targets([k]), model.estimator, part, *facts)
+        for k, part in enumerate(solution.parts)
+    ]
+    return joined(parts, model.rows, model.rows_dropped)
 
 
 def joined(models: Sequence[FittedModel], rows: int, rows_dropped: int) -> FittedModel:

@@ -18,13 +18,16 @@ from .._data.column import Column, Kind
 from .._data.dataset import Rows
 from .._data.gpu import fetched
 from .._data.table import Table, joined_tables
+from .._design.design import ProductDesign
+from .._kernels.bordered import BandedRoot
 from .._kernels.dense import triangle
 from .._kernels.double_double import DD, Numbers, rounded
 from .._kernels.float64 import Array
 from .._kernels.matvec import image_lengths
 from .._kernels.precise import matmul
+from .._kernels.sparse import Bands
 from .._problem.frame import ModelFrame
-from .._problem.moments import Block, written_out
+from .._problem.moments import Block, Columns, written_out
 from .model import FittedModel
 from .predictor import LinearPredictor, categories_of
 
@@ -38,6 +41,7 @@ class Projection:
     predictor: LinearPredictor
     axes: DD  # (working terms, directions)
     precise: bool  # Whether the columns must be in double-double.
+    banded: BandedRoot | None = None  # In the place of the axes. It gives lengths, and no directions.
 
     @staticmethod
     def of(fit: FittedModel, residuals: bool = False) -> Projection:
@@ -52,7 +56,7 @@ class Projection:
             moves = abs((predictor.working - predictor.scaling.origin).hi * sizes).sum(axis=0)
             typical = fit.residual_norm * predictor.scaling.target_scale / fit.weight**0.5
             precise |= (moves > _MOST_GROWTH * typical).any()
-        return Projection(predictor, axes, bool(precise))
+        return Projection(predictor, axes, bool(precise), fit.covariance.banded_root)
 
     def directions(self, columns: Numbers) -> Array:
         """z, as (directions, rows)."""
@@ -60,9 +64,29 @@ class Projection:
             return np.empty((0, columns.shape[1]))
         return rounded(self.predictor.scaling.matvec(self.axes, columns, self.precise))
 
-    def lengths(self, columns: Numbers) -> Array:
+    def columns(self, table: Table) -> Columns:
+        """Of some rows, in the form that suits `lengths`."""
+        design = self.predictor.design
+        if self.banded and isinstance(design, ProductDesign):
+            return design.layout.bands(table, self.precise)
+        return design.columns(table, self.precise)
+
+    @property
+    def width(self) -> int:
+        """About how many values those hold for each row."""
+        design = self.predictor.design
+        return (
+            4 * design.layout.entries if self.banded and isinstance(design, ProductDesign) else design.width
+        )
+
+    def lengths(self, columns: Columns) -> Array:
         """‖z‖², as (rows,)."""
         scaling = self.predictor.scaling
+        if self.banded and isinstance(columns, Bands):
+            return self.banded.squared_lengths(
+                (columns.with_constant() if scaling.intercept else columns).sparse()
+            )
+        columns = written_out(columns)
         if self.precise or isinstance(columns, DD):
             return squared_lengths(self.directions(columns))
         matrix = np.zeros((scaling.terms + (not scaling.intercept), self.axes.shape[1]))
@@ -75,8 +99,8 @@ class Projection:
 
     def residuals(self, block: Block) -> Array:
         """(targets, rows), in the units of y."""
-        scaling, dense = self.predictor.scaling, block._replace(columns=written_out(block.columns))
-        working = scaling.residuals(self._shifted_coef, dense, self.precise)
+        scaling = self.predictor.scaling
+        working = scaling.residuals(self._shifted_coef, block, self.precise)
         return working[0] / scaling.target_scale[:, None]
 
     @cached_property
@@ -96,7 +120,7 @@ def greatest_leverage(fit: FittedModel, frame: ModelFrame) -> float:
     """That of a point with the least weight, on the line from the lowest row to the highest in any input."""
     design = fit.design
     numeric = [name for name in fit.ranges if name not in design.categories]
-    if design.plain or not numeric or fit.covariance.working_root is None:
+    if design.plain or not numeric or not fit.covariance.has_directions:
         return 0  # Leverage is convex in the terms.
     if len(design.inputs) == 1:
         ends = Table.of({numeric[0]: Column(Kind.NUMBER, np.array(fit.ranges[numeric[0]]))}, 2)
@@ -110,8 +134,13 @@ def greatest_leverage(fit: FittedModel, frame: ModelFrame) -> float:
         return Column(Kind.NUMBER, (low + _STEPS * (high - low)).ravel())
 
     projection, points = Projection.of(fit), Table(design.inputs, ends.rows // 2 * len(_STEPS), column)
-    columns = design.columns(points, projection.precise)
-    if fit.predictor.null_space and not fit.penalty and fit.predictor.evaluate(points)[1].any():
+    columns = projection.columns(points)
+    if (
+        fit.predictor.null_space
+        and not fit.is_shrunk
+        and not fit.penalty
+        and fit.predictor.evaluate(points)[1].any()
+    ):
         return np.inf
     least = 1.0
     if fit.weighting != "none":

@@ -26,14 +26,17 @@ from .._problem.checks import numbers
 from .._problem.constraints import Constraint
 from .._problem.frame import ModelFrame, Response, Weighting
 from .._problem.losses import BaseLoss, Quantile
-from .._problem.penalties import Penalty
+from .._problem.matrix import to_user
+from .._problem.penalties import Penalty, Smooth
+from .._problem.problem import RIDGE
 from .._problem.sgd_options import SGD
 from .._solvers.dispatch import Estimator
-from .._solvers.solution import IterationInfo, Regularisation, Solution
+from .._solvers.solution import IterationInfo, Regularisation, Solution, TermFit
 from .covariance import Covariance, Errors
 from .predictor import LinearPredictor
 
 NORMS = ("residual_norm", "total_norm", "target_norm")
+_BIASED = "the penalty or constraint biases the coefficients, which makes them invalid"
 _MOST_DIGITS = 15.0
 _MOST_RANGES = 1000  # With more inputs, almost any new row is outside the range of one.
 
@@ -59,6 +62,7 @@ class FittedModel:
     limits: Array | None  # The lowest and highest value of each input of a plain design.
     regularisation: Regularisation | None
     iterations: tuple[IterationInfo, ...]
+    terms: tuple[TermFit, ...]  # If it has smooth terms or has found a strength, it has one target.
 
     @staticmethod
     def of(frame: ModelFrame, estimator: Estimator, solution: Solution) -> FittedModel:
@@ -68,11 +72,9 @@ class FittedModel:
             limits = None
         elif limits is None or limits.shape[1] != len(design.inputs):
             limits = frame.limits()
-        dropped = dataset.dropped(solution.totals.rows)
-        model = FittedModel.from_solution(
-            design, frame.response, estimator, solution, limits, dropped, dataset.origin
-        )
-        return replace(model, rows=round(dataset.total_count())) if dataset.counted else model
+        rows = round(dataset.total_count()) if dataset.counted else solution.totals.rows
+        facts = limits, rows, dataset.dropped(solution.totals.rows), dataset.origin
+        return FittedModel.from_solution(design, frame.response, estimator, solution, *facts)
 
     @staticmethod
     def from_solution(
@@ -81,6 +83,7 @@ class FittedModel:
         estimator: Estimator,
         solution: Solution,
         limits: Array | None,
+        rows: int,
         rows_dropped: int,
         origin: str = "",
     ) -> FittedModel:
@@ -99,10 +102,10 @@ class FittedModel:
             LinearPredictor(design, scaling, estimate.working, solution.null_space),
             response,
             estimator,
-            Covariance(estimate.root, estimate.working_root),
+            Covariance(estimate.root, estimate.working_root, banded_root=estimate.banded_root),
             coef,
             rank=solution.rank,
-            rows=totals.rows,
+            rows=rows,
             rows_dropped=rows_dropped,
             digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
             method=_method(estimator, solution),
@@ -114,10 +117,20 @@ class FittedModel:
             limits=limits,
             regularisation=solution.regularisation,
             iterations=solution.iterations,
+            terms=solution.terms,
         )
 
     def with_covariance(self, **changes: Any) -> FittedModel:
         return replace(self, covariance=self.covariance._replace(**changes))
+
+    @cached_property
+    def written_out(self) -> FittedModel:
+        """With dense roots in the place of a banded one."""
+        if not (banded := self.covariance.banded_root):
+            return self
+        working_root = DD.of(banded.dense())
+        root = apply_maps(to_user(self.design, self.predictor.scaling), working_root).hi
+        return self.with_covariance(root=root, working_root=working_root, banded_root=None)
 
     @property
     def parts(self) -> Sequence[FittedModel]:
@@ -131,6 +144,12 @@ class FittedModel:
     def part_of(self, target: int) -> tuple[FittedModel, int]:
         """The part that has a target, and its place there."""
         return self, target
+
+    def place_of(self, target: str | None) -> int:
+        """Of a target by its name, or else of the first."""
+        if target is not None and target not in self.targets:
+            raise InputError(f"There is no target {target!r}. The targets are {listing(self.targets)}.")
+        return 0 if target is None else self.targets.index(target)
 
     def alone(self, target: int) -> FittedModel:
         """The model of one target."""
@@ -166,6 +185,8 @@ class FittedModel:
 
     def shown(self, name: str) -> Any:
         """An attribute as users get it. What the model keeps, they cannot write to."""
+        if name in ("strengths", "term_df", "term_p_values"):
+            return {label: self.shaped(values) for label, values in getattr(self, name).items()}
         if not isinstance(value := getattr(self, name), np.ndarray):
             return value
         value = value.view()
@@ -294,14 +315,72 @@ class FittedModel:
         return self.rows if self.response.single else np.full(self.coef.shape[1], self.rows)
 
     @property
+    def is_shrunk(self) -> bool:
+        """Whether a penalty or a shape has taken degrees of freedom away."""
+        return bool(self.terms or (self.effective_df < self.rank).any())
+
+    @property
+    def strengths(self) -> dict[str, Any]:
+        """By term, each with a last axis for the targets. A surface has two, on a first axis."""
+        return {one.label: np.squeeze(one.strengths)[..., None] for one in self.terms}
+
+    @property
+    def term_df(self) -> dict[str, Any]:
+        return {one.label: np.array([one.df]) for one in self.terms}
+
+    @cached_property
+    def term_tests(self) -> dict[str, Array]:
+        """For each curve, F and p of the test that it is flat, as (2, targets).
+
+        It is Wald's, under the posterior covariance. Other errors scale it by how much they widen the curve's
+        on average (Rao and Scott, 1981).
+        """
+        from scipy.special import chdtrc, fdtrc
+
+        tests = {}
+        for term in (one for one in self.terms if one.label != RIDGE):
+            with np.errstate(all="ignore"):
+                statistic = (term.gain / self.noise) ** 2 / term.test_df * np.where(self.is_exact, np.nan, 1)
+            statistic /= self.inflation(self.curve_columns[term.label])
+            known = np.isinf(self.test_df).all()
+            p = (
+                chdtrc(term.test_df, statistic * term.test_df)
+                if known
+                else fdtrc(term.test_df, self.test_df, statistic)
+            )
+            tests[term.label] = np.array([statistic, p])
+        return tests
+
+    def inflation(self, columns: Array) -> float:
+        """For one target: by how much its errors raise the variance along some columns, on average."""
+        if not ((sandwich := self.covariance.sandwich) and (root := self.covariance.working_root)):
+            return 1.0
+        own = np.linalg.qr(root.hi[columns].T)[0]
+        return float(
+            np.nan_to_num(((own.T @ sandwich.roots[0] / self.noise) ** 2).sum() / own.shape[1], nan=1)
+        )
+
+    @property
+    def term_p_values(self) -> dict[str, Any]:
+        return {label: test[1] for label, test in self.term_tests.items()}
+
+    @cached_property
+    def curve_columns(self) -> dict[str, Array]:
+        """Of each of the `terms` that is a curve."""
+        curves = (
+            self.design.curves(self.penalty.on) if self.terms and isinstance(self.penalty, Smooth) else []
+        )
+        return {curve.label: curve.columns for curve in (*curves, *self.design.smooth_curves) if self.terms}
+
+    @property
     def noise_df(self) -> Array:
         """For each target, the degrees of freedom that are left to estimate the noise from."""
         return np.maximum(self.rows - self.effective_df, 0)
 
     @property
     def residual_df(self) -> Array | int:
-        """The same, but one whole number where no target is biased."""
-        return self.noise_df if self.biased.any() else self.rows - self.rank
+        """The same, but one whole number where nothing is shrunk."""
+        return self.noise_df if self.biased.any() or self.is_shrunk else self.rows - self.rank
 
     # The noise, as the standard deviation of a row whose weight in a block is 1
 
@@ -317,9 +396,11 @@ class FittedModel:
 
     @property
     def noise(self) -> Array:
-        """σ in the standard errors: known, or estimated. It is NaN where the fit is biased."""
+        """σ in the standard errors: known, or estimated. It is NaN where a constraint holds the fit."""
         estimated = np.array([info.noise for info in self.iterations]) if self.iterations else self.scatter
-        return np.where(self.biased, np.nan, 1 / self.root_weight if self.noise_is_known else estimated)
+        return np.where(
+            self.effect.restricted, np.nan, 1 / self.root_weight if self.noise_is_known else estimated
+        )
 
     @property
     def row_noise(self) -> Array:
@@ -345,13 +426,14 @@ class FittedModel:
 
     @cached_property
     def stderr(self) -> Array:
-        return np.where(
-            self.undetermined[:, None], np.nan, self.covariance.standard_errors(self.noise, self.scatter)
-        )
+        lacking = self.undetermined[:, None] | self.biased
+        return np.where(lacking, np.nan, self.covariance.standard_errors(self.noise, self.scatter))
 
     @cached_property
     def cov(self) -> Array:
-        return self.covariance.matrices(self.noise, self.undetermined)
+        return np.where(
+            self.biased, np.nan, self.written_out.covariance.matrices(self.noise, self.undetermined)
+        )
 
     @property
     @np.errstate(all="ignore")
@@ -373,26 +455,32 @@ class FittedModel:
 
     @property
     def why_no_errors(self) -> str:
-        """The reason that the fit has no standard errors and intervals, if it has none."""
-        if self.biased.any():
-            return "the penalty or constraint biases the coefficients, which makes them invalid"
+        """The reason that the coefficients have no standard errors, if they have none."""
+        return _BIASED if self.biased.any() else self.why_no_intervals
+
+    @property
+    def why_no_intervals(self) -> str:
+        """Likewise for the curve, which under a quadratic penalty has those of its posterior."""
+        if self.effect.restricted.any() and not self.solver:
+            return _BIASED
         if self.solver or (self.loss and not self.loss.has_errors):
             return f"{self.solver or self.loss!r} does not find them"
         if np.isnan(self.noise).any():
             return "no scatter is left to estimate the noise from"
+        if not self.covariance.has_directions:
+            return "with so many terms or targets, a penalised fit keeps no covariance"
         return ""
 
     def critical_value(self, level: float) -> Array | float:
         """How many standard errors an interval of this level reaches: one number, or one for each target."""
         from scipy.special import stdtrit
 
-        if not 0 < numbers("The level", level, [0]) < 1:
-            raise InputError(f"The level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-        if self.why_no_errors:
-            raise InputError(f"This fit has no standard errors, and so no intervals: {self.why_no_errors}.")
+        check_level(level)
+        _refuse_intervals(self.why_no_intervals)
         return -stdtrit(self.test_df, (1 - level) / 2)
 
     def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        _refuse_intervals(self.why_no_errors)
         margin = self.critical_value(level) * self.stderr
         return self.coef - margin, self.coef + margin
 
@@ -478,6 +566,16 @@ class FittedModel:
         return np.array(padded).T if kept else np.empty((2, 0, self.coef.shape[1]))
 
 
+def check_level(level: float) -> None:
+    if not 0 < numbers("The level", level, [0]) < 1:
+        raise InputError(f"The level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+
+
+def _refuse_intervals(reason: str) -> None:
+    if reason:
+        raise InputError(f"This fit has no standard errors, and so no intervals: {reason}.")
+
+
 def has_limits(design: Design) -> bool:
     """Whether a fit keeps the ranges of its inputs apart from its design."""
     return design.plain and 0 < len(design.inputs) <= _MOST_RANGES
@@ -489,6 +587,7 @@ def _method(estimator: Estimator, solution: Solution) -> str:
     if estimator.loss:
         return "interior point" if isinstance(estimator.loss, Quantile) else "reweighted least squares"
     steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
+    steps += ["REML"] * bool(solution.terms and (not estimator.penalty or estimator.penalty.strength is None))
     if solution.estimate.refinements:
         steps.append("refined")
     if solution.null_space:

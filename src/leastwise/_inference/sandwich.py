@@ -7,7 +7,8 @@ A row's score is sᵢ = wᵢ·rᵢ·zᵢ, for its orthonormal coordinates zᵢ. 
     Clustered    c·Σ SₘSₘᵀ, where Sₘ sums the scores of group m        (Liang and Zeger, 1986)
 
 with c = g / (g − 1) · (n − 1) / (n − p) for g groups. For Newey-West, rows of one time are summed first
-(Driscoll and Kraay, 1998).
+(Driscoll and Kraay, 1998). With smooth terms, the part of the covariance that stands for their bias grows
+alike.
 """
 
 from __future__ import annotations
@@ -42,7 +43,8 @@ def with_sandwich(fit: FittedModel, frame: ModelFrame, errors: Errors) -> Fitted
         raise InputError(
             f"The penalty or constraint biases the coefficients, so {errors!r} errors would be invalid."
         )
-    if (freedom := fit.rows - fit.rank) < 1:
+    fit = fit.written_out
+    if (freedom := int(fit.noise_df.min())) < 1:
         raise InputError(f"{errors!r} needs more rows than terms, and there are {counted(fit.rows, 'row')}.")
     scores, units = _Scores(frame, Projection.of(fit, residuals=True)), fit.predictor.scaling.target_scale
     if isinstance(errors, Clustered):
@@ -56,8 +58,28 @@ def with_sandwich(fit: FittedModel, frame: ModelFrame, errors: Errors) -> Fitted
         products, errors, freedom = _newey_west(fit, scores, errors)
     else:
         products = frame.dataset.reduce(scores.left_out, held=scores.held)
+    if fit.is_shrunk:
+        products = with_bias(products, smoothing_bias(fit, frame))
     roots = np.array(list(map(square_root, products))) / units[:, None, None]
     return fit.with_covariance(sandwich=Sandwich(errors, roots, np.full(len(units), float(freedom))))
+
+
+def smoothing_bias(fit: FittedModel, frame: ModelFrame) -> Array:
+    """I − Σ w·z·zᵀ: the penalty's share of the posterior covariance, for unit noise. It takes a pass."""
+    projection = Projection.of(fit)
+
+    def of_rows(rows: Rows) -> Array:
+        directions = projection.directions(frame.design.columns(rows.x, projection.precise))
+        return _gram(directions, np.sqrt(frame.weights(rows))[None])
+
+    gram = frame.dataset.reduce(of_rows, held=2 * frame.width)
+    return np.eye(len(gram)) - gram
+
+
+def with_bias(middle: Array, bias: Array) -> Array:
+    """The rows' part of a sandwich's middle, and the penalty's for noise of the same mean variance."""
+    variance = np.trace(middle, axis1=-2, axis2=-1) / max(len(bias) - np.trace(bias), 1e-9)
+    return middle + bias * variance[..., None, None]
 
 
 def without_rejected(fit: FittedModel, frame: ModelFrame) -> FittedModel:
@@ -67,7 +89,7 @@ def without_rejected(fit: FittedModel, frame: ModelFrame) -> FittedModel:
 
     The cross-products of the terms count each row by its robust weight, over the mean of those.
     """
-    projection = Projection.of(fit)
+    projection = Projection.of(fit := fit.written_out)
 
     def of_rows(rows: Rows) -> Array:
         """For each target, the cross-products of the directions and of 1."""
@@ -79,15 +101,15 @@ def without_rejected(fit: FittedModel, frame: ModelFrame) -> FittedModel:
             [_gram(both, np.sqrt(robust * weights)[None]) for robust in robust_weights(fit, rows).T]
         )
 
+    prior = smoothing_bias(fit, frame) if fit.is_shrunk else 0
+
     def growth(products: Array) -> Array:
-        values, vectors = eigen(products[:-1, :-1] * fit.rows / products[-1, -1])
+        values, vectors = eigen(products[:-1, :-1] * fit.rows / products[-1, -1] + prior)
         return (vectors / np.sqrt(np.maximum(values, 1e-9))) @ vectors.T
 
     grams = frame.dataset.reduce(of_rows, held=2 * frame.width + 8 * len(fit.targets))
     plain = np.eye(grams.shape[1] - 1) * fit.noise[:, None, None]
-    sandwich = fit.covariance.sandwich or Sandwich(
-        fit.errors, plain, np.full(len(grams), float(fit.rows - fit.rank))
-    )
+    sandwich = fit.covariance.sandwich or Sandwich(fit.errors, plain, fit.noise_df)
     return fit.with_covariance(
         sandwich=sandwich._replace(roots=np.array(list(map(growth, grams))) @ sandwich.roots)
     )
@@ -108,7 +130,7 @@ def _newey_west(fit: FittedModel, scores: _Scores, errors: NeweyWest) -> tuple[A
         products = dataset.reduce(lambda rows: _Stretch.of(scores.of(rows), lags), held=scores.held).products
     else:
         products = _bartlett(summed.reshape(len(fit.targets), -1, count), lags)
-    freedom = fit.rows - fit.rank if count == fit.rows else min(fit.rows - fit.rank, count - 1)
+    freedom = int(fit.noise_df.min() if count == fit.rows else min(fit.noise_df.min(), count - 1))
     return products, NeweyWest(lags, name_of(errors.by)), freedom
 
 

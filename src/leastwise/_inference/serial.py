@@ -28,6 +28,7 @@ from .covariance import Autoregressive, Sandwich
 from .leverage import Projection
 from .model import FittedModel
 from .new_rows import residuals
+from .sandwich import smoothing_bias, with_bias
 
 LEAST_DATES = 20
 MOST_STREAMED_ROWS = 2**21
@@ -38,7 +39,7 @@ _ORIGINS = 8
 def with_serial_errors(fit: FittedModel, frame: ModelFrame) -> FittedModel:
     """As it is, if there is nothing to test or the rows cannot be put in order."""
     dataset = frame.dataset
-    if fit.why_no_errors or dataset.rows.x.devices:
+    if fit.why_no_intervals or dataset.rows.x.devices:
         return fit
     time = Time.of(dataset.rows.x.only(fit.inputs), False)
     if not (time and (dataset.in_memory or dataset.count <= MOST_STREAMED_ROWS)):
@@ -58,7 +59,7 @@ def with_serial_errors(fit: FittedModel, frame: ModelFrame) -> FittedModel:
     growths = {k: growth for k in real.nonzero()[0].tolist() if is_panel and (growth := series.growth(k))}
     if not (noises or growths):
         return fit.with_covariance(independence="tested")
-    return fit.with_covariance(sandwich=series.sandwich(noises, growths))
+    return fit.written_out.with_covariance(sandwich=series.sandwich(noises, growths))
 
 
 class _Growth(NamedTuple):
@@ -105,7 +106,7 @@ class _Series:
     @cached_property
     def _means(self) -> Array:
         """(1 + targets, directions, dates): their means, and in a panel those plus each mean score."""
-        frame, projection, length = self.frame, Projection.of(self.fit), self._sums.shape[1]
+        frame, projection, length = self.frame, Projection.of(self.fit.written_out), self._sums.shape[1]
         count = 1 + len(self.fit.targets) * (length < self.fit.rows)
 
         # The directions are affine in the columns, so the means can come first, unless they lose digits.
@@ -129,7 +130,18 @@ class _Series:
     @cached_property
     def _within(self) -> Array:
         """What the dates' means leave of the directions' cross-products."""
+        return self._unseen - self._bias
+
+    @cached_property
+    def _unseen(self) -> Array:
         return np.eye(len(self.directions)) - np.einsum("it,jt->ij", self.directions, self.directions)
+
+    @cached_property
+    def _bias(self) -> Array:
+        """The part of that which a penalty accounts for. With one row a date, it is all of it."""
+        if not self.fit.is_shrunk or self.directions.shape[1] == self.fit.rows:
+            return self._unseen * self.fit.is_shrunk
+        return smoothing_bias(self.fit.written_out, self.frame)
 
     def growth(self, target: int) -> _Growth | None:
         """None unless the scores within dates are clearly correlated from date to date."""
@@ -168,14 +180,16 @@ class _Series:
         identity, within, length = np.eye(len(directions)), self._within, directions.shape[1]
         roots, scatter = identity * fit.noise[:, None, None], np.tile(fit.row_noise, (2, 1))
         freedom, order, spare = (
-            np.full(targets, float(fit.rows - fit.rank)),
+            fit.noise_df.copy(),
             1,
             fit.rows - length - np.trace(within),
         )
         for k in noises.keys() | growths.keys():
             series, squares = self.residuals[k], self._sums[1 + targets + k].sum()
-            between, plain = np.einsum("t,t", series, series), squares / (fit.rows - fit.rank)
-            covariance = noises[k].covariance if k in noises else (identity - within) * plain
+            between, plain = np.einsum("t,t", series, series), squares / fit.noise_df[k]
+            covariance = (
+                with_bias(noises[k].covariance, self._bias) if k in noises else (identity - within) * plain
+            )
             spreads = np.sqrt(growths[k].ratios) if k in growths else np.ones(len(within))
             covariance = covariance + within * np.outer(spreads, spreads) * (
                 max(squares - between, 0) / spare if spare >= 1 else 0

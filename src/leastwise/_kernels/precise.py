@@ -7,11 +7,24 @@ its terms' sizes. Matrices of data are (count, rows).
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .double_double import DD, Numbers, Pair, device_of, normalised, over, plus, rounded, times, two_sum
+from .double_double import (
+    DD,
+    Numbers,
+    Pair,
+    concatenate,
+    device_of,
+    normalised,
+    over,
+    plus,
+    rounded,
+    times,
+    two_sum,
+)
 from .float64 import Array
 from .jit import FLOAT, INDICES, INTEGER, OUT, OUT_COLUMNS, STRIDED, VECTOR, helper, kernel
 from .simd import LANES, gather_padded, load, prefetch, splat, store
@@ -213,6 +226,27 @@ class Sparse(NamedTuple):
         dense = DD.of(dense)
         _scatter(self.rows, self.columns, self.values.hi, self.values.lo, dense.hi, dense.lo, hi, lo)
         return DD(hi, lo)
+
+    def after(self, first: Sparse) -> Sparse:
+        """The product with a square map that is applied `first`. An entry may be listed in several parts."""
+        order = first.rows.argsort(kind="stable")
+        starts, ends = (first.rows[order].searchsorted(self.columns, side) for side in ("left", "right"))
+        ours = np.arange(len(starts)).repeat(ends - starts)
+        theirs = order[np.arange(len(ours)) + (ends - (ends - starts).cumsum())[ours]]
+        return Sparse(
+            self.rows[ours], first.columns[theirs], self.values[ours] * first.values[theirs], self.shape
+        )
+
+    @staticmethod
+    def stacked(maps: Sequence[Sparse], width: int) -> Sparse:
+        """The rows of them all."""
+        starts = np.cumsum([0, *((one.shape or [width])[0] for one in maps)])
+        rows = np.concatenate([one.rows + start for one, start in zip(maps, starts, strict=False)])
+        columns, values = (
+            np.concatenate([one.columns for one in maps]),
+            concatenate([one.values for one in maps]),
+        )
+        return Sparse(rows, columns, DD.of(values), (int(starts[-1]), width))
 
 
 def apply_maps(maps: list[Sparse], coef: Numbers) -> DD:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .double_double import DD, Numbers, Pair, normalised, plus, times
+from .double_double import DD, Numbers, Pair, normalised, ones, plus, times
 from .float64 import Array
 from .jit import COLUMNS, INDICES, INTEGER, OUT, OUT_COLUMNS, STRIDED, VECTOR, helper, kernel
-from .precise import parts
+from .precise import Sparse, parts
 
 ROWS = VECTOR, VECTOR, COLUMNS, INDICES, INDICES  # The types of `precise_arrays`.
 
@@ -23,9 +23,43 @@ ROWS = VECTOR, VECTOR, COLUMNS, INDICES, INDICES  # The types of `precise_arrays
 class BandedColumns(NamedTuple):
     """Neighbouring columns of some family, which start at another place in each row."""
 
-    firsts: Array
+    firsts: Array  # Empty if they start at the first column in every row.
     values: Numbers  # (entries, rows)
     places: Array  # Of each of the family's columns in the matrix, or -1 for one that is left out.
+
+    @staticmethod
+    def whole(values: Numbers, places: Array) -> BandedColumns:
+        return BandedColumns(np.empty(0, np.int64), values, places)
+
+
+class Bands(NamedTuple):
+    """Rows whose entries lie in a few bands, as those of splines and categories do."""
+
+    bands: list[BandedColumns]
+    width: int
+
+    def sparse(self) -> SparseRows:
+        bands = self.bands
+        rows, entries = bands[0].values.shape[1], sum(len(band.values) for band in bands)
+        precise = any(isinstance(band.values, DD) for band in bands)
+        hi, lo = np.empty((rows, entries)), np.empty((rows * precise, entries))
+        columns, at = np.empty((rows, entries), np.int32), 0
+        for firsts, values, places in bands:
+            _place(firsts, *parts(values), places, at, hi, lo, columns)
+            at += len(values)
+        bounds = np.arange(0, rows * entries + 1, entries)
+        return SparseRows(
+            hi.ravel(), columns.ravel(), bounds[:-1], bounds[1:], self.width, lo.ravel() if precise else None
+        )
+
+    def dense(self) -> Array:
+        return self.sparse().dense()
+
+    def with_constant(self) -> Bands:
+        """With a column of ones before the others."""
+        constant = BandedColumns.whole(ones(self.bands[0].values.shape[1]), np.zeros(1, np.int64))
+        moved = [band._replace(places=band.places + (band.places >= 0)) for band in self.bands]
+        return Bands([constant, *moved], self.width + 1)
 
 
 @dataclass(frozen=True)
@@ -47,18 +81,12 @@ class SparseRows:
         return SparseRows(np.ascontiguousarray(dense.T).ravel(), columns, starts, starts + width, width)
 
     @staticmethod
-    def of_bands(bands: list[BandedColumns], width: int) -> SparseRows:
-        rows, entries = len(bands[0].firsts), sum(len(band.values) for band in bands)
-        precise = any(isinstance(band.values, DD) for band in bands)
-        hi, lo = np.empty((rows, entries)), np.empty((rows * precise, entries))
-        columns, at = np.empty((rows, entries), np.int32), 0
-        for firsts, values, places in bands:
-            _place(firsts, *parts(values), places, at, hi, lo, columns)
-            at += len(values)
-        bounds = np.arange(0, rows * entries + 1, entries)
-        return SparseRows(
-            hi.ravel(), columns.ravel(), bounds[:-1], bounds[1:], width, lo.ravel() if precise else None
-        )
+    def of_map(matrix: Sparse, width: int) -> SparseRows:
+        """The rows that have entries."""
+        order = matrix.rows.argsort(kind="stable")
+        bounds = np.flatnonzero(np.diff(matrix.rows[order], prepend=-1, append=-1))
+        values, columns = matrix.values[order], matrix.columns[order].astype(np.int32)
+        return SparseRows(values.hi, columns, bounds[:-1], bounds[1:], width, values.lo)
 
     @cached_property
     def density(self) -> int:
@@ -128,9 +156,10 @@ def _place(
     lo: Array,
     columns: Array,
 ) -> None:
-    for i in range(len(firsts)):
+    for i in range(len(hi)):
+        first = firsts[i] if len(firsts) else 0
         for k in range(len(band_hi)):
-            place, slot = places[np.uint64(firsts[i] + k)], np.uint64(at + k)
+            place, slot = places[np.uint64(first + k)], np.uint64(at + k)
             columns[i, slot], hi[i, slot] = max(place, 0), band_hi[k, i] * (place >= 0)
             if len(lo):
                 lo[i, slot] = band_lo[k, i] * (place >= 0) if len(band_lo) else 0.0

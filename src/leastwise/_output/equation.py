@@ -12,7 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 from .._design.design import ProductDesign
@@ -29,6 +29,7 @@ from .._design.expression import (
 )
 from .._design.families import Family
 from .._design.powers import ChebyshevBasis
+from .._design.splines import BSplines
 from .._inference.model import FittedModel
 from .._inference.predictor import LinearPredictor
 from .._kernels.float64 import ROUNDOFF
@@ -67,8 +68,11 @@ def equation(fit: FittedModel, target: int) -> str:
     return f"{_Pasteable().text(fit.response.expressions[target])} = {_Pasteable().text(right)}{caveat}"
 
 
-def expression(predictor: LinearPredictor, target: int) -> tuple[Expression, float]:
-    """The right side, and its rounding error if that is more than a billionth of the target's size."""
+def expression(predictor: LinearPredictor, target: int, branches: bool = False) -> tuple[Expression, float]:
+    """The right side, and its rounding error if that is more than a billionth of the target's size.
+
+    With `branches`, a spline chooses its piece.
+    """
     coef = predictor.coef[:, target].fractions()
     design, target_size = predictor.design, Fraction(predictor.sizes[1][target])
     forms = (
@@ -83,7 +87,7 @@ def expression(predictor: LinearPredictor, target: int) -> tuple[Expression, flo
             break
     cancellation, pieces = min(tried, key=lambda form: form[0])
     rounding = 10 * ROUNDOFF * float(cancellation)
-    return _written(pieces), rounding * float(target_size) if rounding > 1e-9 else 0
+    return _written(pieces, branches), rounding * float(target_size) if rounding > 1e-9 else 0
 
 
 def _plain_forms(predictor: LinearPredictor, coef: list[Fraction]) -> Iterator[list[_Piece]]:
@@ -167,22 +171,27 @@ def _mapped(chebyshev_basis: ChebyshevBasis) -> Expression:
     return call("/", minus(chebyshev_basis.variable.expression, centre), radius)
 
 
-def _written(pieces: list[_Piece]) -> Expression:
+def _written(pieces: list[_Piece], branches: bool) -> Expression:
     """Pieces that differ only in the member of their last family are written by that family, together."""
     groups: dict[tuple[tuple[Expression, ...], Family | None], dict[int, float]] = defaultdict(dict)
+
+    def summed(family: Family, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        return family.piecewise(weights) if branches else family.combination(weights)
+
+    @cache
+    def alone(family: Family, index: int) -> Expression:
+        terms = [term for term in summed(family, {index: 1.0}) if term[0]]
+        return terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else weighted_sum(terms)
+
     for piece in pieces:
-        others = tuple(_alone(*member) for member in piece.members[:-1])
-        family, index = piece.members[-1] if piece.members else (None, 0)
+        members = sorted(piece.members, key=lambda member: isinstance(member[0], BSplines))
+        others = tuple(alone(*member) for member in members[:-1])
+        family, index = members[-1] if members else (None, 0)
         groups[piece.factors + others, family][index] = float(piece.weight)
     terms = [
         (weight, product([factor for factor in (*factors, term) if factor != _UNIT]))
         for (factors, family), weights in groups.items()
-        for weight, term in (family.combination(weights) if family else [(weights[0], _UNIT)])
+        for weight, term in (summed(family, weights) if family else [(weights[0], _UNIT)])
         if weight
     ]
     return weighted_sum(terms) if terms else Constant(0.0)
-
-
-def _alone(family: Family, index: int) -> Expression:
-    terms = [term for term in family.combination({index: 1.0}) if term[0]]
-    return terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else weighted_sum(terms)

@@ -14,6 +14,7 @@ from .._design.expression import (
     BINDING,
     COMPARISONS,
     FUNCTIONS,
+    PIECES,
     Call,
     Constant,
     Expression,
@@ -43,7 +44,8 @@ CAPITALISED = {
 }
 EQUATION_SIGNS = {sign: {"==": "=", "!=": "<>"}.get(sign, sign) for sign in COMPARISONS}
 
-_COMPARING = {*COMPARISONS, "min", "max"}
+BELOW = "below"  # The template for: {c} if {a} < {b}, or else {d}.
+_COMPARING = {*COMPARISONS, "min", "max", PIECES}
 _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, and a long sum is deep.
 
 
@@ -58,7 +60,10 @@ class Language(Notation, ABC):
         for name, levels in design.categories.items():
             if any(isinstance(level, int) and abs(level) > LARGEST_EXACT_INTEGER for level in levels):
                 raise InputError(f"The levels of {name!r} are too long for float64. Fit them as text.")
-        self.sums, errors = zip(*(expression(fit.predictor, k) for k in range(len(fit.targets))), strict=True)
+        self.sums, errors = zip(
+            *(expression(fit.predictor, k, BELOW in self.templates) for k in range(len(fit.targets))),
+            strict=True,
+        )
         self.notes = [self.unit_note(name, unit) for name, unit in fit.units.items()]
         self.notes += [f"Its terms cancel, so it can be off by {max(errors):.0e}."] * any(errors)
         self.notes += ["Some terms were redundant, so new rows must relate them as the data did."] * bool(
@@ -105,6 +110,16 @@ class Language(Notation, ABC):
             case Call("==", (Name(name) as date, Constant(str() as level))) if name in self.fit.units:
                 days = (np.datetime64(level) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
                 node = call("==", date, days)
+            case Call("*", (Constant(1), factor)):
+                return self._written(factor)
+            case Call(name, (x, *pieces)) if name == PIECES:
+                # By bisection, which keeps the nesting shallow and finds a piece quickly.
+                middle = len(pieces) // 4 * 2 + 1 - 2 * (len(pieces) % 4 == 1)
+                sides = (
+                    Call(name, (x, *side)) if side[1:] else side[0]
+                    for side in (pieces[:middle], pieces[middle + 1 :])
+                )
+                node = Call(BELOW, (x, pieces[middle], *sides))
         return super()._written(node)
 
     def value(self, target: int, line_break: str = "") -> str:

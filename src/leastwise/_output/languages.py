@@ -12,7 +12,7 @@ from .._data.column import EXCEL_SERIAL_OF_1970, Kind
 from .._design.expression import COMPARISONS, FUNCTIONS, Call, Notation, walk
 from .._errors import InputError, listing
 from .._inference.model import FittedModel
-from .export import CAPITALISED, EQUATION_SIGNS, Language, comment, identifiers
+from .export import BELOW, CAPITALISED, EQUATION_SIGNS, Language, comment, identifiers
 from .writing import FileType
 
 _C_WORDS = """
@@ -67,6 +67,7 @@ class C(_Program):
     templates = {
         **{sign: f"({{a}} {sign} {{b}} ? 1.0 : 0.0)" for sign in COMPARISONS},
         "same text": "(strcmp({a}, {b}) == 0 ? 1.0 : 0.0)",
+        BELOW: "({a} < {b}\n        ? {c}\n        : {d})",
         "^": "pow({a}, {b})",
         "abs": "fabs({a})",
         "max": "fmax({a}, {b})",
@@ -115,6 +116,7 @@ class Python(_Program):
     templates = {name: f"math.{name}({{a}})" for name in FUNCTIONS.keys() - {"abs", "max", "min"}}
     # NumPy's booleans would add as "or".
     templates |= {sign: f"float({{a}} {sign} {{b}})" for sign in COMPARISONS}
+    templates |= {BELOW: "({c}\n        if {a} < {b} else\n        {d})"}
 
     @cached_property
     def parameters(self) -> dict[str, str]:
@@ -149,6 +151,7 @@ class Excel(Language):
     templates = {
         **CAPITALISED,
         **{name: f"IF({{a}}{sign}{{b}},1,0)" for name, sign in EQUATION_SIGNS.items()},
+        BELOW: "IF({a}<{b},{c},{d})",
         "same text": "IF(EXACT({a},{b}),1,0)",
         "log1p": "IF({a}<1,2*ATANH({A}/(2+{A})),LN(1+{A}))",
         "ceil": "(-INT(-{A}))",
@@ -270,6 +273,7 @@ class SQL(Language):
         **{name: f"(1e0*CAST({{a}} {sign} {{b}} AS INTEGER))" for name, sign in EQUATION_SIGNS.items()},
         "log1p": "CASE WHEN {a} < 1 THEN 2*ATANH({A}/(2+{A})) ELSE LN(1+{A}) END",
         "expm1": f"CASE WHEN {{a}} < -40 THEN -1 ELSE {CAPITALISED['expm1']} END",
+        BELOW: "CASE WHEN {a} < {b}\n  THEN {c}\n  ELSE {d} END",
         # Each database has another name for these.
         "max": "CASE WHEN {a} < {b} THEN {b} ELSE {a} END",
         "min": "CASE WHEN {a} > {b} THEN {b} ELSE {a} END",

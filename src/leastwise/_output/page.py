@@ -24,6 +24,7 @@ from .figures import panels, picture
 from .plot import draw_fits, points_from
 from .plot_choice import draw_losses
 from .plot_diagnostics import draw_diagnostics
+from .plot_terms import draw_terms, panels_of
 from .summary import findings_table, notes, summary
 from .tables import table
 from .writing import REPORT, write_whole
@@ -59,6 +60,10 @@ def write_page(
     findings = replace(findings, notable=influential)
     curves = _drawn(len(points), lambda axes: draw_fits(axes, [fit], ["fit"], points))
     sections = [_Section("The fit and the data", [], curves)]
+    for target, name in enumerate(fit.targets[:_MOST_TARGETS] if len(fit.inputs) > 1 else []):
+        alone = fit.alone(target)
+        terms = _drawn(len(panels_of(alone)), partial(draw_terms, fit=alone, rows=points[target][0]))
+        sections.append(_Section(f"Each term of {name}", [], terms))
     if choice:
         losses = _drawn(1, lambda axes: draw_losses(axes[0], choice))
         sections.append(_Section("How it was chosen", table(choice), losses))

@@ -32,8 +32,8 @@ from .figures import MOST_PANELS, Destination, label, loss_scale, panels
 from .summary import discounts
 
 MOST_POINTS = 20_000
-_MOST_CURVES = 10
-_LEVEL = 0.95
+MOST_CURVES = 10
+LEVEL = 0.95
 _CURVE_POINTS = 2000
 _CROWD = 500  # Points
 
@@ -128,7 +128,7 @@ def _layout(fit: FittedModel) -> tuple[str | None, str | None]:
     design = fit.design
     counts = {name: len(levels) for name, levels in design.categories.items()}
     numeric = [name for name in design.inputs if name not in counts]
-    if len(numeric) != 1 or len(counts) > 1 or sum(counts.values()) > _MOST_CURVES:
+    if len(numeric) != 1 or len(counts) > 1 or sum(counts.values()) > MOST_CURVES:
         return None, None
     return numeric[0], next(iter(counts), None)
 
@@ -155,7 +155,7 @@ def _draw_curves(
     lines: list[tuple[Artist, str]] = []
     dotted_lines, forecasts, bands = [], [], []
     width = 1.0 if len(y) > _CROWD else 1.8 if len(fits) == 1 else 1.4
-    band = Band.of(fits[0], _LEVEL) if len(fits) == 1 and not fits[0].why_no_errors else None
+    band = Band.of(fits[0], LEVEL) if len(fits) == 1 and not fits[0].why_no_intervals else None
     ranks = {level: rank for rank, level in enumerate(fits[0].design.categories.get(by or "", ()))}
     for place, code in enumerate(sorted(np.unique(codes), key=lambda code: ranks.get(levels[code], 0))):
         in_level = codes == code
@@ -188,12 +188,12 @@ def _draw_curves(
                 dotted_lines += ax.plot(shown(grid), dotted, linestyle=":", **style)
     lines = _some(lines) + [(line, "not determined by the data") for line in dotted_lines[:1]]
     lines += [(line, "beyond the data") for line in forecasts[:1] if not by]
-    lines += [(shade, f"{_LEVEL:.0%} confidence") for shade in bands[:1]]
+    lines += [(shade, f"{LEVEL:.0%} confidence") for shade in bands[:1]]
     if len(lines := lines + _rings(ax, shown(x[discounted]), y[discounted])) > 1:
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 5 else {}
-        _legend(ax, lines, title=by and printable(by), **beside)
+        legend(ax, lines, title=by and printable(by), **beside)
     if dated:
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        show_dates(ax.xaxis)
     # A pole between the points must not flatten them.
     (bottom, top), reach = ax.get_ylim(), np.ptp(y)
     if reach and end is None and (bottom < y.min() - reach or top > y.max() + reach):
@@ -220,11 +220,15 @@ def _draw_agreement(
     (line,) = ax.plot(ends, ends, color="C1" if len(fits) == 1 else "0.3", linewidth=1.4)
     label(ax, f"observed {fits[0].targets[0]}", f"predicted {fits[0].targets[0]}")
     named = _some(list(zip(points, names, strict=True))) if len(fits) > 1 else []
-    _legend(
+    legend(
         ax,
         [*named, (line, "perfect agreement"), *_rings(ax, observed[discounted], predictions[0][discounted])],
         loc="upper left",
     )
+
+
+def show_dates(axis: Any) -> None:
+    axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))  # type: ignore[no-untyped-call]
 
 
 def _rings(ax: Axes, x: Array, y: Array) -> list[Any]:
@@ -236,7 +240,7 @@ def _rings(ax: Axes, x: Array, y: Array) -> list[Any]:
 
 
 def _colours(count: int) -> list[Any]:
-    if count > _MOST_CURVES:
+    if count > MOST_CURVES:
         return list(mpl.colormaps["viridis"](np.linspace(0, 0.9, count)))
     return [f"C{place}" for place in range(count)] if count > 1 else ["C1"]
 
@@ -244,11 +248,11 @@ def _colours(count: int) -> list[Any]:
 def _some(entries: list[Any]) -> list[Any]:
     """Of a gradient of colours, a few will do for the legend."""
     return (
-        entries if len(entries) <= _MOST_CURVES else [entries[k * (len(entries) - 1) // 5] for k in range(6)]
+        entries if len(entries) <= MOST_CURVES else [entries[k * (len(entries) - 1) // 5] for k in range(6)]
     )
 
 
-def _legend(ax: Axes, entries: list[Any], **options: Any) -> None:
+def legend(ax: Axes, entries: list[Any], **options: Any) -> None:
     ax.legend(
         [drawn for drawn, _ in entries], [printable(name) for _, name in entries], frameon=False, **options
     )

@@ -46,6 +46,7 @@ _NUMBERS = (
 )
 _LIKELIHOODS = ("log_likelihood", "aic", "bic", "chi_squared", "chi_squared_p")
 _EFFECTS = ("effective_df", "equivalent_strength", "at_bound", "scale", "history", "updates")
+_BY_TERM = ("strengths", "term_df", "term_p_values")
 _LOSSES = ("loss", "loss_se", "train_loss", "target_loss", "effective_df", "best_index", "lowest_index")
 _MOST_TERMS_WITH_COV = 1000
 
@@ -58,6 +59,7 @@ def record(fit: FittedModel) -> dict[str, Any]:
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         "ranges": {name: list(ends) for name, ends in fit.ranges.items()},
         **{name: _finite(np.asarray(fit.shown(name))) for name in numbers},
+        **{name: {term: _finite(own) for term, own in fit.shown(name).items()} for name in _BY_TERM},
         **{name: getattr(fit, name) and str(getattr(fit, name)) for name in _CHOICES},
     }
 

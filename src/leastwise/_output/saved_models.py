@@ -12,13 +12,15 @@ from .._inference.covariance import Covariance, Errors, Sandwich
 from .._inference.joint import joined
 from .._inference.model import FittedModel
 from .._inference.predictor import LinearPredictor
+from .._kernels.bordered import BAND, BandedRoot, BorderedFactor, BorderedMatrix
 from .._problem.frame import Response, WeightScale
 from .._problem.losses import BaseLoss
 from .._problem.moments import Scaling
 from .._problem.penalties import Penalty
+from .._problem.problem import RIDGE
 from .._problem.sgd_options import SGD
 from .._solvers.dispatch import Estimator
-from .._solvers.solution import IterationInfo, NullSpace, Regularisation
+from .._solvers.solution import IterationInfo, NullSpace, Regularisation, TermFit
 from .saved_values import (
     array_from,
     array_record,
@@ -67,7 +69,7 @@ def fit_from(record: dict[str, Any]) -> FittedModel:
 
 
 def _part_record(fit: FittedModel) -> dict[str, Any]:
-    predictor, response, (root, working_root, sandwich, independence) = (
+    predictor, response, (root, working_root, sandwich, independence, banded) = (
         fit.predictor,
         fit.response,
         fit.covariance,
@@ -97,6 +99,11 @@ def _part_record(fit: FittedModel) -> dict[str, Any]:
         "scale": predictor.scaling.scale.tolist(),
         "working": precise_record(predictor.working),
         "axes": working_root and precise_record(working_root),
+        "banded_axes": banded and _banded_record(banded),
+        "curves": [
+            {name: own if name == "label" else array_record(own) for name, own in one._asdict().items()}
+            for one in fit.terms
+        ],
         "sandwich": sandwich and _sandwich_record(sandwich),
         "independence": independence,
         "null_space": predictor.null_space and _fields(predictor.null_space),
@@ -108,6 +115,32 @@ def _part_record(fit: FittedModel) -> dict[str, Any]:
 def _sandwich_record(sandwich: Sandwich) -> dict[str, Any]:
     roots, scatter = array_record(sandwich.roots), array_record(sandwich.scatter)
     return {"roots": roots, "df": sandwich.freedom.tolist(), "scatter": scatter}
+
+
+def _banded_record(root: BandedRoot) -> dict[str, Any]:
+    upper, pivots = root.factor.upper, root.factor.inverse_pivots
+    return {
+        "order": root.order.tolist(),
+        "lead": upper.lead,
+        "upper": precise_record(upper.entries),
+        "pivots": precise_record(pivots),
+    }
+
+
+def _banded_from(record: dict[str, Any], terms: int) -> BandedRoot:
+    order, lead = np.array(listed(record["order"], int)), typed(record["lead"], int)
+    if not (0 <= lead <= terms and np.array_equal(np.sort(order), np.arange(terms))):
+        raise ValueError("its factor is not of its terms")
+    upper = BorderedMatrix.zeros(terms, lead)
+    upper.entries[:] = precise_from(record["upper"], *upper.entries.shape)
+    if any(upper.entries.hi[max(lead - offset, 0) :, offset].any() for offset in range(BAND)):
+        raise ValueError("its factor reaches past its band")
+    return BandedRoot(BorderedFactor(upper, precise_from(record["pivots"], terms), True), order)
+
+
+def _term_from(record: dict[str, Any]) -> TermFit:
+    numbers = (number_from(record[name], finite=name != "gain") for name in ("df", "test_df", "gain"))
+    return TermFit(typed(record["label"], str), tuple(array_from(record["strengths"], -1).tolist()), *numbers)
 
 
 def _fields(value: object, **keys: str) -> dict[str, Any]:
@@ -154,6 +187,7 @@ def _part_from(record: dict[str, Any], design: Design, response: Response) -> Fi
             optional("axes", lambda saved: precise_from(saved, *root.shape)),
             optional("sandwich", sandwich),
             typed(record["independence"], str),
+            optional("banded_axes", lambda saved: _banded_from(saved, terms)),
         ),
         array_from(record["coef"], *shape),
         **{name: typed(record[name], kind) for name, kind in _FACTS.items()},
@@ -164,6 +198,7 @@ def _part_from(record: dict[str, Any], design: Design, response: Response) -> Fi
         target_norm=array_from(record["plain_norm"], targets, finite=False),
         limits=optional("limits", lambda saved: array_from(saved, 2, len(design.inputs))),
         regularisation=optional("control", lambda saved: _regularisation_from(saved, shape)),
+        terms=tuple(map(_term_from, listed(record["curves"], dict))),
         iterations=tuple(map(_iteration_from, typed(record["runs"], list))),
     )
     _check(fit)
@@ -187,7 +222,9 @@ def _check(fit: FittedModel) -> None:
         )
         and (targets == 1 or not fit.response.single)
         and len(fit.iterations) == targets * bool(fit.loss or fit.solver)
-        and (fit.covariance.working_root is not None or fit.why_no_errors)
+        and (fit.covariance.has_directions or fit.why_no_errors)
+        and not (fit.covariance.banded_root and (fit.design.plain or fit.covariance.sandwich))
+        and (not fit.terms or (targets == 1 and fit.strengths.keys() - {RIDGE} == fit.curve_columns.keys()))
         and all(info.history is None or len(info.history) == info.passes + 1 for info in fit.iterations)
     ):
         raise ValueError("its parts do not agree")
@@ -203,11 +240,13 @@ def _null_space_from(record: dict[str, Any], terms: int) -> NullSpace:
 
 
 def _regularisation_from(record: dict[str, Any], shape: tuple[int, int]) -> Regularisation:
-    df, biased, strength = (
+    df, biased, strength, restricted = (
         array_from(record[name], shape[1], finite=False)
-        for name in ("effective_df", "biased", "equivalent_strength")
+        for name in ("effective_df", "biased", "equivalent_strength", "restricted")
     )
-    return Regularisation(df, biased > 0, strength, array_from(record["at_bound"], *shape) > 0)
+    return Regularisation(
+        df, biased > 0, strength, array_from(record["at_bound"], *shape) > 0, restricted > 0
+    )
 
 
 def _iteration_from(record: dict[str, Any]) -> IterationInfo:

@@ -13,13 +13,27 @@ from .._data.column import Kind
 from .._design.bases import MOST_DEGREE, Basis, Fourier, Gaussian, Polynomial, Spline, parts_of_basis
 from .._design.design import Design, ProductDesign
 from .._design.expression import OPERATIONS, Call, Constant, Expression, Name, names_in
-from .._design.families import BSplines, Family, Harmonics, Indicators, RadialBasis
+from .._design.families import Family, Harmonics, Indicators, RadialBasis
+from .._design.smooths import SmoothBasis, SmoothTerm
+from .._design.splines import BSplines, PeriodicSplines
 from .._design.variables import Variable
 from .._errors import InputError
 from .._inference.covariance import HC3, Autoregressive, Clustered, Independent, NeweyWest
 from .._kernels.double_double import DD, rounded
 from .._kernels.float64 import Array
-from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, Subspace
+from .._problem.constraints import (
+    Ball,
+    Between,
+    Bounds,
+    Concave,
+    Constraint,
+    Convex,
+    Decreasing,
+    Equal,
+    Increasing,
+    Principal,
+    Subspace,
+)
 from .._problem.losses import Bisquare, Huber, Quantile
 from .._problem.penalties import Ridge, Smooth
 from .._problem.sgd_options import SGD
@@ -28,6 +42,7 @@ _KINDS = {
     kind.__name__: kind
     for kind in (
         *(Polynomial, Fourier, Gaussian, Spline, Ridge, Smooth, Ball, Bounds, Equal, Principal, Subspace),
+        *(Between, Increasing, Decreasing, Convex, Concave),
         *(Huber, Bisquare, Quantile, SGD, HC3, NeweyWest, Clustered, Independent, Autoregressive),
     )
 }
@@ -165,6 +180,15 @@ def design_record(design: Design) -> dict[str, Any]:
         "variables": list(map(_variable_record, design.variables)),
         "families": [_family_record(one) | {"of": [places[v] for v in one.variables]} for one in families],
         "terms": [[[places[owner], index] for owner, index in term] for term in design.products],
+        "smooths": [
+            {
+                "label": label,
+                "columns": columns.tolist(),
+                "families": [places[one] for one in own],
+                "df": basis.df,
+            }
+            for label, columns, own, basis in design.smooths
+        ],
     }
 
 
@@ -189,7 +213,15 @@ def design_from(record: dict[str, Any]) -> Design:
         or not set(names_in([variable.expression for variable in variables])) <= set(inputs)
     ):
         raise ValueError("a term is not made of its inputs")
-    return ProductDesign(*fields, products, variables)
+    smooths = tuple(_smooth_from(one, owners, terms) for one in listed(record["smooths"], dict))
+    return ProductDesign(*fields, products, variables, smooths)
+
+
+def _smooth_from(record: dict[str, Any], owners: list[Variable | Family], terms: int) -> SmoothTerm:
+    families = tuple(typed(owners[k], BSplines) for k in listed(record["families"], int))
+    basis = SmoothBasis.of(len(families), df=record["df"])
+    columns = np.arange(terms)[np.array(listed(record["columns"], int))]
+    return SmoothTerm(typed(record["label"], str), columns, families, basis)
 
 
 def _variable_record(variable: Variable) -> dict[str, Any]:
@@ -213,6 +245,8 @@ def _family_record(family: Family) -> dict[str, Any]:
         case RadialBasis():
             centres = family.centres.tolist()
             return {"type": "gaussian", "centers": centres, "width": family.width, "spread": family.spread}
+        case PeriodicSplines():
+            return {"type": "periodic", "knots": len(family.names), "period": family.period}
         case BSplines():
             return {"type": "spline", "knots": family.knots.tolist()}
     return {"type": "category"}
@@ -229,6 +263,8 @@ def _family_from(record: dict[str, Any], variables: list[Variable], terms: int) 
             return RadialBasis(
                 tuple(variables), centres, number_from(record["width"]), typed(record["spread"], bool)
             )
+        case "periodic", [x] if 4 <= typed(record["knots"], int) <= terms + 1 and record["period"] > 0:
+            return PeriodicSplines.of(x, record["knots"], number_from(record["period"]))
         case "spline", [x] if len(knots := array_from(record["knots"], -1)) > 1 and np.diff(knots).min() > 0:
             return BSplines(x, knots)
     raise ValueError(f"a family of type {record['type']!r} is malformed")

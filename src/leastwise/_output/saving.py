@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 3
+VERSION = 4
 MOST_BYTES = 2**30
 
 
@@ -68,7 +68,7 @@ Record = dict[str, Any]
 
 
 def migrated(record: Record) -> Record:
-    for step in (_from_version_1, _from_version_2)[int(record["version"]) - 1 :]:
+    for step in (_from_version_1, _from_version_2, _from_version_3)[int(record["version"]) - 1 :]:
         record = step(record)
     return record
 
@@ -99,3 +99,23 @@ def _from_version_2(record: Record) -> Record:
         return record | {"state": None}
     state = {"targets": summary["targets"], "rows": summary["rows"], "parts": [summary]}
     return record | {"state": state, "dropped": record["dropped"] + summary["rows_dropped"]}
+
+
+def _from_version_3(record: Record) -> Record:
+    """There were no smooth terms. Whether a constraint or a penalty had biased a fit was not told apart."""
+    if record["kind"] != "fit":
+        return record
+
+    def of_part(part: Record) -> Record:
+        control = part["control"]
+        restricted = control and [biased and bool(part["constraint"]) for biased in control["biased"]]
+        return part | {
+            "banded_axes": None,
+            "curves": [],
+            "control": control and control | {"restricted": restricted},
+        }
+
+    return record | {
+        "design": record["design"] | {"smooths": []},
+        "parts": list(map(of_part, record["parts"])),
+    }

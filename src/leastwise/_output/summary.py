@@ -16,6 +16,7 @@ from .._inference.diagnostics import ResidualStats
 from .._inference.model import FittedModel
 from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
 from .._problem.losses import Quantile
+from .._problem.problem import RIDGE
 from .blocks import Blocks, Code, Grid, number, printable
 from .equation import equation
 
@@ -30,11 +31,20 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
     shown = min(len(fit.targets), _MOST_TARGETS)
     lines: Blocks = []
     for target in range(shown):
-        written = equation(fit, target) if len(fit.names) <= _MOST_TERMS else ""
-        if not 0 < len(written) <= (math.inf if in_full else _LONGEST_EQUATION):
-            written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
         part, place = fit.part_of(target)
-        lines += [Code(written), "", *_coefficients(part, place, in_full), "", *_quality(part, place)]
+        written = equation(fit, target) if len(fit.names) <= _MOST_TERMS and not part.curve_columns else ""
+        if part.curve_columns:
+            written = f"{fit.targets[target]} = the sum of these terms"
+        elif not 0 < len(written) <= (math.inf if in_full else _LONGEST_EQUATION):
+            written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
+        lines += [
+            Code(written),
+            "",
+            *_coefficients(part, place, in_full),
+            "",
+            *_curves(part),
+            *_quality(part, place),
+        ]
         aic, bic = (
             (np.atleast_1d(values)[target] for values in (fit.aic, fit.bic)) if in_full else (np.nan,) * 2
         )
@@ -48,34 +58,63 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
 
 def _coefficients(fit: FittedModel, target: int, in_full: bool) -> Blocks:
     statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
-    columns = [values.reshape(len(values), -1)[:_MOST_TERMS, target] for values in statistics]
+    plain = np.delete(np.arange(len(fit.names)), np.hstack([[], *fit.curve_columns.values()]).astype(int))
+    shown, names = plain[:_MOST_TERMS], fit.names
+    columns = [values[shown, target] for values in statistics]
     table = [
         ["term", "coef", "stderr", "z" if fit.noise_is_known and not fit.covariance.sandwich else "t", "p"]
     ]
-    for name, coef, stderr, t, p in zip(fit.names, *columns, strict=False):
-        shown_p = "<1e-99" if p < 1e-99 else number(p, ".2g")
+    for name, coef, stderr, t, p in zip((names[k] for k in shown), *columns, strict=True):
         table.append(
             [
                 name,
                 f"{coef:.8g}",
                 number(stderr, ".3g"),
                 number(t, ".2f" if abs(t) < 1e6 else ".3g"),
-                shown_p,
+                _p_value(p),
             ]
         )
     if fit.biased[target] or _lacks_errors(fit):
-        held = fit.at_bound.reshape(len(fit.names), -1)[:, target]
+        held = fit.at_bound[shown, target]
         notes = ["", *("at a bound" * int(is_held) for is_held in held)]
         table = [[*row[:2], note] for row, note in zip(table, notes, strict=False)]
     elif in_full and not fit.why_no_errors:
-        lower, upper = (end.reshape(len(end), -1)[:, target] for end in fit.coef_interval())
+        lower, upper = (end[shown, target] for end in fit.coef_interval())
         ends = (
             f"{number(low, '.6g')} to {number(high, '.6g')}" for low, high in zip(lower, upper, strict=True)
         )
         table = [[*row, cell] for row, cell in zip(table, ["95% interval", *ends], strict=False)]
     lines: Blocks = [Grid(table, [0])]
-    hidden = len(fit.names) - _MOST_TERMS
+    hidden = len(plain) - _MOST_TERMS
     return [*lines, f"... and {counted(hidden, 'more term')}"] if hidden > 0 else lines
+
+
+def _p_value(p: float) -> str:
+    return "<1e-99" if p < 1e-99 else number(p, ".2g")
+
+
+def _curves(fit: FittedModel) -> Blocks:
+    """A row for each, with the test that it is flat."""
+    table = [["curve", "df", "F", "p"]]
+    for label, ((statistic,), (p,)) in list(fit.term_tests.items())[:_MOST_TERMS]:
+        table.append(
+            [
+                label,
+                f"{fit.term_df[label][0]:.2f}",
+                number(statistic, ".2f" if statistic < 1e6 else ".3g"),
+                _p_value(p),
+            ]
+        )
+    more = (
+        [f"... and {counted(hidden, 'more curve')}"]
+        if (hidden := len(fit.term_tests) - _MOST_TERMS) > 0
+        else []
+    )
+    return (
+        [Grid([row[:2] for row in table] if fit.why_no_intervals else table, [0]), *more, ""]
+        if table[1:]
+        else []
+    )
 
 
 def _quality(fit: FittedModel, target: int) -> list[str]:
@@ -99,6 +138,12 @@ def _quality(fit: FittedModel, target: int) -> list[str]:
     if fit.penalty or fit.constraint:
         controls = " and ".join(str(control) for control in (fit.penalty, fit.constraint) if control)
         like = f", as with a ridge of strength {strength:.10g}" if strength else ""
+        found = [
+            term.strengths[0]
+            for term in fit.terms
+            if term.label == RIDGE and fit.penalty and fit.penalty.strength is None
+        ]
+        like = f", at the strength {found[0]:.4g}" if found else like
         lines.append(controls + f": {used:.4g} effective degrees of freedom" * math.isfinite(used) + like)
     return lines
 
@@ -123,7 +168,9 @@ def _notes(fit: FittedModel) -> list[str]:
     rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
     passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
     facts = (
-        [] if fit.solver else [*[rank] * (not fit.penalty or bool(fit.redundant)), f"{fit.digits:g} digits"]
+        []
+        if fit.solver
+        else [*[rank] * (not (fit.penalty or fit.terms) or bool(fit.redundant)), f"{fit.digits:g} digits"]
     )
     facts += [f"{'converged' if fit.converged else 'NOT converged'} after {passes}"] * bool(fit.passes)
     notes = [f"{rows}{_WEIGHTING[fit.weighting]}, {', '.join(facts)} ({fit.method})"]
@@ -131,7 +178,7 @@ def _notes(fit: FittedModel) -> list[str]:
     notes += [f"{name} is in {unit}." for name, unit in fit.units.items()]
     if (
         fit.design.dates
-        and not (fit.why_no_errors or fit.errors)
+        and not (fit.why_no_intervals or fit.errors)
         and fit.covariance.independence == "assumed"
     ):
         notes.append(
@@ -222,7 +269,7 @@ def findings_table(fit: FittedModel, findings: ResidualStats) -> Blocks:
         for name, size, ratio in statistics
     ]
     lacking = ["This kind of fit has no leverages, so no row is singled out."] * (
-        fit.covariance.working_root is None
+        not fit.covariance.has_directions
     )
     return [Grid(rows, range(1 + several)), "", *lines] if findings.influential else [*lacking, *lines]
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._design.calculus import numeric_input
+from .._design.design import Design
 from .._errors import InputError, check_count, counted
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array
@@ -197,6 +199,93 @@ class Bounds(Constraint):
 
     def __repr__(self) -> str:
         return written(self, self.lower, self.upper)
+
+
+@public
+@_constraint
+class Between(Constraint):
+    """lower ≤ C · coef ≤ upper.
+
+    `C` is as for `Equal`. Each end is one number, or one for each row of `C`. None or infinity is no limit.
+    """
+
+    C: PerTerm
+    lower: Array
+    upper: Array
+
+    def __init__(self, C: ArrayLike | dict[str, float], lower: Any = None, upper: Any = None) -> None:
+        if lower is None and upper is None:
+            raise InputError("Between needs a lower or an upper limit.")
+        vars(self).update(
+            C=per_term("C in Between", C, (1, 2)),
+            lower=numbers("A limit in Between", lower, (0, 1), -np.inf),
+            upper=numbers("A limit in Between", upper, (0, 1), np.inf),
+        )
+
+    def limits(self, names: Sequence[str]) -> tuple[Array, Array, Array]:
+        """C, and the lower and the upper end for each of its rows."""
+        rows = np.atleast_2d(matched("C in Between", self.C, names))
+        if wrong := {self.lower.shape, self.upper.shape} - {(), (len(rows),)}:
+            raise InputError(
+                f"Between has {counted(len(rows), 'row')} in C, but {counted(min(wrong)[0], 'limit')}."
+            )
+        lower, upper = (np.broadcast_to(end, len(rows)) for end in (self.lower, self.upper))
+        check_order(lower, upper, [f"row {row} of C" for row in range(len(rows))])
+        return rows, lower, upper
+
+    def __repr__(self) -> str:
+        return written(self, self.C, self.lower, self.upper)
+
+
+@dataclass(frozen=True, repr=False)
+class Shape(Constraint):
+    """One sign for a derivative of the curve in one input."""
+
+    input: str | None = None
+
+    order: ClassVar[int]
+    sign: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.input, str | None):
+            raise InputError(f"{type(self).__name__} takes the name of an input, not {self.input!r:.80}.")
+
+    def along(self, design: Design) -> str:
+        return numeric_input(design, self.input, repr(self))
+
+    def __repr__(self) -> str:
+        return written(self, self.input)
+
+
+@public
+class Increasing(Shape):
+    """The curve never falls as this input rises, anywhere in the range of the data.
+
+    The name can be left out if the model has one numeric input, as for the other three shapes.
+    """
+
+    order, sign = 1, 1
+
+
+@public
+class Decreasing(Shape):
+    """The curve never rises as this input rises, anywhere in the range of the data."""
+
+    order, sign = 1, -1
+
+
+@public
+class Convex(Shape):
+    """The slope never falls as this input rises, anywhere in the range of the data."""
+
+    order, sign = 2, 1
+
+
+@public
+class Concave(Shape):
+    """The slope never rises as this input rises, anywhere in the range of the data."""
+
+    order, sign = 2, -1
 
 
 def check_order(lower: Array, upper: Array, names: Sequence[str]) -> None:

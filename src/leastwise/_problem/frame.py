@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from .. import _thresholds
 from .._data.dataset import DROP_ADVICE, Dataset, Rows, check_finite
 from .._data.table import Table
-from .._design.design import Design
+from .._design.design import Design, ProductDesign
 from .._design.expression import Expression, Name, label
 from .._design.variables import check_defined, rows_of
 from .._errors import InputError
@@ -27,6 +28,7 @@ from .moments import Block, Columns, Extent, Scaling
 
 MOST_RANK = 12_000  # The direct solver holds about ten square matrices of this size.
 _MOST_DENSE_CELLS = 2**25
+_MOST_BANDED_TARGETS = 32  # Band moments also hold the products of the targets with each other.
 
 Weighting = Literal["none", "weights", "sigma"]
 
@@ -173,10 +175,12 @@ class ModelFrame:
         return self.dataset.on_sample(lambda rows: function(self.block(rows, False)))
 
     def model_matrix(self) -> ModelMatrix:
-        """For the direct solver.
+        """For the direct solver."""
+        matrix = self._matrix()
+        return replace(matrix, observations=self.dataset.total_count()) if self.dataset.counted else matrix
 
-        A small or wide one is held as one block, and any other is read in passes.
-        """
+    def _matrix(self) -> ModelMatrix:
+        """A small or wide one is held as one block, and any other is read in passes."""
         dataset, design = self.dataset, self.design
         rows, terms = dataset.count, len(design.names)
         if min(rows, terms) > MOST_RANK:
@@ -189,15 +193,55 @@ class ModelFrame:
                 f"With more terms than rows, the direct solver would make this {rows:,} × {terms:,} sparse "
                 f"matrix dense. Use solver=SGD() with a Ridge."
             )
-        small = rows * (terms + self.targets - 1) <= _thresholds.SMALL_CELLS
-        if (small and dataset.in_memory) or terms > rows:
+        # A strength that the data choose is known to a few digits, so the last one is worth no passes.
+        small = rows * (terms + self.targets - 1) <= _thresholds.SMALL_CELLS and not design.smooth_curves
+        held_whole = terms > rows or (small and dataset.in_memory)
+        entries = 0 if held_whole and design.plain else dataset.on_sample(lambda some: design.entries(some.x))
+        bands = self._band_passes(entries, small)
+        if held_whole and (terms > rows or not bands):
             block = self.block(dataset.block(), True)
-            return ModelMatrix.of_block(block, design.intercept, small, not design.plain)
+            return replace(
+                ModelMatrix.of_block(block, design.intercept, small, not design.plain), bands=bands
+            )
+        if bands:  # Columns of size 1 that are mostly zero need no shift.
+            of_targets = Scaling.of(
+                dataset.on_sample(self._extent_of_targets), design.intercept, self.targets
+            )
+            scaling = replace(Scaling.identity(terms, 0), intercept=design.intercept)
+            scaling = scaling.with_targets(of_targets.shift[of_targets.terms :], of_targets.target_scale)
+            passes = self._passes(terms, design.width, 2 * design.width)
+            return ModelMatrix(
+                passes, scaling, small, self.weighted, design.roundings, self.on_sample, bands=bands
+            )
         scaling = Scaling.of(self.on_sample(Extent.of), design.intercept, self.targets)
-        passes, sparse = self.passes(terms), self._sparse_passes()
+        held = 4 * (entries + self.targets)
+        sparse = self._passes(1, held, held, partial(self.block, sparse=True)) if entries else None
         return ModelMatrix(
-            passes, scaling, small, self.weighted, design.roundings, self.on_sample, sparse=sparse
+            self.passes(terms), scaling, small, self.weighted, design.roundings, self.on_sample, sparse=sparse
         )
+
+    def _extent_of_targets(self, rows: Rows) -> Extent:
+        targets = self.response.values(rows)
+        return Extent.of(Block(np.empty((0, rows.x.rows)), targets, self.response.weights(rows, False)))
+
+    def _band_passes(self, entries: int, small: bool) -> MapReduce | None:
+        """If the design has smooth terms, or is so sparse and so large that bands are the quicker."""
+        design = self.design
+        if (
+            not isinstance(design, ProductDesign)
+            or self.targets > _MOST_BANDED_TARGETS
+            or self.dataset.rows.x.devices
+        ):
+            return None
+        if not (design.smooths or (entries and (not small or len(design.names) > _thresholds.BANDED_TERMS))):
+            return None
+
+        def block(rows: Rows, precise: bool) -> Block:
+            columns = design.layout.bands(rows.x, precise)
+            return Block(columns, self.response.values(rows), self.response.weights(rows, precise))
+
+        held = design.layout.entries + self.targets + 3
+        return self._passes(1, held, 3 * held, block)
 
     def passes(self, read: int) -> MapReduce:
         """Over blocks whose size suits a function that reads so many values of each row."""
@@ -206,17 +250,16 @@ class ModelFrame:
         quick_width = self.dataset.on_sample(lambda rows: self.design.quick_width(rows.x))
         return self._passes(read, quick_width, 2 * self.width)
 
-    def _sparse_passes(self) -> MapReduce | None:
-        entries = self.dataset.on_sample(lambda rows: self.design.entries(rows.x))
-        held = 4 * (entries + self.targets)
-        return self._passes(1, held, held, sparse=True) if entries else None
-
-    def _passes(self, read: int, quick_held: int, precise_held: int, sparse: bool = False) -> MapReduce:
+    def _passes(
+        self,
+        read: int,
+        quick_held: int,
+        precise_held: int,
+        block: Callable[[Rows, bool], Block] | None = None,
+    ) -> MapReduce:
         def run(function: OfBlock, precise: bool, holds: int, rows: Among) -> Any:
-            held = (precise_held if precise else quick_held) + holds
-            return self.dataset.reduce(
-                lambda some: function(self.block(some, precise, sparse)), read, held, among=rows
-            )
+            held, of_rows = (precise_held if precise else quick_held) + holds, block or self.block
+            return self.dataset.reduce(lambda some: function(of_rows(some, precise)), read, held, among=rows)
 
         return MapReduce(run)
 

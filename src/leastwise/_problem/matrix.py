@@ -25,6 +25,7 @@ from .._kernels.dense import orthonormalise, scale_for
 from .._kernels.double_double import DD, FLOOR, taken
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import Sparse
+from .._kernels.sparse import Bands
 from .moments import Block, Extent, Moments, Scaling, SparseMoments, gradient_sums, written_out
 
 _ROWS_TO_SCALE_BY = 101
@@ -104,6 +105,8 @@ class ModelMatrix:
     on_sample: OnSample | None = None
     held: bool = False  # Whether the rows are one block in memory.
     sparse: MapReduce | None = None  # Over the same rows as sparse blocks, for `moments` and `gradient`.
+    bands: MapReduce | None = None  # Likewise as `Bands`, if the moments are best kept in their shape.
+    observations: float = 0  # How many rows they stand for, if they have counts.
 
     @staticmethod
     def of_block(block: Block, intercept: bool, thorough: bool, computed: bool) -> ModelMatrix:
@@ -150,13 +153,20 @@ class ModelMatrix:
             0
         ]
 
+    @property
+    def for_residuals(self) -> MapReduce:
+        """The quickest passes for a function that takes the columns only to `Scaling.matvec`."""
+        return self.bands or self.reduce
+
     def only_block(self) -> Block:
         """All the rows of a matrix that is `held`."""
         return self.reduce(lambda block: block, True)
 
     @property
     def _sparse(self) -> MapReduce | None:
-        return self.sparse if self.sparse and self.scaling.suits_sparse_sums else None
+        if not ((self.sparse or self.bands) and self.scaling.suits_sparse_sums):
+            return None
+        return self.bands.through(_compressed) if self.bands else self.sparse
 
     # The first pass
 
@@ -258,8 +268,13 @@ class ModelMatrix:
 
     def of_targets(self, targets: Array) -> ModelMatrix:
         scaling = self.scaling.select(np.arange(self.scaling.terms), self.scaling.terms + targets)
-        chosen = self._through(lambda block: block._replace(targets=block.targets[targets]))
-        return replace(chosen, scaling=scaling)
+
+        def chosen(block: Block) -> Block:
+            return block._replace(targets=block.targets[targets])
+
+        return replace(
+            self._through(chosen), scaling=scaling, bands=self.bands and self.bands.through(chosen)
+        )
 
     def of_rows(self, rows: Selection) -> ModelMatrix:
         """With the same shift and scale, so that the moments of different rows merge."""
@@ -276,15 +291,21 @@ class ModelMatrix:
 
     def changed(self, change: Callable[[Block], Block], precise: bool) -> ModelMatrix:
         """With other targets or weights, which are computed from `precise` columns or any."""
+        bands = self.bands and self.bands.through(change, 8, precise)
         if self.held:
-            return replace(self, reduce=MapReduce.held(self.reduce(change, True)))
-        return self._over(self.reduce.through(change, always_precise=precise))
+            return replace(self, reduce=MapReduce.held(self.reduce(change, True)), bands=bands)
+        return replace(self._over(self.reduce.through(change, always_precise=precise)), bands=bands)
 
     def _over(self, reduce: MapReduce) -> ModelMatrix:
-        return replace(self, reduce=reduce, on_sample=None, sparse=None)
+        return replace(self, reduce=reduce, on_sample=None, sparse=None, bands=None)
 
     def _through(self, change: Callable[[Block], Block], copied: int = 0) -> ModelMatrix:
         return self._over(self.reduce.through(change, copied))
+
+
+def _compressed(block: Block) -> Block:
+    assert isinstance(block.columns, Bands)
+    return block._replace(columns=block.columns.sparse())
 
 
 def to_user(design: Design, scaling: Scaling) -> list[Sparse]:

@@ -27,9 +27,9 @@ from .._kernels.gram import cross_products, means_and_limits, shifts_and_scales,
 from .._kernels.matvec import combinations
 from .._kernels.pointers import ColumnPointers
 from .._kernels.precise import Sparse, combine, matmul, residual_products, transposed
-from .._kernels.sparse import SparseRows, sparse_gradient, sparse_gram
+from .._kernels.sparse import Bands, SparseRows, sparse_gradient, sparse_gram
 
-Columns: TypeAlias = Numbers | ChebyshevColumns | ColumnPointers | SparseRows
+Columns: TypeAlias = Numbers | ChebyshevColumns | ColumnPointers | SparseRows | Bands
 
 
 def written_out(columns: Columns) -> Numbers:
@@ -141,6 +141,12 @@ class Scaling:
             self, shift=np.append(self.shift[:terms], shift), scale=np.append(self.scale[:terms], scale)
         )
 
+    def without_terms(self) -> Scaling:
+        """The same for the targets. The columns stay as they are, and so keep their zeros."""
+        shift, scale = self.shift.copy(), self.scale.copy()
+        shift[: self.terms], scale[: self.terms] = 0, 1
+        return replace(self, shift=shift, scale=scale)
+
     def apply(self, values: Numbers, are_targets: bool = False) -> Array:
         """The working values of the columns, or of the targets, in float64."""
         places = slice(self.terms, None) if are_targets else slice(self.intercept, self.terms)
@@ -156,6 +162,7 @@ class Scaling:
 
         In double-double if `precise` or the columns are.
         """
+        columns = columns.sparse() if isinstance(columns, Bands) else columns
         if isinstance(columns, SparseRows):
             return self._add_fitted(coef, columns, DD.zeros(coef.shape[1], len(columns.starts)))
         if isinstance(columns := written_out(columns), DD) or precise:
@@ -237,6 +244,7 @@ class Moments:
     def of(block: Block, scaling: Scaling, basis: DD | None = None, guess: Array | None = None) -> Moments:
         """Of a block. With a `basis`, A is replaced by A·basis, which is formed in double-double."""
         columns, targets, weights = block
+        assert not isinstance(columns, Bands)
         if isinstance(columns, SparseRows):
             if basis is None and scaling.suits_sparse_sums:
                 return replace(SparseMoments.of(block, scaling, guess).shifted(scaling, guess), exact=None)

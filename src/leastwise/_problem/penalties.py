@@ -9,10 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leastwise._design.design import Design
-from leastwise._design.variables import Variable
-
 from .._design.curvature import CURVE_KINDS
+from .._design.design import Design
+from .._design.variables import Variable
 from .._errors import InputError, counted, listing
 from .._public import public
 from .checks import PerTerm, not_negative, per_term, switch, written
@@ -38,8 +37,7 @@ class Penalty:
 
     def strengths(self, targets: int) -> tuple[float, ...]:
         kind = type(self).__name__
-        if self.strength is None:
-            raise InputError(f"{kind}() has no strength. Give one, as in {kind}(0.1), or let select find it.")
+        assert self.strength is not None
         if isinstance(self.strength, tuple) and len(self.strength) != targets:
             raise InputError(
                 f"{kind} has {counted(len(self.strength), 'strength')} for {counted(targets, 'target')}. "
@@ -76,7 +74,7 @@ class Ridge(Penalty):
     Parameters
     ----------
     strength : number, or one for each target
-        Leave it out in `select`, which then searches for it.
+        Left out, `fit` finds it by REML, and `select` by validation.
     shrink_intercept : bool
         Whether the intercept counts in ‖coef‖.
     standardize : bool
@@ -125,9 +123,10 @@ class Ridge(Penalty):
 class Smooth(Penalty):
     """Adds strength · ∫ f″² to the mean squared residual, with the range of x mapped to [0, 1].
 
-    It suits polynomial, Fourier, Gaussian and spline curves, and never penalises a straight line. Leave
-    out `strength` in `select`, which then searches for it. With `on` as "poly", "spline", "fourier" or
-    "gaussian", only such terms count: `on="spline"` smooths a trend and leaves its seasons alone.
+    It suits polynomial, Fourier, Gaussian and spline curves, and never penalises a straight line. With
+    no `strength`, `fit` finds one for each curve by REML, and `select` one for all by validation. With
+    `on` as "poly", "spline", "fourier" or "gaussian", only such terms count: `on="spline"` smooths a trend
+    and leaves its seasons alone.
     """
 
     on: str | None
@@ -143,7 +142,7 @@ class Smooth(Penalty):
         return Smooth, self.on
 
     def ranged(self, design: Design) -> list[Variable]:
-        return [variable for variable, _ in design.curves(self.on)]
+        return [variable for curve in design.curves(self.on) for variable in curve.variables]
 
     def __repr__(self) -> str:
         return written(self, self.strength, on=self.on)

@@ -23,9 +23,10 @@ from .._data.table import Table
 from .._design.bases import Basis, Spline
 from .._design.design import Design, ProductDesign, TermList, learn_design
 from .._design.expression import Expression, Name
-from .._design.families import BSplines, Family, Indicators
+from .._design.families import Family, Indicators
 from .._design.formula import terms_of_basis
 from .._design.powers import ChebyshevBasis
+from .._design.splines import BSplines
 from .._design.variables import Variable, VariableStats
 from .._kernels.batched import Shape, group_sums
 from .._kernels.dense import row_norms, scale_for

@@ -15,6 +15,7 @@ from .._design.bases import Basis
 from .._design.design import TermList
 from .._design.expression import label
 from .._design.parser import MOST_CANDIDATES
+from .._design.products import has_smooths
 from .._errors import InputError
 from .._kernels.float64 import Array
 from .._problem.constraints import Ball, Constraint, Equal, Principal, Subspace
@@ -44,7 +45,15 @@ class Candidate:
     @property
     def has_closed_form_loo(self) -> bool:
         # Leave-one-out has a closed form.
-        return self.only_equalities and not (self.penalty and self.penalty.follows_rows)
+        return (
+            self.only_equalities
+            and not (self.penalty and self.penalty.follows_rows)
+            and not has_smooths(self.term_list.terms)
+        )
+
+    @property
+    def has_open_strength(self) -> bool:
+        return self.penalty is not None and self.penalty.strength is None
 
     def at(self, strength: Any) -> Candidate:
         assert self.penalty

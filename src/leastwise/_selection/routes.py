@@ -4,7 +4,7 @@
     strengths of one penalty, with any equalities     `_penalised`
     ridges with more terms than rows                  `_dual`
     counts of principal components                    `_principal`
-    inequalities, or a strength for each target       `_refit`
+    inequalities, REML or a strength for each target  `_refit`
 
 Other losses and SGD never come here, since they are always refitted.
 """
@@ -66,7 +66,7 @@ class PathGroups:
     def _group_of(self, member: PathMember) -> tuple[Route, Hashable]:
         (_, model, _, per_fold), penalty = member, member.penalty
         design = per_fold.solver.design
-        if len(set(penalty.strengths)) > 1:
+        if member.problem.has_curves or len(set(penalty.strengths)) > 1:
             return _refit, None
         if not model.constraint and per_fold.solver.dual(penalty):
             return _dual, (per_fold, member.form)

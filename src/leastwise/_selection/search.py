@@ -89,7 +89,7 @@ def strength_grid(validator: JointValidator, candidate: Candidate) -> Array | No
 
     They are few if each needs an iteration.
     """
-    if candidate.penalty is None or candidate.penalty.strength is not None:
+    if not candidate.has_open_strength:
         return None
     least, most = validator.strength_range(candidate)
     if not 0 < least < np.inf or not 0 < most < np.inf:

@@ -15,6 +15,7 @@ from .._data.selection import size_of
 from .._design.design import Design, TermList, learn_design
 from .._design.variables import Variable, VariableStats
 from .._errors import InputError
+from .._inference.joint import with_parts
 from .._inference.model import FittedModel
 from .._inference.predictor import LinearPredictor
 from .._kernels.dense import scale_for
@@ -110,14 +111,19 @@ class CrossValidator:
     def fit(self, model: Candidate) -> FittedModel:
         """The model fitted to all the rows, with the textbook errors."""
         if model not in self._fits:
-            self._fits[model] = FittedModel.of(self.frame(model), self._estimator(model), self._solve(model))
+            solution = self._solve(model)
+            self._fits[model] = with_parts(
+                FittedModel.of(self.frame(model), self._estimator(model), solution), solution
+            )
         return self._fits[model]
 
     def path(self, model: Candidate, strengths: Array) -> list[FittedModel]:
         """The same at each of these strengths of its penalty."""
         frame, problem = self.frame(model), self._problem(model.at(1))
         solutions = zip(strengths, self.solver(model).path(problem, strengths.tolist()), strict=True)
-        return [FittedModel.of(frame, self._estimator(model.at(s)), solution) for s, solution in solutions]
+        return [
+            with_parts(FittedModel.of(frame, self._estimator(model.at(s)), one), one) for s, one in solutions
+        ]
 
     def strength_range(self, model: Candidate) -> Array:
         """Where the model's penalty begins to matter, and where it leaves nothing."""
@@ -162,14 +168,14 @@ class CrossValidator:
 
     def _solve(self, model: Candidate) -> Solution:
         problem = self._problem(model)
-        return self.solver(model).solve(problem)
+        return self.solver(model).solve_for_intervals(problem)
 
     def _places_own_knots(self, fold: Fold) -> bool:
         """Knots see no y, so folds share them. But a fold that holds out a stretch may be a forecast."""
         stretch = fold.train is not None or (
             isinstance(fold.test, slice) and size_of(fold.test, self.splits.rows) > 1
         )
-        return stretch and any(spacing is not None for spacing in self._stats[WHOLE].spacings.values())
+        return stretch and any(not spacing.even for spacing in self._stats[WHOLE].spacings.values())
 
     def _fold_moments(self, term_list: TermList, fold: Fold = WHOLE) -> FoldMoments:
         """Of all the rows under a fold's design.

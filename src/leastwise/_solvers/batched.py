@@ -69,7 +69,7 @@ def _in_users_terms(frame: ModelFrame, shape: Shape, coef: Numbers) -> Array:
 
 def on_own_rows(frame: ModelFrame, term_list: TermList, stats: VariableStats, dataset: Dataset) -> ModelFrame:
     """The frame of some of its rows, with their own ranges if that changes no coefficient's meaning."""
-    if frame.design.plain or frame.design.ranged:
+    if frame.design.plain or frame.design.ranged or frame.design.smooth_curves:
         return replace(frame, dataset=dataset)
     return replace(
         frame,

@@ -2,40 +2,50 @@
 
 A problem is reduced from the outside in, each step solving the next one as often as it needs:
 
+    open strengths         are found from the moments                      reml.py
     principal components   become a span for the coefficients              principal.py
     a ball                 becomes the ridge that just reaches it          inequalities.py
     bounds                 become equalities, by an active set             inequalities.py
+    other inequalities     are met by projection                           projection.py
     penalties, equalities  become more rows and fewer unknowns             augmented.py, or dual.py if wide
     what is left           is factored and refined                         cholesky.py, rank_deficient.py
+
+With splines or categories and no equalities, `banded.py` takes the last two steps.
 
 The first pass over the rows is made once, and serves every problem on the same matrix.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from .._design.design import Design
+from .._design.design import Design, ProductDesign
 from .._errors import InputError
 from .._kernels.dense import orthonormalise, row_norms
 from .._kernels.double_double import DD
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import apply_maps
+from .._problem.bordered_moments import BorderedMoments
 from .._problem.constraints import check_order
 from .._problem.frame import MOST_RANK
 from .._problem.matrix import ModelMatrix, from_user, input_noise, to_user
 from .._problem.moments import Moments
 from .._problem.problem import Equalities, Problem, QuadraticPenalty
 from .augmented import AugmentedMatrix, AugmentedSolution, FeasibleSet, PenaltyRows, solve_augmented
+from .banded import MOST_BORDER, PenalisedMoments, solve_banded
 from .cholesky import refine, reveal_rank, with_zeros
 from .dual import DualForm, solve_dual, solve_interpolating
 from .inequalities import solve_bounded, solve_in_ball
 from .principal import ColumnStatistics, QRReduction
+from .projection import projected
 from .rank_deficient import solve_dependent, solve_wide
-from .solution import Solution, Solver, side_by_side
+from .reml import estimate_strengths, strengths_by_dual, with_terms
+from .solution import Solution, Solver, TermFit, side_by_side
 
 _FEW_TERMS = 300  # Up to here a wide basis keeps its well-scaled form, which the dual would give up.
 
@@ -70,7 +80,11 @@ class DirectSolver(Solver):
                 f"With over {MOST_RANK:,} terms there can be only Ridge without a matrix, Ball and "
                 f"Principal, and standardize only without a constraint."
             )
-        matrix, moments = self._first = self._first or self.matrix.first_pass()
+        if not self._first:
+            summed = vars(self).get("band_moments")
+            matrix = replace(self.matrix, scaling=summed.scaling) if summed else self.matrix
+            self._first = matrix.first_pass(summed and summed.dense())
+        matrix, moments = self._first
         if targets is None or len(targets) == self.targets:
             return matrix, moments
         return matrix.of_targets(targets), moments.of_targets(targets)
@@ -82,7 +96,9 @@ class DirectSolver(Solver):
         alone = DirectSolver(
             self.matrix.of_targets(chosen := np.array([target])), self.design, self.wide, self
         )
-        if not self.wide:
+        if self.band_moments:
+            vars(alone)["band_moments"] = self.band_moments.of_targets(chosen)
+        elif not self.wide:
             alone.start_from(*self.first_pass(chosen))
         return alone
 
@@ -90,7 +106,15 @@ class DirectSolver(Solver):
         targets = np.arange(self.targets)
         if not (problem.penalties or problem.constrained):
             return self._unpenalised(targets)
-        apart = problem.ball or problem.bounds or any(len(set(p.strengths)) > 1 for p in problem.penalties)
+        if problem.has_curves:
+            return side_by_side(
+                [
+                    self.of_target(k)._with_strengths_found(problem.of_targets([k]))
+                    for k in range(self.targets)
+                ]
+            )
+        apart = bool(problem.ball or problem.bounds or problem.inequalities)
+        apart = apart or any(len(set(p.strengths)) > 1 for p in problem.penalties)
         groups = targets[:, None] if apart else targets[None]
         return side_by_side([self._solve(some, problem.of_targets(some.tolist())) for some in groups])
 
@@ -109,7 +133,7 @@ class DirectSolver(Solver):
         spans = self.statistics.spans(count, self.first_pass()[0].scaling)
         solution, perturbed = (self._in_span(targets, problem, span) for span in spans)
         error = solution.estimate.error + 4 * abs(perturbed.estimate.coef - solution.estimate.coef)
-        return solution.with_estimate(error=error).with_effect(biased=np.ones(len(targets), dtype=bool))
+        return solution.with_estimate(error=error).restricted()
 
     def _in_span(self, targets: Array, problem: Problem, span: DD | None) -> Solution:
         """With the working coefficients in a span, if one is given."""
@@ -122,8 +146,23 @@ class DirectSolver(Solver):
         (pinned,) = (lower == upper).nonzero()
         equalities = problem.all_equalities(len(names), len(targets)).fixing(pinned, lower[pinned])
 
+        def free(penalties: list[QuadraticPenalty]) -> Solution:
+            if not (len(equalities.rows) or span) and (solution := self._unconstrained(targets, penalties)):
+                return solution
+            return self._augmented(targets, penalties, equalities, span).solution
+
         def solve(strength: float) -> Solution:
             penalties = [*problem.penalties, *([ball.ridge(strength)] if ball else [])]
+            if problem.inequalities:
+                found = free(penalties)
+                if found.null_space or not (found.estimate.working_root or found.estimate.banded_root):
+                    penalties += [self._faint_ridge] * bool(found.null_space)
+                    biased = found.effect.biased
+                    found = self._augmented(targets, penalties, equalities, span).solution.with_effect(
+                        biased=biased
+                    )
+                rows = [self.penalty_rows(penalty, of=found) for penalty in penalties]
+                return projected(found, self.design, problem, rows)
             if problem.bounds:
                 return solve_bounded(
                     lambda active: self._augmented(targets, penalties, active, span),
@@ -132,9 +171,7 @@ class DirectSolver(Solver):
                     lower,
                     upper,
                 )
-            if not (len(equalities.rows) or span) and (solution := self._unconstrained(targets, penalties)):
-                return solution
-            return self._augmented(targets, penalties, equalities, span).solution
+            return free(penalties)
 
         return solve_in_ball(solve, ball.radius, in_ball) if ball else solve(0)
 
@@ -142,9 +179,92 @@ class DirectSolver(Solver):
         """By a route that is cheaper than the augmented matrix, if there is one."""
         if not (strength := sum(penalty.strength for penalty in penalties)):
             return self._unpenalised(targets)
+        if solution := self._banded(targets, penalties):
+            return solution
         alike = len({(p.matrix is None, p.shrink_intercept, p.standardize) for p in penalties}) == 1
         dual = self.dual(penalties[0]) if alike else None
         return solve_dual(dual, strength, targets) if dual else None
+
+    @cached_property
+    def band_moments(self) -> BorderedMoments | None:
+        """By a pass, if the matrix has bands."""
+        if not (self.matrix.bands and isinstance(self.design, ProductDesign)):
+            return None
+        return BorderedMoments.of_bands(
+            self.matrix.bands, self.matrix.scaling.without_terms(), self.design.layout
+        )
+
+    def has_bands_for(self, problem: Problem) -> bool:
+        """Whether the banded factor is likely to serve it."""
+        if not (self.matrix.bands and isinstance(self.design, ProductDesign)):
+            return False
+        narrow = len(self.design.names) - len(self.design.layout.lead) <= MOST_BORDER
+        return narrow and not any(penalty.standardize for penalty in problem.penalties)
+
+    def _penalised(self, moments: BorderedMoments, penalties: Sequence[QuadraticPenalty]) -> PenalisedMoments:
+        maps = [self.penalty_rows(penalty.at(1), of=moments).maps for penalty in penalties]
+        # Band moments are of the columns as they are, so the first map is the identity.
+        return PenalisedMoments.of(moments, [own[moments.of_columns :] for own in maps])
+
+    def _banded(self, targets: Array, penalties: Sequence[QuadraticPenalty]) -> Solution | None:
+        if not (self.has_bands_for(Problem(None, tuple(penalties))) and (moments := self.band_moments)):
+            return None
+        matrix = self.matrix if len(targets) == self.targets else self.matrix.of_targets(targets)
+        system = self._penalised(moments.of_targets(targets), penalties)
+        if len(system.moments.order) - system.moments.gram.lead > MOST_BORDER:
+            return None
+        return solve_banded(matrix, system, self.design, penalties)
+
+    def strengths_for(
+        self, problem: Problem, start: Array | None = None
+    ) -> tuple[Problem, tuple[TermFit, ...]]:
+        """For one target: the problem with every strength as a plain number, and the fit of each term.
+
+        The constraints play no part in choosing them.
+        """
+        penalties = problem.penalties
+        if len(penalties) == 1 and (dual := self.dual(penalties[0])):
+            strengths, terms = strengths_by_dual(dual, penalties[0], start)
+        else:
+            moments = self.band_moments or BorderedMoments.of_dense(*self.first_pass())
+            system = self._penalised(moments, penalties)
+            strengths, terms = estimate_strengths(
+                system, penalties, self.matrix.observations or moments.rows, start, problem.noise_inflation
+            )
+        found = (
+            penalty.at(strength)._replace(curve=None)
+            for penalty, strength in zip(penalties, strengths.tolist(), strict=True)
+        )
+        return problem._replace(penalties=tuple(found)), terms
+
+    def _with_strengths_found(self, problem: Problem) -> Solution:
+        settled, terms = self.strengths_for(problem)
+        return with_terms(self.solve(settled), terms, problem)
+
+    def solve_for_intervals(self, problem: Problem) -> Solution:
+        """The dual form leaves no covariance, so that of a few terms is factored apart."""
+        solution = self.solve(problem)
+        if (
+            solution.estimate.working_root
+            or solution.effect.restricted.any()
+            or len(self.design.names) > _FEW_TERMS
+        ):
+            return solution
+        if solution.parts or len(problem.penalties) != 1 or not self.dual(penalty := problem.penalties[0]):
+            return solution
+        strengths = set(solution.terms[0].strengths if solution.terms else penalty.strengths)
+        if len(strengths) > 1 or not (strength := strengths.pop()):
+            return solution
+        matrix, first = self.first_pass()
+        rows, zero = (self.penalty_rows(penalty.at(strength)),), DD.zeros(matrix.scaling.terms, self.targets)
+        with suppress(InputError):
+            factor = AugmentedMatrix.of(replace(matrix, thorough=False), first, rows, zero, None).factorise()
+            working_root = apply_maps([matrix.scaling.undo, solution.scaling.redo], factor.orthonormal)
+            root = apply_maps(to_user(self.design, solution.scaling), working_root).hi
+            return (
+                solution.with_estimate(root=root, working_root=working_root) if factor.full_rank else solution
+            )
+        return solution
 
     def _augmented(
         self, targets: Array, penalties: list[QuadraticPenalty], equalities: Equalities, span: DD | None
@@ -157,6 +277,8 @@ class DirectSolver(Solver):
     def _unpenalised(self, targets: Array) -> Solution:
         """Ordinary least squares."""
         design = self.design
+        if not self.wide and (solution := self._banded(targets, [])):
+            return solution
         if self.wide:
             matrix = (
                 self.matrix if len(targets) == self.targets else self.matrix.of_targets(targets)
@@ -176,14 +298,25 @@ class DirectSolver(Solver):
         estimate = with_zeros(refine(factor, expand, scaling.origin), expand)
         return Solution(scaling, estimate, factor.first, scaling.terms, factor.precise)
 
-    def penalty_rows(self, penalty: QuadraticPenalty, deviations: Array | None = None) -> PenaltyRows:
-        """Standardised, if at all, by these `deviations` or else by those of all the rows."""
-        matrix, first = self.first_pass()
-        error = penalty.error or 2 * ROUNDOFF * matrix.weighted  # Σ w is rounded.
+    def penalty_rows(
+        self,
+        penalty: QuadraticPenalty,
+        deviations: Array | None = None,
+        of: Solution | BorderedMoments | None = None,
+    ) -> PenaltyRows:
+        """Standardised, if at all, by these `deviations` or else by those of all the rows.
+
+        They take the working coefficients of the first pass, or those `of` something with its own scaling.
+        """
+        if of is None:
+            scaling, weight = self.first_pass()[0].scaling, self.first_pass()[1].weight
+        else:
+            scaling, weight = of.scaling, (of.totals if isinstance(of, Solution) else of).weight
+        error = penalty.error or 2 * ROUNDOFF * self.matrix.weighted  # Σ w is rounded.
         if penalty.standardize:
             deviations, error = self.statistics.deviations if deviations is None else (deviations, 0)
-        maps = [matrix.scaling.undo, *penalty.maps(self.design, deviations)]
-        return PenaltyRows(maps, DD.of(np.array([penalty.strength])) * first.weight, error)
+        maps = [scaling.undo, *penalty.maps(self.design, deviations)]
+        return PenaltyRows(maps, DD.of(np.array([penalty.strength])) * weight, error)
 
     @cached_property
     def _faint_ridge(self) -> QuadraticPenalty:
@@ -232,7 +365,7 @@ class DirectSolver(Solver):
     def reduces(self, problem: Problem) -> bool:
         """Whether principal components are better found after a `reduction`, which must change no meaning."""
         isotropic = all(penalty.matrix is None and not penalty.standardize for penalty in problem.penalties)
-        by_term = problem.equalities or problem.spans or problem.bounds
+        by_term = problem.equalities or problem.spans or problem.bounds or problem.inequalities
         return self._has_dual and isotropic and not (self._parent or by_term)
 
     @cached_property

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from .._data.dataset import Dataset
 from .._data.gpu import OnDevice
 from .._design.design import Design
 from .._errors import InputError
-from .._problem.constraints import Ball, Bounds, Constraint, Equal, Principal, has_any
+from .._problem.constraints import Ball, Between, Bounds, Constraint, Equal, Principal, Shape, has_any
 from .._problem.frame import ModelFrame, Response
 from .._problem.losses import BaseLoss, Quantile
 from .._problem.penalties import Penalty
@@ -37,6 +39,10 @@ class Estimator(NamedTuple):
             self.check_for_sgd()
         loss = response.row_loss(self.loss) if self.loss else None
         problem = Problem.of(design, len(response.whole), self.penalty, self.constraint, loss)
+        if self.sgd and any(np.isnan(penalty.strengths).any() for penalty in problem.penalties):
+            raise InputError(
+                "SGD cannot find a strength. Solve directly, give it one as in Smooth(0.1), or use select."
+            )
         return problem.of_targets(list(response.places)) if response.among else problem
 
     def solver(self, frame: ModelFrame) -> Solver:
@@ -53,9 +59,9 @@ class Estimator(NamedTuple):
             return RobustSolver(direct)
         return direct
 
-    def solve(self, frame: ModelFrame) -> Solution:
-        problem = self.problem(frame.design, frame.response)
-        return self.solver(frame).solve(problem)
+    def solve(self, frame: ModelFrame, noise_inflation: float = 1) -> Solution:
+        problem = self.problem(frame.design, frame.response)._replace(noise_inflation=noise_inflation)
+        return self.solver(frame).solve_for_intervals(problem)
 
     def check_place(self, dataset: Dataset) -> None:
         if (choice := self.loss or self.sgd) and isinstance(dataset, OnDevice):
@@ -67,7 +73,7 @@ class Estimator(NamedTuple):
             raise InputError(
                 f"SGD needs a loss with a derivative, and {loss!r} has a kink. Solve directly, or use Huber."
             )
-        if has_any(constraint, Bounds, Principal) or (
+        if has_any(constraint, Bounds, Principal, Between, Shape) or (
             has_any(constraint, Ball) and has_any(constraint, Equal)
         ):
             raise InputError(

@@ -17,7 +17,7 @@ import numpy as np
 
 from .._data.column import UNITS
 from .._design.design import Design
-from .._design.families import BSplines
+from .._design.splines import BSplines
 from .._kernels.dense import row_norms
 from .._kernels.double_double import DD, LARGEST_EXACT_INTEGER
 from .._kernels.float64 import Array

@@ -84,7 +84,7 @@ def _finished(solution: Solution, point: Array, active: Array) -> Solution:
     """With the coefficients at a `point` in the box, which equalities may have missed by a rounding."""
     if (abs(solution.estimate.coef[:, 0] - point) > 1e-12 * abs(point).max()).any():
         raise InfeasibleError(_ADVICE)
-    solution = solution.with_effect(biased=solution.effect.biased | active.any(), at_bound=active[:, None])
+    solution = solution.restricted(bool(active.any())).with_effect(at_bound=active[:, None])
     return solution.with_estimate(coef=point[:, None])
 
 
@@ -146,7 +146,7 @@ def solve_in_ball(solve: Callable[[float], Solution], radius: float, counted: sl
 
     free = solved(0.0)
     if not radius:  # The caller has fixed the coefficients.
-        return free.with_effect(biased=np.array([True]), equivalent_strength=np.array([np.inf]))
+        return free.restricted().with_effect(equivalent_strength=np.array([np.inf]))
     if length(0.0) <= 1:
         return free
     # Unless other constraints pull outwards, no stronger ridge is needed than this.
@@ -174,4 +174,4 @@ def solve_in_ball(solve: Callable[[float], Solution], radius: float, counted: sl
     solution = solution.with_estimate(
         error=estimate.error + share * abs(beside.estimate.coef - estimate.coef)
     )
-    return solution.with_effect(equivalent_strength=np.array([high]))
+    return solution.restricted().with_effect(equivalent_strength=np.array([high]))

@@ -25,7 +25,7 @@ from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import apply_maps
 from .._problem.losses import MAD_OF_NORMAL, BaseLoss, RowLoss
 from .._problem.matrix import MapReduce, ModelMatrix
-from .._problem.moments import Block, Scaling, weights_of, written_out
+from .._problem.moments import Block, Scaling, weights_of
 from .._problem.problem import Problem
 from .direct import DirectSolver
 from .solution import Solution
@@ -46,7 +46,7 @@ class Point:
 
     def split(self, block: Block) -> tuple[Numbers, Array]:
         """The fitted values as (1, rows), and the residuals as (rows,)."""
-        fitted = self.scaling.matvec(self.coef, written_out(block.columns), self.precise)
+        fitted = self.scaling.matvec(self.coef, block.columns, self.precise)
         return fitted, rounded(block.targets - fitted)[0]
 
     def residuals(self, block: Block) -> Array:
@@ -111,7 +111,12 @@ class IRLSProblem:
     def size_of_residuals(self, point: Point, share: float) -> float:
         """The quantile of |r| at this share."""
         return quantile(
-            self.matrix.reduce, partial(self.sizes, point), share, self.rows, self.counted, point.precise
+            self.matrix.for_residuals,
+            partial(self.sizes, point),
+            share,
+            self.rows,
+            self.counted,
+            point.precise,
         )
 
     def sizes(self, point: Point, block: Block) -> Array:
@@ -127,7 +132,7 @@ class IRLSProblem:
             sizes = abs(rounded(block.targets))
             return [sizes.min(initial=np.inf, where=sizes > 0)]
 
-        return float(np.nan_to_num(min(self.matrix.reduce(least, False, 2)), posinf=1))
+        return float(np.nan_to_num(min(self.matrix.for_residuals(least, False, 2)), posinf=1))
 
     def step(
         self, point: Point, scale: float, linearise: Linearise, unit: float, least: float = _LEAST_WEIGHT
@@ -146,7 +151,9 @@ class IRLSProblem:
         matrix = self.matrix.changed(reweighted, point.precise)
         matrix = replace(matrix, scaling=point.scaled_for(scale), weighted=True)
         solver = DirectSolver(matrix, self.solver.design, self.solver.wide, self.solver)
-        if solver.wide:
+        if solver.has_bands_for(self.problem) and (sums := solver.band_moments):
+            weight = sums.weight
+        elif solver.wide:
             weight = matrix.reduce(lambda block: weights_of(block).sum(), True)
         else:
             guess = (point.coef * matrix.scaling.target_scale - matrix.scaling.origin).hi

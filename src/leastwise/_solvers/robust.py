@@ -9,8 +9,10 @@ the standard deviation of the noise is replaced by
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,16 +23,18 @@ from .._kernels.float64 import Array
 from .._kernels.precise import apply_maps
 from .._kernels.threads import kept_threads
 from .._problem.losses import Huber, Quantile, RowLoss
-from .._problem.matrix import to_user
+from .._problem.matrix import ModelMatrix, to_user
 from .._problem.moments import Block, weights_of, written_out
 from .._problem.problem import Problem, QuadraticPenalty
 from .direct import DirectSolver
-from .irls import IRLSProblem, IRLSResult, Scale, quantile_scale, reweight
+from .irls import IRLSProblem, IRLSResult, Point, Scale, quantile_scale, reweight
 from .quantile import solve_quantile
+from .reml import with_terms
 from .s_estimate import s_estimate
 from .solution import IterationInfo, Solution, Solver, flushed_to_zero, side_by_side
 
 _NEGLIGIBLE = 1e-18  # Beside the size that a coefficient naturally has.
+_MOST_STRENGTH_ROUNDS = 8
 
 
 class RobustSolver(Solver):
@@ -39,7 +43,8 @@ class RobustSolver(Solver):
 
     @kept_threads()
     def solve(self, problem: Problem) -> Solution:
-        return side_by_side([_solve(rows, start) for rows, start in self._targets(problem)])
+        found = (_solve(rows, start) for rows, start in self._targets(problem))
+        return side_by_side([with_terms(one, one.terms, problem) if one.terms else one for one in found])
 
     def strength_range(self, penalty: QuadraticPenalty) -> tuple[float, float]:
         return self._direct.strength_range(penalty)
@@ -54,13 +59,95 @@ class RobustSolver(Solver):
         assert problem.loss
         for target in range(self._direct.targets):
             solver, squared = self._direct.of_target(target), problem.of_targets([target])._replace(loss=None)
-            start = solver.solve(squared)
-            matrix, count, weight = (
-                replace(solver.matrix, scaling=start.scaling),
-                start.totals.rows,
-                start.totals.weight,
+            yield (_with_strengths_found if squared.has_curves else _started)(solver, squared, problem.loss)
+
+
+def _started(solver: DirectSolver, problem: Problem, loss: RowLoss) -> tuple[IRLSProblem, Solution]:
+    start = solver.solve(problem)
+    matrix, count, weight = (
+        replace(solver.matrix, scaling=start.scaling),
+        start.totals.rows,
+        start.totals.weight,
+    )
+    return IRLSProblem(solver, matrix, problem, count, weight, loss.on(weight / count)), start
+
+
+def _with_strengths_found(
+    solver: DirectSolver, problem: Problem, loss: RowLoss
+) -> tuple[IRLSProblem, Solution]:
+    """By REML on the pseudo-data f + ψ(r) / mean ψ′, whose least-squares fit is the robust one.
+
+    They are made anew from each robust fit, until the degrees of freedom settle (Oh, Nychka and Lee, 2007).
+    """
+    settled, terms = solver.strengths_for(problem)
+    rows, start = _started(solver, settled, loss)
+    coef, slope = rows.coef_of(start), 1.0
+    is_quantile = isinstance(loss.criterion, Quantile)
+    scale_at = partial(quantile_scale, share=0.05 if is_quantile else 0.5)
+    given = np.array([penalty.strength for penalty in problem.penalties])
+    for round_number in range(_MOST_STRENGTH_ROUNDS):
+        # A loss with several minima goes by way of Huber's.
+        gently = not loss.criterion.convex and round_number < 2
+        current = rows.under(Huber()) if gently else rows
+        if is_quantile and not round_number:
+            slope = _mean_slope(
+                current, rows.point(coef, np.inf), scale_at(rows, rows.point(coef, np.inf), 0)
             )
-            yield IRLSProblem(solver, matrix, squared, count, weight, problem.loss.on(weight / count)), start
+        current = replace(current, problem=_scaled(settled, given, slope))
+        found = reweight(current, coef, scale_at, 0.1 if is_quantile else 0.01)
+        point = rows.point(coef := found.step.coef, found.scale)
+        slope = _mean_slope(current, point, found.scale)
+        pseudo = DirectSolver(
+            _pseudo_data(current, point, found.scale, slope), solver.design, solver.wide, solver
+        )
+        before, latest = terms, np.array([penalty.strength for penalty in settled.penalties])
+        settled, terms = pseudo.strengths_for(problem.scaled(1 / slope), latest if round_number else None)
+        if (
+            not gently
+            and round_number
+            and all(abs(a.df - b.df) < 0.02 * b.df for a, b in zip(before, terms, strict=True))
+        ):
+            break
+    # The covariance is that of the pseudo-data, and the loss meets a penalty that is weaker by its slope.
+    terms = tuple(term._replace(strengths=tuple(slope * one for one in term.strengths)) for term in terms)
+    rows, start = _started(solver, settled, loss)
+    working = apply_maps([point.scaling.undo, start.scaling.redo], coef) * start.scaling.target_scale
+    return replace(rows, problem=settled.scaled(slope)), replace(
+        start.with_estimate(working=working), terms=terms
+    )
+
+
+def _scaled(settled: Problem, given: Array, slope: float) -> Problem:
+    """With the strengths that were `given`, and the others times the slope."""
+    pairs = zip(settled.penalties, given.tolist(), strict=True)
+    return settled._replace(
+        penalties=tuple(p.at(p.strength * slope if math.isnan(own) else own) for p, own in pairs)
+    )
+
+
+def _mean_slope(rows: IRLSProblem, point: Point, scale: float) -> float:
+    """Of ψ, by differences so wide that a kink in the loss counts too."""
+    spread = max(quantile_scale(rows, point, scale), scale, rows.least_scale(point))
+    step, scale = 1.5 * spread * rows.observations**-0.2, max(scale, rows.least_scale(point))
+
+    def total(block: Block) -> float:
+        residuals, weights = point.residuals(block), weights_of(block)
+        steps = step / rows.loss.sizes(np.ones(block.rows), weights)
+        above, below = (rows.loss.linearised(residuals + sign * steps, weights, scale)[0] for sign in (1, -1))
+        return float((weights * (above - below) / (2 * steps)).sum())
+
+    typical = float(rows.loss.linearised(np.array([-spread, spread]), None, scale)[1].mean())
+    return max(rows.matrix.for_residuals(total, point.precise, 8) / rows.weight, 0.01 * typical)
+
+
+def _pseudo_data(rows: IRLSProblem, point: Point, scale: float, slope: float) -> ModelMatrix:
+    def change(block: Block) -> Block:
+        fitted, residuals = point.split(block)
+        return block._replace(
+            targets=fitted + rows.loss.linearised(residuals, weights_of(block), scale)[0] / slope
+        )
+
+    return replace(rows.matrix.changed(change, point.precise), scaling=point.scaled_for(scale))
 
 
 def _solve(rows: IRLSProblem, start: Solution) -> Solution:
@@ -115,7 +202,7 @@ def _unchecked(rows: IRLSProblem, start: Solution, found: IRLSResult) -> Array:
     """Which coefficients rest on one row, the others being rejected, as when a level's two disagree."""
     last, point = found.step.solution, rows.point(found.step.coef, found.scale)
     before, after = (row_norms(solution.estimate.root) for solution in (start, last))
-    halved = after > 1.35 * before
+    halved = (after > 1.35 * before) & (not start.terms)  # A penalty holds a curve where rows are rejected.
     if not (rows.loss.criterion.resistant and halved.any()) or any(
         one.estimate.working_root is None for one in (start, last)
     ):
@@ -150,7 +237,7 @@ def _finished(rows: IRLSProblem, start: Solution, found: IRLSResult, mean_loss: 
     negligible = _NEGLIGIBLE * abs(apply_maps(maps, random).hi).max(axis=1, keepdims=True)
     coef, _ = flushed_to_zero(estimate.coef * ratio, np.minimum(4 * error, negligible), negligible)
     error, root = np.where(coef == 0, 0, error), start.estimate.root
-    info, squares = _statistics(rows, found, start.rank, float(unit[0]))
+    info, squares = _statistics(rows, found, start.effect.effective_df[0], float(unit[0]))
     info = info if mean_loss is None else replace(info, loss=mean_loss)
     if not loss.convex and (abandoned := _abandoned(start, found) | _unchecked(rows, start, found)).any():
         names = listing([rows.solver.design.names[j] for j in abandoned.nonzero()[0]])
@@ -178,7 +265,9 @@ def _finished(rows: IRLSProblem, start: Solution, found: IRLSResult, mean_loss: 
     )
 
 
-def _statistics(rows: IRLSProblem, found: IRLSResult, rank: int, unit: float) -> tuple[IterationInfo, Array]:
+def _statistics(
+    rows: IRLSProblem, found: IRLSResult, rank: float, unit: float
+) -> tuple[IterationInfo, Array]:
     """The loss, scale and noise of the final fit, and its RSS in this `unit`."""
     loss, point, each = rows.loss.criterion, rows.point(found.step.coef, found.scale), rows.loss
     scale = quantile_scale(rows, point, found.scale) if isinstance(loss, Quantile) else found.scale
@@ -195,7 +284,7 @@ def _statistics(rows: IRLSProblem, found: IRLSResult, rank: int, unit: float) ->
             np.einsum("ki,i->k", weighted, weights), np.einsum("ki,i->k", counted, rows.counts(block))
         )
 
-    value, squares, psi, total, first, second = rows.matrix.reduce(sums, point.precise, 12)
+    value, squares, psi, total, first, second = rows.matrix.for_residuals(sums, point.precise, 12)
     count, curvature = rows.observations, first / total
     variance = (second / total - curvature**2) * count / np.float64(count - 1)
     noise = np.sqrt(psi / (count - rank)) / unit * (1 + rank * variance / count / curvature**2) / curvature

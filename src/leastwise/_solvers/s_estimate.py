@@ -64,7 +64,7 @@ def _m_scale(rows: IRLSProblem, point: Point, scale: float, share: float, enough
 
     low, high = -np.inf, np.inf  # Of log s.
     for _ in range(200):
-        total, left, slope = rows.matrix.reduce(sums, point.precise, 6)
+        total, left, slope = rows.matrix.for_residuals(sums, point.precise, 6)
         excess, at = total * (1 - share) - left, math.log(scale)
         low, high = (at, high) if excess > 0 else (low, at)
         step = float(np.clip(excess / (6 * slope + 1e-300), -3, 3))

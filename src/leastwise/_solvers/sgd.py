@@ -186,7 +186,7 @@ class SGDSolver(Solver):
 
         rank, biased = min(objective.feasible.freedom, rows.rows), bool(objective.penalty or multiplier)
         regularisation = Regularisation.of(np.nan if biased else rank, biased, coef.shape)
-        regularisation.equivalent_strength[:] = multiplier
+        regularisation.equivalent_strength[:], regularisation.restricted[:] = multiplier, biased
         return Solution(
             scaling, estimate, rows.reduce(totals, False), rank, False, None, regularisation, (info,)
         )

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple, dataclass, replace
-from typing import Any
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.bordered import BandedRoot
 from .._kernels.double_double import DD, concatenate
 from .._kernels.float64 import Array
 from .._kernels.precise import apply_maps
 from .._problem.moments import Moments, Scaling
 from .._problem.problem import Problem, QuadraticPenalty
+
+_MOST_ROOT_CELLS = 2**24  # In all the covariances, for targets that each have a strength of their own.
 
 
 class Solver(ABC):
@@ -21,6 +24,10 @@ class Solver(ABC):
 
     @abstractmethod
     def solve(self, problem: Problem) -> Solution: ...
+
+    def solve_for_intervals(self, problem: Problem) -> Solution:
+        """The same, with any covariance that takes work of its own."""
+        return self.solve(problem)
 
     @abstractmethod
     def strength_range(self, penalty: QuadraticPenalty) -> tuple[float, float]:
@@ -42,6 +49,8 @@ class Coefficients:
     squares: Array  # RSS
     refinements: int
     working_root: DD | None  # The same root for the working terms: A · working_root is orthonormal.
+    # With very many knots or levels, this stands for that, and `root` has only the lengths of its rows.
+    banded_root: BandedRoot | None = field(default=None, kw_only=True)
 
 
 def flushed_to_zero(coef: Array, error: Array, negligible: Array) -> tuple[Array, Array]:
@@ -71,12 +80,24 @@ class Regularisation:
     biased: Array  # Whether the usual standard errors are invalid.
     equivalent_strength: Array  # The ridge strength that does what a ball did.
     at_bound: Array  # Which coefficients a bound holds.
+    restricted: Array  # Whether components or a limit on the coefficients make intervals invalid too.
 
     @staticmethod
     def of(effective_df: float, biased: bool, shape: tuple[int, ...]) -> Regularisation:
         """The same for every target, given the `shape` of the coefficients."""
         df = np.full(shape[1], float(effective_df))
-        return Regularisation(df, np.full(len(df), biased), np.zeros(len(df)), np.zeros(shape, bool))
+        flags = np.zeros(shape, bool), np.zeros(len(df), bool)
+        return Regularisation(df, np.full(len(df), biased), np.zeros(len(df)), *flags)
+
+
+class TermFit(NamedTuple):
+    """What the data made of one penalised term, for one target."""
+
+    label: str
+    strengths: tuple[float, ...]  # One, or two for a surface.
+    df: float
+    test_df: float  # Those of the test that it is flat.
+    gain: float  # The root of the rise in penalised RSS without it, in the units of y. NaN for a ridge.
 
 
 @dataclass(frozen=True)
@@ -103,6 +124,8 @@ class Solution:
     null_space: NullSpace | None = None
     regularisation: Regularisation | None = None
     iterations: tuple[IterationInfo, ...] = ()  # One for each target, if the solver iterates.
+    terms: tuple[TermFit, ...] = ()
+    parts: tuple[Solution, ...] = ()  # Of each target, if they have covariances of their own.
 
     @property
     def effect(self) -> Regularisation:
@@ -114,6 +137,10 @@ class Solution:
 
     def with_effect(self, **changes: Any) -> Solution:
         return replace(self, regularisation=replace(self.effect, **changes))
+
+    def restricted(self, acts: bool = True) -> Solution:
+        """Marked as having neither standard errors nor intervals, if a constraint `acts`."""
+        return self.with_effect(biased=self.effect.biased | acts, restricted=self.effect.restricted | acts)
 
 
 def side_by_side(solutions: list[Solution]) -> Solution:
@@ -157,4 +184,11 @@ def side_by_side(solutions: list[Solution]) -> Solution:
     effect = Regularisation(*map(np.hstack, zip(*map(astuple, effects), strict=True)))
     rank, preconditioned = max(s.rank for s in solutions), any(s.preconditioned for s in solutions)
     iterations = sum((s.iterations for s in solutions), ())
-    return Solution(scaling, estimate, totals, rank, preconditioned, null_space, effect, iterations)
+    penalised = any(s.effect.effective_df[0] < s.rank and s.estimate.working_root for s in solutions)
+    needed = any(s.terms or s.estimate.banded_root for s in solutions)
+    parts = (
+        tuple(solutions) if needed or (penalised and len(solutions) * terms**2 <= _MOST_ROOT_CELLS) else ()
+    )
+    return Solution(
+        scaling, estimate, totals, rank, preconditioned, null_space, effect, iterations, parts=parts
+    )
