@@ -55,7 +55,8 @@ def four_curves(rows, power=1, seed=0):
 def show(work, formula, data, peers, **options):
     """`peers` gives theirs, from our fit."""
     seconds, fit = timed(lambda: lw.fit(formula, data, **options))
-    left = f"| {work} | {milliseconds(seconds)} | {np.sqrt(np.mean((fit.predict(data) - data['truth']) ** 2)):.4f}"
+    error = np.sqrt(np.mean((fit.predict(data) - data["truth"]) ** 2))
+    left = f"| {work} | {milliseconds(seconds)} | {error:.4f}"
     for name, (theirs, error) in peers(fit).items():
         print(
             f"{left} | {name} | {milliseconds(theirs)} | {error:.4f} | {theirs / seconds:.1f}× |", flush=True
@@ -105,7 +106,8 @@ def many_knots():
         peak = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         print(
-            f"| {work} | {milliseconds(seconds)} | {peak:.0f} | {beside} | {milliseconds(other)} | {other / seconds:.2f}× |",
+            f"| {work} | {milliseconds(seconds)} | {peak:.0f} | {beside} "
+            f"| {milliseconds(other)} | {other / seconds:.2f}× |",
             flush=True,
         )
 

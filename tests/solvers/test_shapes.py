@@ -159,3 +159,22 @@ def test_validation_and_the_flags(run):
         1,
     )
     assert "at the strength" in run("fit", "rows.csv", "y ~ x + z", "--ridge", "auto")[1]
+
+
+@pytest.mark.parametrize("seed", [1, 3, 4, 11])
+def test_long_flat_stretches_in_several_levels(seed):
+    random = np.random.default_rng(seed)
+    x = random.uniform(0, 10, 200)
+    data = {"x": x, "y": np.sin(x) + random.normal(0, 0.2, 200), "g": random.choice(list("abc"), 200)}
+    fit = lw.fit("y ~ s(x, by=g)", data, constraint=lw.Increasing("x"))
+    for level in "abc":
+        assert (
+            np.diff(fit.predict({"x": np.linspace(x.min(), x.max(), 999), "g": [level] * 999})).min() > -1e-10
+        )
+    assert np.isnan(list(fit.term_p_values.values())).all()
+
+
+def test_what_a_shape_forbids_calls_for_no_more_knots():
+    x = np.linspace(0, 1, 1000)
+    data = {"x": x, "y": np.sin(6 * x) + 0.1 * np.random.default_rng(0).normal(size=1000)}
+    assert len(lw.fit("y ~ s(x)", data, constraint=lw.Increasing()).names) == 34

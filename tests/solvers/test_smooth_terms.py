@@ -233,6 +233,7 @@ _GAP = np.where(_X < 0.5, _X, _X + 9)
         (_X, lambda x: 0 * x, 0, 0),
         (_X, lambda x: np.sin(7 * x), 0, 1e-3),
         (_X * 1e-9 + 1, lambda x: 1e200 * np.sin((x - 1) * 3e9), 1e198, 3e198),
+        (_X * 10 + 1.7e12, lambda x: np.sin(x - 1.7e12), 0.02, 0.06),
         (_GAP, lambda x: x / 3, 0.05, 0.2),
         (np.arange(60) % 2, lambda x: 2 * x, 0.1, 0.1),
         (np.arange(60) % 3, lambda x: x * x, 0.01, 0.2),
@@ -250,6 +251,68 @@ def test_awkward_data_give_a_sensible_curve(x, curve, noise, within):
     assert "smooth(x)" in str(fit)
 
 
+@pytest.mark.parametrize(
+    ("terms", "label"), [("x + s(x)", "smooth(x)"), ("s(x) + s(x, by=g)", "smooth(x):g[b]")]
+)
+def test_a_curve_that_adds_nothing_to_other_terms_is_seldom_significant(terms, label):
+    random, data = np.random.default_rng(0), {"x": np.linspace(0, 1, 100), "g": ["a", "b"] * 50}
+    fits = (lw.fit(f"y ~ {terms}", data | {"y": data["x"] + random.normal(size=100)}) for _ in range(150))
+    assert np.mean([fit.term_p_values[label] < 0.05 for fit in fits]) < 0.1
+
+
+@pytest.mark.parametrize("rows", [8, 12])
+def test_a_few_precise_rows_leave_noise_to_estimate(rows):
+    random, x, grid = np.random.default_rng(0), np.linspace(0, 10, rows), np.linspace(0, 10, 30)
+    fits = [
+        lw.fit("y ~ s(x)", {"x": x, "y": np.sin(x / 2) + random.normal(0, 0.03, rows)}) for _ in range(30)
+    ]
+    lower, upper = np.array([fit.interval(grid, "confidence") for fit in fits]).transpose(1, 0, 2)
+    assert np.mean((lower < np.sin(grid / 2)) & (np.sin(grid / 2) < upper)) > 0.9
+    assert (upper - lower).max() < 1
+
+
+@pytest.mark.parametrize("q", [0.5, 0.9])
+@pytest.mark.parametrize("ties", [0, 0.7])
+def test_neither_a_quantile_nor_ties_pass_for_wiggles(q, ties):
+    y = np.where(DATA.z < np.quantile(DATA.z, ties), 0, 1 + DATA.x + DATA.noise / 5)
+    fit = lw.fit("y ~ s(x)", {"x": DATA.x, "y": y}, loss=lw.Quantile(q))
+    assert (len(fit.names), fit.term_df["smooth(x)"] < 8) == (34, True)
+
+
+def test_a_curve_far_in_a_tail_does_not_trace_the_lowest_rows():
+    random, x, shares = np.random.default_rng(0), np.linspace(0, 10, 130), []
+    for noise in random.normal(0, 0.3, (4, 130)):
+        fit = lw.fit("y ~ s(x)", {"x": x, "y": np.sin(x) + noise}, loss=lw.Quantile(0.02))
+        shares.append(np.mean(np.sin(x) + random.normal(0, 0.3, (99, 130)) < fit.predict(x)))
+    assert np.mean(shares) < 0.1
+
+
+def test_dates_may_be_text():
+    days = pd.date_range("2020-01-01", periods=len(DATA))
+    fits = [lw.fit("y ~ s(day)", DATA.assign(day=one)) for one in (days, days.strftime("%Y-%m-%d"))]
+    assert_allclose(fits[0].coef, fits[1].coef)
+
+
+def test_a_table_of_groups_leaves_out_the_b_splines():
+    fits = lw.fit_groups("y ~ s(x) + z", DATA, groups="g")
+    assert str(fits).split()[:5] == ["group", "rows", "intercept", "z", "R²"]
+    assert fits.coef.shape[1] == 35
+
+
+def test_each_term_is_drawn_with_the_others_at_their_means():
+    t = np.arange(len(DATA), dtype=float)
+    data = DATA.assign(t=t, y=t / 100 + np.sin(np.pi * t / 6) + DATA.x + (DATA.g == "b") + DATA.noise / 100)
+    figure = lw.fit("y ~ s(t) + s(t, period=12) + s(x, z) + g", data).plot_terms(data)
+    panels = {ax.get_xlabel(): ax for ax in figure.axes}
+    assert set(panels) - {""} == {"t", "t, within its period of 12", "x", "g"}
+    for name, curve in [
+        ("t", lambda t: t / 100),
+        ("t, within its period of 12", lambda t: np.sin(np.pi * t / 6)),
+    ]:
+        x, y = panels[name].lines[0].get_data()
+        assert_allclose(y - y.mean(), curve(x) - curve(x).mean(), atol=0.02)
+
+
 def test_more_terms_than_rows_and_a_level_of_one_row():
     fit = lw.fit("y ~ s(x) + s(z) + s(w) + s(hour)", DATA[:50])
     assert (len(fit.names), fit.effective_df < 25) == (133, True)
@@ -263,6 +326,9 @@ def test_more_terms_than_rows_and_a_level_of_one_row():
     [
         ("smooth(I(0*x))", {}, r"smooth\(0\*x\) needs '0\*x' to vary"),
         ("smooth(g)", {}, "by=g"),
+        ("te(x, z)", {}, "Did you mean smooth"),
+        ("smooth(x) - 1", {}, r"smooth\(x\) takes its height from the intercept"),
+        ("smooth(x):z", {}, r"smooth\(x\):z takes its height from z"),
         ("smooth(x, z, w)", {}, "one input, or two"),
         ("smooth(x, z, period=3)", {}, "no period"),
         ("smooth(x, bs='cr')", {}, "Write this as"),

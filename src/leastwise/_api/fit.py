@@ -140,20 +140,33 @@ def _with_knots_settled(
     """Smooth terms get more knots while they need them. They keep those only if they then bend more."""
     tried = []
     while True:
-        design, fits, shortages = learn_design(stats, term_list), [], dict[Factor, float]()
-        for part in inputs.parts:
-            frame = part.frame(design, bool(estimator.sgd))
-            with frame.naming_bad_values():
-                fits.append((model := estimate(frame, estimator), frame))
+        fits, shortages = _fits(inputs, term_list, stats, estimator), dict[Factor, float]()
+        design = fits[0][0].design
+        for model, frame in fits:
             shortages |= knot_shortages(model, frame, stats) if design.smooth_curves and model.terms else {}
         tried.append((term_list, fits))
         if not (shortages and (grown := with_more_knots(term_list, shortages, design))):
             break
+        if estimator.constraint:  # The signal that is left may be one that it forbids.
+            term_list = _with_knots_settled(inputs, term_list, stats, estimator._replace(constraint=None))[0]
+            return term_list, fits if term_list == tried[0][0] else _fits(inputs, term_list, stats, estimator)
         term_list = grown
     if len(tried) == 1:
         return tried[0]
     df = [np.hstack([model.effective_df for model, _ in fits]) for _, fits in tried]
     return next(one for one, own in zip(tried, df, strict=True) if (df[-1] < 1.02 * own).all())
+
+
+def _fits(
+    inputs: Inputs, term_list: TermList, stats: VariableStats, estimator: Estimator
+) -> list[tuple[FittedModel, ModelFrame]]:
+    """One for each set of targets that share their rows."""
+    design, fits = learn_design(stats, term_list), []
+    for part in inputs.parts:
+        frame = part.frame(design, bool(estimator.sgd))
+        with frame.naming_bad_values():
+            fits.append((estimate(frame, estimator), frame))
+    return fits
 
 
 def of_all_targets(models: Sequence[FittedModel], dataset: Dataset) -> FittedModel:

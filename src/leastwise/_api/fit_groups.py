@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -113,6 +113,7 @@ def fit_groups(
             table.take_targets(own, part.response.places)
     if np.isnan(table.coef).all() and (penalty or constraint or loss):
         raise InputError(next(iter(table.problems.values())))
+    table = replace(table, of_curves=tuple(k for one in design.smooth_curves for k in one.columns.tolist()))
     order = dataset.on_sample(lambda rows: rows.groups[rows.groups.names[0]].order if rows.groups else ())
     return table.finished(
         GroupFits, inputs.response.single, dataset.dropped(int(table.rows.sum())), dataset.origin, order

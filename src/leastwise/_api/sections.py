@@ -26,10 +26,11 @@ def free_inputs(fit: FittedModel, given: Any, asker: str, several: bool = False)
     free = [name for name in design.inputs if name not in table.names]
     numeric = all(name in fit.ranges and name not in design.categories for name in free)
     if not (free and numeric and (several or len(free) == 1)) or (table.names and table.rows != 1):
+        lacking = [name for name in free if name in design.categories or not several] or free
         raise InputError(
             f"{asker} goes along {'numeric inputs' if several else 'one numeric input'}, and needs one value "
-            f"given for each of the others. "
-            f"The inputs without a value are {listing(free) or 'none'}."
+            f"given (by given= or --at) for each of the others. "
+            f"The inputs without a value are {listing(lacking) or 'none'}."
         )
     kinds = dict(zip(design.inputs, design.kinds, strict=True))
     others = Table(table.names, 1, lambda name: as_kind(table[name], name, kinds.get(name, Kind.NUMBER)))

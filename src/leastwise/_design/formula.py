@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 from .._data.column import Kind, days_to, packed_date
+from .._data.files.dates import with_dates
 from .._data.table import Table
 from .._errors import InputError
 from .bases import MOST_DEGREE, Basis, Factor, Fourier, Gaussian, Polynomial, Power, Spline
@@ -220,7 +221,8 @@ class _Reader:
         if len(settings) > 1 or keywords.keys() - {"period", "df"} or len(set(inputs)) < len(inputs):
             self.fail(node, USAGE)
         for name in names_in(list(inputs)):
-            if self._table[name].kind is Kind.CATEGORY and not self._table[name].ambiguity:
+            is_text = self._table[name].kind is Kind.CATEGORY and not self._table[name].ambiguity
+            if is_text and with_dates(self._table, [name]) is self._table:
                 self.fail(
                     node, f"{name!r} holds text. For a curve for each level, write smooth(x, by={name})."
                 )
@@ -284,6 +286,7 @@ class _Reader:
         if node.name != "I" and node.name not in OPERATIONS:
             known = sorted([*FUNCTIONS, *_BASES, "I", "C", "smooth"], key=str.casefold)
             nearest = difflib.get_close_matches(node.name.lower(), known, n=1, cutoff=0.7)
+            nearest = ["smooth"] if node.name in ("te", "ti", "t2") else nearest  # mgcv's surfaces.
             hint = f"Did you mean {nearest[0]}?" if nearest else f"The functions are {', '.join(known)}."
             self.fail(node, f"Formulas have no function {node.name!r}. {hint}")
         needed = 1 if node.name == "I" else OPERATIONS[node.name].nin

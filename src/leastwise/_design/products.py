@@ -14,7 +14,7 @@ from .bases import Factor, Product, check_term_count, members_of
 from .expression import BINDING, Call, Expression, Name, names_in, power, text
 from .families import Family, Indicators
 from .formula import Term
-from .smooths import Draft, SmoothBasis, SmoothTerm, repeated_lines, term_name
+from .smooths import Draft, SmoothBasis, SmoothTerm, as_sum, repeated_lines, term_name
 from .splines import BSplines
 from .variables import Variable, VariableStats
 
@@ -83,7 +83,8 @@ def _placed(products: list[Product], drafts: list[Draft]) -> tuple[list[Product]
     if not drafts:
         return products, ()
     smooth = {column for draft in drafts for column in draft.columns}
-    left_out = repeated_lines(drafts, (column for column in products if column not in smooth))
+    plain = [column for column in products if column not in smooth]
+    left_out = repeated_lines(drafts, plain)
     products = [column for column in products if column not in left_out]
     places = dict(zip(products, itertools.count()))
     multipliers = [product_names([one.multiplier])[0] if one.multiplier else "" for one in drafts]
@@ -99,6 +100,12 @@ def _placed(products: list[Product], drafts: list[Draft]) -> tuple[list[Product]
     labels = distinct_names(
         [f"{name}:{by}" if by else name for name, by in zip(names, multipliers, strict=True)]
     )
+    present = set(map(frozenset, plain))
+    for label, by, one in zip(labels, multipliers, drafts, strict=True):
+        if not as_sum(frozenset(one.multiplier), present):
+            raise InputError(
+                f"{label} takes its height from {by or 'the intercept'}, which the model lacks. Add it."
+            )
     return products, tuple(
         SmoothTerm(label, np.array([places[c] for c in one.columns if c in places]), one.families, one.basis)
         for label, one in zip(labels, drafts, strict=True)

@@ -140,7 +140,7 @@ def repeated_lines(drafts: Sequence[Draft], others: Iterable[Product]) -> set[Pr
             line = frozenset(
                 {*((one.variable, 1) for one, end in zip(families, ends, strict=True) if end), *multiplier}
             )
-            if _as_sum(line, spanned):
+            if as_sum(line, spanned):
                 corner = {(one, end * (len(one.names) - 1)) for one, end in zip(families, ends, strict=True)}
                 left_out.add(next(column for column in reversed(columns) if corner <= set(column)))
             spanned.add(line)
@@ -150,7 +150,7 @@ def repeated_lines(drafts: Sequence[Draft], others: Iterable[Product]) -> set[Pr
 Atoms = frozenset[tuple[Variable | Family, int]]
 
 
-def _as_sum(product: Atoms, present: Collection[Atoms]) -> dict[Atoms, int]:
+def as_sum(product: Atoms, present: Collection[Atoms]) -> dict[Atoms, int]:
     """A product as a signed sum of those that are present, since levels add up to 1. Empty if it is none."""
     if product in present:
         return {product: 1}
@@ -171,7 +171,7 @@ def centring(smooths: Sequence[SmoothTerm], products: Sequence[Product], sign: i
     for term in smooths:
         members = zip(term.families, term.members(products), strict=True)
         means = np.prod([family.means()[own] for family, own in members], axis=0)
-        for product, weight in _as_sum(frozenset(term.multiplier(products)), places).items():
+        for product, weight in as_sum(frozenset(term.multiplier(products)), places).items():
             rows.append(np.full(len(term.columns), places[product]))
             columns.append(term.columns)
             values.append(sign * weight * means)

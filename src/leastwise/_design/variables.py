@@ -124,7 +124,12 @@ def _spacing(found: Any, variable: Variable) -> Spacing:
     else:
         values = _mixed(found, pow(_MULTIPLIER, -1, 2**64)).view(np.float64)
         values = np.sort(np.append(values, [variable.low, variable.high]))
-        values = values[np.diff(values, prepend=-np.inf) > 1000 * variable.noise]
+        # Values within rounding of each other count once, however long a chain of them is.
+        cells = (values - variable.low) // max(
+            1000 * variable.noise, np.spacing(variable.high - variable.low)
+        )
+        values = values[np.diff(cells, prepend=-1) > 0]
+        values = values[np.diff(values, prepend=-np.inf) > 100 * variable.noise]
     # A sample of even values strays by Kolmogorov's distance.
     slack = 1e-9 if len(values) < _KEPT else 2.5 / _KEPT**0.5
     strays = abs(Spacing(values).quantiles(_PROBES) - np.linspace(variable.low, variable.high, _PROBES)).max()

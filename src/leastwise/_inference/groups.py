@@ -32,6 +32,7 @@ class GroupTable:
     problems: dict[Any, str]
     rows_dropped: int = 0
     origin: str = ""
+    of_curves: tuple[int, ...] = ()  # The terms that are the B-splines of smooth terms.
 
     @staticmethod
     def blank(keys: list[Any], rows: Array, names: list[str], targets: list[str]) -> GroupTable:
@@ -69,4 +70,5 @@ class GroupTable:
             problems=problems,
             rows_dropped=dropped,
             origin=origin,
+            of_curves=self.of_curves,
         )

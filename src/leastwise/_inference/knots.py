@@ -31,11 +31,13 @@ from .._design.variables import SAMPLED, VariableStats, thinned
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._problem.frame import ModelFrame
+from .._problem.losses import Quantile
 from .model import FittedModel
 from .new_rows import residuals
 
 _MOST_USED = 0.9  # Of a curve's degrees of freedom. Of a surface's, it is the square of this.
 _CLEAR = 4.5  # z
+_MOST_TIED = 0.1  # Of the rows, on a quantile's curve.
 _RUNS = (4, 16, 64)
 _MOST_BORDER = 300  # Columns beside those of the largest term, past which no more are added.
 
@@ -78,7 +80,10 @@ def knot_shortages(fit: FittedModel, frame: ModelFrame, stats: VariableStats) ->
 
 
 def _sample(fit: FittedModel, frame: ModelFrame, stats: VariableStats) -> tuple[Rows, Array]:
-    """Some rows, and their weighted residuals as (targets, rows). Outliers are drawn in."""
+    """Some rows, and their weighted residuals as (targets, rows).
+
+    Outliers are drawn in, and for a quantile only the signs count.
+    """
     dataset = frame.dataset
     if dataset.rows.x.devices:
         rows = dataset.on_sample(lambda some: Rows(*(table and fetched(table) for table in some)))  # type: ignore[arg-type]
@@ -92,8 +97,15 @@ def _sample(fit: FittedModel, frame: ModelFrame, stats: VariableStats) -> tuple[
             else dataset.reduce(partial(thinned, total=total))
         )
     left = residuals(fit, rows._replace(x=rows.x.only(fit.inputs)))[0].T * np.sqrt(frame.weights(rows))
-    reach = 4 * np.median(abs(left), axis=1, keepdims=True) if rows.x.rows else 0
-    return rows, left.clip(-reach, reach) / np.maximum(reach, 1e-300)
+    if not rows.x.rows:
+        return rows, left
+    reach = 4 * np.median(abs(left), axis=1, keepdims=True)
+    if isinstance(fit.loss, Quantile):
+        # Rows that lie on the curve, as tied ones do, could count for either side.
+        on_curve = abs(left) <= 1e-6 * abs(left).mean(axis=1, keepdims=True)
+        return rows, (fit.loss.q - (left < 0)) * (on_curve.mean(axis=1, keepdims=True) < _MOST_TIED)
+    left = left.clip(-reach, reach) / np.maximum(reach, 1e-300)
+    return rows, left - left.mean(axis=1, keepdims=True)
 
 
 def _signal(term: SmoothTerm, design: ProductDesign, table: Table, left: Array) -> float:

@@ -242,7 +242,7 @@ def _add_multiple(
 def _sum_products(
     firsts_a: Array, a: Array, firsts_b: Array, b: Array, roots: Array, kind: int, hi: Array, lo: Array
 ) -> None:
-    """Unless both bands move, the sums are kept by b's first column. Then no two vectors overlap in memory."""
+    """Unless both bands move, the sums are kept by b's first column. Then no two vectors overlap."""
     for i in range(np.uint64(len(a))):
         first, root = firsts_a[i] if kind == _CROSSED else 0, roots[0, i]
         start, theirs = firsts_b[i] if len(firsts_b) else 0, gather_padded(b, i, 0) * splat(root)

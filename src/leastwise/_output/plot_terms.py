@@ -18,9 +18,11 @@ from matplotlib.figure import Figure
 from .._data.column import Column, Kind, dates_of
 from .._data.dataset import Rows
 from .._data.table import Table
-from .._design.design import ProductDesign
+from .._design.calculus import Owner, depends_on
+from .._design.design import Design, ProductDesign
 from .._design.expression import names_in
 from .._design.families import shown_level
+from .._design.splines import PeriodicSplines
 from .._errors import InputError
 from .._inference.model import FittedModel
 from .._inference.new_rows import residuals
@@ -43,6 +45,8 @@ class Panel(NamedTuple):
 
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
+    cycle: PeriodicSplines | None = None  # It is drawn alone, over one period,
+    held: tuple[Owner, ...] = ()  # and so is left out of the other panels in that input.
 
 
 def plot_terms(fit: FittedModel, x: Any, y: Any, path: Destination) -> Figure:
@@ -71,30 +75,43 @@ def panels_of(fit: FittedModel) -> list[Panel]:
         categories = [name for name in names if name in design.categories][: 2 - len(numbers)]
         found.setdefault(frozenset(numbers + categories), Panel(tuple(numbers), tuple(categories)))
     shown = list(found)[: 4 * MOST_PANELS]
-    return [found[names] for names in shown if not any(names < other for other in shown)][:MOST_PANELS]
+    largest = [found[names] for names in shown if not any(names < other for other in shown)]
+    return [part for panel in largest for part in _cycles_apart(design, panel)][:MOST_PANELS]
+
+
+def _cycles_apart(design: Design, panel: Panel) -> list[Panel]:
+    """A trend and the seasons in one input get a panel each."""
+    if not isinstance(design, ProductDesign) or len(panel.numbers) != 1:
+        return [panel]
+    own = [owner for owner in design.owners if depends_on(owner, panel.numbers[0])]
+    cycles = [
+        one for one in own if isinstance(one, PeriodicSplines) and one.variable.label == panel.numbers[0]
+    ]
+    if len(own) == 1:
+        return [panel]
+    trend = [panel._replace(held=tuple(cycles))] * (len(cycles) < len(own))
+    return trend + [panel._replace(cycle=one, held=tuple(o for o in own if o is not one)) for one in cycles]
 
 
 def draw_terms(axes: list[Axes], fit: FittedModel, rows: Rows) -> None:
     left = residuals(fit, rows)[0][:, 0]
     for ax, panel in zip(axes, panels_of(fit), strict=True):
-        effect = _Effect(fit, rows.x, (*panel.numbers, *panel.categories))
+        effect = _Effect(fit, rows.x, (*panel.numbers, *panel.categories), panel.held)
         if len(panel.numbers) == 2:
             _draw_surface(ax, effect, panel)
         else:
             (_draw_curves if panel.numbers else _draw_levels)(ax, effect, panel, effect(rows.x)[0] + left)
-        own = [term for term in fit.terms if _inputs_of(fit, term) == set(effect.names)]
+        own = [term for term in fit.terms if _is_drawn(term, effect)]
         if own:
             df = sum(term.df for term in own)
             ax.set_title(f"{df:.1f} degrees of freedom", loc="right", fontsize="small")
 
 
-def _inputs_of(fit: FittedModel, term: TermFit) -> set[str]:
-    owners = (
-        owner
-        for column in fit.curve_columns.get(term.label, [])[:1]
-        for owner, _ in fit.design.working_terms[column]
-    )
-    return set(names_in([one.expression for owner in owners for one in owner.variables]))
+def _is_drawn(term: TermFit, effect: _Effect) -> bool:
+    first = effect.fit.curve_columns.get(term.label, np.empty(0, int))[:1]
+    owners = [owner for column in first for owner, _ in effect.fit.design.working_terms[column]]
+    inputs = names_in([one.expression for owner in owners for one in owner.variables])
+    return set(inputs) == set(effect.names) and not any(owner in effect.held for owner in owners)
 
 
 @dataclass(frozen=True)
@@ -104,16 +121,17 @@ class _Effect:
     fit: FittedModel
     table: Table  # The rows that the other inputs are averaged over.
     names: tuple[str, ...]
+    held: tuple[Owner, ...]  # At their means, like the owners that have other inputs.
 
     @cached_property
     def _means(self) -> dict[Any, Array]:
-        """Of each owner that has other inputs too."""
+        """Of each owner that does not vary."""
         design, some = self.fit.design, self.table.take(slice(0, None, self.table.rows // 2000 | 1))
         owners = design.owners if isinstance(design, ProductDesign) else []
         outside = (
             one
             for one in owners
-            if not set(names_in([v.expression for v in one.variables])) <= set(self.names)
+            if one in self.held or not set(names_in([v.expression for v in one.variables])) <= set(self.names)
         )
         return {one: rounded(one.values(some, False)).mean(axis=1, keepdims=True) for one in outside}
 
@@ -147,6 +165,8 @@ class _Effect:
 def _draw_curves(ax: Axes, effect: _Effect, panel: Panel, partial_residuals: Array) -> None:
     (along,), by, table, entries = panel.numbers, next(iter(panel.categories), None), effect.table, []
     x, shown = effect.numbers(along), dates_of if table[along].kind.is_date else np.asarray
+    if cycle := panel.cycle:
+        x, shown = rounded(cycle.position(x)), np.asarray
     points = max(_CURVE_POINTS, min(4 * len(effect.fit.names), 4000))
     for place, (level, rows) in enumerate(effect.levels(by)[:MOST_CURVES]):
         columns = {along: Column(Kind.NUMBER, grid := np.linspace(x[rows].min(), x[rows].max(), points))}
@@ -157,10 +177,13 @@ def _draw_curves(ax: Axes, effect: _Effect, panel: Panel, partial_residuals: Arr
         entries.append((ax.plot(shown(grid), values, color=colour, linewidth=1.8)[0], level))
     if by:
         legend(ax, entries, title=printable(by), fontsize="small")
-    if table[along].kind.is_date:
+    if shown is dates_of:
         show_dates(ax.xaxis)
     _without_far_points(ax, partial_residuals)
-    label(ax, along, effect.fit.targets[0])
+    days = " days" * table[along].kind.is_date
+    label(
+        ax, f"{along}, within its period of {cycle.period:g}{days}" if cycle else along, effect.fit.targets[0]
+    )
 
 
 def _draw_levels(ax: Axes, effect: _Effect, panel: Panel, partial_residuals: Array) -> None:

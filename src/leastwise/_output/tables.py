@@ -85,9 +85,10 @@ def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
         if most is None or count <= most
         else [*range(most // 2), *range(count - most // 2, count)]
     )
-    coef = fits.coef.reshape(count, len(fits.names), -1)
+    plain = np.delete(np.arange(len(fits.names)), list(fits.of_curves))
+    coef, names = fits.coef.reshape(count, len(fits.names), -1)[:, plain], [fits.names[k] for k in plain]
     quality = np.stack([fits.r_squared, fits.residual_sd]).reshape(2, count, -1)
-    rows = [["group", *["target"] * several, "rows", *fits.names, "R²", "residual sd", ""]]
+    rows = [["group", *["target"] * several, "rows", *names, "R²", "residual sd", ""]]
     for place in shown:
         if place != shown[0] and place - 1 not in shown:
             rows.append(["...", *[""] * (len(rows[0]) - 1)])
@@ -102,6 +103,7 @@ def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
     )
     notes = [f"{', '.join(fits.targets)} in {counted(count, 'group')}, {used}{dropped}"]
     notes += reading(fits.origin, int(fits.rows.sum()), fits.rows_dropped)
+    notes += ["The coefficients of smooth terms are not shown."] * bool(fits.of_curves)
     notes += [f"* {key}: {why}" for key, why in list(fits.problems.items())[:_MOST_PROBLEMS]]
     if len(fits.problems) > _MOST_PROBLEMS:
         notes.append(f"* and {len(fits.problems) - _MOST_PROBLEMS:,} more")

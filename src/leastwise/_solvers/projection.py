@@ -28,6 +28,7 @@ from .augmented import PenaltyRows
 from .solution import Solution
 
 _SLACK = 1e-13  # A row may fall short by this share of the size of its terms.
+_MOST_ROUNDS = 10
 
 
 def projected(
@@ -47,17 +48,21 @@ def projected(
     normals[row_norms(normals) <= _SLACK * (abs(rows.hi) @ row_norms(root))] = 0
     if not len(active := _active(normals, shortfall(working) - rounding)):
         return solution
-    left, values, directions = np.linalg.svd(
-        normals[active] / (lengths := row_norms(normals[active]))[:, None], False
-    )
-    kept = values > _SLACK * values[0]
-    left, values, directions, step = left[:, kept], values[kept], directions[kept].T, np.zeros(root.shape[1])
-    for _ in range(2):
-        change = directions @ (left.T @ (shortfall(working)[active] / lengths) / values)
-        working, step = working + matmul(root, change[:, None]), step + change
-    if (shortfall(working) > 1e4 * (rounding + _SLACK * row_norms(normals) * np.linalg.norm(step))).any():
+    # Where a stretch is flat, rows that hold with no force can be missed by rounding. They join the others.
+    for _ in range(_MOST_ROUNDS):
+        lengths = row_norms(normals[active])
+        left, values, turn = np.linalg.svd(normals[active] / lengths[:, None], full_matrices=False)
+        kept, working, step = values > _SLACK * values[0], estimate.working, np.zeros(root.shape[1])
+        left, values, directions = left[:, kept], values[kept], turn[kept].T
+        for _ in range(2):
+            change = directions @ (left.T @ (shortfall(working)[active] / lengths) / values)
+            working, step = working + matmul(root, change[:, None]), step + change
+        allowed = 1e4 * (rounding + _SLACK * row_norms(normals) * np.linalg.norm(step))
+        if not len(missed := np.flatnonzero(shortfall(working) > allowed)):
+            break
+        active = np.union1d(active, missed[normals[missed].any(axis=1)])
+    else:
         raise InfeasibleError
-
     moves = product(root, directions)
     lost = len(values) - sum(float((penalty.times(moves) ** 2).sum()) for penalty in penalties)
     rise = sum(
@@ -105,6 +110,8 @@ def _active(normals: Array, shortfall: Array) -> Array:
     if not (unit := (room := shortfall[free] / lengths[free]).max(initial=0)):
         return np.empty(0, int)
     system = np.vstack([normals[free].T / lengths[free], np.maximum(room / unit, -1e8)])
+    # SciPy's `nnls` can stop short where many rows tie exactly.
+    system += _SLACK * abs(system).max(axis=0) * np.random.default_rng(0).uniform(-1, 1, system.shape)
     multipliers, gap = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(free) + 100)
     if gap < 1e-10:
         raise InfeasibleError

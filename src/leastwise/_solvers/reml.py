@@ -17,7 +17,9 @@ average information for the second derivatives (Gilmour, Thompson and Cullis, 19
     Aⱼₖ = δⱼₖ·qₖ − λⱼλₖ·βᵀPⱼᵀPⱼH⁻¹PₖᵀPₖβ / σ² − qⱼqₖ / m.
 
 Noise that lasts from row to row counts as fewer rows, so m is divided by its inflation of the variance.
-The search starts from a rough curve and smooths it, so that no wiggle in the data is passed over unseen.
+The search starts from a rough curve and smooths it, so that no wiggle in the data is passed over unseen. With
+few rows and little noise, V can be least for a curve through them all, which says that there is no noise. So
+the curves are then smoothed until a few degrees of freedom are left to estimate it from.
 """
 
 from __future__ import annotations
@@ -50,6 +52,7 @@ _STRAIGHT = 2e-3  # A curve with no more degrees of freedom beyond a line is not
 _ENOUGH = 1e-3  # A fall in V. It leaves log λ within a fiftieth of its standard error.
 _MOST_STEPS = 100
 _SELECTION = 0.6  # Empirical: it makes the test of a flat curve hold its level.
+_LEAST_RESIDUAL_DF = 4  # Or a third of those that straight lines would leave.
 _ROUNDING_IN_V = 1e-5  # With more, the factor is taken in double-double.
 
 
@@ -179,6 +182,18 @@ class Criterion:
             point, corrections = trial, np.where(abs(step) > 0.1, ratios.clip(0.2, 3), 1)
         return point
 
+    def with_noise_left(self, point: _Point, free: Array, rows: float) -> _Point:
+        """With the `free` strengths raised alike, if too few residual degrees of freedom are left."""
+        unused = rows - self.kept.sum()
+        at_most = unused + (point.shrinkage + point.expected * free).sum()
+        wanted = min(_LEAST_RESIDUAL_DF, at_most / 3)
+        for _ in range(_MOST_STEPS):
+            if (left := unused + point.shrinkage.sum()) >= 0.99 * wanted:
+                break
+            # They grow no faster than in proportion to the strengths.
+            point = self.at(point.logs + free * min(math.log(wanted / max(left, 1e-9)), _LONGEST_STEP))
+        return point
+
     def with_df(self, point: _Point, wanted: Array) -> _Point:
         """With the degrees of freedom of some curves as `wanted`, which is NaN for the others."""
         free = np.array([self.kept[curve.columns].sum() - len(curve.eigenvalues) for curve in self.curves])
@@ -232,7 +247,7 @@ def estimate_strengths(
     logs = criterion.balance if start is None else np.log(np.maximum(start * weight, 1e-200))
     point = criterion.at(np.where(np.isnan(given), logs, np.log(np.maximum(given * weight, 1e-200))))
     if np.isnan(wanted).all():
-        point = criterion.minimum(point, free)
+        point = criterion.with_noise_left(criterion.minimum(point, free), free, rows)
     else:
         point = criterion.with_df(point, wanted)
         for _ in range(2 * free.any()):
@@ -251,7 +266,7 @@ def estimate_strengths(
             else np.nan
         )
         # A strength that was chosen to fit makes the gain larger than its df alone would.
-        test_df = float(max(df + _SELECTION * free[span].any() * (df - straight), 1e-9))
+        test_df = float(max(df + _SELECTION * free[span].any() * (df - straight), 1))
         terms.append(TermFit(curve.label, tuple(strengths[span].tolist()), float(df), test_df, float(gain)))
     return strengths, tuple(terms)
 
@@ -276,7 +291,8 @@ def with_terms(solution: Solution, terms: tuple[TermFit, ...], problem: Problem)
     """The solution of a problem, with the fit of each of its curves.
 
     Their roughness is a prior, which leaves the standard errors valid. A ridge does not. The degrees of
-    freedom that a shape took come off the curves that it bears on, in proportion.
+    freedom that a shape took come off the curves that it bears on, in proportion. Those have no
+    test, since their gain is that of the curve without the shape.
     """
     curves = {penalty.curve.label: penalty.curve.columns for penalty in problem.penalties if penalty.curve}
     shaped = [
@@ -287,5 +303,6 @@ def with_terms(solution: Solution, terms: tuple[TermFit, ...], problem: Problem)
     if before := sum(term.df for term in shaped):
         others = solution.rank - sum(map(len, curves.values())) + sum(term.df for term in terms) - before
         share = float(np.clip((solution.effect.effective_df[0] - others) / before, 0, 1))
-        terms = tuple(term._replace(df=share * term.df) if term in shaped else term for term in terms)
+        held = shaped if share < 1 - 1e-6 else []
+        terms = tuple(one._replace(df=share * one.df, gain=np.nan) if one in held else one for one in terms)
     return replace(solution, terms=terms).with_effect(biased=solution.effect.restricted | (RIDGE in curves))

@@ -12,7 +12,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -83,7 +82,11 @@ def _with_strengths_found(
     rows, start = _started(solver, settled, loss)
     coef, slope = rows.coef_of(start), 1.0
     is_quantile = isinstance(loss.criterion, Quantile)
-    scale_at = partial(quantile_scale, share=0.05 if is_quantile else 0.5)
+    least = _spread_of_ties(rows) if is_quantile else 0
+
+    def scale_at(rows: IRLSProblem, point: Point, scale: float) -> float:
+        return max(quantile_scale(rows, point, scale, share=0.05 if is_quantile else 0.5), least)
+
     given = np.array([penalty.strength for penalty in problem.penalties])
     for round_number in range(_MOST_STRENGTH_ROUNDS):
         # A loss with several minima goes by way of Huber's.
@@ -101,7 +104,11 @@ def _with_strengths_found(
             _pseudo_data(current, point, found.scale, slope), solver.design, solver.wide, solver
         )
         before, latest = terms, np.array([penalty.strength for penalty in settled.penalties])
-        settled, terms = pseudo.strengths_for(problem.scaled(1 / slope), latest if round_number else None)
+        inflation = problem.noise_inflation * (
+            _hidden_noise(current, point, found.scale) if is_quantile else 1
+        )
+        wanted = problem.scaled(1 / slope)._replace(noise_inflation=inflation)
+        settled, terms = pseudo.strengths_for(wanted, latest if round_number else None)
         if (
             not gently
             and round_number
@@ -115,6 +122,34 @@ def _with_strengths_found(
     return replace(rows, problem=settled.scaled(slope)), replace(
         start.with_estimate(working=working), terms=terms
     )
+
+
+def _spread_of_ties(rows: IRLSProblem) -> float:
+    """About the gap between tied values of y, and 0 if there are none.
+
+    Rows that tie on the curve would pass for data without noise. So they count as spread over that gap.
+    """
+    step = rows.rows // 2000 | 1
+    y = np.hstack(rows.matrix.for_residuals(lambda block: [rounded(block.targets)[0, ::step]], False, 2))
+    counts, apart = np.unique(y, return_counts=True)[1], abs(y - np.median(y))
+    tie_chance = counts @ (counts - 1) / len(y) ** 2
+    return float(tie_chance * np.median(apart[apart > 0])) if apart.any() else 0.0
+
+
+def _hidden_noise(rows: IRLSProblem, point: Point, scale: float) -> float:
+    """How many times larger the variance of a quantile's ψ is known to be than it looks.
+
+    A curve far in a tail can pass through the few rows beyond it, and the noise would then seem to vanish.
+    """
+
+    def sums(block: Block) -> Array:
+        residuals, weights = point.residuals(block), weights_of(block)
+        far = 1e3 * scale / rows.loss.sizes(np.ones(block.rows), weights)
+        psi, above, below = (rows.loss.linearised(one, weights, scale)[0] for one in (residuals, far, -far))
+        return np.array([-above * below, psi * psi]) @ weights
+
+    known, seen = rows.matrix.for_residuals(sums, point.precise, 8)
+    return float(known / seen) if 0 < seen < known else 1.0
 
 
 def _scaled(settled: Problem, given: Array, slope: float) -> Problem:
