@@ -133,6 +133,12 @@ def test_choices_match_the_cpus(x, options, cv, put, fetches):
     assert_allclose(choice.best.coef, right.best.coef, rtol=1e-10)
 
 
+def test_smooth_terms_agree_as_far_as_the_search_for_their_strengths_goes(put):
+    data, formula = {"a": X[:, 0], "b": X[:, 1], "y": Y}, "y ~ smooth(a) + smooth(b, 5)"
+    fit, right = lw.fit(formula, {name: put(one) for name, one in data.items()}), lw.fit(formula, data)
+    assert (abs(fit.coef - right.coef) < 0.02 * right.stderr).all()
+
+
 def test_searches_formulas_and_wide_problems(put):
     assert_allclose(
         *(lw.select(x, y, penalty=lw.Ridge()).loss.min() for x, y in [(X, Y), (put(X), put(Y))]), rtol=1e-10

@@ -109,7 +109,12 @@ class Spacing(NamedTuple):
 def _distinct_values(expression: Expression, rows: Rows) -> Array:
     """As hashes. On a GPU they are the values themselves."""
     values = rounded(numbers_of(expression, rows.x)) + 0.0
-    return values if device_of(values) else _smallest(_mixed(values.view(np.uint64), _MULTIPLIER))
+    if device_of(values):
+        return values
+    hashes = values.view(np.uint64)
+    hashes ^= hashes >> np.uint64(32)
+    hashes *= np.uint64(_MULTIPLIER)
+    return _smallest(hashes)
 
 
 def _merged_values(ours: Array, theirs: Array) -> Array:
@@ -122,23 +127,18 @@ def _spacing(found: Any, variable: Variable) -> Spacing:
     if device_of(found):
         values = found.like(found.xp.sort(found.xp.unique_values(found.native)))
     else:
-        values = _mixed(found, pow(_MULTIPLIER, -1, 2**64)).view(np.float64)
+        bits = found * np.uint64(pow(_MULTIPLIER, -1, 2**64))
+        values = (bits ^ bits >> np.uint64(32)).view(np.float64)
         values = np.sort(np.append(values, [variable.low, variable.high]))
         # Values within rounding of each other count once, however long a chain of them is.
-        cells = (values - variable.low) // max(
-            1000 * variable.noise, np.spacing(variable.high - variable.low)
-        )
+        width = max(1000 * variable.noise, np.spacing(variable.high - variable.low))
+        cells = np.floor((values - variable.low) / width)
         values = values[np.diff(cells, prepend=-1) > 0]
         values = values[np.diff(values, prepend=-np.inf) > 100 * variable.noise]
     # A sample of even values strays by Kolmogorov's distance.
     slack = 1e-9 if len(values) < _KEPT else 2.5 / _KEPT**0.5
     strays = abs(Spacing(values).quantiles(_PROBES) - np.linspace(variable.low, variable.high, _PROBES)).max()
     return Spacing(values, bool(strays <= slack * (variable.high - variable.low) + 1000 * variable.noise))
-
-
-def _mixed(bits: Array, multiplier: int) -> Array:
-    bits = (bits ^ bits >> np.uint64(32)) * np.uint64(multiplier)
-    return bits ^ bits >> np.uint64(32)
 
 
 def _smallest(hashes: Array) -> Array:
