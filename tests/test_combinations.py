@@ -201,7 +201,12 @@ def mixes(rounds):
         yield model, *SETTINGS[(place + 7 * turn) % len(SETTINGS)]
 
 
-DRAWN = list(mixes(1))[: 3 * len(SETTINGS)]
+def is_quick(model, scheme, source):
+    """A search for a radius inside one for a robust start takes thousands of passes, and Dask's are slow."""
+    return not (source == "Dask" and isinstance(model[2], lw.Ball) and isinstance(model[3], lw.Bisquare))
+
+
+DRAWN = [mix for mix in mixes(1) if is_quick(*mix)][: 3 * len(SETTINGS)]
 
 
 @pytest.mark.parametrize(("model", "scheme", "source"), DRAWN, ids=range(len(DRAWN)))

@@ -177,7 +177,7 @@ def test_a_misfit_with_no_noise_has_errors_of_its_own_size(shape, rows):
     y = shape(np.linspace(-4, 5, rows))
     fit = lw.fit(START + np.arange(rows), y)
     assert 0 < fit.stderr[1] * rows < 20 * np.ptp(y)
-    assert 0 < np.ptp(fit.interval(START + rows)) < 60 * np.ptp(y)
+    assert 0 < np.ptp(fit.interval(START + np.timedelta64(rows, "D"))) < 60 * np.ptp(y)
 
 
 def test_each_group_is_tested_as_a_series():
@@ -204,8 +204,8 @@ def test_a_target_does_not_change_the_tests_of_another(tmp_path):
     random, days = np.random.default_rng(0), START + np.arange(100)
     Y = np.c_[random.normal(size=100) + 0.01 * np.arange(100), random.normal(size=100).cumsum()]
     lw.fit(days, Y).save(tmp_path / "fit.json")
-    both = lw.load(tmp_path / "fit.json")
+    both, later = lw.load(tmp_path / "fit.json"), days + np.timedelta64(50, "D")
     for k, alone in enumerate(lw.fit(days, y) for y in Y.T):
         assert_allclose(both.p_values[:, k], alone.p_values)
-        assert_allclose(np.array(both.interval(days + 50))[..., k], alone.interval(days + 50))
+        assert_allclose(np.array(both.interval(later))[..., k], alone.interval(later))
     assert "98, 4 degrees of freedom" in str(both)

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from .._data.column import is_single_value
 from .._data.convert import dataset_of, labels_of_rows
@@ -43,10 +43,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Value = TypeVar("Value")
 
-
-class _FromModel(Generic[Value]):
+class _FromModel[Value]:
     """A read-only attribute of a `Fit`, which its model has under the same name."""
 
     def __set_name__(self, owner: type, name: str) -> None:

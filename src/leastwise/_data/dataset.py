@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -93,8 +93,7 @@ def check_finite(table: Table, advice: str = DROP_ADVICE) -> None:
             raise InputError(f"{name!r} is infinite in {table.place(row)}.")
 
 
-Result = TypeVar("Result")
-Merge = Callable[[Result, Result], Result]
+type Merge[Result] = Callable[[Result, Result], Result]
 
 _CELLS_READ = 2**22  # Per block: enough to dwarf the Python around it.
 _CELLS_HELD = 2**20  # Per block, so per thread.
@@ -132,11 +131,11 @@ class Dataset(ABC):
         """All the usable rows, in memory."""
 
     @abstractmethod
-    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample[Result](self, function: Callable[[Rows], Result]) -> Result:
         """The answer for a few rows from all over the data."""
 
     @abstractmethod
-    def answers(
+    def answers[Result](
         self,
         selections: Sequence[Selection | None],
         function: Callable[[Rows], Result],
@@ -166,7 +165,7 @@ class Dataset(ABC):
         """How many rows the usable ones stand for. It takes a pass."""
         return self.reduce(lambda rows: float(rows.copies().sum()))
 
-    def reduce(
+    def reduce[Result](
         self,
         function: Callable[[Rows], Result],
         terms: int = 1,
@@ -275,7 +274,7 @@ class InMemory(Dataset):
     def _stored(self, index: slice) -> Rows:
         return self.rows.take(index if self.positions is None else self.positions[index])
 
-    def answers(
+    def answers[Result](
         self,
         selections: Sequence[Selection | None],
         function: Callable[[Rows], Result],
@@ -288,7 +287,9 @@ class InMemory(Dataset):
         in_parallel = len(selections) > 3 and self.count * max(size[0], self.width) > _WORTH_THREADS
         return list((ordered_map if in_parallel else map)(of_selection, selections))
 
-    def answer(self, function: Callable[[Rows], Result], size: Size, merge: Merge[Result]) -> Result | None:
+    def answer[Result](
+        self, function: Callable[[Rows], Result], size: Size, merge: Merge[Result]
+    ) -> Result | None:
         copies = self.drop_missing or self.rows.weighted or self.positions is not None
 
         def of_block(index: slice) -> Result | None:
@@ -300,7 +301,7 @@ class InMemory(Dataset):
         cuts = self.cuts(max(size[0], self.width), size[1], copies * self.width)
         return merge_pairwise(ordered_map(of_block, cuts), merge)
 
-    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample[Result](self, function: Callable[[Rows], Result]) -> Result:
         return function(self._sample)
 
     def spread(self, rows: int) -> Rows:

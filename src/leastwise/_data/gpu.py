@@ -17,7 +17,7 @@ from .._errors import InputError
 from .._kernels.double_double import device_of
 from .._kernels.threads import serially
 from .column import Column
-from .dataset import InMemory, Result, Rows, even_cuts
+from .dataset import InMemory, Rows, even_cuts
 from .table import Table
 
 CPU = "the CPU"
@@ -137,7 +137,7 @@ class OnDevice(InMemory):
         with serially(), naming_a_full_device():
             return super().answers(*arguments)
 
-    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample[Result](self, function: Callable[[Rows], Result]) -> Result:
         with naming_a_full_device():
             return super().on_sample(function)
 

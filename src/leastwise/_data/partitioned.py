@@ -15,7 +15,7 @@ from .. import _thresholds
 from .._errors import InputError
 from .._kernels.float64 import Array
 from .._kernels.threads import check_not_stopped, merge_pairwise, merged
-from .dataset import Dataset, InMemory, Merge, Result, Rows, Size
+from .dataset import Dataset, InMemory, Merge, Rows, Size
 from .engine import Engine
 from .selection import Selection, touches
 from .store import REPEATABLE, Parts, Reader
@@ -144,7 +144,7 @@ class Partitioned(Dataset):
             if any(one is None or touches(one, call[0][-1], count) for one in selections)
         ]
 
-    def answers(
+    def answers[Result](
         self,
         selections: Sequence[Selection | None],
         function: Callable[[Rows], Result],
@@ -176,7 +176,7 @@ class Partitioned(Dataset):
     def block(self) -> Rows:
         return Rows.joined(self.reduce(lambda rows: [_detached(rows)]))
 
-    def on_sample(self, function: Callable[[Rows], Result]) -> Result:
+    def on_sample[Result](self, function: Callable[[Rows], Result]) -> Result:
         def of_sample(pieces: list[Rows]) -> list[Result]:
             with np.errstate(all="ignore"):
                 return [function(Rows.joined(pieces))]

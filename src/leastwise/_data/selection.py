@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class RowRule:
         raise NotImplementedError
 
 
-Selection: TypeAlias = slice | Array | RowRule  # Positions in an array ascend.
+type Selection = slice | Array | RowRule  # Positions in an array ascend.
 
 
 @dataclass(frozen=True, eq=False)

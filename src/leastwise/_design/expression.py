@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -78,11 +78,13 @@ class Call:
     at: int = field(default=0, compare=False)
 
 
-Expression: TypeAlias = Constant | Name | Call
+type Expression = Constant | Name | Call
 
 
 def call(name: str, *arguments: Expression | float) -> Call:
-    return Call(name, tuple(a if isinstance(a, Expression) else Constant(float(a)) for a in arguments))
+    return Call(
+        name, tuple(a if isinstance(a, Constant | Name | Call) else Constant(float(a)) for a in arguments)
+    )
 
 
 def minus(expression: Expression, amount: float) -> Expression:

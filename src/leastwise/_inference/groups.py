@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .._data.column import in_order
 from .._errors import listing
 from .._kernels.float64 import Array
-
-Subclass = TypeVar("Subclass", bound="GroupTable")
 
 NUMBERS = ("coef", "stderr", "residual_sd", "r_squared")
 
@@ -52,7 +50,7 @@ class GroupTable:
         for key, why in (lacking | other.problems).items():
             self.problems.setdefault(key, f"For {listing(other.targets)}: {why}")
 
-    def finished(
+    def finished[Subclass: GroupTable](
         self, kind: type[Subclass], single: bool, dropped: int, origin: str, declared: tuple[Any, ...]
     ) -> Subclass:
         """With the keys sorted or in their `declared` order, and without the targets' axis if y had none."""

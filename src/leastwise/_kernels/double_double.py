@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -142,8 +142,8 @@ class DD:
     __rmul__ = __mul__
 
 
-Numbers: TypeAlias = Array | DD
-Operand: TypeAlias = Array | DD | float
+type Numbers = Array | DD
+type Operand = Array | DD | float
 
 
 def rounded(values: Numbers) -> Array:

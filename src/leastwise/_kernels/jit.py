@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba import types
@@ -29,8 +29,6 @@ def source_hash(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 # Every float64 array converts to the read-only, strided type, so no layout costs a second compilation.
 STRIDED = types.Array(types.float64, 2, "A", readonly=True)
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
@@ -49,7 +47,7 @@ with suppress(Exception):
     _OPTIONS |= {"_nrt": False} if numba.core.cpu.CPUTargetOptions._nrt else {}
 
 
-def kernel(*arguments: Any) -> Callable[[F], F]:
+def kernel[F: Callable[..., Any]](*arguments: Any) -> Callable[[F], F]:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
 
     def decorate(function: F) -> F:
@@ -78,6 +76,6 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
     return decorate
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))

@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _AHEAD = 2  # Items for each thread, at most, that are taken before their answers are used.
 
@@ -61,7 +58,7 @@ def check_not_stopped() -> None:
         raise CancelledError
 
 
-def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def ordered_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, in parallel. The calling thread works too."""
     workers = 1 if _here.busy or (isinstance(items, Sized) and len(items) < 2) else thread_limit()
     if workers == 1:
@@ -92,7 +89,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
             pool.shutdown()
 
 
-def _first_answer(pending: deque[list[Any]], run: Callable[[Any], Result]) -> Result:
+def _first_answer[Result](pending: deque[list[Any]], run: Callable[[Any], Result]) -> Result:
     """While it is not ready, take over the items that no thread has begun. Errors still come in order."""
     for entry in pending:
         if not pending[0][1].done() and entry[1].cancel():
@@ -104,13 +101,13 @@ def _first_answer(pending: deque[list[Any]], run: Callable[[Any], Result]) -> Re
     return pending.popleft()[1].result()
 
 
-def merged(
+def merged[Result](
     ours: Result | None, theirs: Result | None, merge: Callable[[Result, Result], Result]
 ) -> Result | None:
     return theirs if ours is None else ours if theirs is None else merge(ours, theirs)
 
 
-def merge_pairwise(
+def merge_pairwise[Result](
     results: Iterable[Result | None], merge: Callable[[Result, Result], Result]
 ) -> Result | None:
     """Merge as a balanced tree, so that rounding grows with the logarithm of the count. None is nothing."""

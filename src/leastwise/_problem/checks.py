@@ -1,7 +1,7 @@
 """Checking the arguments of the user's choices, matching them to the terms, and writing them back."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .._errors import InputError, counted, listing
 from .._kernels.float64 import Array
 
 # A value for each term: in order, or by name, with `...` for the others but the intercept.
-PerTerm: TypeAlias = Array | dict[Any, float]
+type PerTerm = Array | dict[Any, float]
 
 
 def numbers(what: str, values: Any, dimensions: Sequence[int], open_end: float | None = None) -> Array:

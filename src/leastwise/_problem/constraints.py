@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,6 @@ from .._kernels.double_double import DD
 from .._kernels.float64 import Array
 from .._public import public
 from .checks import PerTerm, matched, not_negative, numbers, per_term, switch, written
-
-Part = TypeVar("Part", bound="Constraint")
 
 _constraint = dataclass(frozen=True, eq=False, init=False, repr=False)
 
@@ -51,7 +49,7 @@ class Joined(Constraint):
         return " & ".join(map(repr, self.members))
 
 
-def parts_of(constraint: Constraint | None, kind: type[Part]) -> list[Part]:
+def parts_of[Part: "Constraint"](constraint: Constraint | None, kind: type[Part]) -> list[Part]:
     return [part for part in constraint.parts if isinstance(part, kind)] if constraint else []
 
 

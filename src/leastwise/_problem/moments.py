@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +29,7 @@ from .._kernels.pointers import ColumnPointers
 from .._kernels.precise import Sparse, combine, matmul, residual_products, transposed
 from .._kernels.sparse import Bands, SparseRows, sparse_gradient, sparse_gram
 
-Columns: TypeAlias = Numbers | ChebyshevColumns | ColumnPointers | SparseRows | Bands
+type Columns = Numbers | ChebyshevColumns | ColumnPointers | SparseRows | Bands
 
 
 def written_out(columns: Columns) -> Numbers:

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,8 +23,6 @@ from .schemes import Scheme, kept_positions
 from .scores import Score, Scores
 from .validator import CrossValidator
 
-Answer = TypeVar("Answer")
-
 
 @dataclass(frozen=True)
 class JointValidator:
@@ -33,7 +30,7 @@ class JointValidator:
 
     parts: Sequence[CrossValidator]
 
-    def each(self, function: Callable[[CrossValidator], Answer]) -> list[Answer]:
+    def each[Answer](self, function: Callable[[CrossValidator], Answer]) -> list[Answer]:
         found = []
         for part in self.parts:
             with part.naming_bad_values():

@@ -50,7 +50,7 @@ class LeaveOneOutScorer:
             (high,) = (leverages.max(axis=0) > _HIGH_LEVERAGE).nonzero()
             marked = [
                 (row, np.c_[residuals[..., row], leverages[:, row], [weights[row]] * len(models)])
-                for row in high
+                for row in high.tolist()
             ]
             residuals *= units / (1 - leverages[:, None])
             if len(high):

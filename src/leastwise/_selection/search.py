@@ -81,7 +81,7 @@ def _trimmed(line: list[Candidate], known: dict[Candidate, Score], criteria: Arr
     lowest = np.nan_to_num([known[candidate].loss[criteria] for candidate in line], nan=np.inf).argmin(axis=0)
     first = int((abs(df - df[0]) < _SETTLED_DF).sum()) - 1
     last = len(df) - int((abs(df - df[-1]) < _SETTLED_DF).sum())
-    return line[max(min(first, lowest.min() - 2), 0) : max(last, lowest.max() + 2) + 1]
+    return line[max(min(first, int(lowest.min()) - 2), 0) : max(last, int(lowest.max()) + 2) + 1]
 
 
 def strength_grid(validator: JointValidator, candidate: Candidate) -> Array | None:

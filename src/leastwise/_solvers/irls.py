@@ -130,7 +130,7 @@ class IRLSProblem:
     def _least_target(self) -> float:
         def least(block: Block) -> list[float]:
             sizes = abs(rounded(block.targets))
-            return [sizes.min(initial=np.inf, where=sizes > 0)]
+            return [float(sizes.min(initial=np.inf, where=sizes > 0))]
 
         return float(np.nan_to_num(min(self.matrix.for_residuals(least, False, 2)), posinf=1))
 

@@ -99,7 +99,7 @@ class ColumnStatistics:
     @cached_property
     def quick_axes(self) -> PrincipalAxes:
         """From the first pass alone."""
-        basis = self.columns / abs(self.columns.hi[1:]).max()
+        basis = self.columns / float(abs(self.columns.hi[1:]).max())
         basis[0, 0] = 1.0
         matrix, norms = centred(*self.first.without_guess().transformed(basis.hi))
         return self._axes(basis, Spectrum.of(matrix, self.matrix.product_error**0.5 * norms))

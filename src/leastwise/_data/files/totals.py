@@ -116,7 +116,9 @@ class TotalFinder:
             below[_SUM] -= np.nan_to_num(first.values, posinf=0, neginf=0)
             below[_COUNT] = np.maximum(below[_COUNT] - np.isfinite(first.values), 0)
             towers = (abs(first.values) > _TALL * abs(self._opening[:, 1:]).max(axis=1, initial=0)).any()
-            self._take(first._replace(running=below, recent=self._recent), True, towers and self._rows > 2)
+            self._take(
+                first._replace(running=below, recent=self._recent), True, bool(towers) and self._rows > 2
+            )
         for line, name in (
             layout.ending.summaries if layout.ending and not (self.lines or self.labels) else ()
         ):
