@@ -17,7 +17,7 @@ plugins:
             docstring_style: numpy
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_", "!^(along|at|factors|follows_rows|follows_spacing|form|limits|placed|products|ranged|start_for|weights)$"]
+            filters: ["!^_", "!^(along|at|factors|follows_rows|follows_spacing|form|limits|placed|selects|number|count|setting|products|ranged|start_for|weights)$"]
             members_order: alphabetical
             show_bases: false
             show_source: false
@@ -32,6 +32,7 @@ nav:
       - smooth.md
       - penalties.md
       - choosing.md
+      - sparse.md
       - losses.md
       - sgd.md
       - uncertainty.md

@@ -8,7 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-SCRIPTS = ["fit", "surface", "control", "iterative", "scale", "after", "smooth", "conclusions", "internals"]
+SCRIPTS = [
+    "fit",
+    "surface",
+    "control",
+    "iterative",
+    "scale",
+    "after",
+    "smooth",
+    "sparse",
+    "conclusions",
+    "internals",
+]
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "benchmarks.md"
 TABLE = re.compile(

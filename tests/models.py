@@ -55,6 +55,10 @@ MODELS = {
     "serial": ("season ~ day", {}),
     "robust": ("y ~ u", {"loss": lw.Huber()}),
     "quantile": ("y ~ u + n", {"loss": lw.Quantile(0.3), "constraint": lw.Principal(1)}),
+    "lasso": ("y ~ poly(year, 3) + site + u*w + day", {"penalty": lw.Lasso(0.12, keep="u")}),
+    "net": ("cbind(y, season) ~ u + year + n + w + day", {"penalty": lw.ElasticNet([0.08, 0.2], 0.9)}),
+    "subset": ("y ~ u + C(n) + spline(year, 2) + site", {"constraint": lw.Subset(2)}),
+    "pls": ("y ~ u + year + n", {"constraint": lw.PLS(2, standardize=True)}),
     "descent": ("y ~ year", {"solver": lw.SGD(start=[1, 0], seed=3)}),
 }
 

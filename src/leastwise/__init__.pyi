@@ -16,6 +16,7 @@ from ._design.bases import Basis, Fourier, Functions, Gaussian, Polynomial, Spli
 from ._errors import ConvergenceWarning, InputError, RankWarning
 from ._inference.covariance import HC3, Autoregressive, Clustered, Errors, Independent, NeweyWest
 from ._problem.constraints import (
+    PLS,
     Ball,
     Between,
     Bounds,
@@ -26,10 +27,11 @@ from ._problem.constraints import (
     Equal,
     Increasing,
     Principal,
+    Subset,
     Subspace,
 )
 from ._problem.losses import BaseLoss, Bisquare, Huber, Loss, Quantile
-from ._problem.penalties import Penalty, Ridge, Smooth
+from ._problem.penalties import ElasticNet, Lasso, Penalty, Ridge, Smooth
 from ._problem.sgd_options import SGD
 from ._selection.candidates import Candidate
 from ._selection.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut, Scheme
@@ -38,6 +40,7 @@ __version__: str
 
 __all__ = [
     "HC3",
+    "PLS",
     "SGD",
     "Accumulator",
     "Autoregressive",
@@ -57,6 +60,7 @@ __all__ = [
     "DataFile",
     "Decreasing",
     "Diagnostics",
+    "ElasticNet",
     "Equal",
     "Errors",
     "Estimate",
@@ -77,6 +81,7 @@ __all__ = [
     "InputError",
     "Inversion",
     "KFold",
+    "Lasso",
     "LeaveOneOut",
     "Loss",
     "NeweyWest",
@@ -90,6 +95,7 @@ __all__ = [
     "Scheme",
     "Smooth",
     "Spline",
+    "Subset",
     "Subspace",
     "Validation",
     "cross_validate",

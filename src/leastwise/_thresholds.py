@@ -39,3 +39,13 @@ TAIL_BYTES = 2**16
 BANDED_TERMS = 100
 # and with more than these, its covariance is never written out unless it is asked for.
 BANDED_ROOT_TERMS = 400
+# With more terms, a sparse matrix is screened for a sparse model, and its moments are never summed.
+SCREENED_TERMS = 500
+# Terms from which the lasso tries coordinate descent before a factor, for dense and for sparse rows.
+FACTORED_TERMS = {False: 1000, True: 0}
+# With more terms selected by screening, their coefficients are refined by iteration.
+REFINED_TERMS = 1000
+# With more terms and rows, only the leading principal components are found at first.
+ALL_COMPONENTS = 100
+# With so many more terms selected than there are rows, an elastic net is solved in its dual form.
+DUAL_NET_TERMS = 150

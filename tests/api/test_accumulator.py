@@ -185,7 +185,7 @@ def test_saving_and_resuming_loses_nothing(case, tmp_path):
         assert_array_equal(copy.fit().coef, sums.fit().coef)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_a_file_of_each_format_resumes(version):
     sums = lw.load(Path(__file__).parents[1] / "saved" / f"accumulator-{version}.json")
     sums.add(FRAME[20:], NOISE[20:])

@@ -79,6 +79,9 @@ CASES = {
     "spline": (X[:, 0], Y, {"basis": lw.Spline(5), "penalty": lw.Smooth(1e-6)}),
     "ridge": (X, Y, {"penalty": lw.Ridge(0.1, standardize=True), "constraint": lw.Bounds(0)}),
     "components": (X, Y, {"constraint": lw.Principal(2) & lw.Ball(1)}),
+    "lasso": (X, Y, {"penalty": lw.ElasticNet(0.3), "weights": W}),
+    "subset": (X, Y, {"constraint": lw.Subset(2)}),
+    "pls": (X, Y, {"constraint": lw.PLS(2, standardize=True)}),
     "redundant": (X[:, [0, 1, 1]], Y, {}),
 }
 

@@ -17,6 +17,7 @@ from models import DATA, MODELS, fitted
 from numpy.testing import assert_allclose
 
 import leastwise as lw
+from leastwise._api.result import model_of
 
 NUMERIC = DATA.assign(day=(DATA.day - pd.Timestamp(0)).dt.days)
 
@@ -25,7 +26,7 @@ def in_python(fit, data, _):
     scope = {}
     exec(compile(fit.export("python").encode(), "export", "exec"), scope)
     try:
-        return [scope["predict"](*row[1:]) for row in data[fit.inputs].itertuples()]
+        return [scope["predict"](*row[1:]) for row in data[model_of(fit).pruned.inputs].itertuples()]
     except ValueError:
         return np.nan
 
@@ -41,7 +42,7 @@ def in_c(fit, data, folder):
     for name in re.findall(r"^double (\w+)", source, re.MULTILINE):
         function = getattr(library, name)
         function.restype = ctypes.c_double
-        rows = [row[1:] for row in data[fit.inputs].itertuples()]
+        rows = [row[1:] for row in data[model_of(fit).pruned.inputs].itertuples()]
         columns.append(
             [
                 function(*(x.encode() if isinstance(x, str) else ctypes.c_double(x) for x in row))
@@ -83,7 +84,8 @@ def in_postgresql(fit, data, _):
     return selected(lambda: psycopg.connect(address), fit, data)
 
 
-def counted(cells):
+def counted(*cells):
+    cells = cells[0] if isinstance(cells[0], tuple) else cells
     return sum(not isinstance(cell, str) and cell == cell for cell in cells)
 
 

@@ -196,7 +196,7 @@ def test_the_direct_solver_never_makes_a_large_sparse_matrix_dense(monkeypatch):
     tracemalloc.stop()
     assert peak < 60e6  # It would take 240 MB.
     assert_allclose(fit.coef, np.linalg.solve((X.T @ X).toarray(), X.T @ y), rtol=1e-11)
-    with pytest.raises(lw.InputError, match=r"Use solver=SGD\(\)"):
+    with pytest.raises(lw.InputError, match=r"Use a Lasso, or solver=SGD\(\)"):
         lw.fit(*sparse_sample(2000, 50_000, 3))
 
 

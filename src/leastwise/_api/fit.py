@@ -74,8 +74,8 @@ def fit(
         targets may each have one, in such a dict or in an array of y's shape.
     counts : array or column name, optional
         How many rows each row stands for. Every result is that of repeating them.
-    penalty : Ridge or Smooth, optional
-    constraint : Subspace, Principal, Ball, Bounds or Equal, optional
+    penalty : Ridge, Smooth, Lasso or ElasticNet, optional
+    constraint : Bounds, Equal, Subset, Principal, PLS or another Constraint, optional
         Or several, joined with `&`.
     loss : Huber, Bisquare, Quantile or Loss, optional
         The square, by default.
@@ -163,7 +163,7 @@ def _fits(
     """One for each set of targets that share their rows."""
     design, fits = learn_design(stats, term_list), []
     for part in inputs.parts:
-        frame = part.frame(design, bool(estimator.sgd))
+        frame = part.frame(design, estimator.keeps_sparse(design))
         with frame.naming_bad_values():
             fits.append((estimate(frame, estimator), frame))
     return fits

@@ -18,8 +18,8 @@ from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD
 from .._public import public
-from .._selection.candidates import Candidate, Setting, settings_of
-from .._selection.search import strength_grid, with_components
+from .._selection.candidates import Candidate, Comparison, Setting, settings_of
+from .._selection.search import strength_grid, with_counts
 from .._selection.validator import CrossValidator
 from .._solvers.dispatch import Estimator
 from .arguments import RowOptions, check_kinds
@@ -31,12 +31,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from .select import Choice
+
 
 @public
 class Fits(tuple[Fit, ...]):
     """Fits of the same targets, to be drawn together. It is a tuple. `labels` name them in a legend."""
 
     settings: list[Setting]
+    _deviations: Array | None = None  # Of the terms, if the fits all treat them as standardised.
 
     def __new__(cls, fits: Iterable[Fit], labels: Sequence[str] | None = None) -> Fits:
         self = super().__new__(cls, fits)
@@ -68,20 +71,32 @@ class Fits(tuple[Fit, ...]):
         return plot_fits(list(map(model_of, self)), names, x, y, ax, path)
 
     def plot_path(
-        self, *, chosen: int | None = None, ax: Axes | None = None, path: str | os.PathLike[str] | None = None
+        self,
+        *,
+        chosen: int | Choice | None = None,
+        ax: Axes | None = None,
+        path: str | os.PathLike[str] | None = None,
     ) -> Figure:
         """Draw each coefficient but the intercept against the thing varied, such as a ridge strength.
 
-        A line marks the fit whose index is `chosen`.
+        They are on the scale that was penalised, and a lasso's terms are named as they enter. A line marks
+        the fit whose index is `chosen`, or the winner of a `Choice`.
         """
         from .._output.figures import panels
         from .._output.plot_choice import draw_path
 
-        if chosen is not None:
+        along = self.settings[0]
+        if isinstance(chosen, Comparison):
+            if along.name not in (theirs := dict(chosen.settings)):
+                raise InputError(f"These fits vary {along.name}, and that choice does not.")
+            marked = [theirs[along.name][winner] for winner in chosen.winners]
+        elif chosen is not None:
             check_count("chosen", chosen, 0, len(self) - 1)
+            marked = [along.values[chosen]]
         with panels(len(self[0].targets), ax, path) as (figure, axes):
             for target, panel in enumerate(axes):
-                draw_path(panel, list(map(model_of, self)), self.settings, target, chosen)
+                at = None if chosen is None else marked[min(target, len(marked) - 1)]
+                draw_path(panel, list(map(model_of, self)), self.settings, target, at, self._deviations)
         return figure
 
     def __repr__(self) -> str:
@@ -107,7 +122,7 @@ def fit_each(
 ) -> Fits:
     """Fit each of the candidates that `select` would compare to all the rows, sharing passes.
 
-    `Ridge()` and `Smooth()` with no number stand for the whole range of strengths that matter.
+    A penalty with no number stands for the whole range of strengths that matter.
 
     Examples
     --------
@@ -125,15 +140,17 @@ def fit_each(
         candidates: list[Candidate] = []
         found: list[Fit] = []
         # The last design is most often the largest, whose pass the others can share.
-        for candidate in reversed(with_components(validator, given)):
+        for candidate in reversed(with_counts(validator, given)):
             grid = strength_grid(validator, candidate)
             paths = validator.each(partial(_path, candidate, grid))
             candidates[:0] = [candidate] if grid is None else map(candidate.at, grid)
             found[:0] = map(
                 published, [of_all_targets(parts, inputs.dataset) for parts in zip(*paths, strict=True)]
             )
-    fits = Fits(found)
-    fits.settings = settings_of(candidates)
+        fits = Fits(found)
+        fits.settings = settings_of(candidates)
+        if all(one.is_standardised and one.term_list == candidates[0].term_list for one in candidates):
+            fits._deviations = validator.parts[0].deviations(candidates[0])
     return fits
 
 

@@ -16,7 +16,7 @@ from .._data.gpu import check_one_device, like_input, naming_a_full_device, on_c
 from .._errors import InputError
 from .._inference.covariance import Errors
 from .._inference.intervals import Band, check_kind, interval
-from .._inference.matching import as_new, conformed, matched_inputs
+from .._inference.matching import conformed, matched_inputs, needed_inputs
 from .._inference.model import FittedModel
 from .._inference.new_rows import fitted_rows, new_rows, observed_rows, robust_weights
 from .._inference.predictor import predicted_or_nan
@@ -66,6 +66,8 @@ class Fit(Shown, EarlierFit):
     ----------
     coef, names
         The coefficients in the user's variables and units: the intercept first, powers ascending.
+    selected
+        The names, but for the intercept, whose coefficient is not 0 for every target.
     stderr, cov, t_values, p_values
         Their standard errors and covariance, and two-sided tests of their being 0.
     errors
@@ -88,7 +90,7 @@ class Fit(Shown, EarlierFit):
     history, updates
         For SGD, the training loss before the first pass and after each, and the updates made by then.
     penalty, constraint, effective_df
-        As given, and the trace of the hat matrix. A penalty, principal components, and a ball or bound
+        As given, and the trace of the hat matrix. A penalty, a subset, components, and a ball or bound
         that acts all bias the coefficients, so their standard errors are NaN.
     strengths, term_df, term_p_values
         Dicts by smooth term, such as "smooth(age)": the strength of its penalty, its effective degrees of
@@ -135,6 +137,7 @@ class Fit(Shown, EarlierFit):
     effective_df = _FromModel[PerTarget]()
     equivalent_strength = _FromModel[PerTarget]()
     names = _FromModel[list[str]]()
+    selected = _FromModel[list[str]]()
     redundant = _FromModel[list[str]]()
     inputs = _FromModel[list[str]]()
     targets = _FromModel[list[str]]()
@@ -172,21 +175,19 @@ class Fit(Shown, EarlierFit):
         row if the model has several inputs. Warns with `RankWarning` if the data do not determine a
         prediction. CuPy, PyTorch or a Dask array in gives the same out, on the same device. A Dask frame
         gives a Dask series that is aligned with it. A row that lacks a value, or has a level that the fit
-        never saw, is an error or, with `missing="nan"`, gets NaN.
+        never saw, is an error or, with `missing="nan"`, gets NaN. A lasso or a subset needs only the inputs
+        of its `selected` terms.
         """
         if missing not in ("raise", "nan"):
             raise InputError(f'missing must be "raise" or "nan", not {missing!r}.')
+        predictor = self._model.pruned.predictor
         if is_dask_frame(x):
-            matched_inputs(
-                self._model.design, without_rows(x)
-            )  # A missing column is an error now, not on computing.
+            # A missing column is an error now, not on computing.
+            needed_inputs(self._model.design, predictor.design, without_rows(x))
             return by_partition(
                 partial(self.predict, missing=missing), self.targets, self._model.response.single, x
             )
-        predictor, table = (
-            self._model.predictor,
-            matched_inputs(self._model.design, as_new(self._model.design, x)),
-        )
+        table = needed_inputs(self._model.design, predictor.design, x)
         predict = predictor.predict if missing == "raise" else partial(predicted_or_nan, predictor)
         if table.parts:
             dataset = dataset_of(Rows(table, table.only(())))

@@ -26,7 +26,7 @@ from .._problem.sgd_options import SGD
 from .._public import public
 from .._selection.candidates import Candidate, Comparison
 from .._selection.rule import caution_for_dates, edge_of, loose_candidates, unsupported_among, winners
-from .._selection.search import scored, with_components
+from .._selection.search import scored, with_counts
 from .._solvers.dispatch import Estimator
 from .arguments import RowOptions, check_errors, read_inputs
 from .cross_validate import validator_for, warn_about_folds
@@ -137,7 +137,8 @@ def select(
 
     The arguments are those of `cross_validate`. `basis`, `penalty` and `constraint` may be lists, and a
     formula may be a list, or hold ranges as in `y ~ poly(x, 0..8)`. The candidates are their product,
-    the last varying fastest. `Ridge()`, `Smooth()` and `Principal()` with no number are searched for it.
+    the last varying fastest. A penalty, `Subset()`, `Principal()` or `PLS()` with no number is searched for
+    it.
 
     Parameters
     ----------
@@ -172,7 +173,7 @@ def select(
         check_errors(errors, loss, solver, *(candidate.penalty for candidate in given))
         targets, scheme = inputs.response.names, validator.scheme
         criteria = np.arange(len(targets)) if switch("per_target", per_target) else np.array([-1])
-        candidates = with_components(validator, given)
+        candidates = with_counts(validator, given, not per_target)
         if per_target:
             _check_only_strengths(candidates)
         candidates, scores = scored(validator, candidates, criteria)

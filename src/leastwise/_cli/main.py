@@ -112,6 +112,7 @@ def select(
       'time ~ poly(year, 0..8)'             which degree?
       'y ~ spline(x, 20)' --smooth auto     how much smoothing?
       'y ~ .' --ridge 0.01,0.1,1 --cv 5     which of three strengths?
+      'y ~ .' --lasso auto --rule 1se       which terms matter?
       'y ~ .' --principal auto              how many components?
     """
     check_outputs([*data.files, *controls.files], output.files + pictures(plot_path))
@@ -128,9 +129,7 @@ def select(
 def _plot_path(choice: Choice, models: dict[str, Any], path: Path) -> None:
     for name in ("penalty", "constraint"):  # A search has found its own.
         models[name] = list(dict.fromkeys(getattr(one, name) for one in choice.candidates))
-    fits, winner = lw.fit_each(**models), (choice.best.penalty, choice.best.constraint)
-    chosen = next((k for k, one in enumerate(fits) if (one.penalty, one.constraint) == winner), None)
-    fits.plot_path(chosen=chosen, path=path)
+    lw.fit_each(**models).plot_path(chosen=choice, path=path)
 
 
 def demo(plot: Plot = None) -> None:

@@ -22,6 +22,7 @@ from .._inference.covariance import HC3, Clustered, Errors, Independent, NeweyWe
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._problem.constraints import (
+    PLS,
     Ball,
     Between,
     Bounds,
@@ -32,13 +33,16 @@ from .._problem.constraints import (
     Equal,
     Increasing,
     Principal,
+    Subset,
     Subspace,
 )
 from .._problem.losses import BaseLoss, Bisquare, Huber, Quantile
-from .._problem.penalties import Penalty, Ridge, Smooth
+from .._problem.penalties import ElasticNet, Lasso, Penalty, Ridge, Smooth
 from .._problem.sgd_options import SGD
 from .._selection.schemes import Forward, GroupFold, HoldOut, KFold, LeaveOneOut, Scheme
 from .flags import flag, switch
+
+_COUNTS = ("principal", "pls", "subset")
 
 
 @dataclass
@@ -52,11 +56,29 @@ class PenaltyFlags:
             "Add L times the sum of the squared coefficients to the loss. auto finds L. select takes a list.",
         ),
     ] = None
-    standardize: Annotated[bool, switch("--standardize", "Make --ridge blind to units.")] = False
+    standardize: Annotated[
+        bool, switch("--standardize", "Make --ridge blind to units or, without it, --principal and --pls.")
+    ] = False
     shrink_intercept: Annotated[
         bool, switch("--shrink-intercept", "Count the intercept in --ridge and --ball.")
     ] = False
     ridge_matrix: Annotated[Path | None, flag("FILE", "A matrix for --ridge, with a column per term.")] = None
+    lasso: Annotated[
+        list[str] | None,
+        flag(
+            "L",
+            "Add 2L times the sum of the coefficients' sizes, which selects terms. select takes auto.",
+        ),
+    ] = None
+    mix: Annotated[list[str] | None, flag("M", "Make --lasso an elastic net, from 0 for a ridge to 1.")] = (
+        None
+    )
+    keep: Annotated[
+        list[str] | None, flag("TERM", "Never penalise this term in --lasso. It can be repeated.")
+    ] = None
+    no_standardize: Annotated[
+        bool, switch("--no-standardize", "Make --lasso act in the terms' own units.")
+    ] = False
     smooth: Annotated[
         list[str] | None, flag("L", "Add L times the curve's squared second derivative. Likewise.")
     ] = None
@@ -66,6 +88,10 @@ class PenaltyFlags:
     principal: Annotated[list[str] | None, flag("K", "Keep the first K principal components. Likewise.")] = (
         None
     )
+    pls: Annotated[list[str] | None, flag("K", "Keep K components of partial least squares. Likewise.")] = (
+        None
+    )
+    subset: Annotated[list[str] | None, flag("K", "Keep the best K terms. Likewise.")] = None
     ball: Annotated[list[str] | None, flag("R", "Keep the length of the coefficients within R.")] = None
     lower: Annotated[list[str] | None, flag("[TERM=]X", "Bound one term, or all but the intercept.")] = None
     upper: Annotated[list[str] | None, flag("[TERM=]X", "Likewise from above. Both can be repeated.")] = None
@@ -93,20 +119,29 @@ class PenaltyFlags:
 
     def single(self) -> dict[str, Any]:
         """The values for `fit`."""
-        if self.ridge and self.smooth:
-            raise InputError(
-                "A fit has one penalty, so pass --ridge or --smooth. leastwise select compares them."
-            )
+        for kind, names in (("penalty", ("ridge", "smooth", "lasso")), ("number of terms", _COUNTS)):
+            if len(given := [f"--{name}" for name in names if getattr(self, name)]) > 1:
+                raise InputError(
+                    f"A fit has one {kind}, so pass {' or '.join(given)}. leastwise select compares them."
+                )
         candidates = self.candidates()
-        searched = "auto" in (text.strip().lower() for text in self.principal or [])
+        searched = [name for name in ("lasso", *_COUNTS) if _is_auto(getattr(self, name))]
         if searched or any(len(values) > 1 for values in candidates.values()):
             raise InputError(
-                "fit takes one number for each flag. For a list, or --principal auto, use leastwise select."
+                f"fit takes one number for each flag. For a list, or --{(*searched, 'principal')[0]} auto, "
+                f"use leastwise select."
             )
         return {name: values[0] for name, values in candidates.items()}
 
     def _penalties(self) -> list[Penalty]:
-        if self.ridge is None and (self.standardize or self.ridge_matrix):
+        if not self.lasso and (self.mix or self.keep or self.no_standardize):
+            raise InputError(
+                "--mix, --keep and --no-standardize change the penalty of --lasso, so pass that too."
+            )
+        if self.standardize and self.no_standardize:
+            raise InputError("Pass --standardize or --no-standardize, not both.")
+        standardizes = self.standardize and not (self.principal or self.pls or self.lasso)
+        if self.ridge is None and (standardizes or self.ridge_matrix):
             raise InputError(
                 "--standardize and --ridge-matrix change the penalty of --ridge, so pass that too."
             )
@@ -118,12 +153,24 @@ class PenaltyFlags:
         matrix = matrix[:, 0] if matrix is not None and matrix.shape[1] == 1 else matrix
         options = self.shrink_intercept, self.standardize, matrix
         ridges = [Ridge(strength, *options) for strength in _numbers("--ridge", self.ridge, float)]
-        return [*ridges, *(Smooth(one, self.smooth_on) for one in _numbers("--smooth", self.smooth, float))]
+        smooths = [Smooth(one, self.smooth_on) for one in _numbers("--smooth", self.smooth, float)]
+        shared = not self.no_standardize, self.keep
+        lassos = [
+            Lasso(strength, *shared) if mix == 1 else ElasticNet(strength, mix, *shared)
+            for mix in _numbers("--mix", self.mix, float, searchable=False) or [1]
+            for strength in _numbers("--lasso", self.lasso, float)
+        ]
+        return [*ridges, *smooths, *lassos]
 
     def _constraints(self) -> list[Constraint]:
+        scaled = self.standardize and not self.ridge
         radii = _numbers("--ball", self.ball, float, searchable=False)
         choices: list[list[Constraint]] = [
-            [Principal(count) for count in _numbers("--principal", self.principal, int)],
+            [
+                *(Principal(count, scaled) for count in _numbers("--principal", self.principal, int)),
+                *(PLS(count, scaled) for count in _numbers("--pls", self.pls, int)),
+                *map(Subset, _numbers("--subset", self.subset, int)),
+            ],
             [Ball(radius, self.shrink_intercept) for radius in radii],
             *([part] for part in self._fixed()),
         ]
@@ -151,11 +198,15 @@ def number(name: str, text: str, kind: Callable[[str], Any], example: str) -> An
         raise InputError(f"{name} takes {example}, not {text!r}.") from None
 
 
+def _is_auto(texts: list[str] | None) -> bool:
+    return ",".join(texts or []).strip().lower() == "auto"
+
+
 def _numbers(name: str, texts: list[str] | None, kind: type, searchable: bool = True) -> list[Any]:
     if not texts:
         return []
     text = ",".join(texts)
-    if searchable and text.strip().lower() == "auto":
+    if searchable and _is_auto(texts):
         return [None]
     example = (
         "a whole number, or in select a list such as 1,2,5 or 1..8"

@@ -84,7 +84,10 @@ def predict(
     if isinstance(rows, Table):  # A level that was typed wrongly is an error.
         fit.predict(rows, "nan" if rows.missing().any() else "raise")
     _write(
-        map(counting, predictions(model_of(fit), rows, keep or [], interval and interval.lower(), level)),
+        map(
+            counting,
+            predictions(model_of(fit).pruned, rows, keep or [], interval and interval.lower(), level),
+        ),
         output,
         as_json,
     )

@@ -108,9 +108,7 @@ def _sparse_table(given: Any, stem: str) -> Table:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    (rows, width), bounds = matrix.shape, matrix.indptr.astype(np.int64)
-    arrays = np.ascontiguousarray(matrix.data), np.ascontiguousarray(matrix.indices, np.int32)
-    sparse = SparseRows(*arrays, bounds[:-1], bounds[1:], width)
+    (rows, width), sparse = matrix.shape, SparseRows.of_scipy(matrix)
     return Table(_numbered(stem, width), rows, None, labelled=False, sparse=sparse)
 
 

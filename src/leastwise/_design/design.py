@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import groupby
+from itertools import compress, groupby
 from operator import mul
 from typing import Any, ClassVar, NamedTuple
 
@@ -25,13 +25,14 @@ from .._kernels.precise import Sparse
 from .._kernels.sparse import SparseRows
 from .bases import Factor, Power, Product
 from .curvature import Curve, curve_of, plain_curves
-from .expression import Call, Name
-from .families import Family
+from .expression import Call, Name, names_in
+from .families import Family, Indicators
 from .formula import Term, column_factor, columns_of
 from .layout import BandLayout, ColumnRun, as_indices
 from .powers import ChebyshevBasis, Substitution, WorkingTerm
 from .products import distinct_names, learn_products, product_names
 from .smooths import SmoothTerm, centring
+from .splines import BSplines
 from .variables import Variable, VariableStats, check_defined
 
 
@@ -112,6 +113,26 @@ class Design:
         if DATE_KINDS.isdisjoint(self.kinds):  # Quicker, where there are very many inputs.
             return []
         return [name for name, kind in zip(self.inputs, self.kinds, strict=True) if kind in DATE_KINDS]
+
+    @property
+    def groups(self) -> Array:
+        """For each term after the intercept, a number that those of one category or spline share."""
+        return np.arange(len(self.names) - self.intercept)
+
+    def for_terms(self, wanted: Array) -> tuple[Design, Array]:
+        """That of only the inputs that the `wanted` terms use, and the places of its terms among these."""
+        (used,) = wanted[self.intercept :].nonzero()
+        places = np.append(np.arange(self.intercept), self.intercept + used)
+        return replace(self, **self._of_inputs(used, places)), places
+
+    def _of_inputs(self, used: Array, places: Array) -> dict[str, Any]:
+        inputs, kinds = (tuple(own[k] for k in used.tolist()) for own in (self.inputs, self.kinds))
+        names = tuple(self.names[k] for k in places.tolist())
+        return {"inputs": inputs, "kinds": kinds, "exact": self.exact[used], "names": names}
+
+    def places_of(self, name: str) -> Array:
+        """Of the term with this name, or else of all that the input with this name has to itself."""
+        return np.array([self.names.index(name)] if name in self.names else [], int)
 
     @property
     def categories(self) -> dict[str, tuple[Any, ...]]:
@@ -274,6 +295,47 @@ class ProductDesign(Design):
     @property
     def categories(self) -> dict[str, tuple[Any, ...]]:
         return {variable.label: variable.levels for variable in self.variables if variable.levels}
+
+    @cached_property
+    def groups(self) -> Array:
+        numbers: dict[Hashable, int] = {}
+        keys = (
+            frozenset((owner, 0 if isinstance(owner, Indicators | BSplines) else k) for owner, k in product)
+            for product in self.products[self.intercept :]
+        )
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
+
+    @cached_property
+    def inputs_of_terms(self) -> list[set[str]]:
+        def of(owner: Variable | Family) -> list[str]:
+            return names_in([one.expression for one in getattr(owner, "variables", [owner])])
+
+        own = {owner: of(owner) for owner in dict(atom for product in self.products for atom in product)}
+        return [{name for owner, _ in product for name in own[owner]} for product in self.products]
+
+    def for_terms(self, wanted: Array) -> tuple[Design, Array]:
+        needed = set[str]().union(*compress(self.inputs_of_terms, wanted))
+        used = np.flatnonzero([name in needed for name in self.inputs])
+        places = np.flatnonzero([inputs <= needed for inputs in self.inputs_of_terms])
+        smaller = replace(
+            self,
+            **self._of_inputs(used, places),
+            products=[self.products[k] for k in places.tolist()],
+            variables=[one for one in self.variables if needed.issuperset(names_in([one.expression]))],
+            smooths=tuple(
+                term._replace(columns=places.searchsorted(term.columns))
+                for term in self.smooths
+                if term.columns[0] in places
+            ),
+        )
+        # The levels of a category that is left out may have stood for a lower power of another input.
+        alike = list(smaller.keys) == [self.keys[k] for k in places.tolist()]
+        return (smaller, places) if alike else (self, np.arange(len(self.names)))
+
+    def places_of(self, name: str) -> Array:
+        if name in self.names:
+            return super().places_of(name)
+        return np.flatnonzero([inputs == {name} for inputs in self.inputs_of_terms])
 
     def to_user(self) -> list[Sparse]:
         return [self.substitution.to_user, *self._centring]

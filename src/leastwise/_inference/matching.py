@@ -33,6 +33,24 @@ from .._problem.frame import Response
 _AS_NUMBERS = f"To read a file's 19580329 as a number, pass {override('dates', 'none')}."
 
 
+def needed_inputs(design: Design, pruned: Design, x: Any) -> Table:
+    """New rows for a `pruned` design.
+
+    By position, x has all the columns of the full one, or is a matrix of these.
+    """
+    if pruned is design:
+        return matched_inputs(design, as_new(design, x))
+    shape = getattr(x, "shape", None) or (
+        np.shape(np.array(x, object)) if isinstance(x, list | tuple) else ()
+    )
+    by_name = not shape or hasattr(x, "columns") or isinstance(_as_row(pruned, x), dict)
+    if (by_name and (design.labelled or isinstance(x, Mapping))) or shape[1:] == (len(pruned.inputs),):
+        return matched_inputs(pruned, as_new(pruned, x))
+    table = matched_inputs(design, as_new(design, x))
+    places = dict(zip(design.inputs, table.names, strict=True))
+    return table.only([places[name] for name in pruned.inputs])
+
+
 def matched_inputs(design: Design, x: Any) -> Table:
     """The columns of x that the design expects: by name where both have names, else by position."""
     names, x = design.inputs, _as_row(design, x)

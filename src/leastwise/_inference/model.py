@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -23,12 +23,12 @@ from .._kernels.double_double import DD
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import apply_maps
 from .._problem.checks import numbers
-from .._problem.constraints import Constraint
+from .._problem.constraints import Constraint, Subset, has_any
 from .._problem.frame import ModelFrame, Response, Weighting
 from .._problem.losses import BaseLoss, Quantile
 from .._problem.matrix import to_user
 from .._problem.penalties import Penalty, Smooth
-from .._problem.problem import RIDGE
+from .._problem.problem import MOST_EXACT_SUBSET, RIDGE
 from .._problem.sgd_options import SGD
 from .._solvers.dispatch import Estimator
 from .._solvers.solution import IterationInfo, Regularisation, Solution, TermFit
@@ -37,6 +37,7 @@ from .predictor import LinearPredictor
 
 NORMS = ("residual_norm", "total_norm", "target_norm")
 _BIASED = "the penalty or constraint biases the coefficients, which makes them invalid"
+_SELECTED = "the data chose the terms, which makes them look stronger than they are"
 _MOST_DIGITS = 15.0
 _MOST_RANGES = 1000  # With more inputs, almost any new row is outside the range of one.
 
@@ -108,7 +109,7 @@ class FittedModel:
             rows=rows,
             rows_dropped=rows_dropped,
             digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
-            method=_method(estimator, solution),
+            method=_method(estimator, solution, design),
             origin=origin,
             weight=totals.weight,
             residual_norm=np.sqrt(estimate.squares) / scale,
@@ -174,6 +175,7 @@ class FittedModel:
     def warnings(self) -> list[Warning]:
         """What the user must be told of it."""
         found: list[Warning] = [RankWarning(_redundancy_message(self))] if self.predictor.null_space else []
+        found += [RankWarning(self.ties)] * bool(self.ties)
         found += map(RankWarning, {info.ambiguity for info in self.iterations} - {""})
         found += map(ConvergenceWarning, {info.failure for info in self.iterations} - {""})
         return found
@@ -244,6 +246,52 @@ class FittedModel:
     def precise_coef(self) -> DD:
         """`coef` in double-double."""
         return apply_maps(self.design.to_user(), self.predictor.coef)
+
+    # Selection
+
+    @property
+    def selects(self) -> bool:
+        """Whether the data chose its terms."""
+        return bool(self.penalty and self.penalty.selects) or has_any(self.constraint, Subset)
+
+    @property
+    def selected(self) -> list[str]:
+        first, names = self.design.intercept, self.design.names
+        return [names[first + k] for k in np.flatnonzero(self.coef[first:].any(axis=1)).tolist()]
+
+    @property
+    def ties(self) -> str:
+        """A sentence if other terms could have been selected."""
+        if not (self.regularisation and (tied := self.regularisation.tied.any(axis=1)).any()):
+            return ""
+        names = [self.design.names[k] for k in np.flatnonzero(tied).tolist()]
+        return (
+            f"The selected terms already span {listing(names)}, which could take the place of some of "
+            f"them and fit as well. So the data do not say which of these matter."
+        )
+
+    @cached_property
+    def pruned(self) -> FittedModel:
+        """For predictions and exports: the same function, of only the inputs that its selected terms use."""
+        predictor, wanted = self.predictor, self.coef.any(axis=1)
+        if not (self.selects and wanted.any()) or predictor.null_space:
+            return self
+        design, places = self.design.for_terms(wanted)
+        if design.inputs == self.design.inputs:
+            return self
+        scaling = predictor.scaling.select(places, np.arange(len(wanted), len(predictor.scaling.shift)))
+        changes: dict[str, Any] = {
+            "predictor": LinearPredictor(design, scaling, predictor.working[places], None),
+            "covariance": Covariance(np.empty((len(places), 0)), None),
+            "coef": self.coef[places],
+            "limits": None
+            if self.limits is None
+            else self.limits[:, places[design.intercept :] - design.intercept],
+            "regularisation": replace(
+                self.effect, at_bound=self.at_bound[places], tied=self.effect.tied[places]
+            ),
+        }
+        return FittedModel(**{one.name: getattr(self, one.name) for one in fields(FittedModel)} | changes)
 
     # Weights
 
@@ -456,13 +504,13 @@ class FittedModel:
     @property
     def why_no_errors(self) -> str:
         """The reason that the coefficients have no standard errors, if they have none."""
-        return _BIASED if self.biased.any() else self.why_no_intervals
+        return (_SELECTED if self.selects else _BIASED) if self.biased.any() else self.why_no_intervals
 
     @property
     def why_no_intervals(self) -> str:
         """Likewise for the curve, which under a quadratic penalty has those of its posterior."""
         if self.effect.restricted.any() and not self.solver:
-            return _BIASED
+            return _SELECTED if self.selects else _BIASED
         if self.solver or (self.loss and not self.loss.has_errors):
             return f"{self.solver or self.loss!r} does not find them"
         if np.isnan(self.noise).any():
@@ -581,12 +629,21 @@ def has_limits(design: Design) -> bool:
     return design.plain and 0 < len(design.inputs) <= _MOST_RANGES
 
 
-def _method(estimator: Estimator, solution: Solution) -> str:
+def _method(estimator: Estimator, solution: Solution, design: Design) -> str:
     if estimator.sgd:
         return "variance-reduced SGD" if estimator.sgd.step is None else "SGD with a fixed step"
+    steps = ["active set"] * bool(estimator.penalty and estimator.penalty.selects)
+    if estimator.constraint and has_any(estimator.constraint, Subset):
+        exact = design.groups.max(initial=0) < MOST_EXACT_SUBSET
+        steps = ["branch and bound" if exact else "forward steps and swaps"]
+        steps = [f"{steps[0]} at each round's weights"] if estimator.loss else steps
     if estimator.loss:
-        return "interior point" if isinstance(estimator.loss, Quantile) else "reweighted least squares"
-    steps = ["preconditioned Cholesky" if solution.preconditioned else "Cholesky"]
+        iteration = "interior point" if isinstance(estimator.loss, Quantile) else "reweighted least squares"
+        return ", ".join([iteration, *steps])
+    if solution.by_iteration:
+        steps = [solution.by_iteration]
+    else:
+        steps.append("preconditioned Cholesky" if solution.preconditioned else "Cholesky")
     steps += ["REML"] * bool(solution.terms and (not estimator.penalty or estimator.penalty.strength is None))
     if solution.estimate.refinements:
         steps.append("refined")

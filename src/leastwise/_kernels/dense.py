@@ -29,7 +29,7 @@ _STRIP = 3 * LANES
 def times_transposed(a: Array, b: Array) -> Array:
     """`a @ b.T`, with no kernel to compile."""
     if max(len(a), len(b)) <= _WORTH_THREADS:
-        return np.vecdot(a[:, None], b)
+        return np.vecdot(np.ascontiguousarray(a)[:, None], np.ascontiguousarray(b))
     from scipy.linalg import blas  # NumPy's would compete with the threads that the factor has just used.
 
     return blas.dgemm(1, a.T, b.T, trans_a=True)

@@ -298,6 +298,8 @@ def eliminate(rows: DD, tolerance: float, sizes: Array | None = None) -> Elimina
     `sizes` are those of the terms that were summed to give `rows`, if any were.
     """
     count, width = rows.shape
+    if sizes is None and (alone := _each_alone(rows)):
+        return alone
     hi, lo = np.hstack([rows.hi, np.eye(count)]), np.hstack([rows.lo, np.zeros((count, count))])
     largest = abs(hi) if sizes is None else np.hstack([sizes, np.eye(count)])
     hi, lo, largest = map(np.ascontiguousarray, (hi, lo, largest))
@@ -311,6 +313,17 @@ def eliminate(rows: DD, tolerance: float, sizes: Array | None = None) -> Elimina
     inverse[pivots] = reduced[independent, width:]
     null[pivots], null[free] = -reduced[independent][:, free], np.eye(len(free))
     return Elimination(inverse, null, free, independent, hi[~independent, width:])
+
+
+def _each_alone(rows: DD) -> Elimination | None:
+    """The usual case of bounds and zeros, where each row holds one entry of its own."""
+    (count, width), (places, pivots) = rows.shape, rows.hi.nonzero()
+    if not np.array_equal(places, np.arange(count)) or len(set(pivots.tolist())) < count:
+        return None
+    free = np.delete(np.arange(width), pivots)
+    inverse, null = DD.zeros(width, count), DD.zeros(width, len(free))
+    inverse[pivots, places], null.hi[free, np.arange(len(free))] = 1 / rows[places, pivots], 1
+    return Elimination(inverse, null, free, np.ones(count, bool), np.empty((0, count)))
 
 
 @kernel(FLOAT, OUT, OUT, OUT, OUT)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -87,6 +87,23 @@ class SparseRows:
         bounds = np.flatnonzero(np.diff(matrix.rows[order], prepend=-1, append=-1))
         values, columns = matrix.values[order], matrix.columns[order].astype(np.int32)
         return SparseRows(values.hi, columns, bounds[:-1], bounds[1:], width, values.lo)
+
+    @staticmethod
+    def of_scipy(matrix: Any) -> SparseRows:
+        """From compressed rows."""
+        bounds, columns = matrix.indptr.astype(np.int64), np.ascontiguousarray(matrix.indices, np.int32)
+        return SparseRows(
+            np.ascontiguousarray(matrix.data), columns, bounds[:-1], bounds[1:], matrix.shape[1]
+        )
+
+    def as_scipy(self) -> Any:
+        """A copy in float64."""
+        from scipy.sparse import csr_array
+
+        _, columns, values = self.entries()
+        bounds = np.append(0, (self.ends - self.starts).cumsum())
+        bounds = bounds.astype(np.int32 if bounds[-1] < 2**31 else np.int64)
+        return csr_array((values, columns, bounds), shape=(len(self.starts), self.width))
 
     @cached_property
     def density(self) -> int:

@@ -62,7 +62,7 @@ class _Pasteable(Notation):
 
 
 def equation(fit: FittedModel, target: int) -> str:
-    right, rounding = expression(fit.predictor, target)
+    right, rounding = expression(fit.pruned.predictor, target)
     # Points in clusters far apart can leave no form that float64 evaluates well.
     caveat = f"  # terms cancel: off by up to {rounding:.0e}, unlike predict" if rounding else ""
     return f"{_Pasteable().text(fit.response.expressions[target])} = {_Pasteable().text(right)}{caveat}"

@@ -53,6 +53,7 @@ class Language(Notation, ABC):
     def __init__(self, fit: FittedModel, function: str) -> None:
         self.check_name(function)
         self.function = function
+        self.all_inputs, fit = fit.inputs, fit.pruned
         design = fit.design
         self.fit, self.variables = fit, design.variables if isinstance(design, ProductDesign) else []
         if any(getattr(node, "function", None) for one in self.variables for node in walk(one.expression)):

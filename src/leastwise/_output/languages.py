@@ -168,14 +168,22 @@ class Excel(Language):
         return "&".join(f"CHAR({ord(piece)})" if k % 2 else f'"{piece}"' for k, piece in enumerate(pieces))
 
     def name(self, name: str) -> str:
-        design = self.fit.design
-        dated = design.kinds[place := design.inputs.index(name)].is_date
+        """A sparse model leaves the columns where they were in the data, so no sheet can be misread."""
+        design, place = self.fit.design, self.all_inputs.index(name)
+        dated = design.kinds[design.inputs.index(name)].is_date
         return f"({cell(place)}-{EXCEL_SERIAL_OF_1970})" if dated else cell(place)
 
     def presence(self, hidden: set[str]) -> list[str]:
         """An empty cell would count as 0 in any sum."""
         numbers = (count := len(self.fit.inputs)) - len(self.texts)
-        return [f"(COUNT({cell(0)}:{cell(count - 1)})>={numbers})"] if numbers else []
+        if not numbers:
+            return []
+        cells = f"{cell(0)}:{cell(count - 1)}"
+        if count < len(self.all_inputs):
+            cells = ",".join(
+                cell(self.all_inputs.index(name)) for name in self.fit.inputs if name not in self.texts
+            )
+        return [f"(COUNT({cells})>={numbers})"]
 
     def source(self) -> str:
         known, values = self.known, [self.value(target) for target in range(len(self.sums))]

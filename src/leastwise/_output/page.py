@@ -60,7 +60,9 @@ def write_page(
     findings = replace(findings, notable=influential)
     curves = _drawn(len(points), lambda axes: draw_fits(axes, [fit], ["fit"], points))
     sections = [_Section("The fit and the data", [], curves)]
-    for target, name in enumerate(fit.targets[:_MOST_TARGETS] if len(fit.inputs) > 1 else []):
+    for target, name in enumerate(
+        fit.targets[:_MOST_TARGETS] if len(fit.inputs) > 1 and fit.selected else []
+    ):
         alone = fit.alone(target)
         terms = _drawn(len(panels_of(alone)), partial(draw_terms, fit=alone, rows=points[target][0]))
         sections.append(_Section(f"Each term of {name}", [], terms))
@@ -95,6 +97,7 @@ def _warnings(fit: FittedModel, choice: Comparison | None) -> list[str]:
     found += [f"The data do not determine the coefficients of {listing(fit.redundant)}."] * bool(
         fit.redundant
     )
+    found.append(fit.ties)
     if np.any((fit.chi_squared_p < 0.005) | (fit.chi_squared_p > 0.995)) and not fit.covariance.sandwich:
         found.append("The scatter does not match sigma, as χ² shows, so the standard errors are in doubt.")
     return list(dict.fromkeys(filter(None, [*found, *([choice.edge, choice.caution] if choice else [])])))

@@ -21,6 +21,7 @@ from .plot import draw_fits, points_of
 
 _MOST_LINES = 8
 _MOST_NAMED = 7  # The next colour is grey, like the others.
+_DASHES = ("-", "--", "-.")
 _MOST_PATHS = 500
 _MOST_ERROR_BARS = 30
 
@@ -133,28 +134,60 @@ def _positions(ax: Axes, along: Setting) -> Array:
 
 
 def draw_path(
-    ax: Axes, fits: Sequence[FittedModel], settings: list[Setting], target: int, marked: int | None
+    ax: Axes,
+    fits: Sequence[FittedModel],
+    settings: list[Setting],
+    target: int,
+    marked: Any,
+    deviations: Array | None,
 ) -> None:
-    if len(settings) > 1 or any(fit.names != fits[0].names for fit in fits):
+    """The coefficients, times any `deviations` of their terms. A line is drawn at the `marked` setting."""
+    if len(settings) > 1 or any(fit.design.names != fits[0].design.names for fit in fits):
         raise InputError(
             "A path needs fits with the same terms that differ in one thing, such as a strength."
         )
     (along,), first = settings, int(fits[0].design.intercept)
     x = _positions(ax, along)
     order, names = x.argsort(), fits[0].names[first:]
-    coef = np.array([fit.coef.reshape(len(fit.names), -1)[first:, target] for fit in fits])[order]
-    largest = np.argsort(-np.median(abs(coef), axis=0), kind="stable")  # Not those of the overfitted end.
-    ax.plot(x[order], coef[:, largest[_MOST_NAMED:_MOST_PATHS]], color="0.8", linewidth=0.7)
-    named = np.sort(largest[:_MOST_NAMED])
-    lines = ax.plot(x[order], coef[:, named], linewidth=1.6)
+    coef = np.array([fit.coef[first:, target] for fit in fits])[order] * (
+        1 if deviations is None else deviations
+    )
+    if selects := any(fit.selects for fit in fits):
+        ranked = _by_entry(coef[::-1] if along.name == "strength" else coef)
+        named = ranked[: _MOST_NAMED * len(_DASHES)]
+    else:
+        ranked = np.argsort(-np.median(abs(coef), axis=0), kind="stable")  # Not those of the overfitted end.
+        named = np.sort(ranked[:_MOST_NAMED])
+    ax.plot(x[order], coef[:, ranked[len(named) : _MOST_PATHS]], color="0.8", linewidth=0.7)
+    lines = [
+        ax.plot(
+            x[order], coef[:, term], _DASHES[k // _MOST_NAMED], color=f"C{k % _MOST_NAMED}", linewidth=1.6
+        )[0]
+        for k, term in enumerate(named)
+    ]
     ax.axhline(0, color="0.3", linewidth=0.6)
-    chosen = [] if marked is None else [ax.axvline(x[marked], color="0.2", linestyle=":")]
+    at = marked if along.numeric or marked is None else x[along.values.index(marked)]
+    chosen = [] if marked is None else [ax.axvline(at, color="0.2", linestyle=":")]
     ax.legend(
         lines + chosen,
         [printable(names[k]) for k in named] + ["chosen"] * len(chosen),
+        title="as they enter" if selects else None,
+        title_fontsize="small",
         frameon=False,
-        fontsize="small",
+        fontsize="x-small" if len(named) > 12 else "small",
+        labelspacing=0.2 if len(named) > 12 else 0.5,
         loc="upper left",
         bbox_to_anchor=(1, 1),
     )
-    label(ax, along.name, f"coefficients for {fits[0].targets[target]}")
+    label(
+        ax,
+        along.name,
+        f"{'standardised ' * (deviations is not None)}coefficients for {fits[0].targets[target]}",
+    )
+
+
+def _by_entry(coef: Array) -> Array:
+    """The terms that are ever selected, first to last, from the sparsest model's row of `coef` on."""
+    (ever,) = coef.any(axis=0).nonzero()
+    entry = (coef[:, ever] != 0).argmax(axis=0)
+    return ever[np.lexsort([-abs(coef[entry, ever]), entry])]

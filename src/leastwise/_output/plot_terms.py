@@ -61,7 +61,7 @@ def plot_terms(fit: FittedModel, x: Any, y: Any, path: Destination) -> Figure:
 
 def panels_of(fit: FittedModel) -> list[Panel]:
     """One for each set of inputs that act together, unless a larger set holds it. Smooth terms come first."""
-    design, sets = fit.design, [[name] for name in fit.inputs]
+    design, sets = fit.design, [[name] for name in fit.pruned.inputs]
     if isinstance(design, ProductDesign):
         runs = [[one.expression for owner, _ in run for one in owner.variables] for run in design.runs]
         smooth = [[family.variable.expression for family in term.families] for term in design.smooths]
@@ -70,7 +70,7 @@ def panels_of(fit: FittedModel) -> list[Panel]:
             for run in sorted(runs, key=lambda run: not any(set(own) <= set(run) for own in smooth))
         ]
     found: dict[frozenset[str], Panel] = {}
-    for names in sets:
+    for names in filter(set(fit.pruned.inputs).issuperset, sets):
         numbers = [name for name in names if name not in design.categories][:2]
         categories = [name for name in names if name in design.categories][: 2 - len(numbers)]
         found.setdefault(frozenset(numbers + categories), Panel(tuple(numbers), tuple(categories)))

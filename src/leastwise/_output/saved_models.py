@@ -244,9 +244,8 @@ def _regularisation_from(record: dict[str, Any], shape: tuple[int, int]) -> Regu
         array_from(record[name], shape[1], finite=False)
         for name in ("effective_df", "biased", "equivalent_strength", "restricted")
     )
-    return Regularisation(
-        df, biased > 0, strength, array_from(record["at_bound"], *shape) > 0, restricted > 0
-    )
+    at_bound, tied = (array_from(record[name], *shape) > 0 for name in ("at_bound", "tied"))
+    return Regularisation(df, biased > 0, strength, at_bound, restricted > 0, tied)
 
 
 def _iteration_from(record: dict[str, Any]) -> IterationInfo:

@@ -22,6 +22,7 @@ from .._inference.covariance import HC3, Autoregressive, Clustered, Independent,
 from .._kernels.double_double import DD, rounded
 from .._kernels.float64 import Array
 from .._problem.constraints import (
+    PLS,
     Ball,
     Between,
     Bounds,
@@ -32,17 +33,18 @@ from .._problem.constraints import (
     Equal,
     Increasing,
     Principal,
+    Subset,
     Subspace,
 )
 from .._problem.losses import Bisquare, Huber, Quantile
-from .._problem.penalties import Ridge, Smooth
+from .._problem.penalties import ElasticNet, Lasso, Ridge, Smooth
 from .._problem.sgd_options import SGD
 
 _KINDS = {
     kind.__name__: kind
     for kind in (
         *(Polynomial, Fourier, Gaussian, Spline, Ridge, Smooth, Ball, Bounds, Equal, Principal, Subspace),
-        *(Between, Increasing, Decreasing, Convex, Concave),
+        *(Between, Increasing, Decreasing, Convex, Concave, Lasso, ElasticNet, Subset, PLS),
         *(Huber, Bisquare, Quantile, SGD, HC3, NeweyWest, Clustered, Independent, Autoregressive),
     )
 }
@@ -80,6 +82,8 @@ def _argument_record(value: Any) -> Any:
         return {
             "by_term": [[None if key is ... else key, array_record(entry)] for key, entry in value.items()]
         }
+    if isinstance(value, tuple) and all(isinstance(name, str) for name in value):
+        return list(value)
     if isinstance(value, np.ndarray | tuple | DD):
         return {"array": array_record(rounded(value))}  # type: ignore[arg-type]
     return value.item() if isinstance(value, np.generic) else value

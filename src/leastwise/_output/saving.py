@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 4
+VERSION = 5
 MOST_BYTES = 2**30
 
 
@@ -68,7 +68,9 @@ Record = dict[str, Any]
 
 
 def migrated(record: Record) -> Record:
-    for step in (_from_version_1, _from_version_2, _from_version_3)[int(record["version"]) - 1 :]:
+    for step in (_from_version_1, _from_version_2, _from_version_3, _from_version_4)[
+        int(record["version"]) - 1 :
+    ]:
         record = step(record)
     return record
 
@@ -119,3 +121,15 @@ def _from_version_3(record: Record) -> Record:
         "design": record["design"] | {"smooths": []},
         "parts": list(map(of_part, record["parts"])),
     }
+
+
+def _from_version_4(record: Record) -> Record:
+    """No fit selected its terms, so none were tied."""
+    if record["kind"] != "fit":
+        return record
+
+    def of_part(part: Record) -> Record:
+        control = part["control"]
+        return part | {"control": control and control | {"tied": np.zeros_like(control["at_bound"]).tolist()}}
+
+    return record | {"parts": list(map(of_part, record["parts"]))}

@@ -32,7 +32,8 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
     lines: Blocks = []
     for target in range(shown):
         part, place = fit.part_of(target)
-        written = equation(fit, target) if len(fit.names) <= _MOST_TERMS and not part.curve_columns else ""
+        terms = np.count_nonzero(fit.coef[:, target]) if fit.selects else len(fit.names)
+        written = equation(fit, target) if terms <= _MOST_TERMS and not part.curve_columns else ""
         if part.curve_columns:
             written = f"{fit.targets[target]} = the sum of these terms"
         elif not 0 < len(written) <= (math.inf if in_full else _LONGEST_EQUATION):
@@ -59,6 +60,7 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
 def _coefficients(fit: FittedModel, target: int, in_full: bool) -> Blocks:
     statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
     plain = np.delete(np.arange(len(fit.names)), np.hstack([[], *fit.curve_columns.values()]).astype(int))
+    plain = plain[(fit.coef[plain, target] != 0) | (plain < fit.design.intercept)] if fit.selects else plain
     shown, names = plain[:_MOST_TERMS], fit.names
     columns = [values[shown, target] for values in statistics]
     table = [
@@ -144,6 +146,9 @@ def _quality(fit: FittedModel, target: int) -> list[str]:
             if term.label == RIDGE and fit.penalty and fit.penalty.strength is None
         ]
         like = f", at the strength {found[0]:.4g}" if found else like
+        if fit.selects:
+            slopes = fit.coef[fit.design.intercept :, target]
+            like = f", {np.count_nonzero(slopes):,} of {counted(len(slopes), 'term')} selected{like}"
         lines.append(controls + f": {used:.4g} effective degrees of freedom" * math.isfinite(used) + like)
     return lines
 
@@ -204,7 +209,7 @@ def _notes(fit: FittedModel) -> list[str]:
             else "the terms without a standard error"
         )
         notes.append(f"The data do not determine {which}.")
-    return notes
+    return notes + [fit.ties] * bool(fit.ties)
 
 
 _CHANCE = 0.001  # That normal noise alone has some row called an outlier.

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import numbers
 from collections import defaultdict
 
 import numpy as np
 
 from .._errors import counted
 from .._inference.groups import GroupTable
-from .._selection.candidates import Comparison
+from .._selection.candidates import Comparison, main_setting
 from .blocks import Blocks, Grid, number
 from .summary import reading
 
 _MOST_ROWS = 25
+_FIRST_SIZES = 10
 _MOST_REASONS = 3
 
 
@@ -46,12 +48,18 @@ def _rounded(value: float, digits: int) -> str:
 
 
 def _thinned(choice: Comparison, marked: list[int]) -> list[int]:
-    """Evenly spread candidates, with the marked ones and their neighbours."""
+    """Evenly spread candidates, with the marked ones and their neighbours, and the smallest few models."""
     count = len(choice.candidates)
     if count <= _MOST_ROWS:
         return list(range(count))
     near = np.add.outer(marked[:6], [-1, 0, 1]).clip(0, count - 1)
-    return np.union1d(near, np.linspace(0, count - 1, _MOST_ROWS - 8).round().astype(int)).tolist()
+    shown = np.union1d(near, np.linspace(0, count - 1, _MOST_ROWS - 8).round().astype(int))
+    if (along := main_setting(choice.settings)).numeric and isinstance(along.values[0], numbers.Integral):
+        first = np.flatnonzero(np.isin(along.values, np.unique(along.values)[:_FIRST_SIZES]))[:_MOST_ROWS]
+    else:  # A lasso's df count its terms.
+        df, first = np.unique(choice.effective_df, return_index=True)
+        first = first[:_FIRST_SIZES] if not (np.nan_to_num(df) % 1).any() else first[:0]
+    return np.union1d(shown, first).tolist()
 
 
 def _notes(choice: Comparison, shown: int) -> list[str]:
@@ -94,9 +102,9 @@ def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
             rows.append(["...", *[""] * (len(rows[0]) - 1)])
         for target, name in enumerate(fits.targets):
             key, (r_squared, residual_sd) = fits.keys[place], quality[:, place, target]
-            numbers = [*(number(value, ".8g") for value in coef[place, :, target]), number(r_squared, ".4f")]
+            cells = [*(number(value, ".8g") for value in coef[place, :, target]), number(r_squared, ".4f")]
             labels = [str(key), *[name] * several, f"{fits.rows[place]:,}"]
-            rows.append([*labels, *numbers, number(residual_sd, ".4g"), "*" * (key in fits.problems)])
+            rows.append([*labels, *cells, number(residual_sd, ".4g"), "*" * (key in fits.problems)])
     used = counted(int(fits.rows.sum()), "row")
     dropped = f" ({counted(fits.rows_dropped, 'row')} dropped for missing values)" * bool(
         fits.rows_dropped and not fits.origin

@@ -84,8 +84,8 @@ def shown(values: PerTerm | float | tuple[float, ...]) -> str:
 
 
 def written(value: object, *arguments: Any, **options: Any) -> str:
-    """The call that makes a value, without the options that are off."""
-    named = [f"{key}={shown(on)}" for key, on in options.items() if on is not None and on is not False]
+    """The call that makes a value, without the options that are None."""
+    named = [f"{key}={shown(on)}" for key, on in options.items() if on is not None]
     return f"{type(value).__name__}({', '.join([shown(a) for a in arguments if a is not None] + named)})"
 
 

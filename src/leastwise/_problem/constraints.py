@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,9 +37,10 @@ class Joined(Constraint):
     members: tuple[Constraint, ...]
 
     def __post_init__(self) -> None:
-        for kind in (Ball, Principal):
-            if len(parts_of(self, kind)) > 1:
-                raise InputError(f"There can be only one {kind.__name__} in a constraint. Keep the tighter.")
+        for kind in (Ball, Counted):
+            if len(alike := parts_of(self, kind)) > 1:
+                names = " or ".join(dict.fromkeys(type(part).__name__ for part in alike))
+                raise InputError(f"There can be only one {names} in a constraint. Keep the tighter.")
 
     @property
     def parts(self) -> tuple[Constraint, ...]:
@@ -114,35 +115,83 @@ class Subspace(Constraint):
         return written(self, self.P)
 
 
-@public
 @dataclass(frozen=True, repr=False)
-class Principal(Constraint):
-    """coef, but for the intercept, lies in the span of the first principal components of the terms.
+class Counted(Constraint):
+    """It keeps so many components or terms. Where the number is left out, `select` finds it."""
 
-    The terms are centred and not scaled. Leave out `components` in `select`, which then tries them all.
-    """
-
-    components: int | None = None
+    setting: ClassVar[str]  # The field that has the number.
 
     def __post_init__(self) -> None:
-        if self.components is not None:
-            check_count("The number of components", self.components, 0, 1_000_000)
+        if self.number is not None:
+            what = "The size of a Subset" if self.setting == "size" else "The number of components"
+            check_count(what, self.number, 0, 1_000_000)
+
+    @property
+    def number(self) -> int | None:
+        return getattr(self, self.setting)
+
+    def at(self, number: int | None) -> Self:
+        """The same constraint with another number."""
+        return replace(self, **{self.setting: number})
 
     def count(self, terms: int) -> int | None:
-        """How many components to keep of so many terms beside the intercept, or None if it is all of them."""
-        if self.components is None:
+        """How many to keep of so many terms beside the intercept, or None if it is all of them."""
+        if self.number is None:
+            kind = type(self).__name__
+            raise InputError(f"{kind}() has no number. Give one, as in {kind}(3), or let select find it.")
+        if self.number > terms:
             raise InputError(
-                "Principal() has no number. Give one, as in Principal(3), or let select find it."
+                f"{self!r} asks for more {'terms' if self.setting == 'size' else 'components'} than the "
+                f"{counted(terms, 'term')} beside the intercept. Ask for fewer."
             )
-        if self.components > terms:
-            raise InputError(
-                f"{self!r} asks for more components than the {counted(terms, 'term')} beside the "
-                f"intercept. Ask for fewer."
-            )
-        return None if self.components == terms else self.components
+        return None if self.number == terms else self.number
 
     def __repr__(self) -> str:
-        return written(self, None if self.components is None else int(self.components))
+        number = None if self.number is None else int(self.number)
+        return written(self, number, standardize=getattr(self, "standardize", None) or None)
+
+
+@dataclass(frozen=True, repr=False)
+class Components(Counted):
+    components: int | None = None
+    standardize: bool = False
+
+    setting = "components"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(standardize=switch("standardize", self.standardize))
+
+
+@public
+class Principal(Components):
+    """coef, but for the intercept, lies in the span of the first principal components of the terms.
+
+    The terms are centred and, with `standardize`, divided by their standard deviations. Leave out
+    `components` in `select`, which then tries them all.
+    """
+
+
+@public
+class PLS(Components):
+    """Partial least squares: like `Principal`, with components that covary most with the target.
+
+    Each target has its own components.
+    """
+
+
+@public
+@dataclass(frozen=True, repr=False)
+class Subset(Counted):
+    """Only the `size` terms that fit best have a coefficient, beside the intercept.
+
+    A category counts as one term, and so does a spline. The search is exact for up to 40 terms. Leave out
+    `size` in `select`, which then finds it.
+    """
+
+    size: int | None = None
+
+    setting = "size"
 
 
 @public
@@ -163,7 +212,7 @@ class Ball(Constraint):
         )
 
     def __repr__(self) -> str:
-        return written(self, self.radius, shrink_intercept=self.shrink_intercept)
+        return written(self, self.radius, shrink_intercept=self.shrink_intercept or None)
 
 
 @public

@@ -129,7 +129,7 @@ class ModelFrame:
     dataset: Dataset
     design: Design
     response: Response
-    keep_sparse: bool = False  # Whether every block of a sparse x stays sparse, as SGD needs.
+    keep_sparse: bool = False  # Whether every block of a sparse x stays sparse, as SGD and screening need.
 
     @property
     def targets(self) -> int:
@@ -143,6 +143,11 @@ class ModelFrame:
     def wide(self) -> bool:
         """Whether there are more terms than rows."""
         return len(self.design.names) > self.dataset.count
+
+    @property
+    def screened(self) -> bool:
+        """Whether it is held as one sparse block, since its moments would be far larger than its entries."""
+        return self._stays_sparse and len(self.design.names) > _thresholds.SCREENED_TERMS
 
     @property
     def width(self) -> int:
@@ -183,15 +188,20 @@ class ModelFrame:
         """A small or wide one is held as one block, and any other is read in passes."""
         dataset, design = self.dataset, self.design
         rows, terms = dataset.count, len(design.names)
+        if self.screened:
+            block = self.block(dataset.block(), True)
+            return ModelMatrix.holding(
+                block, self._unshifted(self._extent_of_targets(dataset.block())), False, False
+            )
         if min(rows, terms) > MOST_RANK:
             raise InputError(
                 f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}. "
-                f"solver=SGD() has no such limit."
+                f"solver=SGD() has no such limit, nor has a Lasso on a sparse matrix."
             )
         if terms > rows and dataset.in_memory and dataset.rows.x.sparse and rows * terms > _MOST_DENSE_CELLS:
             raise InputError(
                 f"With more terms than rows, the direct solver would make this {rows:,} × {terms:,} sparse "
-                f"matrix dense. Use solver=SGD() with a Ridge."
+                f"matrix dense. Use a Lasso, or solver=SGD() with a Ridge."
             )
         # A strength that the data choose is known to a few digits, so the last one is worth no passes.
         small = rows * (terms + self.targets - 1) <= _thresholds.SMALL_CELLS and not design.smooth_curves
@@ -204,11 +214,7 @@ class ModelFrame:
                 ModelMatrix.of_block(block, design.intercept, small, not design.plain), bands=bands
             )
         if bands:  # Columns of size 1 that are mostly zero need no shift.
-            of_targets = Scaling.of(
-                dataset.on_sample(self._extent_of_targets), design.intercept, self.targets
-            )
-            scaling = replace(Scaling.identity(terms, 0), intercept=design.intercept)
-            scaling = scaling.with_targets(of_targets.shift[of_targets.terms :], of_targets.target_scale)
+            scaling = self._unshifted(dataset.on_sample(self._extent_of_targets))
             passes = self._passes(terms, design.width, 2 * design.width)
             return ModelMatrix(
                 passes, scaling, small, self.weighted, design.roundings, self.on_sample, bands=bands
@@ -219,6 +225,12 @@ class ModelFrame:
         return ModelMatrix(
             self.passes(terms), scaling, small, self.weighted, design.roundings, self.on_sample, sparse=sparse
         )
+
+    def _unshifted(self, extent_of_targets: Extent) -> Scaling:
+        """A scaling that leaves the terms as they are."""
+        of_targets = Scaling.of(extent_of_targets, self.design.intercept, self.targets)
+        scaling = replace(Scaling.identity(len(self.design.names), 0), intercept=self.design.intercept)
+        return scaling.with_targets(of_targets.shift[of_targets.terms :], of_targets.target_scale)
 
     def _extent_of_targets(self, rows: Rows) -> Extent:
         targets = self.response.values(rows)

@@ -1,7 +1,8 @@
-"""Penalties: `strength` times a sum of squares, added to the mean squared residual."""
+"""Penalties: `strength` times a sum of squares or of sizes, added to the mean squared residual."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -14,13 +15,13 @@ from .._design.design import Design
 from .._design.variables import Variable
 from .._errors import InputError, counted, listing
 from .._public import public
-from .checks import PerTerm, not_negative, per_term, switch, written
+from .checks import PerTerm, not_negative, numbers, per_term, switch, written
 
 
 @public
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Penalty:
-    """`Ridge` or `Smooth`."""
+    """`Ridge`, `Smooth`, `Lasso` or `ElasticNet`."""
 
     strength: float | tuple[float, ...] | None
 
@@ -49,6 +50,11 @@ class Penalty:
     def form(self) -> tuple[object, ...]:
         """Equal for penalties that differ only in strength."""
         return (type(self),)
+
+    @property
+    def selects(self) -> bool:
+        # Whether it can make coefficients exactly 0.
+        return False
 
     @property
     def follows_rows(self) -> bool:
@@ -114,8 +120,8 @@ class Ridge(Penalty):
         return self.standardize
 
     def __repr__(self) -> str:
-        options = {name: getattr(self, name) for name in ("shrink_intercept", "standardize", "matrix")}
-        return written(self, self.strength, **options)
+        switches = {name: getattr(self, name) or None for name in ("shrink_intercept", "standardize")}
+        return written(self, self.strength, **switches, matrix=self.matrix)
 
 
 @public
@@ -146,3 +152,91 @@ class Smooth(Penalty):
 
     def __repr__(self) -> str:
         return written(self, self.strength, on=self.on)
+
+
+@public
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class ElasticNet(Penalty):
+    """Adds strength · (2 · mix · ‖coef‖₁ + (1 − mix) · ‖coef‖²) to the mean squared residual.
+
+    The first part makes some coefficients exactly 0. The second lets correlated terms share an effect.
+
+    Parameters
+    ----------
+    strength : number, or one for each target
+        It is scikit-learn's `alpha`. Left out, `select` finds it.
+    mix : number from 0 to 1
+        0 is `Ridge`, and 1 is `Lasso`.
+    standardize : bool
+        Penalise each coefficient times the standard deviation of its term, so that units do not matter.
+        `coef` stays in your units.
+    keep : name or list of names, optional
+        Terms that are never penalised, like the intercept. A category's name stands for all its levels.
+    """
+
+    mix: float
+    standardize: bool
+    keep: tuple[str, ...]
+
+    def __init__(
+        self,
+        strength: ArrayLike | None = None,
+        mix: float = 0.5,
+        standardize: bool = True,
+        keep: str | Iterable[str] | None = None,
+    ) -> None:
+        super().__init__(strength)
+        if not 0 <= (mix := float(numbers("The mix", mix, [0]))) <= 1:
+            raise InputError(f"The mix must lie from 0, a ridge, to 1, a lasso, but it is {mix:g}.")
+        names = () if keep is None else keep if isinstance(keep, Iterable) else [keep]
+        names = (keep,) if isinstance(keep, str) else tuple(names)
+        if not all(isinstance(name, str) for name in names):
+            raise InputError(f"keep takes the names of terms, as in ['x1', 'x2'], not {keep!r:.80}.")
+        vars(self).update(
+            mix=mix, standardize=switch("standardize", standardize), keep=tuple(map(str, names))
+        )
+
+    @cached_property
+    def form(self) -> tuple[object, ...]:
+        return ElasticNet, self.mix, self.standardize, self.keep
+
+    @property
+    def selects(self) -> bool:
+        return self.mix > 0 and self.strength != 0
+
+    @property
+    def follows_rows(self) -> bool:
+        return self.standardize
+
+    def _written(self, **options: object) -> str:
+        scales = None if self.standardize else False
+        return written(self, self.strength, **options, standardize=scales, keep=list(self.keep) or None)
+
+    def __repr__(self) -> str:
+        return self._written(mix=self.mix)
+
+
+@public
+class Lasso(ElasticNet):
+    """Adds 2 · strength · ‖coef‖₁ to the mean squared residual, which makes some coefficients exactly 0.
+
+    It is the `ElasticNet` of mix 1, and has the same other parameters.
+
+    Examples
+    --------
+    >>> import leastwise as lw
+    >>> data = {"a": [1, 2, 3, 4], "b": [1, 0, 0, 1], "y": [2.1, 3.9, 6.0, 8.1]}
+    >>> lw.fit("y ~ a + b", data, penalty=lw.Lasso(0.1)).selected
+    ['a']
+    """
+
+    def __init__(
+        self,
+        strength: ArrayLike | None = None,
+        standardize: bool = True,
+        keep: str | Iterable[str] | None = None,
+    ) -> None:
+        super().__init__(strength, 1, standardize, keep)
+
+    def __repr__(self) -> str:
+        return self._written()

@@ -6,7 +6,8 @@ import numbers
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._design.parser import MOST_CANDIDATES
 from .._design.products import has_smooths
 from .._errors import InputError
 from .._kernels.float64 import Array
-from .._problem.constraints import Ball, Constraint, Equal, Principal, Subspace
+from .._problem.constraints import Ball, Constraint, Counted, Equal, Subset, Subspace, parts_of
 from .._problem.penalties import Penalty
 from .._public import public
 from .schemes import Scheme
@@ -47,7 +48,7 @@ class Candidate:
         # Leave-one-out has a closed form.
         return (
             self.only_equalities
-            and not (self.penalty and self.penalty.follows_rows)
+            and not (self.penalty and (self.penalty.follows_rows or self.penalty.selects))
             and not has_smooths(self.term_list.terms)
         )
 
@@ -55,9 +56,33 @@ class Candidate:
     def has_open_strength(self) -> bool:
         return self.penalty is not None and self.penalty.strength is None
 
+    @property
+    def is_standardised(self) -> bool:
+        # Whether it acts on the terms over their standard deviations, or is blind to units.
+        choices = [self.penalty, *parts_of(self.constraint, Counted)]
+        return any(getattr(one, "standardize", isinstance(one, Subset)) for one in choices)
+
+    @property
+    def open_count(self) -> Counted | None:
+        # The part of its constraint whose number is left to `select`.
+        return next((part for part in parts_of(self.constraint, Counted) if part.number is None), None)
+
+    def is_beside(self, other: Candidate) -> bool:
+        # Whether they differ only in a strength, which is one number above 0 in both.
+        ours, theirs = self.penalty, other.penalty
+        if not (ours and theirs and ours.form == theirs.form):
+            return False
+        alike = self.term_list is other.term_list and self.constraint is other.constraint
+        return alike and all(isinstance(one.strength, float) and one.strength > 0 for one in (ours, theirs))
+
     def at(self, strength: Any) -> Candidate:
         assert self.penalty
         return replace(self, penalty=self.penalty.at(strength))
+
+    def with_count(self, count: int) -> Candidate:
+        parts = parts_of(self.constraint, Constraint)
+        counted = (part.at(int(count)) if isinstance(part, Counted) else part for part in parts)
+        return replace(self, constraint=reduce(and_, counted))
 
     def __repr__(self) -> str:
         parts = (self.basis, self.formula, self.penalty, self.constraint)
@@ -139,15 +164,19 @@ def _of_penalties(candidates: Sequence[Candidate]) -> list[Setting]:
 def _of_constraints(candidates: Sequence[Candidate]) -> list[Setting]:
     constraints = [candidate.constraint for candidate in candidates]
     parts = [constraint.parts if constraint else () for constraint in constraints]
-    for kind, name in ((Principal, "components"), (Ball, "radius")):
-        varied = [[part for part in each if isinstance(part, kind)] for each in parts]
+
+    def varied(kind: type[Constraint]) -> list[Any]:
+        """Each one's part of this kind, if all have one and they share their other parts."""
+        own = [part for each in parts for part in each if isinstance(part, kind)]
         rests = {tuple(part for part in each if not isinstance(part, kind)) for each in parts}
-        if (
-            all(varied)
-            and len(rests) == 1
-            and len({getattr(each[0], "shrink_intercept", 0) for each in varied}) == 1
-        ):
-            return [Setting(name, [getattr(each[0], name) for each in varied])]
+        return own if len(own) == len(parts) and len(rests) == 1 else []
+
+    if counted := varied(Counted):
+        names = {part.setting for part in counted}
+        kinds = Setting("constraint", [str(part.at(None)).removesuffix("()") for part in counted])
+        return [kinds, Setting(" or ".join(sorted(names)), [part.number for part in counted])]
+    if len({ball.shrink_intercept for ball in varied(Ball)}) == 1:
+        return [Setting("radius", [ball.radius for ball in varied(Ball)])]
     return [Setting("constraint", [str(constraint or "none") for constraint in constraints])]
 
 

@@ -25,6 +25,11 @@ from .._solvers.direct import DirectSolver
 MOST_CELLS_HELD = 2**23  # In the moments of folds, at a time.
 
 
+def folds_at_once(cells: int) -> int:
+    """How many to work on together, if each takes so many values. Twelve hold ten folds and the whole."""
+    return min(max(4 * MOST_CELLS_HELD // cells, 2), 12)
+
+
 @dataclass(frozen=True, eq=False)
 class Fold:
     """The rows that are held out, and those that are trained on."""
@@ -203,7 +208,7 @@ class FoldMoments:
         """Where the terms of another design are among these, if they all are."""
         ours, theirs = self.solver.design.keys, solver.design.keys
         places = {key: place for place, key in enumerate(ours)}
-        if self.solver.wide or len(places) < len(ours) or not places.keys() >= set(theirs):
+        if self.solver.wide or solver.wide or len(places) < len(ours) or not places.keys() >= set(theirs):
             return None
         if self.solver.design.intercept != solver.design.intercept:  # Only with one are the columns shifted.
             return None

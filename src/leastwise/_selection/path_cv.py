@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import batched
 
 import numpy as np
 
@@ -18,9 +19,9 @@ from .._kernels.double_double import DD
 from .._kernels.float64 import Array
 from .._kernels.precise import matmul
 from .._problem.moments import Block, Moments, weights_of
-from .folds import WHOLE, Fold, FoldMoments, Splits, train_test_moments
+from .folds import WHOLE, Fold, FoldMoments, Splits, folds_at_once, train_test_moments
 from .leave_one_out import LeaveOneOutScorer
-from .paths import Coordinates, FullData, Path, typical_error
+from .paths import Coordinates, FoldModels, FoldSums, FullData, typical_error
 from .scores import HeldOutSums, Scores, Shortcut, Wanted, accept_or_refit, allowed
 
 
@@ -32,12 +33,19 @@ def score_path(
     scores: Scores,
 ) -> None:
     """`models` are the numbers, in the scores, of those that each attempt's coordinates give a path for."""
+    accept_or_refit(partial(from_moments, per_fold, attempts, models, splits, scores), models, splits, scores)
+
+
+def from_moments(
+    per_fold: FoldMoments,
+    attempts: Callable[[Wanted], Iterable[Coordinates]],
+    models: Array,
+    splits: Splits,
+    scores: Scores,
+    wanted: Wanted,
+) -> Iterator[Shortcut]:
     per_fold.read(splits.proper)
-
-    def shortcuts(wanted: Wanted) -> Iterator[Shortcut]:
-        return (_FromMoments(per_fold, coords, models, splits, scores) for coords in attempts(wanted))
-
-    accept_or_refit(shortcuts, models, splits, scores)
+    return (_FromMoments(per_fold, coords, models, splits, scores) for coords in attempts(wanted))
 
 
 @dataclass(frozen=True)
@@ -51,12 +59,14 @@ class _FromMoments:
     scores: Scores
 
     def score_folds(self, wanted: dict[Fold, Array]) -> Iterator[tuple[Fold, Array]]:
-        for fold, train, transformed, test in self._moments(list(wanted)):
-            path = self.coords.path(transformed, self._whole, train, train.weight)
-            accepted = self._score(fold, path, test, wanted[fold])
-            if fold is WHOLE:
-                self.scores.effective_df[self.models[accepted]] = path.effective_df[accepted]
-            yield fold, accepted
+        for folds in batched(
+            self._moments(list(wanted)), folds_at_once(4 * self.coords.matrix.scaling.terms**2)
+        ):
+            for (fold, *_, test), path in zip(folds, self.coords.models(folds, self._whole), strict=True):
+                accepted = self._score(fold, path, test, wanted[fold])
+                if fold is WHOLE:
+                    self.scores.effective_df[self.models[accepted]] = path.effective_df[accepted]
+                yield fold, accepted
 
     def score_leave_one_out(self, wanted: Array) -> Array:
         coords, first = self.coords, self.coords.matrix.first
@@ -73,11 +83,10 @@ class _FromMoments:
             scorer.run(self.models[accepted], self.splits, self.scores)
         return accepted
 
-    def _moments(self, folds: Sequence[Fold]) -> Iterator[tuple[Fold, Moments, Moments, Moments]]:
-        """Each fold, its training moments, the same in these coordinates, and its test moments."""
+    def _moments(self, folds: Sequence[Fold]) -> Iterator[FoldSums]:
         matrix, proper = self.coords.matrix, [fold for fold in folds if fold is not WHOLE]
         if len(proper) < len(folds):
-            yield WHOLE, matrix.first, self._whole.moments, matrix.first
+            yield FoldSums(WHOLE, matrix.first, self._whole.moments, matrix.first)
 
         def read(selections: list[Selection]) -> list[Moments]:
             return [
@@ -88,7 +97,7 @@ class _FromMoments:
         if self.coords.precise:
             again = train_test_moments(proper, self.per_fold.rows, matrix.scaling.terms, read)
         for fold, (train, test), precise in zip(proper, self.per_fold.moments(proper), again, strict=True):
-            yield fold, train, precise[0] if precise else self._transformed(train)[0], test
+            yield FoldSums(fold, train, precise[0] if precise else self._transformed(train)[0], test)
 
     def _transformed(self, moments: Moments) -> tuple[Moments, Array]:
         """In these coordinates, with no pass, and the norms that their errors are relative to."""
@@ -130,7 +139,7 @@ class _FromMoments:
         errors = cancelled / np.sqrt(squares + cancelled + 1e-300) + of_coef
         return squares.reshape(-1, targets), errors.reshape(-1, targets)
 
-    def _score(self, fold: Fold, path: Path, test: Moments, wanted: Array) -> Array:
+    def _score(self, fold: Fold, path: FoldModels, test: Moments, wanted: Array) -> Array:
         """Enter the `wanted` models whose path is accurate enough on this fold, and say which those are."""
         matrix, scores, models = self.coords.matrix, self.scores, self.models
         share = (test.weight / matrix.first.weight) ** 0.5

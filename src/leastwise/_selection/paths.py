@@ -19,9 +19,10 @@ is tried again in coordinates that are orthonormal over all the rows, for which 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from .._problem.problem import Problem, QuadraticPenalty
 from .._solvers.augmented import AugmentedMatrix, FeasibleSet, PenaltyRows
 from .._solvers.direct import DirectSolver
 from .._solvers.principal import centred
+from .folds import Fold
 from .scores import Wanted
 
 _RESOLUTION = 2.0**-43
@@ -61,6 +63,21 @@ class FullData:
     def sizes(self, coef: Array) -> Array:
         """z, as (models, targets)."""
         return self.squares + ((self.norms[:, None] * coef) ** 2).sum(axis=0).reshape(-1, len(self.squares))
+
+
+class FoldModels(NamedTuple):
+    """What scoring a fold needs of a path of any kind. The fields are those of `Path`."""
+
+    coef: Array
+    errors: Array
+    effective_df: Array
+
+
+class FoldSums(NamedTuple):
+    fold: Fold
+    train: Moments  # In the working terms,
+    transformed: Moments  # and in a path's coordinates.
+    test: Moments
 
 
 @dataclass(frozen=True)
@@ -221,6 +238,11 @@ class Coordinates:
         Strengths count this Σ w.
         """
         raise NotImplementedError
+
+    def models(self, folds: Sequence[FoldSums], whole: FullData) -> Iterable[FoldModels]:
+        """For each of a few folds."""
+        paths = (self.path(one.transformed, whole, one.train, one.train.weight) for one in folds)
+        return (FoldModels(path.coef, path.errors, path.effective_df) for path in paths)
 
 
 @dataclass(frozen=True)

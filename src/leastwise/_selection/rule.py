@@ -13,7 +13,7 @@ import numpy as np
 from .._errors import InputError, counted
 from .._inference.leverage import greatest_leverage
 from .._kernels.float64 import Array
-from .._problem.constraints import Ball, Principal, parts_of
+from .._problem.constraints import Ball, parts_of
 from .._selection.candidates import Candidate, settings_of
 from .._selection.schemes import HoldOut, KFold, LeaveOneOut
 from .joint import JointValidator
@@ -91,6 +91,10 @@ def winners(
     if validator.estimator.sgd:
         for k in np.flatnonzero(np.isnan(df) & ~np.isnan(losses).all(axis=1)):
             sizes[k] = _rough_size(validator, candidates[k])
+    # Of lassos with the same terms, the stronger is the simpler.
+    given = (c.penalty.strength if c.penalty and c.penalty.selects else 0 for c in candidates)
+    strengths = [max(one) if isinstance(one, tuple) else one or 0 for one in given]
+    sizes -= 1e-9 * np.unique(strengths, return_inverse=True)[1]
     floors = validator.negligible_losses()[criteria]
     lowest = _simplest(losses[:, criteria], sizes, floors)
     return lowest, _simplest(losses[:, criteria], sizes, floors + np.nan_to_num(errors[lowest, criteria]))
@@ -122,11 +126,12 @@ def caution_for_dates(cv: object) -> str:
 def edge_of(given: list[Candidate], candidates: list[Candidate], winners: Array, terms: int) -> str:
     """A sentence if a winner is at an end of a grid that was `given`, and the grid could have gone on."""
     searched = {"strength" for c in given if c.penalty and c.penalty.strength is None}
-    searched |= {"components" for c in given if Principal() in parts_of(c.constraint, Principal)}
+    searched |= {part.setting for c in given if (part := c.open_count)}
+    searched |= {"components or size"} if searched >= {"components", "size"} else set()
     notes = []
     for name, values in (s for s in settings_of(candidates) if s.numeric and s.name not in searched):
         for value in dict.fromkeys(values[winner] for winner in winners):
-            if value == max(values) and (name, value) != ("components", terms):
+            if value == max(values) and (name, value) not in (("components", terms), ("size", terms)):
                 notes.append(f"{name} {value:g} is the largest tried")
             elif value == min(values) and value > 0:
                 notes.append(f"{name} {value:g} is the smallest tried")

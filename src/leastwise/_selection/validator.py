@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -22,10 +22,11 @@ from .._kernels.dense import scale_for
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._kernels.threads import kept_threads
-from .._problem.constraints import Principal
+from .._problem.constraints import Counted
 from .._problem.frame import ModelFrame, Response, naming_bad_values
 from .._problem.moments import weights_of, written_out
-from .._problem.problem import Problem, QuadraticPenalty
+from .._problem.penalties import ElasticNet
+from .._problem.problem import L1Penalty, Problem, QuadraticPenalty
 from .._solvers.direct import DirectSolver
 from .._solvers.dispatch import Estimator
 from .._solvers.solution import Solution, Solver
@@ -69,9 +70,9 @@ class CrossValidator:
         estimator.check_place(dataset)
         self._stats = {WHOLE: stats or VariableStats(self.dataset)}
         self._designs: dict[tuple[Fold, TermList], Design] = {}
-        self._per_fold: dict[Design, FoldMoments] = {}
+        self._per_fold: dict[tuple[Design, bool], FoldMoments] = {}
         self._hosts: dict[Fold, list[FoldMoments]] = defaultdict(list)
-        self._iterative: dict[Design, Solver] = {}
+        self._iterative: dict[tuple[Design, bool], Solver] = {}
         self._fits: dict[Candidate, FittedModel] = {}
 
     # Models on all the rows
@@ -90,22 +91,22 @@ class CrossValidator:
 
     def frame(self, model: Candidate) -> ModelFrame:
         """With the rows as they were given, the unusable ones included."""
-        return self._frame(self.given, self.design(model.term_list))
+        return self._frame(self.given, self.design(model.term_list), model)
 
     def solver(self, model: Candidate) -> Solver:
         if not self.estimator.iterates:
             return self.direct_solver(model)
-        if (design := self.design(model.term_list)) not in self._iterative:
-            self._iterative[design] = self.estimator.solver(self._frame(self.dataset, design))
-        return self._iterative[design]
+        frame = self._frame(self.dataset, self.design(model.term_list), model)
+        if (key := (frame.design, frame.screened)) not in self._iterative:
+            self._iterative[key] = self.estimator.solver(frame)
+        return self._iterative[key]
 
     def direct_solver(self, model: Candidate) -> DirectSolver:
         """Its first pass is that which gives the folds their moments."""
-        per_fold = self._fold_moments(model.term_list)
+        per_fold = self._fold_moments(model)
         if not per_fold.solver.wide:
-            per_fold.read(
-                self.splits.proper if model.only_equalities or isinstance(model.constraint, Principal) else []
-            )
+            selects = isinstance(model.constraint, Counted) or (model.penalty and model.penalty.selects)
+            per_fold.read(self.splits.proper if model.only_equalities or selects else [])
         return per_fold.solver
 
     def fit(self, model: Candidate) -> FittedModel:
@@ -128,15 +129,31 @@ class CrossValidator:
     def strength_range(self, model: Candidate) -> Array:
         """Where the model's penalty begins to matter, and where it leaves nothing."""
         assert model.penalty
-        penalty = QuadraticPenalty.of(model.penalty.at(1), self.design(model.term_list), 1)
-        ends = np.array(
-            (self.solver(model) if self.estimator.sgd else self.direct_solver(model)).strength_range(penalty)
-        )
+        unit, design = model.penalty.at(1), self.design(model.term_list)
+        if self.estimator.sgd:
+            self._estimator(model).check_for_sgd()
+        if not isinstance(unit, ElasticNet):
+            penalty = QuadraticPenalty.of(unit, design, 1)
+        elif (l1 := L1Penalty.of(unit, design, 1)).mix == 0:
+            (penalty,) = l1.ridge(design.intercept)
+        if unit.selects:
+            ends = np.array(self.direct_solver(model).selector.strength_range(l1))
+        else:
+            ends = np.array(
+                (self.solver if self.estimator.sgd else self.direct_solver)(model).strength_range(penalty)
+            )
         if loss := self.estimator.loss:
             # A strength competes with the weights that the loss gives.
             spread = float(self._sizes_of_y[2].mean()) or 1
             ends *= loss.linearised(np.array([-spread, spread]), spread)[1].mean() or 1
         return ends
+
+    def deviations(self, model: Candidate) -> Array | None:
+        """The standard deviations of its terms. SGD keeps its own."""
+        if self.estimator.sgd:
+            return None
+        solver = self.direct_solver(model)
+        return solver.selector.row_terms.deviations if solver.wide else solver.statistics.deviations[0]
 
     def naming_bad_values(self) -> AbstractContextManager[None]:
         return naming_bad_values(self.dataset, self.response)
@@ -163,8 +180,8 @@ class CrossValidator:
     def _problem(self, model: Candidate, fold: Fold = WHOLE) -> Problem:
         return self._estimator(model).problem(self.design(model.term_list, fold), self.response)
 
-    def _frame(self, dataset: Dataset, design: Design) -> ModelFrame:
-        return ModelFrame(dataset, design, self.response, keep_sparse=bool(self.estimator.sgd))
+    def _frame(self, dataset: Dataset, design: Design, model: Candidate) -> ModelFrame:
+        return ModelFrame(dataset, design, self.response, self._estimator(model).keeps_sparse(design))
 
     def _solve(self, model: Candidate) -> Solution:
         problem = self._problem(model)
@@ -177,21 +194,21 @@ class CrossValidator:
         )
         return stretch and any(not spacing.even for spacing in self._stats[WHOLE].spacings.values())
 
-    def _fold_moments(self, term_list: TermList, fold: Fold = WHOLE) -> FoldMoments:
+    def _fold_moments(self, model: Candidate, fold: Fold = WHOLE) -> FoldMoments:
         """Of all the rows under a fold's design.
 
         Smaller designs share the pass of larger ones before them.
         """
-        if (design := self.design(term_list, fold)) not in self._per_fold:
-            frame = self._frame(self.dataset, design)
-            solver = DirectSolver(frame.model_matrix(), design, frame.wide)
+        frame = self._frame(self.dataset, design := self.design(model.term_list, fold), model)
+        if (key := (design, frame.screened)) not in self._per_fold:
+            solver = DirectSolver(frame.model_matrix(), design, frame.wide or frame.screened)
             found = ((host, host.places_of(solver)) for host in self._hosts[fold])
             host, columns = next(
                 ((host, places) for host, places in found if places is not None), (None, None)
             )
-            self._per_fold[design] = FoldMoments(solver, self.splits.rows, host, columns)
-            self._hosts[fold] += [] if host else [self._per_fold[design]]
-        return self._per_fold[design]
+            self._per_fold[key] = FoldMoments(solver, self.splits.rows, host, columns)
+            self._hosts[fold] += [] if host else [self._per_fold[key]]
+        return self._per_fold[key]
 
     # Models on the folds
 
@@ -234,10 +251,14 @@ class CrossValidator:
         """
         by_ranges: dict[frozenset[Variable], dict[int, Candidate]] = defaultdict(dict)
         for number, model in enumerate(models):
-            with _failing(scores, WHOLE, number):
-                design = self.design(model.term_list)
-                ranged = model.penalty.ranged(design) if model.penalty else []
-                by_ranges[frozenset([*design.ranged, *ranged])][number] = model
+            if not (number and number - 1 not in scores.failures and model.is_beside(models[number - 1])):
+                with _failing(scores, WHOLE, number):
+                    design = self.design(model.term_list)
+                    ranged = frozenset(
+                        [*design.ranged, *(model.penalty.ranged(design) if model.penalty else [])]
+                    )
+            if number not in scores.failures:
+                by_ranges[ranged][number] = model
         for variables, members in by_ranges.items():
             shared, short = without_short_folds(self.splits, self.dataset, variables)
             shared, forecasts = shared.without(
@@ -249,42 +270,58 @@ class CrossValidator:
 
     def _by_paths(self, models: dict[int, Candidate], fold: Fold, splits: Splits, scores: Scores) -> None:
         """On these splits, with the designs of `fold`."""
-        sizes = {}
-        for number, model in models.items():
-            with _failing(scores, fold, number):
-                sizes[number] = len(self.design(model.term_list, fold).names)
-        groups = PathGroups()
+        sizes: dict[int, int] = {}
+        for term_list, numbers in _by_terms(models).items():
+            with _failing(scores, fold, *numbers):
+                sizes |= dict.fromkeys(numbers, len(self.design(term_list, fold).names))
+        groups, last = PathGroups(), None
         for number in sorted(sizes, key=lambda number: -sizes[number]):
+            if last and models[number].is_beside(
+                last.model
+            ):  # A hundred problems would cost more than their path.
+                groups.add_beside(last._replace(number=number, model=models[number]))
+                continue
             with _failing(scores, fold, number):
-                model = models[number]
-                per_fold = self._fold_moments(model.term_list, fold)
-                groups.add(PathMember(number, model, self._problem(model, fold), per_fold))
+                model, last = models[number], None
+                per_fold = self._fold_moments(model, fold)
+                groups.add(last := PathMember(number, model, self._problem(model, fold), per_fold))
         for (route, _), members in groups.members.items():
             with _failing(scores, fold, *(member.number for member in members)):
                 route(members, splits, scores)
 
     def _refit(self, fold: Fold, models: dict[int, Candidate], scores: Scores) -> None:
-        dataset = self.dataset
+        dataset, solvers = self.dataset, dict[tuple[Design, bool], Solver]()
 
-        @cache
-        def on_training_rows(design: Design) -> Solver:
-            return self.estimator.solver(self._frame(dataset.take(fold.training(dataset.count)), design))
+        def on_training_rows(design: Design, model: Candidate) -> Solver:
+            if (key := (design, self._frame(dataset, design, model).screened)) not in solvers:
+                training = dataset.take(fold.training(dataset.count))
+                solvers[key] = self.estimator.solver(self._frame(training, design, model))
+            return solvers[key]
 
         for number, model in models.items():
             if number in scores.failures:
                 continue
             with _failing(scores, fold, number):
                 design, problem = self.design(model.term_list, fold), self._problem(model, fold)
-                solution = (self.solver(model) if fold is WHOLE else on_training_rows(design)).solve(problem)
+                solution = (self.solver(model) if fold is WHOLE else on_training_rows(design, model)).solve(
+                    problem
+                )
                 scores.unconverged.update(
                     (number, info.failure) for info in solution.iterations if info.failure
                 )
-                held = _held_out(self._frame(dataset.take(fold.test), design), solution, scores)
+                held = _held_out(self._frame(dataset.take(fold.test), design, model), solution, scores)
                 scores.add_rows(fold, np.array([number]), held, dataset.count)
                 if fold is WHOLE:
                     scores.effective_df[number] = solution.effect.effective_df.mean()
                 else:
                     scores.undetermined_rows[number] += [place for _, place in held.marked]
+
+
+def _by_terms(models: dict[int, Candidate]) -> dict[TermList, list[int]]:
+    numbers = defaultdict(list)
+    for number, model in models.items():
+        numbers[model.term_list].append(number)
+    return numbers
 
 
 def _held_out(frame: ModelFrame, solution: Solution, scores: Scores) -> HeldOutSums:

@@ -3,7 +3,8 @@
 A penalty λ‖Pβ‖² is more rows: the matrix is A stacked on √(λ·Σw)·P, whose targets are 0. Equalities are
 eliminated by the null-space method: the coefficients that satisfy them are start + N·u, and u is solved for
 (Björck, 1996, chapter 5). The effective degrees of freedom are the leverages of the data rows, which is the
-rank less those of the penalty rows.
+rank less those of the penalty rows. Once its signs are known, a lasso's penalty is a linear term 2hᵀβ, which
+only moves the gradient.
 """
 
 from __future__ import annotations
@@ -62,6 +63,13 @@ class PenaltyRows(NamedTuple):
         values = apply_maps(self.maps, coef)
         weighted = values * self.weight
         return -apply_maps(transposed(self.maps), weighted), (values.hi * weighted.hi).sum(axis=0)
+
+
+class Slopes(NamedTuple):
+    """Adds 2hᵀβ to RSS, for one target."""
+
+    user: DD  # h, as (terms, 1)
+    error: float  # As a share of each.
 
 
 @dataclass(frozen=True)
@@ -132,6 +140,7 @@ class AugmentedMatrix(ModelMatrix):
     penalties: tuple[PenaltyRows, ...]
     start: DD
     span: DD | None  # None is the identity.
+    slopes: DD | None = None  # h, for the working coefficients.
 
     @staticmethod
     def of(
@@ -154,7 +163,14 @@ class AugmentedMatrix(ModelMatrix):
         )
 
     def gradient(self, coef: DD) -> tuple[DD, Array]:
-        return self.with_penalties(*self.data.gradient(coef), coef + self.scaling.origin)
+        return self.with_slopes(
+            *self.with_penalties(*self.data.gradient(coef), coef + self.scaling.origin), coef
+        )
+
+    def with_slopes(self, gradient: DD, squares: Array, coef: DD) -> tuple[DD, Array]:
+        if self.slopes is None:
+            return gradient, squares
+        return gradient - self.slopes, squares + 2 * abs(np.vecdot(self.slopes.hi.T, coef.hi.T))
 
     def gradient_change(self, vectors: DD) -> DD:
         return self.with_penalties(self.data.gradient_change(vectors), np.zeros(1), vectors)[0]
@@ -211,7 +227,10 @@ class AugmentedMatrix(ModelMatrix):
     def _penalised(self, moments: Moments, basis: Numbers) -> Moments:
         for penalty in self.penalties:
             moments += penalty.moments(basis, self.start + self.scaling.origin)
-        return moments
+        if self.slopes is None:
+            return moments
+        gradient, squares = self.with_slopes(0 * self.slopes, moments.squares, self.start)
+        return replace(moments, cross=(moments.cross + matmul(gradient.T, basis).T).hi, squares=squares)
 
     def full_rank(self, design: Design, start: DD) -> FullRank:
         """Without any redundant directions. It then begins at `start`, which must be 0 on the free terms."""
@@ -245,11 +264,10 @@ class AugmentedSolution:
     feasible: FeasibleSet
     design: Design
 
-    def multipliers(self) -> Array:
-        """For one target, the Lagrange multiplier of each equality, in units of its rounding error.
+    def multipliers(self) -> tuple[DD, Array]:
+        """For one target, the Lagrange multiplier of each equality, and its rounding error.
 
-        It is positive if the fit would gain from a rise in that entry of d. Where rounding hides the gain,
-        as among redundant terms, the gain is a shorter β, and the size is at most 1.
+        It is positive if the fit would gain from a rise in that entry of d.
         """
         matrix, estimate, inverse = self.matrix, self.solution.estimate, self.feasible.right_inverse
         working, whole = estimate.working - matrix.scaling.origin, matrix.whole
@@ -257,26 +275,29 @@ class AugmentedSolution:
             gradient, error = matrix.gradient(working)[0], 2**10 * FLOOR
         else:
             of_data, error = DD.of(matrix.first.about(working.hi).cross), matrix.product_error
-            gradient = matrix.with_penalties(of_data, np.zeros(1), estimate.working)[0]
+            gradient = matrix.with_slopes(
+                *matrix.with_penalties(of_data, np.zeros(1), estimate.working), working
+            )[0]
         errors = error * whole.norms * whole.rss_error_scale(working.hi) ** 0.5
         if (noise := data_noise(self.design, matrix, matrix.first)) is not None:
             errors += noise * estimate.squares**0.5
-        multipliers = matmul(inverse.T, gradient).hi[:, 0] / np.maximum(
-            row_norms(inverse.hi.T * errors), 1e-300
-        )
-        if (abs(multipliers) > 1).all():
-            return multipliers
-        shortening = matmul(inverse.T, self._shortening()).hi[:, 0]
-        return np.where(abs(multipliers) > 1, multipliers, shortening / max(abs(shortening).max(), 1e-300))
+        return matmul(gradient.T, inverse)[0], np.maximum(row_norms(inverse.hi.T * errors), 1e-300)
 
-    def _shortening(self) -> DD:
-        """Minus the gradient of ½‖β‖², along moves whose effect on the fit the free terms make up for."""
+    def shortening(self) -> Array:
+        """The same for −½‖β‖², along moves whose effect on the fit the free terms make up for."""
         estimate, maps = self.solution.estimate, to_user(self.design, self.matrix.scaling)
         slopes = np.arange(len(estimate.coef))[:, None] >= self.matrix.scaling.intercept
         gradient = -apply_maps(transposed(maps), apply_maps(maps, estimate.working) * slopes)
         for _ in range(2):
             gradient += self.matrix.gradient_change(self.factor.solve(gradient))
-        return gradient
+        return matmul(gradient.T, self.feasible.right_inverse).hi[0]
+
+    def spanned(self, equalities: Array) -> Array:
+        """Whether the free terms could make up for a change in each of these entries of d."""
+        moves, gram = self.feasible.right_inverse.hi[:, equalities], self.matrix.whole.gram
+        images = product(gram, moves)
+        shared = row_norms(product(self.factor.orthonormal.hi.T, images).T) ** 2
+        return shared > (1 - 1e-11) * np.vecdot(moves.T, images.T)
 
 
 def solve_augmented(
@@ -285,10 +306,13 @@ def solve_augmented(
     design: Design,
     penalties: tuple[PenaltyRows, ...],
     feasible: FeasibleSet,
+    slopes: Slopes | None = None,
 ) -> AugmentedSolution:
     """The best fit under these penalties and equalities, given the first pass. Of several, the shortest."""
     scaling = data.scaling
     whole = AugmentedMatrix.of(data, first, penalties, feasible.near(first.guess), feasible.span)
+    if slopes:
+        whole = replace(whole, slopes=apply_maps(transposed(to_user(design, scaling)), slopes.user))
     matrix, factor, ranked = whole.full_rank(design, feasible.start)
     expand, rank, deficient = (
         partial(apply_maps, to_user(design, scaling)),
@@ -296,7 +320,7 @@ def solve_augmented(
         not ranked.full_rank,
     )
     estimate = refine(factor, expand, scaling.origin, TO_THE_LIMIT if deficient else None, matrix.start)
-    estimate = _with_penalty_errors(with_zeros(estimate, expand), penalties)
+    estimate = _with_penalty_errors(with_zeros(estimate, expand), penalties, slopes)
     if penalties:
         _check_resolved(estimate, matrix, deficient and design.independent)
     shrunk = sum(float((rows.times(factor.orthonormal) ** 2).sum()) for rows in penalties)
@@ -306,7 +330,9 @@ def solve_augmented(
         solution = _minimum_norm(solution, estimate, ranked, design, feasible)
     final, fixed = solution.estimate, feasible.fixed[:, None]
     solution = solution.with_estimate(
-        squares=_data_squares(data, first, final.working) if penalties or deficient else final.squares,
+        squares=_data_squares(data, first, final.working)
+        if penalties or slopes or deficient
+        else final.squares,
         coef=np.where(fixed, feasible.point, final.coef),
         error=np.where(fixed, 0, final.error),
         root=np.where(fixed, 0, final.root),
@@ -325,10 +351,14 @@ def _data_squares(data: ModelMatrix, first: Moments, working: DD) -> Array:
 
 
 def _with_penalty_errors(
-    estimate: RefinedCoefficients, penalties: tuple[PenaltyRows, ...]
+    estimate: RefinedCoefficients, penalties: tuple[PenaltyRows, ...], slopes: Slopes | None
 ) -> RefinedCoefficients:
     """Allow for the rounding of a penalty that was itself computed, such as a standard deviation."""
     error = estimate.error
+    if slopes and slopes.error:
+        (sloped,) = slopes.user.hi[:, 0].nonzero()
+        effects = product(estimate.root, (estimate.root[sloped] * slopes.user.hi[sloped]).T)
+        error = error + slopes.error * row_norms(effects)[:, None] * 2
     for rows in penalties:
         if rows.error:
             sensitivity = product(estimate.root, rows.times(estimate.factor.orthonormal).T)
@@ -356,7 +386,11 @@ def _minimum_norm(
     """Each redundant direction, less its projection on the kept ones, is a null vector to shorten β along."""
     matrix = ranked.matrix
     assert isinstance(matrix, AugmentedMatrix)
-    assert feasible.free is not None, "principal components are independent"
+    if feasible.free is None:
+        raise InputError(
+            "The terms differ so much in size that these components cannot be told apart. "
+            "Ask for fewer, or pass standardize=True."
+        )
     redundant = np.delete(np.arange(len(ranked.r_inv)), ranked.kept)
     null = matrix.directions[:, redundant]
     for _ in range(3):

@@ -1,11 +1,13 @@
-"""The direct solver: the squared loss, under any quadratic penalties and constraints.
+"""The direct solver: the squared loss, under any penalties and constraints.
 
 A problem is reduced from the outside in, each step solving the next one as often as it needs:
 
     open strengths         are found from the moments                      reml.py
-    principal components   become a span for the coefficients              principal.py
+    a wide sparse model    becomes one on the terms that it selects        screening.py
+    a best subset          becomes equalities that hold the others at 0    subset.py
+    components             become a span for the coefficients              principal.py, components.py
     a ball                 becomes the ridge that just reaches it          inequalities.py
-    bounds                 become equalities, by an active set             inequalities.py
+    bounds and a lasso     become equalities, by an active set             inequalities.py, lasso.py
     other inequalities     are met by projection                           projection.py
     penalties, equalities  become more rows and fewer unknowns             augmented.py, or dual.py if wide
     what is left           is factored and refined                         cholesky.py, rank_deficient.py
@@ -21,6 +23,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -36,7 +39,7 @@ from .._problem.frame import MOST_RANK
 from .._problem.matrix import ModelMatrix, from_user, input_noise, to_user
 from .._problem.moments import Moments
 from .._problem.problem import Equalities, Problem, QuadraticPenalty
-from .augmented import AugmentedMatrix, AugmentedSolution, FeasibleSet, PenaltyRows, solve_augmented
+from .augmented import AugmentedMatrix, AugmentedSolution, FeasibleSet, PenaltyRows, Slopes, solve_augmented
 from .banded import MOST_BORDER, PenalisedMoments, solve_banded
 from .cholesky import refine, reveal_rank, with_zeros
 from .dual import DualForm, solve_dual, solve_interpolating
@@ -47,6 +50,9 @@ from .rank_deficient import solve_dependent, solve_wide
 from .reml import estimate_strengths, strengths_by_dual, with_terms
 from .solution import Solution, Solver, TermFit, side_by_side
 
+if TYPE_CHECKING:
+    from .selector import Selector
+
 _FEW_TERMS = 300  # Up to here a wide basis keeps its well-scaled form, which the dual would give up.
 
 
@@ -54,7 +60,7 @@ class DirectSolver(Solver):
     def __init__(
         self, matrix: ModelMatrix, design: Design, wide: bool, parent: DirectSolver | None = None
     ) -> None:
-        """A `wide` matrix has more terms than rows, all in one block.
+        """A `wide` matrix is one block with more terms than rows, or a sparse one with too many to sum.
 
         If the rows have been reweighted, the `parent` has them as they came. Standard deviations and
         principal components are then its own.
@@ -63,6 +69,7 @@ class DirectSolver(Solver):
         self.targets = len(matrix.scaling.target_scale)
         self._first: tuple[ModelMatrix, Moments] | None = None
         self._duals: dict[tuple[bool, bool], DualForm] = {}
+        self._reductions: dict[bool, tuple[QRReduction, DirectSolver]] = {}
 
     @property
     def started(self) -> bool:
@@ -78,7 +85,8 @@ class DirectSolver(Solver):
         if len(self.design.names) > MOST_RANK:
             raise InputError(
                 f"With over {MOST_RANK:,} terms there can be only Ridge without a matrix, Ball and "
-                f"Principal, and standardize only without a constraint."
+                f"Principal, and standardize only without a constraint; Subset or PLS alone; or a Lasso "
+                f"or ElasticNet with any Bounds."
             )
         if not self._first:
             summed = vars(self).get("band_moments")
@@ -104,7 +112,7 @@ class DirectSolver(Solver):
 
     def solve(self, problem: Problem) -> Solution:
         targets = np.arange(self.targets)
-        if not (problem.penalties or problem.constrained):
+        if problem.is_plain:
             return self._unpenalised(targets)
         if problem.has_curves:
             return side_by_side(
@@ -113,32 +121,48 @@ class DirectSolver(Solver):
                     for k in range(self.targets)
                 ]
             )
-        apart = bool(problem.ball or problem.bounds or problem.inequalities)
+        apart = bool(problem.ball or problem.bounds or problem.inequalities or problem.learns_from_y)
         apart = apart or any(len(set(p.strengths)) > 1 for p in problem.penalties)
         groups = targets[:, None] if apart else targets[None]
         return side_by_side([self._solve(some, problem.of_targets(some.tolist())) for some in groups])
 
     def _solve(self, targets: Array, problem: Problem) -> Solution:
         """For `targets` that share one factor. The problem is theirs alone."""
-        if problem.components is None:
+        if self.screens(problem) and (solution := self.selector.on_rows(targets, problem)):
+            return solution
+        if problem.subset is not None:
+            free = self.selector.subset(targets, problem)
+            zeros = np.where(free, -np.inf, 0), np.where(free, np.inf, 0)
+            return self._in_span(targets, problem._replace(bounds=None), None, zeros).restricted()
+        if not (span := problem.components):
             return self._in_span(targets, problem, None)
-        if not self.reduces(problem):
-            return self._on_components(targets, problem, problem.components)
-        reduction, reduced = self.reduction
-        solution = reduced._on_components(targets, problem, problem.components)
-        return reduction.back(solution, self.matrix, self.design)
+        if span.supervised:
+            return self._on_spans(targets, problem, self.selector.krylov_spans(targets, span))
+        reduction, solver = self.reduction(span.standardize) if self.reduces(problem) else (None, self)
+        statistics = solver.statistics_for(span.standardize and not reduction)
+        solution = solver._on_spans(
+            targets, problem, statistics.spans(span.components, solver.first_pass()[0].scaling)
+        )
+        return (
+            reduction.back(solution, self.matrix.of_targets(targets), self.design) if reduction else solution
+        )
 
-    def _on_components(self, targets: Array, problem: Problem, count: int) -> Solution:
-        """On `count` components. Its error comes from solving again with them turned by their rounding."""
-        spans = self.statistics.spans(count, self.first_pass()[0].scaling)
+    def _on_spans(self, targets: Array, problem: Problem, spans: tuple[DD, DD]) -> Solution:
+        """On some components. The error comes from solving again with them turned by their rounding."""
         solution, perturbed = (self._in_span(targets, problem, span) for span in spans)
         error = solution.estimate.error + 4 * abs(perturbed.estimate.coef - solution.estimate.coef)
         return solution.with_estimate(error=error).restricted()
 
-    def _in_span(self, targets: Array, problem: Problem, span: DD | None) -> Solution:
-        """With the working coefficients in a span, if one is given."""
+    def _in_span(
+        self, targets: Array, problem: Problem, span: DD | None, fixed: tuple[Array, Array] | None = None
+    ) -> Solution:
+        """With the working coefficients in a span, if one is given.
+
+        `fixed` are bounds that are equal or open.
+        """
         names, ball = self.design.names, problem.ball
-        lower, upper = np.array(problem.bounds or (np.full(len(names), -np.inf), np.full(len(names), np.inf)))
+        unbounded = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+        lower, upper = np.array(problem.bounds or fixed or unbounded)
         in_ball = slice(int(self.design.intercept and not (ball and ball.shrink_intercept)), None)
         if ball and not ball.radius:
             lower[in_ball], upper[in_ball] = np.maximum(lower[in_ball], 0), np.minimum(upper[in_ball], 0)
@@ -163,13 +187,15 @@ class DirectSolver(Solver):
                     )
                 rows = [self.penalty_rows(penalty, of=found) for penalty in penalties]
                 return projected(found, self.design, problem, rows)
-            if problem.bounds:
+            if problem.bounds or problem.l1:
                 return solve_bounded(
-                    lambda active: self._augmented(targets, penalties, active, span),
+                    lambda active, slopes: self._augmented(targets, penalties, active, span, slopes),
                     lambda: self._augmented(targets, [*penalties, self._faint_ridge], equalities, span),
                     equalities,
                     lower,
                     upper,
+                    problem.l1
+                    and self.selector.kinks(targets, problem.l1, penalties, equalities, (lower, upper)),
                 )
             return free(penalties)
 
@@ -267,12 +293,17 @@ class DirectSolver(Solver):
         return solution
 
     def _augmented(
-        self, targets: Array, penalties: list[QuadraticPenalty], equalities: Equalities, span: DD | None
+        self,
+        targets: Array,
+        penalties: list[QuadraticPenalty],
+        equalities: Equalities,
+        span: DD | None,
+        slopes: Slopes | None = None,
     ) -> AugmentedSolution:
         matrix, first = self.first_pass(targets)
         feasible = FeasibleSet.of(equalities, matrix.scaling, to_user(self.design, matrix.scaling), span)
         rows = tuple(rows for rows in map(self.penalty_rows, penalties) if rows.weight.hi.any())
-        return solve_augmented(matrix, first, self.design, rows, feasible)
+        return solve_augmented(matrix, first, self.design, rows, feasible, slopes)
 
     def _unpenalised(self, targets: Array) -> Solution:
         """Ordinary least squares."""
@@ -350,6 +381,31 @@ class DirectSolver(Solver):
         matrix, first = self.first_pass() if design.intercept else self.matrix.with_intercept().first_pass()
         return ColumnStatistics(matrix, first, design)
 
+    def statistics_for(self, standardize: bool) -> ColumnStatistics:
+        """With the principal components of the terms, or of the standardised terms."""
+        return self._standardised if standardize else self.statistics
+
+    @cached_property
+    def _standardised(self) -> ColumnStatistics:
+        return self._parent._standardised if self._parent else replace(self.statistics, standardize=True)
+
+    @cached_property
+    def selector(self) -> Selector:
+        from .selector import Selector  # Most fits need not wait for it to load.
+
+        return Selector(self, self._parent.selector if self._parent else None)
+
+    def screens(self, problem: Problem) -> bool:
+        """Whether its terms or components are better chosen from the rows than from the moments."""
+        return self.wide and problem.is_centred(self.design.intercept)
+
+    def on_terms(self, slopes: Array) -> DirectSolver:
+        """Of a wide matrix, for any intercept and some of the terms after it."""
+        from .screening import matrix_of_terms
+
+        parent = self._parent and self._parent.on_terms(slopes)
+        return DirectSolver(*matrix_of_terms(self.matrix, self.design, slopes), False, parent)
+
     @property
     def _has_dual(self) -> bool:
         return self.wide and (self.design.plain or len(self.design.names) > _FEW_TERMS)
@@ -365,11 +421,16 @@ class DirectSolver(Solver):
     def reduces(self, problem: Problem) -> bool:
         """Whether principal components are better found after a `reduction`, which must change no meaning."""
         isotropic = all(penalty.matrix is None and not penalty.standardize for penalty in problem.penalties)
+        if problem.components and problem.components.standardize:
+            isotropic = not (problem.penalties or problem.ball)
         by_term = problem.equalities or problem.spans or problem.bounds or problem.inequalities
         return self._has_dual and isotropic and not (self._parent or by_term)
 
-    @cached_property
-    def reduction(self) -> tuple[QRReduction, DirectSolver]:
+    def reduction(self, standardize: bool) -> tuple[QRReduction, DirectSolver]:
         """A square problem with the same lengths and angles as this wide one, and its solver."""
-        reduction = QRReduction.of(self.matrix, self.design)
-        return reduction, DirectSolver(reduction.matrix, reduction.design, False)
+        if standardize not in self._reductions:
+            reduction = QRReduction.of(
+                self.matrix, self.design, self.selector.row_terms.deviations if standardize else None
+            )
+            self._reductions[standardize] = reduction, DirectSolver(reduction.matrix, reduction.design, False)
+        return self._reductions[standardize]

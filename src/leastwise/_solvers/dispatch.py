@@ -6,11 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _thresholds
 from .._data.dataset import Dataset
 from .._data.gpu import OnDevice
 from .._design.design import Design
 from .._errors import InputError
-from .._problem.constraints import Ball, Between, Bounds, Constraint, Equal, Principal, Shape, has_any
+from .._problem.constraints import (
+    PLS,
+    Ball,
+    Between,
+    Bounds,
+    Constraint,
+    Counted,
+    Equal,
+    Shape,
+    Subset,
+    has_any,
+    parts_of,
+)
 from .._problem.frame import ModelFrame, Response
 from .._problem.losses import BaseLoss, Quantile
 from .._problem.penalties import Penalty
@@ -34,6 +47,16 @@ class Estimator(NamedTuple):
     def iterates(self) -> bool:
         return bool(self.loss or self.sgd)
 
+    def keeps_sparse(self, design: Design) -> bool:
+        """Whether it never needs the moments of all the terms, which a sparse matrix may have too many of."""
+        if self.sgd or len(design.names) <= _thresholds.SCREENED_TERMS:
+            return bool(self.sgd)
+        if self.penalty:
+            return self.penalty.selects and all(
+                isinstance(part, Bounds) for part in parts_of(self.constraint, Constraint)
+            )
+        return isinstance(self.constraint, Subset | PLS)
+
     def problem(self, design: Design, response: Response) -> Problem:
         if self.sgd:
             self.check_for_sgd()
@@ -52,7 +75,7 @@ class Estimator(NamedTuple):
             from .sgd import SGDSolver
 
             return SGDSolver.of(frame, self.sgd, len(frame.design.names) <= _MOST_TERMS_TO_START)
-        direct = DirectSolver(frame.model_matrix(), frame.design, frame.wide)
+        direct = DirectSolver(frame.model_matrix(), frame.design, frame.wide or frame.screened)
         if self.loss:
             from .robust import RobustSolver
 
@@ -73,7 +96,12 @@ class Estimator(NamedTuple):
             raise InputError(
                 f"SGD needs a loss with a derivative, and {loss!r} has a kink. Solve directly, or use Huber."
             )
-        if has_any(constraint, Bounds, Principal, Between, Shape) or (
+        if self.penalty and self.penalty.selects:
+            raise InputError(
+                f"SGD cannot reach the exact zeros of {self.penalty!r}. Solve directly, which keeps a sparse "
+                f"matrix sparse."
+            )
+        if has_any(constraint, Bounds, Counted, Between, Shape) or (
             has_any(constraint, Ball) and has_any(constraint, Equal)
         ):
             raise InputError(

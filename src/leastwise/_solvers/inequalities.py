@@ -1,10 +1,13 @@
-"""Inequalities: bounds on the coefficients, and a bound on their length.
+"""Inequalities: bounds on the coefficients, the kinks of a lasso, and a bound on their length.
 
 Bounds are met by a primal active-set method (Lawson and Hanson, 1974). The active bounds are solved as
 equalities. If the answer leaves the box, it moves only as far as the first bound in the way, which becomes
 active. If not, a bound whose Lagrange multiplier points inwards is released, until none does. Every step has
 full accuracy, so the answer depends on no units or tolerances. DAQP (Arnström, Bemporad and Axehill, 2022)
 guesses the active set in float64, so one step is usually enough.
+
+A lasso adds one more breakpoint to each coefficient, at 0, and a slope on either side of it. A coefficient
+leaves 0 if its multiplier exceeds that slope. There `lasso.py` makes the guess.
 
 A ball ‖β‖ ≤ radius that acts is the ridge whose strength λ gives ‖β(λ)‖ = radius. That secular equation is
 solved for 1 / ‖β(λ)‖, which is nearly linear in λ (Moré and Sorensen, 1983).
@@ -14,70 +17,153 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from .._errors import InputError
 from .._kernels.dense import row_norms
+from .._kernels.double_double import DD
 from .._kernels.float64 import ROUNDOFF, Array
+from .._kernels.precise import apply_maps
+from .._problem.matrix import to_user
 from .._problem.problem import Equalities, InfeasibleError
-from .augmented import AugmentedSolution
+from .augmented import AugmentedSolution, Slopes
 from .solution import Solution
 
 _ADVICE = "Widen the bounds, or change the equalities."
 
 
+class Kinks(NamedTuple):
+    """A lasso's penalty, 2·Σ hⱼ|βⱼ| beside RSS, for one target."""
+
+    heights: DD  # h, as (terms, 1)
+    error: float  # As a share of each.
+    guess: Array  # At the coefficients, in the user's units of y.
+
+
 def solve_bounded(
-    solve: Callable[[Equalities], AugmentedSolution],
+    solve: Callable[[Equalities, Slopes | None], AugmentedSolution],
     definite: Callable[[], AugmentedSolution],
     equalities: Equalities,
     lower: Array,
     upper: Array,
+    kinks: Kinks | None = None,
 ) -> Solution:
-    """For one target. `solve` takes equalities.
+    """For one target. `solve` takes equalities, and any linear term.
 
     `definite` solves with a faint ridge, which gives a first guess where terms are redundant.
     """
-    found = solve(equalities)
-    scale = found.solution.scaling.target_scale
-    low, high = lower * scale, upper * scale
-    side = np.zeros(len(low), dtype=np.int8)  # −1 at the lower bound, 1 at the upper.
-    point = found.solution.estimate.coef[:, 0]
-    if _outside(found, low, high).any():
-        point, side = _guess(definite() if found.solution.null_space else found, low, high)
-    tried: set[tuple[bytes, int]] = set()
-    for attempt in range(20 * len(low) + 100):
-        (active,) = side.nonzero()
-        if attempt or len(active):
+    given, kinked = len(equalities.rows), kinks.heights.hi[:, 0] > 0 if kinks else np.zeros(len(lower), bool)
+    if kinks:
+        point = kinks.guess.clip(lower, upper)
+        held = ((point == lower) | (point == upper) | (kinked & (point == 0))) & (lower < upper)
+    else:
+        point, held = _start(found := solve(equalities, None), definite, lower, upper)
+    signs, tried = np.sign(point), set[tuple[bytes, int]]()
+    for attempt in range(20 * len(lower) + 100):
+        (active,) = held.nonzero()
+        slopes = kinks and Slopes(kinks.heights * (signs * ~held)[:, None], kinks.error)
+        if attempt or kinks or len(active):
             try:
-                found = solve(equalities.fixing(active, np.where(side < 0, lower, upper)[active]))
+                found = solve(equalities.fixing(active, point[active]), slopes)
             except InfeasibleError:
                 if attempt:
                     raise
-                side[:] = 0
+                if kinks:
+                    point = _start(solve(equalities, None), definite, lower, upper)[0]
+                signs, held[:] = np.where(point < 0, -1, 1), False
                 continue
-        coef = found.solution.estimate.coef[:, 0]
-        if (outside := _outside(found, low, high)).any():
-            # Go towards the answer as far as the first bound in the way.
-            shares = np.where(outside, (np.clip(coef, low, high) - point) / (coef - point), np.inf)
-            first = shares.argmin()
-            point = np.clip(point + shares[first] * (coef - point), low, high)
-            side[first] = 1 if coef[first] > high[first] else -1
+        (scale,), estimate = found.solution.scaling.target_scale, found.solution.estimate
+        coef, movable = estimate.coef[:, 0] / scale, ~found.feasible.fixed
+        low = np.where(kinked & (signs > 0), np.maximum(lower, 0), lower)
+        high = np.where(kinked & (signs < 0), np.minimum(upper, 0), upper)
+        if slopes and (idle := _idle_direction(found, kinked & movable, slopes)) is not None:
+            step, outside = idle, (idle != 0) & np.isfinite(np.where(idle < 0, low, high))
+        else:
+            # A coefficient that is within its error of a kink has reached it.
+            reached = (
+                kinked & (abs(estimate.coef) <= estimate.error)[:, 0] & (low * high >= 0) & (lower < upper)
+            )
+            coef = np.where(reached & movable & (lower <= 0) & (upper >= 0), -signs * 1e-300, coef)
+            step, outside = coef - point, ((coef < low) | (coef > high)) & movable
+        if outside.any():
+            # Go towards the answer as far as the first breakpoint in the way.
+            ends = np.where(step < 0, low, high)
+            first = (shares := np.where(outside, (ends - point) / step, np.inf)).argmin()
+            point = np.clip(point + shares[first] * step, low, high)
+            point[first], held[first] = ends[first], True
             continue
-        point = np.clip(coef, low, high)
-        inward = -side[active] * found.multipliers()[len(equalities.rows) :] if len(active) else np.empty(0)
-        choices = ((side.tobytes(), active[k]) for k in np.argsort(-inward) if inward[k] > 0)
-        release = next((choice for choice in choices if choice not in tried), None)
-        if release is None:
-            return _finished(found.solution, point, side != 0)
-        tried.add(release)
-        side[release[1]] = 0
-    raise InputError("The bounds that hold could not be settled. Use fewer terms, or add a Ridge.")
+        point = np.where(held, point, np.clip(coef, lower, upper))
+        gains = _gains(found, given, active, point, lower, upper, kinks) if len(active) else np.empty((2, 0))
+        state, best = np.append(np.where(held, point, np.inf), signs * ~held).tobytes(), gains.max(axis=0)
+        choices = (k for k in np.argsort(-best) if best[k] > bool(kinks) and (state, k) not in tried)
+        if (k := next(choices, None)) is None:
+            solution = _finished(found.solution, point * scale, held & ((point == lower) | (point == upper)))
+            return _with_ties(solution, found, given, active, best) if kinks else solution
+        tried.add((state, k))
+        held[active[k]], signs[active[k]] = False, np.sign(point[active[k]]) or (1, -1)[gains[:, k].argmax()]
+    raise InputError("The bounds or zeros that hold could not be settled. Use fewer terms, or add a ridge.")
 
 
-def _outside(found: AugmentedSolution, low: Array, high: Array) -> Array:
-    coef = found.solution.estimate.coef[:, 0]
-    return ((coef < low) | (coef > high)) & ~found.feasible.fixed
+def _start(
+    found: AugmentedSolution, definite: Callable[[], AugmentedSolution], lower: Array, upper: Array
+) -> tuple[Array, Array]:
+    """From the fit without bounds: a point within them, in the user's units, and which bounds it lies on."""
+    (scale,), coef = found.solution.scaling.target_scale, found.solution.estimate.coef[:, 0]
+    low, high = lower * scale, upper * scale
+    if not (((coef < low) | (coef > high)) & ~found.feasible.fixed).any():
+        return coef / scale, np.zeros(len(coef), bool)
+    point, side = _guess(definite() if found.solution.null_space else found, low, high)
+    return point / scale, side != 0
+
+
+def _gains(
+    found: AugmentedSolution,
+    given: int,
+    active: Array,
+    point: Array,
+    lower: Array,
+    upper: Array,
+    kinks: Kinks | None,
+) -> Array:
+    """What each held coefficient gains by rising, and by falling, in units of the rounding of that.
+
+    Without kinks, where rounding hides the gain, as among redundant terms, it is a shorter β, and at most 1.
+    """
+    multipliers, errors = found.multipliers()
+    multipliers, errors, value = multipliers[given:], errors[given:], point[active]
+    if kinks:
+        heights = kinks.heights[active, 0]
+        errors = errors + 4 * kinks.error * heights.hi
+        rising = (multipliers - heights * np.where(value < 0, -1.0, 1.0)).hi / errors
+        falling = (heights * np.where(value > 0, 1.0, -1.0) - multipliers).hi / errors
+    else:
+        if (hidden := abs(rising := multipliers.hi / errors) <= 1).any():
+            shortening = found.shortening()[given:]
+            rising = np.where(hidden, shortening / max(abs(shortening).max(), 1e-300), rising)
+        falling = -rising
+    return np.where([value < upper[active], value > lower[active]], [rising, falling], -np.inf)
+
+
+def _idle_direction(found: AugmentedSolution, kinked: Array, slopes: Slopes) -> Array | None:
+    """If free terms with kinks are redundant: a move that keeps the fit and does not raise the penalty."""
+    null_space = found.solution.null_space
+    if not (null_space and (null_space.undetermined & kinked).any()):
+        return None
+    move = apply_maps(to_user(found.design, found.solution.scaling), null_space.probes[:, :1]).hi[:, 0]
+    move *= null_space.undetermined
+    return -move if move @ slopes.user.hi[:, 0] > 0 else move
+
+
+def _with_ties(
+    solution: Solution, found: AugmentedSolution, given: int, active: Array, gains: Array
+) -> Solution:
+    """A held term that gains nothing and loses nothing, and that the free ones span, could replace them."""
+    tied, (level,) = np.zeros(solution.estimate.coef.shape, bool), (abs(gains) <= 1).nonzero()
+    if len(level):
+        tied[active[level], 0] = found.spanned(given + level)
+    return solution.restricted().with_effect(tied=tied)
 
 
 def _finished(solution: Solution, point: Array, active: Array) -> Solution:

@@ -53,6 +53,7 @@ class ColumnStatistics:
     matrix: ModelMatrix  # With an intercept, whether or not the model has one.
     first: Moments
     design: Design
+    standardize: bool = False  # Whether the components are those of the terms over their deviations.
 
     @cached_property
     def columns(self) -> DD:
@@ -99,7 +100,8 @@ class ColumnStatistics:
     @cached_property
     def quick_axes(self) -> PrincipalAxes:
         """From the first pass alone."""
-        basis = self.columns / float(abs(self.columns.hi[1:]).max())
+        basis = self.columns / np.append(1, self.deviations[0]) if self.standardize else self.columns
+        basis = basis / float(abs(basis.hi[1:]).max())
         basis[0, 0] = 1.0
         matrix, norms = centred(*self.first.without_guess().transformed(basis.hi))
         return self._axes(basis, Spectrum.of(matrix, self.matrix.product_error**0.5 * norms))
@@ -134,12 +136,7 @@ class ColumnStatistics:
         ).any()
         if would_gain and (self.matrix.thorough or axes.spectrum.angle(count) > _FINE_ANGLE):
             axes = self.precise_axes
-        if count > axes.rank:
-            raise InputError(
-                f"The terms vary in only {counted(axes.rank, 'direction')} on "
-                f"{counted(self.first.rows, 'row')}, so there are no {count:,} principal components. "
-                f"Ask for fewer."
-            )
+        check_rank(count, axes.rank, self.first.rows)
         if axes.spectrum.angle(count) > 1e-3:
             raise InputError(
                 f"Principal components {count} and {count + 1} have the same variance, so the data do "
@@ -171,6 +168,14 @@ class ColumnStatistics:
         return span / row_norms(span.hi.T)
 
 
+def check_rank(count: int, rank: int, rows: int) -> None:
+    if count > rank:
+        raise InputError(
+            f"The terms vary in only {counted(rank, 'direction')} on {counted(rows, 'row')}, so with "
+            f"that rank there are no {count:,} components. Ask for fewer."
+        )
+
+
 def centred(moments: Moments, norms: Array) -> tuple[Array, Array]:
     """The Gram matrix about the means, of the terms after the constant first one, and their `norms`."""
     sums = moments.gram[0, 1:] / moments.gram[0, 0] ** 0.5
@@ -194,23 +199,27 @@ class QRReduction:
     design: Design
 
     @staticmethod
-    def of(matrix: ModelMatrix, design: Design) -> QRReduction:
+    def of(matrix: ModelMatrix, design: Design, deviations: Array | None) -> QRReduction:
+        """Given `deviations`, it is of the terms divided by those, and so are the `axes`."""
         from scipy.linalg import qr
 
         block = users_block(matrix, design)
         columns = written_out(block.columns)
-        differences = rounded(columns - columns[:, :1])
+        scales = 1 if deviations is None else deviations[:, None]
+        differences = rounded(columns - columns[:, :1]) / scales
         if not np.isfinite(differences).all():
             raise NotFinite
         # Sorted and pivoted, QR is accurate whatever the units (Cox and Higham, 1998).
         order = np.argsort(-abs(differences).max(axis=1))
         axes = qr(differences[order, 1:], mode="economic", pivoting=True)[0][np.argsort(order)]
-        scores = matmul(columns[:, :1].T, axes).T + axes.T @ differences
+        scores = matmul(columns[:, :1].T, axes / scales).T + axes.T @ differences
         names = tuple(map(str, range(design.intercept + len(scores))))
-        rounding = ROUNDOFF * float(row_norms(rounded(columns).T).max())
+        rounding = ROUNDOFF * float(row_norms((rounded(columns) / scales).T).max())
         turned = _ReducedDesign((), (), design.intercept, names, np.empty(0), False, rounding)
         return QRReduction(
-            axes, ModelMatrix.of_block(block._replace(columns=scores), design.intercept, True, False), turned
+            axes / scales,
+            ModelMatrix.of_block(block._replace(columns=scores), design.intercept, True, False),
+            turned,
         )
 
     def back(self, solution: Solution, matrix: ModelMatrix, design: Design) -> Solution:
@@ -236,6 +245,8 @@ class QRReduction:
             working=working, coef=coef.hi, error=error, root=root, working_root=None
         )
         solution = solution.with_effect(
-            at_bound=np.zeros(coef.shape, bool), biased=np.ones(coef.shape[1], bool)
+            at_bound=np.zeros(coef.shape, bool),
+            tied=np.zeros(coef.shape, bool),
+            biased=np.ones(coef.shape[1], bool),
         )
         return replace(solution, scaling=scaling)

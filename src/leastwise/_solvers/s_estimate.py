@@ -37,7 +37,7 @@ def s_estimate(rows: IRLSProblem, coef: DD, df: float) -> tuple[DD, float]:
     share = max(count - df, 1) / count / 2
     starts = [rough.step.coef + _Sample.of(rows, rows.point(rough.step.coef, rough.scale), share).best()]
     # The sample knows nothing of a penalty or constraint, and so can mislead.
-    starts += [rough.step.coef] * bool(rows.problem.penalties or rows.problem.constrained)
+    starts += [rough.step.coef] * (not rows.problem.is_plain)
     scale_at = partial(_m_scale, share=share)
     # The scale is stationary at its minimum, so it is right to the square of the last step.
     found = min((reweight(bisquare, start, scale_at, 1e-7) for start in starts), key=lambda one: one.scale)

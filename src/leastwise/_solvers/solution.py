@@ -81,12 +81,13 @@ class Regularisation:
     equivalent_strength: Array  # The ridge strength that does what a ball did.
     at_bound: Array  # Which coefficients a bound holds.
     restricted: Array  # Whether components or a limit on the coefficients make intervals invalid too.
+    tied: Array  # Which terms could take the place of others that a sparse model has selected.
 
     @staticmethod
     def of(effective_df: float, biased: bool, shape: tuple[int, ...]) -> Regularisation:
         """The same for every target, given the `shape` of the coefficients."""
         df = np.full(shape[1], float(effective_df))
-        flags = np.zeros(shape, bool), np.zeros(len(df), bool)
+        flags = np.zeros(shape, bool), np.zeros(len(df), bool), np.zeros(shape, bool)
         return Regularisation(df, np.full(len(df), biased), np.zeros(len(df)), *flags)
 
 
@@ -126,6 +127,7 @@ class Solution:
     iterations: tuple[IterationInfo, ...] = ()  # One for each target, if the solver iterates.
     terms: tuple[TermFit, ...] = ()
     parts: tuple[Solution, ...] = ()  # Of each target, if they have covariances of their own.
+    by_iteration: str = ""  # The method, if no Cholesky factor gave it.
 
     @property
     def effect(self) -> Regularisation:
@@ -190,5 +192,15 @@ def side_by_side(solutions: list[Solution]) -> Solution:
         tuple(solutions) if needed or (penalised and len(solutions) * terms**2 <= _MOST_ROOT_CELLS) else ()
     )
     return Solution(
-        scaling, estimate, totals, rank, preconditioned, null_space, effect, iterations, parts=parts
+        scaling,
+        estimate,
+        totals,
+        rank,
+        preconditioned,
+        null_space,
+        effect,
+        iterations,
+        (),
+        parts,
+        base.by_iteration,
     )
