@@ -36,6 +36,7 @@ nav:
       - losses.md
       - sgd.md
       - uncertainty.md
+      - tests.md
       - many.md
       - large-data.md
       - gpu.md

@@ -35,6 +35,14 @@ MODELS = {
     "categories": ("y ~ site*u + C(n)", {}),
     "dates as categories": ("y ~ C(day) - 1", {}),
     "functions": (f"y ~ {_FUNCTIONS} + log10(w) + atan(w) + sqrt(w)", {}),
+    "spellings": (
+        'y ~ ns(year, 3) + ifelse(u > 2, log(u - 2), 0) + I(site == "*/") + round(season) + offset(scale(u))',
+        {},
+    ),
+    "computed categories": (
+        "y ~ C(n, Sum) + cut(u, 2):C(w > 2) + bs(year, df=3, degree=1)",
+        {"errors": lw.Clustered(["w", "site"])},
+    ),
     "awkward names": ("cbind(y, w) ~ . - site", {}),
     "redundant": ("y ~ u + I(2*u) + n", {}),
     "penalised": (

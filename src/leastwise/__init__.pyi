@@ -1,13 +1,16 @@
 from ._api.accumulator import Accumulator, load
+from ._api.compare import SideBySide, compare
 from ._api.cross_validate import Validation, cross_validate
 from ._api.diagnose import Diagnostics
 from ._api.examples import olympics
-from ._api.f_test import FTest, f_test
+from ._api.f_test import f_test
 from ._api.fit import fit
 from ._api.fit_each import Fits, fit_each
 from ._api.fit_groups import GroupFits, fit_groups
 from ._api.fit_rolling import RollingFits, fit_rolling
+from ._api.hypotheses import Anova, FTest
 from ._api.invert import Inversion
+from ._api.means import Means, Pairs
 from ._api.questions import Estimate, Extremum
 from ._api.result import Fit
 from ._api.select import Choice, select
@@ -43,6 +46,7 @@ __all__ = [
     "PLS",
     "SGD",
     "Accumulator",
+    "Anova",
     "Autoregressive",
     "Ball",
     "BaseLoss",
@@ -84,7 +88,9 @@ __all__ = [
     "Lasso",
     "LeaveOneOut",
     "Loss",
+    "Means",
     "NeweyWest",
+    "Pairs",
     "Penalty",
     "Polynomial",
     "Principal",
@@ -93,11 +99,13 @@ __all__ = [
     "Ridge",
     "RollingFits",
     "Scheme",
+    "SideBySide",
     "Smooth",
     "Spline",
     "Subset",
     "Subspace",
     "Validation",
+    "compare",
     "cross_validate",
     "f_test",
     "fit",

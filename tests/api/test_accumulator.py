@@ -13,6 +13,7 @@ from exact import digits
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
+from leastwise._output.saving import VERSION
 
 YEAR, TIME = lw.olympics().values()
 RANDOM = np.random.default_rng(0)
@@ -185,7 +186,7 @@ def test_saving_and_resuming_loses_nothing(case, tmp_path):
         assert_array_equal(copy.fit().coef, sums.fit().coef)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_file_of_each_format_resumes(version):
     sums = lw.load(Path(__file__).parents[1] / "saved" / f"accumulator-{version}.json")
     sums.add(FRAME[20:], NOISE[20:])

@@ -28,8 +28,8 @@ def test_the_version_is_the_installed_one():
 
 def test_a_fit_shows_only_what_is_documented():
     shown = [name for name in dir(FIT) if not name.startswith("_")]
-    described = set(re.findall(r"\w+", " ".join(re.findall(r"^    (\w+(?:, \w+)*)$", lw.Fit.__doc__, re.M))))
-    methods = {name for name in shown if inspect.isroutine(getattr(lw.Fit, name)) or name == "equation"}
+    described = set(re.findall(r"\w+", " ".join(re.findall(r"^(\w+(?:, \w+)*)$", lw.Fit.__doc__, re.M))))
+    methods = {name for name in shown if inspect.isfunction(getattr(lw.Fit, name)) or name == "equation"}
     assert all(getattr(lw.Fit, name).__doc__ for name in methods)
     assert set(shown) - methods - described == set()
     with pytest.raises(AttributeError):

@@ -39,6 +39,7 @@ def test_json_has_the_attributes(run):
     for name, value in json.loads(out).items():
         attribute = getattr(fit, name)
         attribute = None if name in ("scale", "chi_squared", "chi_squared_p") else attribute
+        attribute = attribute._asdict() | {"df": list(attribute.df)} if name == "overall" else attribute
         attribute = {"x": list(attribute["x"])} if name == "ranges" else attribute
         assert value == (attribute.tolist() if hasattr(attribute, "tolist") else attribute)
 
@@ -449,3 +450,35 @@ def test_running_out_of_memory_is_one_message(run, monkeypatch):
     monkeypatch.setattr(lw, "fit", lambda **_: bytearray(2**60))
     code, _, err = run("fit", "data.csv")
     assert (code, err.count("\n"), err.startswith("error: Out of memory.")) == (1, 1, True)
+
+
+def test_tests_means_and_comparisons(run, tmp_path):
+    data = pd.DataFrame(
+        {"g": list("abc") * 8, "h": list("uv") * 12, "x": range(24), "firm": sorted(list(range(6)) * 4)}
+    )
+    data.assign(y=(data.x**2 % 11) + (data.g == "b")).to_csv(tmp_path / "plots.csv", index=False)
+    words = [
+        "fit",
+        "plots.csv",
+        "y ~ g + h + x",
+        "--errors",
+        "cluster:firm,g",
+        "--anova",
+        "--test",
+        "x=1",
+        "--means",
+        "h",
+        "--pairs",
+        "--vif",
+    ]
+    fit = lw.fit("y ~ g + h + x", "plots.csv", errors=lw.Clustered(["firm", "g"]))
+    code, out, _ = run(*words, "--save", "large.json")
+    assert code == 0
+    assert all(str(answer) in out for answer in (fit.anova(), fit.means("h"), fit.means("h").pairs()))
+    assert f"Test of x=1: F {fit.test('x = 1').statistic:.2f} on 1 and 2 df" in out
+    found = json.loads(run(*words, "--json")[1])
+    assert (found["vif"], found["pairs"]["h"]["levels"]) == (fit.vif, [["u", "v"]])
+    assert found["anova"]["sum_squares"] == fit.anova().sum_squares.tolist()
+    run("fit", "plots.csv", "y ~ x", "--save", "small.json")
+    both = lw.compare({"small": lw.load("small.json"), "large": fit})
+    assert run("compare", "small.json", "large.json", "--latex")[1] == both.export("latex")

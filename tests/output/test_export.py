@@ -92,7 +92,7 @@ def counted(*cells):
 def in_excel(fit, data, _):
     """With Excel's functions under their names, its formulas differ from Python in three signs."""
     functions = {name.upper(): getattr(math, name) for name in dir(math)} | {
-        "LN": math.log,
+        "LN": lambda x: math.log(x) if x > 0 else np.nan,  # This IF evaluates both its branches.
         "POWER": math.pow,
     }
     functions |= {"IF": lambda c, a, b: a if c else b, "NA": lambda: np.nan, "EXACT": str.__eq__, "CHAR": chr}

@@ -15,7 +15,7 @@ from .._data.files.dates import with_dates
 from .._data.gpu import on_cpu
 from .._design.bases import Basis, Gaussian, Spline, parts_of_basis
 from .._design.design import spelled_out
-from .._design.products import variables_of
+from .._design.formula import variables_of
 from .._design.variables import VariableStats
 from .._errors import InputError, counted, listing
 from .._inference.joint import joined, with_parts
@@ -177,7 +177,8 @@ class Accumulator:
         )
         if self._state:
             _check_alike(self._state.schema, schema)
-        stats.of(*variables_of(spelled_out(inputs.term_list(self.basis).terms, x) or ()))
+        terms = spelled_out(inputs.term_list(self.basis).terms, x) or ()
+        stats.of(*variables_of(factor for term in terms for factor in term))
         return replace(schema, numbers=stats.numbers, categories=stats.categories)
 
     def merge(self, other: Accumulator) -> Accumulator:

@@ -24,17 +24,28 @@ from .._data.dataset import Dataset, Rows
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
 from .._data.gaps import alike_in_gaps, with_any_target
+from .._data.gpu import fetched
 from .._data.store import Store, TypeHints
 from .._data.table import Table
+from .._design.arithmetic import CONSTANTS
 from .._design.bases import Basis
-from .._design.design import Design, TermList
+from .._design.design import Design
 from .._design.expression import Expression, Name, names_in
-from .._design.formula import Formula, columns_of, read_expression, read_formula, terms_of_basis
+from .._design.formula import (
+    Formula,
+    TermList,
+    numeric_columns,
+    read_expression,
+    read_formula,
+    terms_of_basis,
+)
 from .._design.parser import parse
+from .._design.spellings import canonical
+from .._design.summaries import Summaries
 from .._errors import InputError
-from .._inference.covariance import Autoregressive, Clustered, Errors, Independent, NeweyWest
+from .._inference.covariance import MOST_WAYS, Autoregressive, Clustered, Errors, Independent, NeweyWest
 from .._kernels.double_double import rounded
-from .._problem.checks import name_of, switch, texts_in, weights_or_sigma
+from .._problem.checks import ColumnNames, name_of, switch, texts_in, weights_or_sigma
 from .._problem.constraints import Constraint
 from .._problem.frame import ModelFrame, Response
 from .._problem.losses import BaseLoss
@@ -89,7 +100,7 @@ class Inputs:
 
     def term_list(self, model: Basis | str | None) -> TermList:
         if isinstance(model, str):
-            return TermList(tuple(self.formulas[model].terms), self.formulas[model].intercept)
+            return self.formulas[model].term_list
         x = self.dataset.rows.x
         return TermList(tuple(terms_of_basis(model, x)) if model and x.rows else None, self.intercept)
 
@@ -157,12 +168,13 @@ def formulas_in(x: object, basis: object) -> list[str]:
 
 
 def read_inputs(
-    x: object, y: object, texts: list[str], options: RowOptions, groups: object = None, timed: bool = False
+    x: object, y: object, texts: list[str], options: RowOptions, groups: object = None, kind: object = None
 ) -> Inputs:
     """With the `texts` of formulas, the rows have the columns of them all, and x is not read.
 
-    If `timed`, the groups are the rows' times.
+    The `kind` of errors or scheme that the groups are for says whether they are times, or may be crossed.
     """
+    timed, crossed = hasattr(kind, "by"), isinstance(kind, Clustered)
     data, intercept, weights, sigma, missing, counts, aside = options
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
@@ -180,7 +192,9 @@ def read_inputs(
     if texts:
         table, formulas = _read_formulas(texts, y, intercept, numbers, labels, texts_in(groups) * timed)
         responses, single = formulas[texts[0]].targets, len(formulas[texts[0]].targets) == 1
-        names: Sequence[str] = columns_of([term for formula in formulas.values() for term in formula.terms])
+        names: Sequence[str] = list(
+            dict.fromkeys(name for one in formulas.values() for name in one.term_list.columns)
+        )
     else:
         if isinstance(x, os.PathLike | DataFile) or isinstance(y, str):
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
@@ -203,7 +217,9 @@ def read_inputs(
         if given is not None:
             source, row_weights, rule = _weights(role, given, sides, table)
         y = targets if not (texts or response.among) else (source if texts else targets).only(names_in(sides))
-        grouping = one_column(groups, "by" if timed else "groups", source)
+        grouping = (
+            _ways(groups, source) if crossed else one_column(groups, "by" if timed else "groups", source)
+        )
         grouping = _as_times(grouping) if grouping and timed else grouping
         rows = Rows(source.only(names), y, row_weights, grouping, weights_in(counts, "counts", source))
         dataset = dataset_of(rows, missing == "drop", sigma is not None, table.origin)
@@ -252,7 +268,12 @@ def _by_target(
 
 
 def _read_formulas(
-    texts: list[str], data: object, intercept: bool, weights: object, labels: list[str], times: list[str]
+    texts: list[str],
+    data: object,
+    intercept: bool,
+    weights: dict[str, Any],
+    labels: list[str],
+    times: list[str],
 ) -> tuple[Table, dict[str, Formula]]:
     store = as_store(list(map(Path, data)) if _are_paths(data) else data)
     reserved = [*texts_in(weights), *labels]
@@ -261,13 +282,22 @@ def _read_formulas(
         raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
     if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
         reserved += [name for name in table.names if table.is_empty(name)]
-    formulas = {text: read_formula(text, table, intercept, reserved) for text in texts}
+
+    def read(summaries: Summaries) -> dict[str, Formula]:
+        return {text: read_formula(text, table, intercept, reserved, summaries) for text in texts}
+
+    def rows_with(names: list[str]) -> Dataset:
+        counts = weights_in(weights["counts"], "counts", table)
+        return dataset_of(Rows(table.only(names), table.only(()), counts=counts), drop_missing=True)
+
+    formulas, undated = read(placeholders := Summaries()), table
     if not isinstance(data, Table):  # That has been through this, or has a fit's kinds.
         inputs = [
-            name for one in formulas.values() for name in columns_of(one.terms) if name not in one.declared
+            name for one in formulas.values() for name in one.term_list.columns if name not in one.declared
         ]
-        if (dated := with_dates(table, inputs + times, store.dates if store else None)) is not table:
-            table, formulas = dated, {text: read_formula(text, dated, intercept, reserved) for text in texts}
+        table = with_dates(table, inputs + placeholders.columns + times, store.dates if store else None)
+    if table is not undated or placeholders.columns:
+        formulas = read(Summaries(rows_with))
     if other := next((text for text in texts if formulas[text].targets != formulas[texts[0]].targets), None):
         raise InputError(f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}.")
     return table, formulas
@@ -294,6 +324,19 @@ def _weights(
     )
 
 
+def _ways(groups: object, data: Table) -> Table | None:
+    """A column for each way to cluster the rows."""
+    if isinstance(groups, ColumnNames):
+        table = data.only(groups)
+    elif isinstance(groups, dict) or len(getattr(groups, "shape", ())) == 2:
+        check_same_rows("x", data, "groups", table := open_table(groups, "groups"))
+    else:
+        return one_column(groups, "groups", data)
+    if not 0 < len(table.names) <= MOST_WAYS:
+        raise InputError(f"Rows can be clustered in up to {MOST_WAYS} ways, not {len(table.names):,}.")
+    return fetched(table) if table.devices else table
+
+
 def _as_times(table: Table) -> Table:
     (name,) = table.names
     if table[name].kind is Kind.CATEGORY and not table.parts:
@@ -310,22 +353,20 @@ def _are_paths(data: Any) -> TypeGuard[list[str]]:
 
 def _table_for(texts: list[str], store: Store, intercept: bool, weights: object, labels: list[str]) -> Table:
     """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
-    store.seek(set(names_in(list(parse(texts[0])))) - {".", "pi"})
+    store.seek(set(names_in(list(map(canonical, parse(texts[0]))))) - {".", *CONSTANTS})
     blank = store.blank()
     rules = [read_expression(text, blank) for text in texts_in(weights)]
     reserved = [
         *(rule.name for rule in rules if isinstance(rule, Name)),
         *map(blank.require, labels),
     ]
-    formulas = [read_formula(text, blank, intercept, reserved) for text in texts]
-    factors = [factor for formula in formulas for term in formula.terms for factor in term]
-    plain = names_in(formulas[0].targets) + columns_of([(factor,) for factor in factors if factor.basis])
-    plain += names_in(rules)
-    used = {*plain, *columns_of([tuple(factors)]), *reserved}
-    declared = columns_of([(factor,) for factor in factors if not factor.basis])
-    table = store.open(
-        used, TypeHints(set(plain), {*declared, *reserved} - set(plain), terms=columns_of([tuple(factors)]))
-    )
+    placeholders = Summaries()
+    formulas = [read_formula(text, blank, intercept, reserved, placeholders) for text in texts]
+    inputs = list(dict.fromkeys(name for formula in formulas for name in formula.term_list.columns))
+    factors = [factor for formula in formulas for factor in formula.term_list.factors]
+    plain = {*names_in(formulas[0].targets + rules), *numeric_columns(factors), *placeholders.columns}
+    used = {*plain, *inputs, *reserved}
+    table = store.open(used, TypeHints(plain, used - plain, terms=inputs))
     # A formula can mention a column that it does not use, as in '. - id'.
     return Table(
         store.names,

@@ -25,7 +25,7 @@ from .._problem.sgd_options import SGD
 from .._public import public
 from .._selection.candidates import Candidate, check_candidate_count
 from .._selection.joint import JointValidator
-from .._selection.schemes import Forward, GivenSplits, KFold, LeaveOneOut, Scheme, scheme_of
+from .._selection.schemes import GivenSplits, KFold, LeaveOneOut, Scheme, scheme_of
 from .._selection.scores import Score
 from .._selection.validator import CrossValidator
 from .._solvers.dispatch import Estimator
@@ -156,7 +156,7 @@ def read_candidates(
     )
     formulas = [one for formula in formulas_in(x, choices["basis"]) for one in variants(formula)]
     check_candidate_count(len(formulas or bases) * len(penalties) * len(constraints))
-    inputs = read_inputs(x, y, formulas, options, labelling(scheme), isinstance(scheme, Forward))
+    inputs = read_inputs(x, y, formulas, options, labelling(scheme), scheme)
     models = [Candidate(formula=one, term_list=inputs.term_list(one)) for one in formulas]
     models = models or [Candidate(one, term_list=inputs.term_list(one)) for one in bases]
     stats, loss = VariableStats(inputs.dataset), choices.get("loss")

@@ -18,6 +18,7 @@ from .._output.blocks import Blocks, Shown
 from .._output.records import frame
 from .._output.summary import findings_table, notes
 from .._public import public
+from .hypotheses import FTest, f_test_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +44,9 @@ class Diagnostics(Shown):
         How far leaving the row out would move the fit. Above 1 is much.
     autocorrelation, durbin_watson
         Of each residual with the next. Independent ones give about 0 and 2.
+    lack_of_fit
+        Where rows repeat their inputs, the `FTest` of the model against a mean for each set of them.
+        Otherwise it is None, as it is under another loss or other errors.
     notes
         Sentences on anything that should worry you.
     """
@@ -54,6 +58,7 @@ class Diagnostics(Shown):
     cooks_distance: Array
     autocorrelation: PerTarget
     durbin_watson: PerTarget
+    lack_of_fit: FTest | None
     notes: list[str]
     _fit: FittedModel
     _numbers: RowDiagnostics
@@ -97,7 +102,8 @@ def diagnose(fit: FittedModel, rows_of: Callable[[FittedModel], Dataset], index:
         findings.autocorrelation,
         findings.durbin_watson,
     ]
-    return Diagnostics(*map(fit.shaped, arrays), notes(fit, findings), fit, numbers, findings, index)  # type: ignore[call-arg]
+    test = f_test_of(fit, findings.lack_of_fit) if np.isfinite(findings.lack_of_fit).any() else None
+    return Diagnostics(*map(fit.shaped, arrays), test, notes(fit, findings), fit, numbers, findings, index)  # type: ignore[call-arg]
 
 
 def _by_row(blocks: list[RowDiagnostics], dataset: Dataset, used: int) -> RowDiagnostics:

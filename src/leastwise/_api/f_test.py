@@ -5,8 +5,6 @@ F = ((RSS₀ − RSS₁) / (p₁ − p₀)) / (RSS₁ / (n − p₁)). With know
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from .._data.column import Column, Kind
@@ -15,20 +13,10 @@ from .._errors import InputError
 from .._inference.covariance import Autoregressive
 from .._inference.leverage import Projection
 from .._inference.model import FittedModel
-from .._kernels.float64 import Array, PerTarget
+from .._kernels.float64 import Array
 from .._public import public
+from .hypotheses import FTest
 from .result import Fit, model_of
-
-
-@public
-class FTest(NamedTuple):
-    """A small `p_value` says that the larger model fits better than chance would make it."""
-
-    statistic: PerTarget
-    p_value: PerTarget
-    df: tuple[
-        int | Array, PerTarget
-    ]  # With `sigma`, the second is infinite, and this is the test of the fall in χ².
 
 
 @public
@@ -65,10 +53,13 @@ def _test(first: FittedModel, second: FittedModel, nested: bool) -> FTest:
         if isinstance(fit.errors, Autoregressive):
             raise InputError(
                 "The noise is serially correlated, so the F test would find effects that are not there. "
-                "Use the terms' p values, or Forward folds. To test anyway, fit with errors=Independent()."
+                "Use the larger fit's test or anova. To test anyway, fit with errors=Independent()."
             )
         if other := fit.loss or fit.solver or (fit.covariance.sandwich and fit.errors):
-            raise InputError(f"The F test is for direct least squares with plain errors, not with {other!r}.")
+            raise InputError(
+                f"The F test is for direct least squares with plain errors, not with {other!r}. "
+                f"Use the larger fit's test or anova."
+            )
         if fit.biased.any():
             raise InputError(f"The F test does not hold here: {fit.why_no_errors}. Compare them with select.")
         if fit.is_shrunk:
@@ -108,11 +99,12 @@ def _check_same_rows(small: FittedModel, large: FittedModel) -> None:
     weights = [
         (fit.weight, fit.root_weight, fit.response.weight_scale.logs + fit.rows) for fit in (small, large)
     ]
-    comparable = small.r_squared_kind == large.r_squared_kind
+    alike = small.design.offset == large.design.offset or small.targets != large.targets
+    comparable = alike and small.r_squared_kind == large.r_squared_kind
     if (
         (small.weighting, len(small.targets)) != (large.weighting, len(large.targets))
         or not np.allclose(weights[0], weights[1], rtol=1e-9, atol=0)
-        or not np.allclose(small.target_norm, large.target_norm, rtol=1e-9, atol=0)
+        or (alike and not np.allclose(small.target_norm, large.target_norm, rtol=1e-9, atol=0))
         or (comparable and not np.allclose(small.total_norm, large.total_norm, rtol=1e-6, atol=0))
     ):
         raise InputError("The fits differ in their targets or their weights.")

@@ -9,10 +9,11 @@ import numpy as np
 
 from .._data.dataset import Dataset
 from .._design.bases import Basis, Factor
-from .._design.design import TermList, learn_design
+from .._design.design import learn_design
+from .._design.formula import TermList
 from .._design.products import has_smooths
 from .._design.variables import VariableStats
-from .._inference.covariance import Autoregressive, Errors, Independent, NeweyWest
+from .._inference.covariance import Autoregressive, Errors, Independent
 from .._inference.joint import joined, with_parts
 from .._inference.knots import knot_shortages, with_more_knots
 from .._inference.model import FittedModel
@@ -111,7 +112,7 @@ def fit(
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
         options = RowOptions(data, intercept, weights, sigma, missing, counts)
-        inputs = read_inputs(x, y, formulas, options, labelling(errors), isinstance(errors, NeweyWest))
+        inputs = read_inputs(x, y, formulas, options, labelling(errors), errors)
         estimator = Estimator(penalty, constraint, loss, solver)
         return published(fit_inputs(inputs, inputs.term_list(model), estimator, errors))
 

@@ -11,7 +11,8 @@ from .._data.engine import progress
 from .._data.gpu import on_cpu
 from .._data.groups import Time, group_sizes, split_by_groups
 from .._design.bases import Basis
-from .._design.design import TermList, learn_design
+from .._design.design import learn_design
+from .._design.formula import TermList
 from .._design.variables import VariableStats
 from .._errors import InputError, counted
 from .._inference.covariance import Errors, Independent

@@ -13,7 +13,8 @@ from .._data.dataset import Dataset, InMemory, Rows
 from .._data.engine import progress
 from .._data.gpu import on_cpu
 from .._design.bases import Basis
-from .._design.design import TermList, learn_design
+from .._design.design import learn_design
+from .._design.formula import TermList
 from .._design.variables import VariableStats
 from .._errors import InputError, RankWarning, check_count, counted, listing
 from .._inference.joint import in_target_order

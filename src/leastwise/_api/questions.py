@@ -12,6 +12,7 @@ from .._data.column import Column, Kind, dates_of, is_single_value
 from .._data.gpu import on_cpu
 from .._data.table import Table
 from .._design.calculus import numeric_input
+from .._design.expression import Expression
 from .._design.formula import read_expression
 from .._errors import InputError, check_count, counted
 from .._inference.inversion import Section
@@ -56,7 +57,7 @@ def _reach(fit: FittedModel, level: float) -> Array | float:
     return np.nan if fit.why_no_intervals else fit.critical_value(level)
 
 
-def _estimate(fit: FittedModel, found: Array, level: float) -> Estimate:
+def estimate_from(fit: FittedModel, found: Array, level: float) -> Estimate:
     """From the values and their errors, as (2, ..., targets)."""
     (value, stderr), reach = found, _reach(fit, level)
     return Estimate(*map(fit.shaped, (value, stderr, value - reach * stderr, value + reach * stderr)))
@@ -69,7 +70,7 @@ def derivative_of(fit: FittedModel, x: Any, order: int, of: str | None, level: f
     table = conformed(design, table.parts.whole(table.names).only(table.names) if table.parts else table)
     design.check(table, "")
     found = derivatives(fit, table, name, order)
-    return _estimate(fit, found[:, 0] if is_single_value(x) and table.rows == 1 else found, level)
+    return estimate_from(fit, found[:, 0] if is_single_value(x) and table.rows == 1 else found, level)
 
 
 def integral_of(fit: FittedModel, a: Any, b: Any, given: Any, level: float) -> Estimate:
@@ -78,7 +79,7 @@ def integral_of(fit: FittedModel, a: Any, b: Any, given: Any, level: float) -> E
     if len({len(one) for one in ends} - {1}) > 1:
         raise InputError(f"There are {counted(len(ends[0]), 'lower end')} but {len(ends[1]):,} upper ones.")
     found = integrals(fit, section, *np.broadcast_arrays(*ends))
-    return _estimate(fit, found if np.ndim(a) or np.ndim(b) else found[:, 0], level)
+    return estimate_from(fit, found if np.ndim(a) or np.ndim(b) else found[:, 0], level)
 
 
 def estimate_of(fit: FittedModel, text: str, level: float) -> Estimate:
@@ -86,21 +87,28 @@ def estimate_of(fit: FittedModel, text: str, level: float) -> Estimate:
         raise InputError(
             f"estimate takes an expression of the coefficients, such as '-intercept/x', not {text!r:.80}."
         )
-    # A term's name is taken whole, the longest first, even if it looks like arithmetic.
+    expression = expression_of_coef(fit, with_names_quoted(fit, text))
+    found = [function_of_coef(fit.alone(target), expression) for target in range(len(fit.targets))]
+    return estimate_from(fit, np.transpose(found), level)
+
+
+def with_names_quoted(fit: FittedModel, text: str) -> str:
+    """A term's name is taken whole, the longest first, even if it looks like arithmetic."""
     odd = sorted(
         (name for name in fit.names if not name.isidentifier() and name in text), key=len, reverse=True
     )
     spelled = "|".join(["`[^`]*`", *(rf"(?<![\w.]){re.escape(name)}" + r"(?![\w.])" for name in odd)])
-    quoted = re.sub(spelled, lambda match: match[0] if match[0][0] == "`" else f"`{match[0]}`", text)
+    return re.sub(spelled, lambda match: match[0] if match[0][0] == "`" else f"`{match[0]}`", text)
+
+
+def expression_of_coef(fit: FittedModel, quoted: str) -> Expression:
     blank = Column(Kind.NUMBER, np.empty(0))
     try:
-        expression = read_expression(quoted, Table(tuple(fit.names), 0, lambda _: blank))
+        return read_expression(quoted, Table(tuple(fit.names), 0, lambda _: blank))
     except InputError as error:
         raise InputError(
             str(error).replace("no column", "no term").replace("The columns", "The terms")
         ) from None
-    found = [function_of_coef(fit.alone(target), expression) for target in range(len(fit.targets))]
-    return _estimate(fit, np.transpose(found), level)
 
 
 def extremum_of(fit: FittedModel, sign: int, within: Any, given: Any, level: float) -> Extremum:
@@ -126,4 +134,4 @@ def extremum_of(fit: FittedModel, sign: int, within: Any, given: Any, level: flo
     numbers = [fit.shaped(one if len(free) > 1 else one[0]) for one in places]
     if len(free) == 1 and free[0] in fit.design.dates:
         numbers = [one if k == 1 else dates_of(np.asarray(one))[()] for k, one in enumerate(numbers)]
-    return Extremum(*numbers, height=_estimate(fit, heights, level), inputs=free)  # type: ignore[misc]
+    return Extremum(*numbers, height=estimate_from(fit, heights, level), inputs=free)  # type: ignore[misc]

@@ -20,6 +20,7 @@ from .._inference.matching import conformed, matched_inputs, needed_inputs
 from .._inference.model import FittedModel
 from .._inference.new_rows import fitted_rows, new_rows, observed_rows, robust_weights
 from .._inference.predictor import predicted_or_nan
+from .._inference.wald import overall
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array, PerTarget
 from .._output import records, saving
@@ -35,7 +36,9 @@ from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD, EarlierFit
 from .._public import public
 from .diagnose import Diagnostics, diagnose
+from .hypotheses import Anova, FTest, anova_of, for_each_target, test_of, vif_of
 from .invert import Inversion, invert
+from .means import Means, means_of
 from .questions import Estimate, Extremum, derivative_of, estimate_of, extremum_of, integral_of
 
 if TYPE_CHECKING:
@@ -81,6 +84,11 @@ class Fit(Shown, EarlierFit):
         √(Σ w r² / residual_df), and rows − effective_df.
     r_squared, r_squared_kind
         1 − Σ w r² / Σ w (y − ȳ)², "centred"; without an intercept ȳ is 0, "uncentred".
+    adjusted_r_squared, overall
+        The same with each sum over its degrees of freedom; and the `FTest` that all but the intercept are 0.
+    vif
+        A dict by term: by how much the other terms inflate its variance. For a term of several columns it
+        is the generalised factor, whose root of order 2·df compares with the square root of the others'.
     train_loss
         Σ w r² / Σ w, or the same mean of another loss.
     loss, scale
@@ -132,6 +140,7 @@ class Fit(Shown, EarlierFit):
     residual_sd = _FromModel[PerTarget]()
     residual_df = _FromModel[PerTarget]()
     r_squared = _FromModel[PerTarget]()
+    adjusted_r_squared = _FromModel[PerTarget]()
     train_loss = _FromModel[PerTarget]()
     scale = _FromModel[PerTarget]()
     effective_df = _FromModel[PerTarget]()
@@ -323,6 +332,48 @@ class Fit(Shown, EarlierFit):
         """
         return estimate_of(self._model, expression, level)
 
+    def means(self, of: Any = None, level: float = 0.95, *, given: Any = None) -> Means:
+        """The marginal mean for each level of a category, or for each cell of a list of them.
+
+        The levels of other categories count alike, and numeric inputs are at their means, unless a dict
+        says that they are `given` a value. `.pairs()` compares the means.
+
+        Examples
+        --------
+        >>> import leastwise as lw
+        >>> lw.fit("y ~ g", {"g": ["a", "a", "b", "b"], "y": [1, 3, 6, 8]}).means("g").value
+        array([2., 7.])
+        """
+        return means_of(self._model, of, level, given)
+
+    def test(self, *hypotheses: str) -> FTest:
+        """Wald's test that all these equations in the coefficients hold, under the fit's own errors.
+
+        Each is like "a = b", "a = b = 0" or "a/b = 2", with names as for `estimate`. The name of a category
+        stands for all its coefficients being 0.
+
+        Examples
+        --------
+        >>> import leastwise as lw
+        >>> round(lw.fit([1, 2, 3, 4], [1.1, 1.9, 3.2, 3.9]).test("intercept = 0", "x = 1").p_value, 2)
+        0.9
+        """
+        return test_of(self._model, hypotheses)
+
+    def anova(self, type: int = 2) -> Anova:
+        """Test each term after all that do not contain it or, for `type` 1, after those before it."""
+        return anova_of(self._model, type)
+
+    @property
+    def overall(self) -> FTest:
+        """The test that all the coefficients but the intercept are 0, under the fit's own errors."""
+        return for_each_target(self._model, overall)
+
+    @property
+    def vif(self) -> dict[str, PerTarget]:
+        """The variance inflation factor of each term. Under a penalty or a constraint it is NaN."""
+        return vif_of(self._model)
+
     def diagnose(
         self, x: Any, y: Any = None, *, weights: Any = None, sigma: Any = None, counts: Any = None
     ) -> Diagnostics:
@@ -400,7 +451,7 @@ class Fit(Shown, EarlierFit):
         ax: Axes | None = None,
         path: str | os.PathLike[str] | None = None,
     ) -> Figure:
-        """Draw the points, the curve and its band, or predicted against observed for several inputs.
+        """Draw the points with the curve or the means of categories, or else predicted against observed.
 
         Pass `x` and `y`, or one table that holds both. The figure is drawn on `ax` if given, and saved
         to `path` if given. With neither, it is a new pyplot figure. The curve goes on `until`

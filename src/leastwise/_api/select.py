@@ -195,9 +195,7 @@ def select(
             winner = penalised.at([getattr(candidates[k].penalty, "strength", 0) for k in best])
         if isinstance(errors, Clustered | NeweyWest):  # The folds may group the rows by another column.
             apart = options._replace(aside=tuple(texts_in(labelling(scheme))))
-            inputs = read_inputs(
-                x, y, list(inputs.formulas), apart, labelling(errors), isinstance(errors, NeweyWest)
-            )
+            inputs = read_inputs(x, y, list(inputs.formulas), apart, labelling(errors), errors)
             model = fit_inputs(inputs, winner.term_list, Estimator(constraint=winner.constraint), errors)
         else:
             models = validator.each(lambda part: with_errors(part.fit(winner), part.frame(winner), errors))

@@ -107,7 +107,7 @@ class DataFlags:
         with cluster(self.scheduler, self.workers) as engine:
             yield open_files(reading.of(self.patterns), engine)
 
-    def arguments(self, store: Store, *labels: str | None) -> dict[str, Any]:
+    def arguments(self, store: Store, *labels: Any) -> dict[str, Any]:
         """For a library call. `labels` name columns that are no inputs."""
         blank, sigma = store.blank(), self._sigma(store.blank())
         texts = [*texts_in(self.weights), *texts_in(sigma), *texts_in(self.counts)]
@@ -115,7 +115,7 @@ class DataFlags:
         reserved = [
             text for text in texts if self.formula is None and isinstance(read_expression(text, blank), Name)
         ]
-        reserved += (groups := list(filter(None, labels)))
+        reserved += (groups := [name for label in labels for name in texts_in(label)])
         formula, table = (
             (self.formula, store) if self.formula is not None else self._default(store, reserved, groups)
         )

@@ -21,6 +21,7 @@ from .flags import Command, flag
 from .messages import plain_messages
 from .model import ERRORS, MethodFlags, PenaltyFlags, SelectionFlags, errors_named
 from .output import OutputFlags, Plot, check_outputs, pictures
+from .questions import QuestionFlags
 
 
 class _Commands(click.Group):
@@ -30,7 +31,16 @@ class _Commands(click.Group):
 
 
 def main() -> None:
-    functions: list[Any] = [fit, select, saved.predict, saved.invert, saved.estimate, saved.export, demo]
+    functions: list[Any] = [
+        fit,
+        select,
+        saved.predict,
+        saved.invert,
+        saved.estimate,
+        saved.compare,
+        saved.export,
+        demo,
+    ]
     group = _Commands(
         commands=list(map(Command, functions)),
         help=lw.__doc__,
@@ -47,6 +57,7 @@ def fit(
     reading: ReadFlags,
     controls: PenaltyFlags,
     method: MethodFlags,
+    questions: QuestionFlags,
     output: OutputFlags,
     by: Annotated[list[str] | None, flag("COLUMN", "Fit each group of rows on its own.")] = None,
     errors: Annotated[str | None, flag("KIND", f"Other standard errors: {ERRORS}.")] = None,
@@ -70,16 +81,23 @@ def fit(
     model = controls.single() | method.arguments()
     kind = errors_named(errors)
     if by and (
-        model.pop("solver") or not isinstance(kind, lw.Independent | None) or output.diagnose or output.files
+        model.pop("solver")
+        or not isinstance(kind, lw.Independent | None)
+        or output.diagnose
+        or output.files
+        or questions != QuestionFlags()
     ):
         raise InputError(
-            "--by gives a table of direct fits, so it takes no SGD, --errors, --diagnose or file to write."
+            "--by gives a table of direct fits, so it takes no SGD, --errors, --diagnose, test "
+            "or file to write."
         )
     if by and len(by) > 1:
         raise InputError("--by takes one column. To group by several, join them into one.")
     with data.opened(reading) as store:
         if not by:
-            output.show(lw.fit(**model, errors=kind, **data.arguments(store, labelling(kind))), store)
+            output.show(
+                lw.fit(**model, errors=kind, **data.arguments(store, labelling(kind))), store, None, questions
+            )
         else:
             fits = lw.fit_groups(
                 groups=by[0],
@@ -100,6 +118,7 @@ def select(
     choosing: SelectionFlags,
     controls: PenaltyFlags,
     method: MethodFlags,
+    questions: QuestionFlags,
     output: OutputFlags,
     plot_path: Annotated[Path | None, flag("FILE", "Save a picture of the coefficients' paths.")] = None,
     errors: Annotated[str | None, flag("KIND", f"The winner's standard errors: {ERRORS}.")] = None,
@@ -123,7 +142,7 @@ def select(
         choice = lw.select(**models, **how, errors=kind)
         if plot_path:
             _plot_path(choice, models, plot_path)
-        output.show(choice.best, store, choice)
+        output.show(choice.best, store, choice, questions)
 
 
 def _plot_path(choice: Choice, models: dict[str, Any], path: Path) -> None:

@@ -285,7 +285,7 @@ def _matrix(path: Path) -> Array:
     return rounded(table.numbers()).T
 
 
-ERRORS = "independent, hc3, newey-west[:LAGS[:COLUMN]] or cluster:COLUMN"
+ERRORS = "independent, hc3, newey-west[:LAGS[:COLUMN]] or cluster:COLUMN[,COLUMN]"
 _LOSSES = "squared, huber[:K], bisquare[:K], median or quantile:Q"
 
 
@@ -304,7 +304,7 @@ def errors_named(text: str | None) -> Errors | None:
         case "independent", "":
             return Independent()
         case "cluster" | "clustered", _ if value:
-            return Clustered(value)
+            return Clustered([column.strip() for column in value.split(",")])
     raise InputError(f"--errors takes {ERRORS}, not {text!r}.")
 
 

@@ -15,6 +15,7 @@ from .._output.summary import discounts, downweighted, outliers
 from .._output.writing import REPORT, FileType, check_replaceable, picture_type, saved_type
 from .flags import flag, switch
 from .model import number_or_date
+from .questions import QuestionFlags, as_records, test_record
 
 Targets = list[tuple[Path, FileType]]
 Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).")]
@@ -42,10 +43,13 @@ class OutputFlags:
         drawn = pictures(self.plot, self.plot_terms, self.plot_history, self.plot_diagnostics)
         return drawn + [(path, file_type) for path, file_type in others if path]
 
-    def show(self, fit: Fit, data: object, choice: Choice | None = None) -> None:
+    def show(
+        self, fit: Fit, data: object, choice: Choice | None = None, questions: QuestionFlags | None = None
+    ) -> None:
         if self.until and not self.plot:
             raise InputError("--until extends the curve of a picture, so it needs --plot.")
         model = model_of(fit)
+        answers = questions.answers(fit) if questions else []
         until = self.until and number_or_date("--until", self.until)
         if self.report:
             (choice or fit).report(data, path=self.report)
@@ -66,13 +70,16 @@ class OutputFlags:
             fit.save(self.save)
         if self.as_json:
             facts = record(model) | ({"downweighted": downweighted(model, data)} if discounts(model) else {})
-            facts |= {"notes": diagnostics.notes} if diagnostics else {}
+            facts |= as_records(fit, answers)
+            if diagnostics:
+                facts |= {"notes": diagnostics.notes, "lack_of_fit": test_record(diagnostics.lack_of_fit)}
             print(
                 json.dumps(comparison_record(choice) | {"best": facts} if choice else facts, allow_nan=False)
             )
         else:
             print(
                 *filter(None, [choice, fit, discounts(model) and outliers(model, data), diagnostics]),
+                *(answer.text for answer in answers),
                 sep="\n\n",
             )
 

@@ -16,6 +16,7 @@ from .._api.result import Fit, model_of
 from .._data.column import column_of
 from .._data.convert import check_numeric, open_files
 from .._data.table import Table
+from .._design.products import distinct_names
 from .._errors import InputError, counted
 from .._kernels.double_double import rounded
 from .._kernels.threads import ordered_map
@@ -179,6 +180,16 @@ def estimate(
 
 def _numbers(found: Estimate) -> list[Any]:
     return [getattr(found, name) for name in _PARTS]
+
+
+def compare(
+    models: Annotated[list[Path], argument("MODEL...", "Files that --save wrote.")],
+    latex: Annotated[bool, switch("--latex", "Print the table for LaTeX.")] = False,
+) -> None:
+    """Put saved models side by side."""
+    labels = distinct_names([path.stem for path in models])
+    table = lw.compare(dict(zip(labels, map(_fit_in, models), strict=True)))
+    print(table.export("latex").rstrip() if latex else table)
 
 
 def export(

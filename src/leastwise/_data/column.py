@@ -93,22 +93,22 @@ class Column:
         """A code for each row, and the level of each code."""
         if self.kind is Kind.CATEGORY:
             return self.values, self.levels
-        levels, codes = _distinct(self.values)
+        levels, codes = distinct(self.values)
         if self.kind.is_date:
             return codes, tuple(np.datetime_as_string(levels, "auto").tolist())
         return codes, tuple((rounded(_days(levels)) if self.kind in UNITS else levels).tolist())
 
 
-def _distinct(values: Array) -> tuple[Array, Array]:
+def distinct(values: Array) -> tuple[Array, Array]:
     """Sorted, and the place of each value among them. Whole numbers close together need no sorting."""
     if (
         values.dtype.kind == "i"
         and len(values)
         and int(values.max()) - int(low := values.min()) < len(values)
     ):
-        offsets = values.astype(np.int64) - low
+        offsets = np.subtract(values, low, dtype=np.int64)
         present = np.bincount(offsets) > 0
-        return np.flatnonzero(present) + low, (present.cumsum() - 1)[offsets]
+        return np.flatnonzero(present) + low, offsets if present.all() else (present.cumsum() - 1)[offsets]
     return np.unique(values, return_inverse=True)
 
 
@@ -227,20 +227,20 @@ def _column_of_objects(values: Array, name: str) -> Column:
         case Kind.CATEGORY:
             return Column(Kind.CATEGORY, codes, tuple(map(str, levels)), masked)
         case Kind.NUMBER:
-            distinct = _numbers_array(
+            different = _numbers_array(
                 [level.item() if isinstance(level, np.generic) else level for level in levels]
             )
         case Kind.DURATION:
-            distinct = pd.to_timedelta(levels).to_numpy()
+            different = pd.to_timedelta(levels).to_numpy()
         case _:
             # Nanoseconds reach only from 1677 to 2262, so they are for the values that have some.
             fine = any(
                 getattr(one, "nanosecond", 0) or getattr(one, "dtype", "") == "M8[ns]" for one in levels
             )
             instants = pd.DatetimeIndex(levels, dtype=f"datetime64[{'ns' if fine else 'us'}, UTC]")
-            distinct = instants.tz_localize(None).to_numpy()
+            different = instants.tz_localize(None).to_numpy()
     assert kinds[0] is not None
-    return Column(kinds[0], distinct[codes], masked=masked)
+    return Column(kinds[0], different[codes], masked=masked)
 
 
 def _numbers_array(values: list[Any]) -> Array:

@@ -18,8 +18,9 @@ from .._errors import InputError, check_count
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._public import public
-from .expression import Call, Expression
+from .expression import Call, Expression, label, power, text
 from .families import Family, Harmonics, RadialBasis
+from .levels import Coding
 from .splines import BSplines
 from .variables import Spacing, Variable
 
@@ -35,6 +36,18 @@ class Factor(NamedTuple):
 
     basis: Basis | None
     expressions: tuple[Expression, ...]
+    coding: Coding = Coding()
+
+    @property
+    def label(self) -> str:
+        if isinstance(self.basis, Power) and self.basis.exponent > 1:
+            return text(power(self.expressions[0], self.basis.exponent))
+        inputs = ", ".join(map(label, self.expressions))
+        return self.basis._label(inputs) if self.basis else inputs
+
+
+# Factors multiplied together. The empty term is the intercept.
+Term = tuple[Factor, ...]
 
 
 @public
@@ -47,6 +60,10 @@ class Basis:
     def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
         """How the basis applies to the numeric inputs: by default, to each on its own."""
         return [Factor(self, (expression,)) for expression in inputs]
+
+    def _label(self, inputs: str) -> str:
+        """Of its term, in a table of tests."""
+        return inputs
 
     @property
     def follows_spacing(self) -> bool:
@@ -87,6 +104,9 @@ class Polynomial(Basis):
     def __post_init__(self) -> None:
         check_count("The degree", self.degree, 0, MOST_DEGREE)
 
+    def _label(self, inputs: str) -> str:
+        return f"poly({inputs}, {self.degree})"
+
     def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
         return [Factor(self, inputs)]
 
@@ -124,6 +144,9 @@ class Fourier(Basis):
         check_count("The number of harmonics", harmonics, 0, MOST_TERMS // 2)
         _freeze(self, harmonics=harmonics, period=length_of("The period", period))
 
+    def _label(self, inputs: str) -> str:
+        return f"fourier({inputs}, {self.harmonics})"
+
     def products(self, variables: list[Variable]) -> list[Product]:
         return members_of(Harmonics(variables[0], self.harmonics, self.period))
 
@@ -149,6 +172,9 @@ class Gaussian(Basis):
                 raise InputError(f"centers must list at least one position; its shape is {points.shape}.")
             centers = tuple(map(tuple, points.reshape(len(points), -1).tolist()))
         _freeze(self, centers=centers, width=length_of("The width", width))
+
+    def _label(self, inputs: str) -> str:
+        return f"gaussian({inputs}, {len(self.centers) if isinstance(self.centers, tuple) else self.centers})"
 
     def factors(self, inputs: tuple[Expression, ...]) -> list[Factor]:
         return [Factor(self, inputs)]
@@ -195,6 +221,9 @@ class Spline(Basis):
 
     def __repr__(self) -> str:
         return f"Spline(knots={self.knots!r}{f', spacing={self.spacing!r}' * (self.spacing == 'even')})"
+
+    def _label(self, inputs: str) -> str:
+        return f"spline({inputs}, {len(self.knots) if isinstance(self.knots, tuple) else self.knots})"
 
     @property
     def follows_spacing(self) -> bool:

@@ -55,8 +55,13 @@ def depends_on(owner: Owner, name: str) -> bool:
 def derivative_columns(
     design: Design, table: Table, name: str, order: int, held: Mapping[Owner, Array] | None = None
 ) -> Array:
-    """Of all the terms, as (terms, rows). Owners that are `held` have these values, and need no input."""
-    found = np.zeros((len(design.names), table.rows))
+    """Of all the terms, as (terms, rows), and then of any offset whose inputs the table has.
+
+    Owners that are `held` have these values, and need no input.
+    """
+    found = np.zeros((len(design.names) + bool(design.offset), table.rows))
+    if design.offset and set(names_in([design.offset])) <= set(table.names):
+        found[-1] = _of_expression(design.offset, table, name, order)[order] * math.factorial(order)
     found[: int(design.intercept)] = order == 0
     if not isinstance(design, ProductDesign):
         if order == 0:
@@ -66,7 +71,7 @@ def derivative_columns(
         return found
     series = {owner: values[None] for owner, values in (held or {}).items()}
     for owner in (one for one in design.owners if one not in series):
-        varies = order and depends_on(owner, name)
+        varies = order and depends_on(owner, name) and not owner.variables[0].levels
         series[owner] = (
             _of_owner(owner, table, name, order) if varies else rounded(owner.values(table, False))[None]
         )
@@ -124,15 +129,17 @@ class Breaks(NamedTuple):
 def breaks(design: Design, along: Along, name: str, low: float, high: float) -> Breaks:
     """Strictly inside a range of one input."""
     knots, kinks = [np.empty(0)], [np.empty(0)]
-    for owner in (
-        (one for one in design.owners if depends_on(one, name)) if isinstance(design, ProductDesign) else ()
-    ):
-        for variable in owner.variables:
-            for node in walk(variable.expression):
-                if isinstance(node, Call) and not node.function and name in names_in([node]):
-                    kinks += [_crossings(*switch, along, low, high) for switch in _switches(node)]
-            if isinstance(owner, BSplines):
-                knots.append(_crossings(variable.expression, owner.knots_within, along, low, high))
+    owners = (
+        [one for one in design.owners if depends_on(one, name)] if isinstance(design, ProductDesign) else []
+    )
+    expressions = [variable.expression for owner in owners for variable in owner.variables]
+    for node in (node for one in filter(None, [*expressions, design.offset]) for node in walk(one)):
+        if isinstance(node, Call) and not node.function and name in names_in([node]):
+            kinks += [_crossings(*switch, along, low, high) for switch in _switches(node)]
+    for spline in (one.underlying for one in owners if isinstance(one, Family)):
+        if isinstance(spline, BSplines):
+            crossings = _crossings(spline.variable.expression, spline.knots_within, along, low, high)
+            (knots if np.diff(spline.knots).all() else kinks).append(crossings)
     inside = (np.unique(np.concatenate(points)) for points in (knots, kinks))
     return Breaks(*(points[(points > low) & (points < high)] for points in inside))
 

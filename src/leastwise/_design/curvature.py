@@ -25,7 +25,7 @@ from .._kernels.float64 import Array
 from .._kernels.precise import Sparse
 from .bases import Product
 from .expression import COMPARISONS, Call, names_in
-from .families import Family, Harmonics, Indicators, RadialBasis
+from .families import Family, Harmonics, RadialBasis
 from .powers import ChebyshevBasis, WorkingTerm
 from .smooths import SmoothTerm, term_name
 from .splines import BSplines, PeriodicSplines
@@ -131,7 +131,7 @@ def _bending(
         if len(working_term) == 1 and working_term[0][0] in alone:
             alone[working_term[0][0]][place] = working_term
             continue
-        numeric = tuple(atom for atom in working_term if not isinstance(atom[0], Indicators))
+        numeric = tuple(atom for atom in working_term if not atom[0].variables[0].levels)
         variables = [variable for owner, _ in numeric for variable in owner.variables]
         if on and not any(isinstance(owner, CURVE_KINDS[on]) for owner, _ in numeric):
             continue

@@ -56,6 +56,8 @@ def derivative(node: Expression, name: str) -> Expression:
     assert isinstance(node, Call)
     if node.function:
         raise InputError(f"The derivative of the function {node.name} is not known.")
+    if node.name == "ifelse":
+        return call("ifelse", node.arguments[0], *(derivative(one, name) for one in node.arguments[1:]))
     parts = [
         _times(slope, derivative(argument, name))
         for argument, slope in zip(node.arguments, _partials(node), strict=True)

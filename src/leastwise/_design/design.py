@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import compress, groupby
 from operator import mul
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,17 +23,17 @@ from .._kernels.functions import ChebyshevColumns
 from .._kernels.pointers import ColumnPointers
 from .._kernels.precise import Sparse
 from .._kernels.sparse import SparseRows
-from .bases import Factor, Power, Product
+from .bases import Factor, Power, Product, Term
 from .curvature import Curve, curve_of, plain_curves
-from .expression import Call, Name, names_in
-from .families import Family, Indicators
-from .formula import Term, column_factor, columns_of
+from .expression import Call, Expression, Name, names_in
+from .families import Combinations, Family, Indicators
+from .formula import TermList, column_factor
 from .layout import BandLayout, ColumnRun, as_indices
 from .powers import ChebyshevBasis, Substitution, WorkingTerm
-from .products import distinct_names, learn_products, product_names
+from .products import ModelTerm, distinct_names, learn_products, product_names
 from .smooths import SmoothTerm, centring
 from .splines import BSplines
-from .variables import Variable, VariableStats, check_defined
+from .variables import Variable, VariableStats, check_defined, numbers_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,22 @@ class Design:
     labelled: bool  # Whether the user named the inputs.
 
     plain: ClassVar = True
+
+    @property
+    def terms(self) -> tuple[ModelTerm, ...]:
+        """As a formula has them, without the intercept."""
+        return tuple(
+            ModelTerm((self.names[k],), np.array([k])) for k in range(self.intercept, len(self.names))
+        )
+
+    @property
+    def offset(self) -> Expression | None:
+        """The term whose coefficient is 1. It is not among the columns."""
+        return None
+
+    def less_offset(self, targets: Numbers, table: Table) -> Numbers:
+        """What the columns are to explain."""
+        return DD.of(targets) - numbers_of(self.offset, table) if self.offset else targets
 
     @property
     def width(self) -> int:
@@ -169,7 +185,7 @@ class Design:
         return []
 
     def check(self, table: Table, advice: str) -> None:
-        """Name the first value that makes a column NaN or infinite."""
+        """Name the first value that makes a column NaN or infinite, or that is an unseen level."""
         check_finite(table, advice)
 
 
@@ -179,9 +195,20 @@ class ProductDesign(Design):
 
     products: list[Product]
     variables: list[Variable]
-    smooths: tuple[SmoothTerm, ...] = ()
+    smooths: tuple[SmoothTerm, ...]
+    written_terms: tuple[ModelTerm, ...]
+    means: dict[str, float]  # Of the numeric inputs, if there are categories too.
+    offset_term: Expression | None
 
     plain: ClassVar = False
+
+    @property
+    def terms(self) -> tuple[ModelTerm, ...]:
+        return self.written_terms
+
+    @property
+    def offset(self) -> Expression | None:
+        return self.offset_term
 
     @property
     def width(self) -> int:
@@ -294,13 +321,13 @@ class ProductDesign(Design):
 
     @property
     def categories(self) -> dict[str, tuple[Any, ...]]:
-        return {variable.label: variable.levels for variable in self.variables if variable.levels}
+        return {v.label: v.levels for v in self.variables if v.levels and isinstance(v.expression, Name)}
 
     @cached_property
     def groups(self) -> Array:
-        numbers: dict[Hashable, int] = {}
+        numbers, alike = dict[Hashable, int](), Indicators | BSplines | Combinations
         keys = (
-            frozenset((owner, 0 if isinstance(owner, Indicators | BSplines) else k) for owner, k in product)
+            frozenset((owner, 0 if isinstance(owner, alike) else k) for owner, k in product)
             for product in self.products[self.intercept :]
         )
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
@@ -314,7 +341,9 @@ class ProductDesign(Design):
         return [{name for owner, _ in product for name in own[owner]} for product in self.products]
 
     def for_terms(self, wanted: Array) -> tuple[Design, Array]:
-        needed = set[str]().union(*compress(self.inputs_of_terms, wanted))
+        needed = set(names_in([self.offset] if self.offset else [])).union(
+            *compress(self.inputs_of_terms, wanted)
+        )
         used = np.flatnonzero([name in needed for name in self.inputs])
         places = np.flatnonzero([inputs <= needed for inputs in self.inputs_of_terms])
         smaller = replace(
@@ -322,6 +351,7 @@ class ProductDesign(Design):
             **self._of_inputs(used, places),
             products=[self.products[k] for k in places.tolist()],
             variables=[one for one in self.variables if needed.issuperset(names_in([one.expression]))],
+            written_terms=(),
             smooths=tuple(
                 term._replace(columns=places.searchsorted(term.columns))
                 for term in self.smooths
@@ -355,15 +385,15 @@ class ProductDesign(Design):
     def check(self, table: Table, advice: str) -> None:
         check_finite(table, advice)
         for variable in self.variables:
-            if isinstance(variable.expression, Call):
+            if variable.levels and variable not in self._indicated:
+                variable.codes(table)
+            elif isinstance(variable.expression, Call) and not variable.levels:
                 check_defined(variable.expression, table)
 
-
-class TermList(NamedTuple):
-    """What a design is learned from."""
-
-    terms: tuple[Term, ...] | None  # None means that each input is a term.
-    intercept: bool
+    @cached_property
+    def _indicated(self) -> set[Variable]:
+        """The categories whose columns already refuse an unseen level."""
+        return {owner.variable for owner in self.owners if isinstance(owner, Indicators)}
 
 
 def spelled_out(terms: tuple[Term, ...] | None, table: Table) -> tuple[Term, ...] | None:
@@ -375,31 +405,24 @@ def spelled_out(terms: tuple[Term, ...] | None, table: Table) -> tuple[Term, ...
 
 def learn_design(stats: VariableStats, term_list: TermList) -> Design:
     """Fix ranges, knots and levels from the rows."""
-    (terms, intercept), table = term_list, stats.dataset.rows.x
+    intercept, table = term_list.intercept, stats.dataset.rows.x
     names, kinds, labelled = table.names, table.kinds(), table.labelled
-    terms = spelled_out(terms, table)
+    terms = spelled_out(term_list.terms, table)
     design: Design
     if terms is None or (
-        len(terms) == len(names) and terms == tuple((Factor(Power(1), (Name(n),)),) for n in names)
+        len(terms) == len(names)
+        and term_list == TermList(tuple((Factor(Power(1), (Name(n),)),) for n in names), intercept)
     ):
         term_names = ("intercept",) * intercept + names
         term_names = distinct_names(list(term_names)) if labelled else term_names
         design = Design(names, kinds, intercept, term_names, table.exact(), labelled)
     else:
-        products, smooths, variables = learn_products(stats, list(terms), intercept)
-        used = set(columns_of(terms))
+        found = learn_products(stats, term_list := term_list._replace(terms=terms))
+        used = set(term_list.columns)
         table = table.only([name for name in names if name in used])
-        design = ProductDesign(
-            table.names,
-            table.kinds(),
-            intercept,
-            product_names(products),
-            table.exact(),
-            labelled,
-            products,
-            variables,
-            smooths,
-        )
+        facts = table.names, table.kinds(), intercept, product_names(found.products), table.exact(), labelled
+        means = {name: mean for name, mean in stats.means.items() if name in used}
+        design = ProductDesign(*facts, *found, means, term_list.offset)
     if not design.names:
         raise InputError("The model has no terms, not even an intercept.")
     return design

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,18 @@ COMPARISONS = {
     "!=": np.not_equal,
 }
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
-OPERATIONS: dict[str, Any] = FUNCTIONS | COMPARISONS | _ARITHMETIC | {"neg": np.negative}
+
+
+class _Choice:
+    """`ifelse`, as a ufunc would be. The branch that is not taken may be undefined."""
+
+    nin = 3
+
+    def __call__(self, test: Array, yes: Array, no: Array) -> Array:
+        return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
+
+
+OPERATIONS: dict[str, Any] = FUNCTIONS | COMPARISONS | _ARITHMETIC | {"neg": np.negative, "ifelse": _Choice()}
 
 # Only exports have this call. It takes x, and then each piece in turn with the x at which the next begins.
 PIECES = "pieces"
@@ -59,6 +70,7 @@ PIECES = "pieces"
 class Constant:
     value: float | str
     at: int = field(default=0, compare=False)  # The place in the formula, for messages.
+    alias: str = ""  # What the user typed for it, such as mean(x). An operator is in brackets.
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,7 @@ class Call:
     keywords: tuple[tuple[str, Expression], ...] = ()
     function: Callable[[Array], Any] | None = None
     at: int = field(default=0, compare=False)
+    alias: str = ""
 
 
 type Expression = Constant | Name | Call
@@ -121,13 +134,29 @@ def names_in(expressions: list[Expression]) -> list[str]:
     return list(dict.fromkeys(node.name for node in nodes if isinstance(node, Name)))
 
 
-def evaluate(expression: Expression, column: Callable[[str], Array]) -> Array:
-    """The value in float64, given the values of each column. NaN and infinity are passed on."""
+class Level(NamedTuple):
+    """As a column, it is 1 where the column of this name holds this text, and otherwise 0."""
+
+    name: str
+    text: str
+
+
+def level_tested(node: Expression) -> Level | None:
+    match node:
+        case Call("==", (Name(name), Constant(str() as text))):
+            return Level(name, text)
+    return None
+
+
+def evaluate(expression: Expression, column: Callable[[Any], Array]) -> Array:
+    """The value in float64, given the values of each column or `Level`. NaN and infinity are passed on."""
     match expression:
         case Constant(value):
             return np.array(float(value))
         case Name(name):
             return column(name)
+    if level := level_tested(expression):
+        return column(level)
     arguments = [evaluate(argument, column) for argument in expression.arguments]
     if expression.function is not None:
         return _call_users(expression.name, expression.function, arguments)
@@ -138,10 +167,14 @@ def evaluate(expression: Expression, column: Callable[[str], Array]) -> Array:
         return operation(*arguments) if len(arguments) == operation.nin else reduce(operation, arguments)
 
 
-def floats_of(table: Table) -> Callable[[str], Array]:
+def floats_of(table: Table) -> Callable[[str | Level], Array]:
     """The `column` argument of `evaluate`."""
 
-    def column(name: str) -> Array:
+    def column(name: str | Level) -> Array:
+        if isinstance(name, Level):
+            codes, levels = table[name.name].categories()
+            matches = np.array([*(level == name.text for level in levels), False])[codes]
+            return np.where(table[name.name].missing(), np.nan, matches)
         if table[name].kind is Kind.CATEGORY:
             table[name].refuse_if_ambiguous()
             raise InputError(f"{name!r} holds text, so it can only be used as a category.")
@@ -169,16 +202,15 @@ def _call_users(name: str, function: Callable[[Array], Any], arguments: list[Arr
 
 
 # How tightly each operator binds. ':' joins terms of a formula, and has no value of its own.
-BINDING = dict.fromkeys(COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, ":": 4, "neg": 5, "^": 6}
-
-
-_TIGHTEST = 7
+_LOOSEST_FIRST = ["|"], ["&"], ["!"], COMPARISONS, "+-", "*/", ["%%", "%/%", "%in%"], ":", ["neg"], "^"
+BINDING = {symbol: binding for binding, alike in enumerate(_LOOSEST_FIRST, 1) for symbol in alike}
+_TIGHTEST = len(_LOOSEST_FIRST) + 1
 
 
 class Notation:
     """How to write an expression. This one reads back as a formula, the same to the last bit."""
 
-    signs: ClassVar[dict[str, str]] = {"*": "*", "/": "/", "^": "^"}
+    signs: ClassVar[dict[str, str]] = {"*": "*", "/": "/", "^": "^", ":": ":"}
     brackets: ClassVar = "({})"
     # For what is not written as in a formula. {a} and {b} are the arguments, {A} and {B} the same as units.
     templates: ClassVar[dict[str, str]] = {}
@@ -221,10 +253,11 @@ class Notation:
                 fields[letter.upper()] = written if holds == _TIGHTEST else self.brackets.format(written)
             return template.format(**fields), _TIGHTEST if self.is_unit(template) else BINDING["^"]
         if name not in BINDING or node.function is not None:
-            return f"{name}({', '.join(map(self.text, arguments))})", _TIGHTEST
+            named = (f"{key}={self.text(value)}" for key, value in node.keywords)
+            return f"{name}({', '.join([*map(self.text, arguments), *named])})", _TIGHTEST
         binding = BINDING[name]
-        if name == "neg":
-            return "-" + self.text(arguments[0], binding + 1), binding
+        if name in ("neg", "!"):
+            return name.replace("neg", "-") + self.text(arguments[0], binding + 1), binding
         first = self.text(arguments[0], binding + (name == "^" or name in COMPARISONS))
         # a*(b*c) is written a*b*c, which differs only by a rounding.
         rest = [self.text(argument, binding + (name != "*")) for argument in arguments[1:]]
@@ -237,9 +270,26 @@ def signed(term: str) -> str:
     return f" - {term[1:]}" if term[0] == "-" else f" + {term}"
 
 
-text = Notation().text
+class _AsTyped(Notation):
+    def _written(self, node: Expression) -> tuple[str, int]:
+        return (alias, _TIGHTEST) if (alias := getattr(node, "alias", "")) else super()._written(node)
+
+
+text = _AsTyped().text
+
+
+def as_typed(expression: Expression) -> str:
+    """In brackets, if it is an operator's."""
+    return text(expression, _TIGHTEST)
 
 
 def label(expression: Expression) -> str:
     """What to call an expression in tables and messages."""
-    return expression.name if isinstance(expression, Name) else text(expression)
+    if isinstance(expression, Name):
+        return expression.name
+    return expression.alias[1:-1] if expression.alias.startswith("(") else text(expression)
+
+
+def is_loose(expression: Expression) -> bool:
+    """Whether its `label` needs brackets beside other text."""
+    return isinstance(expression, Call) and label(expression) != as_typed(expression)

@@ -13,10 +13,12 @@ from typing import ClassVar
 import numpy as np
 
 from .._data.table import Table
-from .._kernels.double_double import Numbers, concatenate, ones, rounded
+from .._kernels.double_double import DD, Numbers, concatenate, ones, rounded
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.functions import exp, sine_and_cosine
-from .expression import Constant, Expression, call, minus, power, product, weighted_sum
+from .._kernels.precise import matmul
+from .expression import Constant, Expression, call, is_loose, minus, power, product, weighted_sum
+from .levels import has_level, shown_level
 from .variables import Variable
 
 
@@ -34,6 +36,11 @@ class Family(ABC):
     @abstractmethod
     def identity(self) -> Hashable:
         """Equal for families whose columns of the same index are the same."""
+
+    @property
+    def underlying(self) -> Family:
+        """The family whose span it lies in."""
+        return self
 
     @property
     def follows_range(self) -> bool:
@@ -107,7 +114,12 @@ class Indicators(OfOneVariable):
 
     @cached_property
     def names(self) -> list[str]:
-        return [f"{self.variable.label}[{shown_level(level)}]" for level in self.variable.levels]
+        stem = self.stem
+        return [f"{stem}[{shown_level(level)}]" for level in self.variable.levels]
+
+    @property
+    def stem(self) -> str:
+        return f"({self.variable.label})" if is_loose(self.variable.expression) else self.variable.label
 
     def values(self, table: Table, precise: bool) -> Numbers:
         columns = np.zeros((len(self.variable.levels), table.rows))
@@ -118,15 +130,65 @@ class Indicators(OfOneVariable):
         return self.variable.codes(table), ones(table.rows)
 
     def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
-        levels = [level if isinstance(level, str) else float(level) for level in self.variable.levels]
-        return [
-            (weight, call("==", self.variable.expression, Constant(levels[j])))
-            for j, weight in weights.items()
-        ]
+        variable = self.variable
+        return [(weight, has_level(variable.expression, variable.levels[j])) for j, weight in weights.items()]
 
 
-def shown_level(level: object) -> str:
-    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+@dataclass(frozen=True, eq=False)
+class Combinations(Family):
+    """Of another family's columns: contrasts of levels, or natural splines."""
+
+    base: Family
+    matrix: Array  # (columns, the base's columns)
+    labels: list[str]
+
+    @property
+    def underlying(self) -> Family:
+        return self.base
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.base.variables
+
+    @property
+    def identity(self) -> Hashable:
+        return self.base.identity, self.matrix.tobytes()
+
+    @property
+    def follows_range(self) -> bool:
+        return self.base.follows_range
+
+    @property
+    def names(self) -> list[str]:
+        return self.labels
+
+    def values(self, table: Table, precise: bool) -> Numbers:
+        if isinstance(self.base, Indicators):
+            return self.matrix[:, self.base.variable.codes(table)]
+        return super().values(table, precise)
+
+    def at(self, *x: Numbers) -> Numbers:
+        columns = self.base.at(*x)
+        return matmul(self.matrix, columns) if isinstance(columns, DD) else self.matrix @ columns
+
+    def derivatives(self, x: Numbers, order: int) -> Array:
+        return self.matrix @ self.base.derivatives(x, order)
+
+    def panels(self, most: int) -> tuple[Array, int]:
+        return self.base.panels(most)
+
+    def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        return self.base.combination(self._of_base(weights))
+
+    def piecewise(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
+        return self.base.piecewise(self._of_base(weights))
+
+    def _of_base(self, weights: dict[int, float]) -> dict[int, float]:
+        return dict(enumerate((np.array(list(weights.values())) @ self.matrix[list(weights)]).tolist()))
+
+    @property
+    def roundings(self) -> float:
+        return 4 * self.base.roundings
 
 
 @dataclass(frozen=True, eq=False)

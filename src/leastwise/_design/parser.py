@@ -18,16 +18,23 @@ _TOKEN = re.compile(
     r"""\s*(?:
         (?P<date>(?P<mark>["'])[0-9]{4}-[0-9][0-9]-[0-9][^"']{0,30}(?P=mark)
           | [0-9]{4}-[01][0-9]-[0-3][0-9](?![.\w]))
-      | (?P<word>"[a-z]+"|'[a-z]+')
+      | (?P<word>"[^"]*"|'[^']*')
       | (?P<range>[0-9]+\s*\.\.\s*[0-9]+(?![.\w]))
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
       | (?P<name>[^\W\d][\w.]*|\.)
       | `(?P<quoted>[^`]+)`
-      | (?P<symbol>\*\*|[<>=!]=|[-+*/^:~<>()\[\],=])
+      | (?P<symbol>\*\*|[<>=!]=|%(?:in|/)?%|&&|\|\||[-+*/^:~<>()\[\],=&|!%])
       | (?P<end>\Z)
       | (?P<other>.)
     )""",
     re.VERBOSE,
+)
+
+
+_INFIX = {symbol: binding for symbol, binding in BINDING.items() if symbol != "!"}
+_SYMBOLS = {"**": "^", "%": "%%", "&&": "&", "||": "|"}
+INSTRUMENTS = (
+    "Instrumental variables are not supported: a formula has one '~', and one '|' before categories."
 )
 
 
@@ -92,7 +99,7 @@ class _Parser:
         if current.kind != "end":
             match = next(self._matches)
             kind = str(match.lastgroup)
-            text = "^" if (kind, match[kind]) == ("symbol", "**") else match[kind]
+            text = _SYMBOLS.get(match[kind], match[kind]) if kind == "symbol" else match[kind]
             self.next = _Token(kind, text, match.start(kind))
         return current
 
@@ -103,7 +110,8 @@ class _Parser:
         return found
 
     def fail(self, problem: str) -> NoReturn:
-        refuse(self._formula, self.next.at, problem)
+        second = self.next[:2] == ("symbol", "~") and "~" in self._formula[: self.next.at]
+        refuse(self._formula, self.next.at, INSTRUMENTS if second else problem)
 
     def expect(self, symbol: str, problem: str) -> None:
         if not self._accept(symbol):
@@ -119,7 +127,7 @@ class _Parser:
 
     def expression(self, tighter_than: int, depth: int) -> Expression:
         left, compared = self._operand(depth), False
-        while self.next.kind == "symbol" and BINDING.get(self.next.text, 0) > tighter_than:
+        while self.next.kind == "symbol" and _INFIX.get(self.next.text, 0) > tighter_than:
             at, symbol = self.next.at, self.next.text
             depth += 1
             if symbol in "+-":
@@ -132,7 +140,7 @@ class _Parser:
                 left = Call("+", tuple(parts), at=at)
             else:
                 if compared and BINDING[symbol] == BINDING["<"]:
-                    self.fail("Comparisons cannot be chained. Write (a < x)*(x < b).")
+                    self.fail("Comparisons cannot be chained. Write a < x & x < b.")
                 compared = BINDING[symbol] == BINDING["<"]
                 self._advance()
                 # Powers group from the right.
@@ -146,6 +154,8 @@ class _Parser:
         kind, text, at = self.next
         if self._accept("-"):
             return Call("neg", (self.expression(BINDING["neg"], depth + 1),), at=at)
+        if self._accept("!"):
+            return Call("!", (self.expression(BINDING["!"], depth + 1),), at=at)
         if self._accept("+"):
             return self._operand(depth + 1)
         if self._accept("("):
@@ -175,6 +185,8 @@ class _Parser:
 
     def _call(self, name: str, closing: str, at: int, depth: int) -> Call:
         arguments, keywords = [], []
+        if name[0].isupper() and len(name) > 1 and self._accept(closing):  # As in Sum().
+            return Call(name, (), at=at)
         while True:
             argument = self.expression(0, depth + 1)
             if isinstance(argument, Name) and self._accept("="):

@@ -2,63 +2,115 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from .._data.dataset import Dataset
 from .._errors import InputError, listing
-from .bases import Factor, Product, check_term_count, members_of
-from .expression import BINDING, Call, Expression, Name, names_in, power, text
+from .._kernels.float64 import Array
+from .bases import Factor, Product, Term, check_term_count
+from .coding import Margins, cells_to_learn, coded, in_coded_order, kept_cells, spanned_margins
+from .expression import Expression, Name, is_loose, level_tested, power, text, walk
 from .families import Family, Indicators
-from .formula import Term
+from .formula import TermList, variables_of
+from .levels import parts_of_cells
 from .smooths import Draft, SmoothBasis, SmoothTerm, as_sum, repeated_lines, term_name
 from .splines import BSplines
 from .variables import Variable, VariableStats
 
 
-def variables_of(terms: Sequence[Term]) -> tuple[list[Expression], list[Name]]:
-    """The numeric ones, and the categories."""
-    factors = list(dict.fromkeys(factor for term in terms for factor in term))
-    numeric = list(dict.fromkeys(e for factor in factors if factor.basis for e in factor.expressions))
-    # The range of x is wanted also where the model has only log(x).
-    return list(dict.fromkeys([*numeric, *map(Name, names_in(numeric))])), [
-        e for factor in factors if not factor.basis for e in factor.expressions if isinstance(e, Name)
-    ]
+class ModelTerm(NamedTuple):
+    """A term as the formula has it, such as a category or `poly(x, 3)`, with all its columns."""
+
+    factors: tuple[str, ...]
+    columns: Array
+
+    @property
+    def label(self) -> str:
+        return ":".join(self.factors)
 
 
-def learn_products(
-    stats: VariableStats, terms: list[Term], intercept: bool
-) -> tuple[list[Product], tuple[SmoothTerm, ...], list[Variable]]:
-    """Learn the variables, and list the columns in order, the intercept (the empty product) first."""
-    factors = list(dict.fromkeys(factor for term in terms for factor in term))
-    spaced = {e for basis, expressions in factors if basis and basis.follows_spacing for e in expressions}
+class Products(NamedTuple):
+    products: list[Product]  # In order, any intercept (the empty product) first.
+    variables: list[Variable]
+    smooths: tuple[SmoothTerm, ...]
+    terms: tuple[ModelTerm, ...]
+
+
+def learn_products(stats: VariableStats, term_list: TermList) -> Products:
+    """Learn the variables, and list the columns."""
+    terms, factors = list(term_list.terms or ()), term_list.factors
+    spaced = {e for one in factors if one.basis and one.basis.follows_spacing for e in one.expressions}
     sampled = not (stats.partial or stats.dataset.in_memory or stats.dataset.rows.x.devices)
-    numbers, categories = stats.of(*variables_of(terms), spaced, sampled and has_smooths(terms))
+    margins = list(spanned_margins(terms, term_list.intercept))
+    tables = list(map(cells_to_learn, terms, margins))
+    numeric, categorical = variables_of(factors)
+    extra = [table for table in dict.fromkeys(tables) if table and table not in categorical]
+    numbers, categories = stats.of(numeric, categorical + extra, spaced, sampled and has_smooths(terms))
+    _check_tested_levels(numeric + categorical, categories)
+    families = {expression: Indicators(variable) for expression, variable in categories.items()}
     columns: dict[Factor, list[Product]] = {}
-    for factor in factors:
+    for factor in dict.fromkeys(factor for term in terms for factor in term):
         if basis := factor.basis:
             basis = (
                 basis.placed(list(map(stats.spacing, factor.expressions))) if basis.follows_spacing else basis
             )
             columns[factor] = basis.products([numbers[e] for e in factor.expressions])
         else:
-            variable = categories[factor.expressions[0]]
+            family = families[factor.expressions[0]]
             if not stats.partial:
-                _refuse_identifier(variable, stats.dataset, alone=len(terms) == 1)
-            columns[factor] = members_of(Indicators(variable))
+                _refuse_identifier(family.variable, stats.dataset, alone=len(terms) == 1)
+            columns[factor] = in_coded_order(family, factor.coding)
 
-    products: dict[object, Product] = {frozenset(): ()} if intercept else {}
-    drafts: list[Draft] = []
-    for term, choices in zip(terms, _coded(terms, columns, intercept), strict=True):
+    products: dict[object, Product] = {frozenset(): ()} if term_list.intercept else {}
+    drafts, contrasts, ends = list[Draft](), dict[Factor, list[Product]](), [len(products)]
+    for term, spanned, table in zip(terms, margins, tables, strict=True):
+        choices = _choices(term, spanned, columns, contrasts, categories[table] if table else None)
         check_term_count(len(products) + prod(map(len, choices)))
         own = _drafts(term, choices)
         drafts += own
         for column in [column for draft in own for column in draft.columns] or _crossed(choices):
             products.setdefault(column if len(column) == 1 else frozenset(column), column)
-    return *_placed(list(products.values()), drafts), [*numbers.values(), *categories.values()]
+        ends.append(len(products))
+    kept, smooths = _placed(listed := list(products.values()), drafts)
+    if len(kept) < len(listed):
+        ends = np.append(0, np.cumsum(list(map(set(kept).__contains__, listed))))[ends].tolist()
+    spans = zip(terms, itertools.pairwise(ends), strict=True)
+    model_terms = tuple(ModelTerm(tuple(f.label for f in term), np.arange(*span)) for term, span in spans)
+    # A table with empty cells stays a variable, so that a new row in one of them is refused.
+    for table in extra:
+        if len(categories[table].levels) == prod(
+            len(categories[one].levels) for one in parts_of_cells(table)
+        ):
+            del categories[table]
+    return Products(kept, [*numbers.values(), *categories.values()], smooths, model_terms)
+
+
+def _check_tested_levels(expressions: list[Expression], categories: dict[Expression, Variable]) -> None:
+    for name, level in filter(None, (level_tested(node) for one in expressions for node in walk(one))):
+        if level not in (variable := categories[Name(name)]).places:
+            raise InputError(f"{name!r} is never {level!r}. Its levels are {listing(variable.levels)}.")
+
+
+def _choices(
+    term: Term,
+    margins: Margins,
+    columns: dict[Factor, list[Product]],
+    contrasts: dict[Factor, list[Product]],
+    cells: Variable | None,
+) -> list[list[Product]]:
+    """The columns of each factor. If only some cells are kept, the first category has those."""
+    check_term_count(0 if cells else prod(len(columns[factor]) for factor in term if not factor.basis))
+    if (kept := kept_cells(term, margins, columns, cells)) is None:
+        return coded(term, margins, columns, contrasts)
+    first = next(factor for factor in term if not factor.basis)
+    return [
+        list(map(_multiplied, kept)) if factor is first else columns[factor] if factor.basis else [()]
+        for factor in term
+    ]
 
 
 def _crossed(choices: list[list[Product]]) -> list[Product]:
@@ -70,7 +122,7 @@ def _crossed(choices: list[list[Product]]) -> list[Product]:
 
 def _drafts(term: Term, choices: list[list[Product]]) -> list[Draft]:
     """If the term has a smooth factor: a curve for each column of the other factors."""
-    for place, (basis, _) in enumerate(term):
+    for place, (basis, *_) in enumerate(term):
         if isinstance(basis, SmoothBasis):
             own, others = choices[place], choices[:place] + choices[place + 1 :]
             families = cast(tuple[BSplines, ...], tuple(family for family, _ in own[0]))
@@ -112,24 +164,6 @@ def _placed(products: list[Product], drafts: list[Draft]) -> tuple[list[Product]
     )
 
 
-def _coded(
-    terms: list[Term], columns: dict[Factor, list[Product]], intercept: bool
-) -> Iterator[list[list[Product]]]:
-    """The columns of each term's factors. A category loses its first level where other terms cover it."""
-    covered: set[frozenset[Factor]] = {frozenset()} if intercept else set()
-    for term in terms:
-        whole = frozenset(term)
-        yield [
-            # A lone level stays, to be reported as constant.
-            columns[factor][1:] or columns[factor]
-            if not factor.basis and whole - {factor} in covered
-            else columns[factor]
-            for factor in term
-        ]
-        # A term also spans what is left of it without a category, since the levels add up to one.
-        covered |= {whole, *(whole - {factor} for factor in term if not factor.basis)}
-
-
 def _multiplied(parts: tuple[Product, ...]) -> Product:
     exponents: dict[Variable | Family, int] = {}
     for part in parts:
@@ -160,8 +194,7 @@ def product_names(products: list[Product]) -> tuple[str, ...]:
             return owner.names[index]
         if index > 1:
             return text(power(owner.expression, index))
-        loose = isinstance(owner.expression, Call) and owner.expression.name in BINDING
-        return f"({owner.label})" if loose and not alone else owner.label
+        return f"({owner.label})" if not alone and is_loose(owner.expression) else owner.label
 
     names = [
         name(*product[0], True) if len(product) == 1 else ":".join(name(*atom, False) for atom in product)

@@ -24,7 +24,7 @@ from .._kernels.float64 import Array
 from .calculus import Along, Owner, breaks, depends_on, derivative_columns
 from .design import Design, ProductDesign
 from .expression import Name, names_in
-from .families import Family, Harmonics, Indicators, RadialBasis
+from .families import Combinations, Family, Harmonics, Indicators, RadialBasis
 from .powers import ChebyshevBasis
 from .splines import BSplines
 
@@ -42,6 +42,8 @@ def shape_rows(design: Design, name: str, order: int) -> Array:
     variable = next(one for one in design.variables if one.expression == Name(name))
     if any(names_in([one.expression for one in owner.variables]) != [name] for owner in own):
         raise InputError(f"A shape in {name!r} needs terms in which no function mixes it with another input.")
+    if design.offset and name in names_in([design.offset]):
+        raise InputError(f"A shape in {name!r} cannot be kept beside an offset in it.")
     low, high, along = variable.low, variable.high, _line(name)
     knots, kinks = breaks(design, along, name, low, high)
     cubic = all(map(_is_cubic, own)) and all(sum(one in own for one, _ in run) <= 1 for run in design.runs)
@@ -56,7 +58,8 @@ def shape_rows(design: Design, name: str, order: int) -> Array:
 
     def at(x: Array, order: int, corner: dict[Owner, Array]) -> Array:
         with np.errstate(all="ignore"):
-            return derivative_columns(design, along(x.ravel()), name, order, corner).T.reshape(*x.shape, -1)
+            columns = derivative_columns(design, along(x.ravel()), name, order, corner)
+        return columns[: len(design.names)].T.reshape(*x.shape, -1)
 
     rows = []
     for corner in corners:
@@ -120,6 +123,8 @@ def _corners(design: ProductDesign, own: list[Owner], name: str, points: int) ->
             choices[owner] = np.zeros((1, count))
         elif isinstance(owner, Indicators | BSplines):
             choices[owner] = np.eye(count)
+        elif isinstance(owner, Combinations):
+            choices[owner] = owner.matrix.T
         elif isinstance(owner, ChebyshevBasis) and owner.highest == 1:
             choices[owner] = rounded(owner.at(np.array([owner.variable.low, owner.variable.high]))).T
         else:

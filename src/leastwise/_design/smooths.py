@@ -61,6 +61,9 @@ class SmoothBasis(Basis):
             by,
         )
 
+    def _label(self, inputs: str) -> str:
+        return term_name([inputs])
+
     def count(self, inputs: int) -> int:
         """Of its knots along each input, if the data have as many values."""
         if self.knots is not None:

@@ -7,7 +7,7 @@ whatever order and blocks the rows come.
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from .._errors import InputError, listing
 from .._kernels.double_double import DD, Numbers, concatenate, device_of, rounded
 from .._kernels.float64 import ROUNDOFF, Array
 from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, names_in
+from .levels import categories_in, labels_of, parts_of_cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +50,17 @@ class Variable:
 
     def positions(self, table: Table) -> Array:
         """Of each row's level, or −1 if it is none of these."""
-        codes, levels = table[self.label].categories()
-        known = {level: position for position, level in enumerate(self.levels)}
+        (codes, levels), known = categories_in(self.expression, table), self.places
         return np.array([*(known.get(level, -1) for level in levels), -1])[codes]
+
+    @cached_property
+    def places(self) -> dict[Any, int]:
+        return {level: position for position, level in enumerate(self.levels)}
 
     def codes(self, table: Table) -> Array:
         """The same, but an unknown level is an error."""
         if (positions := self.positions(table)).min() < 0:
-            row, (codes, levels) = int(positions.argmin()), table[self.label].categories()
+            row, (codes, levels) = int(positions.argmin()), categories_in(self.expression, table)
             raise InputError(
                 f"{self.label!r} is {levels[codes[row]]!r} in {table.place(row)}, "
                 f"a category that the fit never saw. It knows {listing(self.levels)}."
@@ -80,7 +84,8 @@ def check_defined(expression: Expression, table: Table) -> None:
     values = rounded(numbers_of(expression, table))
     if not np.isfinite(values).all():
         row = int(np.isfinite(values).argmin())
-        given = ", ".join(f"{name} = {floats_of(table)(name)[row]:g}" for name in names_in([expression])[:5])
+        names = [name for name in names_in([expression]) if table[name].kind is not Kind.CATEGORY]
+        given = ", ".join(f"{name} = {floats_of(table)(name)[row]:g}" for name in names[:5])
         state = "undefined" if np.isnan(values[row]) else "infinite"
         raise InputError(
             f"{label(expression)} is {state} in {table.place(row)}{given and f', where {given}'}."
@@ -159,6 +164,7 @@ def _distinct(hashes: Array) -> Array:
 class _Found:
     low: Array
     high: Array
+    sums: Array  # Of the variables whose means are wanted, and of 1.
     levels: list[set[Any]]
     orders: list[tuple[Any, ...]]
     values: list[Array]  # The distinct ones, of the variables that get knots.
@@ -170,6 +176,7 @@ class _Found:
         ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return _Found(
             *ends,
+            self.sums + other.sums,
             levels,
             orders,
             list(map(_merged_values, self.values, other.values)),
@@ -188,6 +195,7 @@ class VariableStats:
     spacing_of: VariableStats | None = None  # The rows whose quantiles place the knots, if not these.
     spacings: dict[Expression, Spacing] = field(default_factory=dict)
     sample: list[Rows] = field(default_factory=list)  # Some thousand rows, if a pass was asked for them.
+    means: dict[str, float] = field(default_factory=dict)  # Of the columns that stand beside categories.
 
     def spacing(self, expression: Expression) -> Spacing:
         """Of a variable that has been learned. It takes a pass, unless that was asked for with the range."""
@@ -201,7 +209,7 @@ class VariableStats:
     def of(
         self,
         numeric: list[Expression],
-        categorical: list[Name],
+        categorical: list[Expression],
         spaced: Container[Expression] = (),
         sampled: bool = False,
     ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
@@ -211,12 +219,21 @@ class VariableStats:
         """
         new_numeric = [expression for expression in numeric if expression not in self.numbers]
         new_categorical = [name for name in categorical if name not in self.categories]
-        if new_numeric or new_categorical:
+        wants_means = categorical and not self.partial and self.dataset.rows.x.rows
+        averaged = [
+            e.name for e in numeric if wants_means and isinstance(e, Name) and e.name not in self.means
+        ]
+        if new_numeric or new_categorical or averaged:
             knotted = [
                 expression for expression in new_numeric if expression in spaced and not self.spacing_of
             ]
-            found = _look(self.dataset, new_numeric, new_categorical, knotted, sampled and not self.sample)
-            numbers, categories = _variables(self.dataset, found, new_numeric, new_categorical)
+            found = _look(
+                self.dataset, new_numeric, new_categorical, knotted, averaged, sampled and not self.sample
+            )
+            self.means.update(zip(averaged, (found.sums[:-1] / found.sums[-1]).tolist(), strict=True))
+            numbers, categories = _variables(
+                self.dataset, found, new_numeric, new_categorical, self.categories
+            )
             self.numbers.update(
                 {e: replace(one, partial=True) for e, one in numbers.items()} if self.partial else numbers
             )
@@ -236,8 +253,9 @@ def thinned(rows: Rows, total: int) -> list[Rows]:
 def _look(
     dataset: Dataset,
     numeric: list[Expression],
-    categorical: list[Name],
+    categorical: list[Expression],
     knotted: list[Expression],
+    averaged: list[str],
     sampled: bool,
 ) -> _Found:
     """The pass, which also checks the inputs."""
@@ -254,16 +272,25 @@ def _look(
             check_finite(rows.x)
             for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
                 check_defined(numeric[position], rows.x)
-        names = [name.name for name in categorical]
-        levels, orders = [_levels_in(rows.x, name) for name in names], [rows.x[name].order for name in names]
+        levels = [_levels_in(rows.x, one) for one in categorical]
+        orders = [rows.x[one.name].order if isinstance(one, Name) else labels_of(one) for one in categorical]
+        columns = (rounded(rows.x[name].numbers()) for name in averaged)
+        sums = [float((values * rows.copies() if rows.counts else values).sum()) for values in columns]
+        sums.append(float(rows.copies().sum()) if rows.counts else rows.x.rows)
         distinct = [_distinct_values(expression, rows) for expression in knotted]
-        return _Found(low, high, levels, orders, distinct, thinned(rows, total) if sampled else [])
+        return _Found(
+            low, high, np.array(sums), levels, orders, distinct, thinned(rows, total) if sampled else []
+        )
 
     return dataset.reduce(look, held=max(0 if columns_alone else dataset.width, 2 * bool(knotted)))
 
 
 def _variables(
-    dataset: Dataset, found: _Found, numeric: list[Expression], categorical: list[Name]
+    dataset: Dataset,
+    found: _Found,
+    numeric: list[Expression],
+    categorical: list[Expression],
+    known: Mapping[Expression, Variable],
 ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
     def grain(sample: Rows) -> list[tuple[float, int]]:
         sizes = np.maximum(-found.low, found.high).tolist()
@@ -275,9 +302,18 @@ def _variables(
     }
     categories: dict[Expression, Variable] = {}
     for name, levels, order in zip(categorical, found.levels, found.orders, strict=True):
-        check_level_count(name.name, len(levels))
-        categories[name] = Variable(name, levels=in_order(levels, order), order=order)
+        check_level_count(label(name), len(levels))
+        if parts := [(categories.get(part) or known[part]).places for part in parts_of_cells(name)]:
+            ordered = tuple(sorted(levels, key=partial(_cell_order, parts)))
+        else:
+            ordered = in_order(levels, order)
+        categories[name] = Variable(name, levels=ordered, order=order)
     return numbers, categories
+
+
+def _cell_order(places: list[dict[Any, int]], cell: tuple[Any, ...]) -> list[int]:
+    """As in R, the first category varies fastest."""
+    return [own[level] for own, level in zip(places, cell, strict=True)][::-1]
 
 
 def _grain(expression: Expression, size: float, sample: Table) -> tuple[float, int]:
@@ -287,10 +323,10 @@ def _grain(expression: Expression, size: float, sample: Table) -> tuple[float, i
     return noise, 1 + int((gaps > 1000 * noise).sum())
 
 
-def _levels_in(table: Table, name: str) -> set[Any]:
-    codes, levels = table[name].categories()
+def _levels_in(table: Table, category: Expression) -> set[Any]:
+    codes, levels = categories_in(category, table)
     present = np.flatnonzero(np.bincount(codes % len(levels)))
-    check_level_count(name, len(present))
+    check_level_count(label(category), len(present))
     return {levels[code] for code in present}
 
 

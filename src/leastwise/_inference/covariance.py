@@ -16,8 +16,10 @@ from .._kernels.bordered import BandedRoot
 from .._kernels.dense import row_norms
 from .._kernels.double_double import DD
 from .._kernels.float64 import Array
-from .._problem.checks import name_of, written
+from .._problem.checks import ColumnNames, name_of, written
 from .._public import public
+
+MOST_WAYS = 3
 
 
 @public
@@ -74,13 +76,23 @@ class NeweyWest(Errors):
 class Clustered(Errors):
     """For noise that is correlated within groups of rows. `groups` labels each row, or names a column.
 
-    Tests and intervals have one degree of freedom fewer than there are groups.
+    A list of two or three such, as in `["firm", "year"]`, allows for correlation within each of them. Tests
+    and intervals have one degree of freedom fewer than there are groups, in the way that has fewest.
     """
 
     groups: Any
 
+    def __post_init__(self) -> None:
+        if not (isinstance(ways := self.groups, list | tuple) and 0 < len(ways) <= MOST_WAYS):
+            return
+        if all(isinstance(way, str) for way in ways) and len(set(ways)) == len(ways):
+            vars(self)["groups"] = ColumnNames(ways) if ways[1:] else ways[0]
+        elif all(hasattr(way, "__len__") and not isinstance(way, str) for way in ways):
+            vars(self)["groups"] = {f"groups{k}": way for k, way in enumerate(ways, 1)}
+
     def __repr__(self) -> str:
-        return f"Clustered({self.groups!r})" if isinstance(self.groups, str) else "Clustered(...)"
+        names = list(self.groups) if isinstance(self.groups, ColumnNames) else name_of(self.groups)
+        return f"Clustered({names!r})" if names else "Clustered(...)"
 
 
 class Sandwich(NamedTuple):

@@ -11,7 +11,7 @@ For a row with the residual r, the weight w and the leverage h, and for p degree
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,9 @@ from .._kernels.float64 import Array
 from .._problem.frame import ModelFrame, Response
 from .._problem.moments import Block, Scaling, weights_of, written_out
 from .joint import in_target_order
+from .lack_of_fit import Replicates, can_lack_fit, lack_of_fit
 from .leverage import Projection
-from .matching import conformed_rows
+from .matching import conformed, conformed_rows
 from .model import FittedModel
 from .sandwich import FULL_LEVERAGE
 
@@ -68,7 +69,7 @@ class Influence:
         rows = conformed_rows(fit.design, fit.response.expressions, rows._replace(counts=None))
         if projection.banded:
             block = Block(
-                projection.columns(rows.x), fit.response.values(rows), fit.response.weights(rows, False)
+                projection.columns(rows.x), self.frame.explained(rows), fit.response.weights(rows, False)
             )
         else:
             block = self.frame.block(rows, projection.precise)
@@ -89,14 +90,24 @@ class Influence:
     def findings(self, keep: bool = False) -> tuple[ResidualStats, list[RowDiagnostics]]:
         """From one pass, which checks that these are the fitted rows. It can `keep` each block's numbers."""
 
-        def of_rows(rows: Rows) -> tuple[ResidualStats, list[RowDiagnostics]]:
-            numbers = self.numbers(rows)
-            return ResidualStats.of(numbers, rows, fit.predictor.scaling), [numbers] if keep else []
+        def of_rows(rows: Rows) -> tuple[ResidualStats, list[RowDiagnostics], Replicates | None]:
+            numbers, replicates = self.numbers(rows), None
+            if grouping[0]:
+                x = conformed(fit.design, rows.x)
+                replicates = Replicates.of(fit, x, self.frame.weights(rows), numbers.residuals)
+            return (
+                ResidualStats.of(numbers, rows, fit.predictor.scaling),
+                [numbers] if keep else [],
+                replicates,
+            )
 
-        fit = self.fit
-        found, kept = self.frame.dataset.reduce(
-            of_rows, held=self.held, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
-        )
+        def merge(ours: Any, theirs: Any) -> tuple[ResidualStats, list[RowDiagnostics], Replicates | None]:
+            if not (replicates := Replicates.joined(ours[2], theirs[2])):
+                grouping[0] = False  # There are too many groups, so later blocks need not look.
+            return ours[0] + theirs[0], ours[1] + theirs[1], replicates
+
+        fit, grouping = self.fit, [can_lack_fit(self.fit)]
+        found, kept, replicates = self.frame.dataset.reduce(of_rows, held=self.held, merge=merge)
         gaps = abs(np.sqrt(found.counted[1:]) * fit.row_noise - fit.residual_norm)
         if found.counted[0] != fit.rows or (gaps > 1e-4 * fit.residual_norm + 1e-14 * fit.target_norm).any():
             raise InputError(
@@ -104,7 +115,7 @@ class Influence:
                 f"{', or not with the same ' + fit.weighting if fit.weighting != 'none' else ''}. "
                 f"For the residuals of other rows, take predict from y."
             )
-        return found, kept
+        return replace(found, lack_of_fit=lack_of_fit(fit, replicates)), kept
 
 
 class InfluentialRow(NamedTuple):
@@ -130,6 +141,7 @@ class ResidualStats:
     notable: list[
         InfluentialRow
     ]  # Those that are among the worst by any measure, the most influential first.
+    lack_of_fit: Array = field(default_factory=lambda: np.empty((4, 0)))  # Once all the rows are in.
 
     @property
     def influential(self) -> list[InfluentialRow]:
@@ -185,7 +197,7 @@ class ResidualStats:
             return parts[0][1]
         sums = {
             name: in_target_order([(response, getattr(found, name)) for response, found in parts])
-            for name in ("rows", "total", "squares", "neighbours", "ends", "spread")
+            for name in ("rows", "total", "squares", "neighbours", "ends", "spread", "lack_of_fit")
         }
         notable = [
             row._replace(target=one.places[row.target]) for one, found in parts for row in found.notable

@@ -47,6 +47,7 @@ class JointModel(FittedModel):
     residual_sd, r_squared, train_loss = map(_of_each, ("residual_sd", "r_squared", "train_loss"))
     chi_squared, log_likelihood, bic = map(_of_each, ("chi_squared", "log_likelihood", "bic"))
 
+    adjusted_r_squared = _of_each("adjusted_r_squared")
     strengths, term_df, term_tests = map(_by_term, ("strengths", "term_df", "term_tests"))
 
     @property

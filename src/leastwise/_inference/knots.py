@@ -23,9 +23,10 @@ from .._data.dataset import InMemory, Rows
 from .._data.gpu import fetched
 from .._data.table import Table
 from .._design.bases import Factor
-from .._design.design import Design, ProductDesign, TermList
+from .._design.design import Design, ProductDesign
 from .._design.expression import names_in
 from .._design.families import Family
+from .._design.formula import TermList
 from .._design.smooths import MOST_KNOTS, SmoothBasis, SmoothTerm
 from .._design.variables import SAMPLED, VariableStats, thinned
 from .._kernels.double_double import rounded

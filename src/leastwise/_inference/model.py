@@ -421,6 +421,16 @@ class FittedModel:
         return {curve.label: curve.columns for curve in (*curves, *self.design.smooth_curves) if self.terms}
 
     @property
+    def shown_terms(self) -> Array:
+        """The coefficients that a table lists: not those of a curve, nor any that are not selected."""
+        plain = np.delete(
+            np.arange(len(self.coef)), np.hstack([[], *self.curve_columns.values()]).astype(int)
+        )
+        return (
+            plain[self.coef[plain].any(axis=1) | (plain < self.design.intercept)] if self.selects else plain
+        )
+
+    @property
     def noise_df(self) -> Array:
         """For each target, the degrees of freedom that are left to estimate the noise from."""
         return np.maximum(self.rows - self.effective_df, 0)
@@ -544,6 +554,11 @@ class FittedModel:
         explained = 1 - (self.residual_norm / self.total_norm) ** 2
         # Only a penalty or constraint can do worse than the mean.
         return explained if self.regularisation else np.maximum(explained, 0)
+
+    @property
+    @np.errstate(all="ignore")
+    def adjusted_r_squared(self) -> Array:
+        return 1 - (self.scatter / self.total_norm) ** 2 * (self.rows - self.design.intercept)
 
     @property
     def r_squared_kind(self) -> Literal["centred", "uncentred"]:

@@ -18,7 +18,7 @@ from .._design.variables import numbers_of, rows_of
 from .._errors import InputError, listing
 from .._kernels.double_double import rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .._problem.checks import labelling, name_of, weights_or_sigma
+from .._problem.checks import labelling, name_of, texts_in, weights_or_sigma
 from .._problem.weights import computed, rule_for, sigma_of_each
 from .matching import (
     as_new,
@@ -54,13 +54,18 @@ def fitted_rows(fit: FittedModel, x: Any, y: Any, weights: Any, sigma: Any, coun
 
 
 def observed_rows(
-    fit: FittedModel, x: Any, y: Any, weights: Any = None, sigma: Any = None, groups: str | None = None
+    fit: FittedModel, x: Any, y: Any, weights: Any = None, sigma: Any = None, groups: Any = None
 ) -> Rows:
     """With targets, and with weights if they are given or follow from the columns."""
     check_same_index(x=x, y=y, weights=weights, sigma=sigma)
-    labels = {"groups": groups, "counts": name_of(fit.response.counts)}
+    labels = {"groups": name_of(groups), "counts": name_of(fit.response.counts)}
     return _rows(
-        fit, x, y, given_weights(fit, weights, sigma), True, **{k: v for k, v in labels.items() if v}
+        fit,
+        x,
+        y,
+        given_weights(fit, weights, sigma),
+        True,
+        **{k: texts_in(v) for k, v in labels.items() if v},
     )
 
 
@@ -86,7 +91,7 @@ def given_rule(fit: FittedModel, given: Any, names: tuple[str, ...]) -> tuple[An
     return rule_for(fit.weighting, given, fit.response.expressions, Table(known, 0, lambda _: numbers))
 
 
-def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, **labels: str) -> Rows:
+def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, **labels: list[str]) -> Rows:
     """`labels` name more columns by their role in the rows, which are taken if x has them."""
     design, targets = fit.design, names_in(list(fit.response.expressions))
     check_same_index(x=x, weights=given)
@@ -101,11 +106,11 @@ def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, **labels
         known = x.blank() if isinstance(x, Store) else open_table(x, "x")
         if given is not None:
             given, rule = given_rule(fit, given, known.names)
-        labels = {role: name for role, name in labels.items() if known.labelled and known.has(name)}
+        labels = {role: own for role, own in labels.items() if known.labelled and all(map(known.has, own))}
         ruled = names_in([rule]) if rule and known.labelled else []
         if extra := [
             *(name for name in ruled if known.has(name) and name not in design.inputs),
-            *labels.values(),
+            *(name for own in labels.values() for name in own),
         ]:
             observed_here = names_in(list(fit.response.whole)) * (observed and y is None)
             x = open_for(design, x, [*design.inputs, *observed_here, *extra])
@@ -114,7 +119,7 @@ def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, **labels
         rows = rows._replace(y=own_targets(fit.response, rows.y))
     else:
         rows = Rows(inputs := on_cpu(matched_inputs(design, x)), inputs.only(()))
-    rows = rows._replace(**{role: x.only([name]) for role, name in labels.items() if extra})
+    rows = rows._replace(**{role: x.only(own) for role, own in labels.items() if extra})
     if rule is None:
         return rows._replace(weights=weights_in(given, fit.weighting, rows.x))
     if given is not None:

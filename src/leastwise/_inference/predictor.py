@@ -17,7 +17,7 @@ from .._data.gpu import arrays_of, device_blocks
 from .._data.table import Table
 from .._design.design import Design, ProductDesign
 from .._design.families import Indicators
-from .._design.variables import Variable
+from .._design.variables import Variable, numbers_of
 from .._errors import InputError, RankWarning, counted
 from .._kernels.double_double import DD, Numbers, concatenate, device_of, rounded
 from .._kernels.float64 import Array
@@ -100,6 +100,8 @@ class LinearPredictor:
         def fill(index: slice) -> bool:
             with np.errstate(all="ignore"):
                 self._sum(table.take(index), values[:, index])
+                if offset := self.design.offset:
+                    values[:, index] += rounded(numbers_of(offset, table.take(index)))
                 if self.null_space:
                     open_rows[index] = self.undetermined(
                         self.design.columns(table.take(index), True), self.null_space
@@ -165,10 +167,12 @@ def categories_of(design: Design) -> list[Variable]:
 
 def unseen(design: Design, table: Table) -> Array:
     """Which complete rows of conformed inputs have a level that the fit never saw."""
-    found = np.zeros(table.rows, dtype=bool)
-    for variable in categories_of(design) if table.rows else ():
-        found |= variable.positions(table) < 0
-    return found & ~table.missing() if found.any() else found
+    found, variables = np.zeros(table.rows, dtype=bool), categories_of(design)
+    (complete,) = (~table.missing() if variables else found).nonzero()
+    some = table if len(complete) == table.rows else table.take(complete)
+    for variable in variables if len(complete) else ():
+        found[complete] |= variable.positions(some) < 0
+    return found
 
 
 def predicted_or_nan(predictor: LinearPredictor, table: Table) -> Array:

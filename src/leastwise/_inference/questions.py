@@ -44,7 +44,8 @@ def functionals(fit: FittedModel, columns: Array) -> Array:
 def _functionals(fit: FittedModel, columns: Array) -> Array:
     predictor, covariance = fit.predictor, fit.covariance
     found = np.full((2, columns.shape[1], len(fit.targets)), np.nan)
-    found[0] = matmul(predictor.coef.T, columns).hi.T
+    columns, offset = columns[: len(fit.coef)], columns[len(fit.coef) :].sum(axis=0)
+    found[0] = (matmul(predictor.coef.T, columns) + offset).hi.T
     working = apply_maps(transposed([predictor.scaling.undo]), columns)
     if banded := covariance.banded_root:
         found[1] = np.outer(banded.squared_lengths(SparseRows.of(working.hi)) ** 0.5, fit.noise)
@@ -85,7 +86,9 @@ def integrals(fit: FittedModel, section: Section, starts: Array, ends: Array) ->
             found.append(columns.reshape(len(columns), -1, len(_NODES)) @ _WEIGHTS * half[cut])
         return np.hstack(found)
 
-    totals = np.zeros((len(fit.names), len(points)))  # Over the stretch that ends at each point.
+    totals = np.zeros(
+        (len(fit.names) + bool(design.offset), len(points))
+    )  # Over the stretch that ends at each point.
     low, high = edges[:-1], edges[1:]
     whole = of_panels(low, high) if len(low) else totals[:, :0]
     # The nodes are rounded, which moves a column by up to this share of its size.
@@ -111,19 +114,26 @@ def integrals(fit: FittedModel, section: Section, starts: Array, ends: Array) ->
 
 
 @np.errstate(all="ignore")
-def function_of_coef(fit: FittedModel, expression: Expression) -> Array:
-    """For one target: the value and its standard error."""
-    places, gradient = {name: k for k, name in enumerate(fit.names)}, np.zeros((len(fit.names), 1))
+def linearised(fit: FittedModel, expression: Expression) -> tuple[float, Array]:
+    """For one target: the value of a function of the coefficients, and its gradient."""
+    places, gradient = {name: k for k, name in enumerate(fit.names)}, np.zeros(len(fit.coef))
 
     def at_coef(node: Expression) -> float:
         return float(evaluate(node, lambda name: fit.coef[places[name], 0]))
 
     for name in names_in([expression]):
         gradient[places[name]] = at_coef(derivative(expression, name))
+    return at_coef(expression), gradient
+
+
+@np.errstate(all="ignore")
+def function_of_coef(fit: FittedModel, expression: Expression) -> Array:
+    """For one target: the value and its standard error."""
+    value, gradient = linearised(fit, expression)
     # A linear function is judged in the working terms, where it shows whether the data determine it.
-    columns = apply_maps(transposed(fit.design.to_user()), gradient)
+    columns = apply_maps(transposed(fit.design.to_user()), gradient[:, None])
     linear, error = functionals(fit, columns.hi)[:, 0, 0]
-    value = np.nan if np.isnan(linear) and np.isfinite(gradient).all() else at_coef(expression)
+    value = np.nan if np.isnan(linear) and np.isfinite(gradient).all() else value
     return np.array([value, np.nan if fit.why_no_errors else error])
 
 
@@ -222,7 +232,7 @@ def peak_in_box(
         )
 
     trials = qmc.Sobol(len(names), rng=0).random(4096).T
-    values, coef = heights(trials), sign * fit.predictor.coef.hi[:, 0]
+    values, coef = heights(trials), sign * np.append(fit.predictor.coef.hi, [1] * bool(fit.design.offset))
     if not (spread := np.ptp(values[np.isfinite(values)])) > 0:
         raise InputError(f"The fit does not vary with {listing(names)}, so it has no peak.")
 

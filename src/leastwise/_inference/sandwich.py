@@ -6,28 +6,31 @@ A row's score is sᵢ = wᵢ·rᵢ·zᵢ, for its orthonormal coordinates zᵢ. 
     Newey-West   Σ sᵢsⱼᵀ·(1 − |i − j| / (lags + 1)), within the lags   (Newey and West, 1987)
     Clustered    c·Σ SₘSₘᵀ, where Sₘ sums the scores of group m        (Liang and Zeger, 1986)
 
-with c = g / (g − 1) · (n − 1) / (n − p) for g groups. For Newey-West, rows of one time are summed first
-(Driscoll and Kraay, 1998). With smooth terms, the part of the covariance that stands for their bias grows
-alike.
+with c = g / (g − 1) · (n − 1) / (n − p) for g groups; `clusters.py` crosses several ways. For Newey-West,
+rows of one time are summed first (Driscoll and Kraay, 1998). With smooth terms, the part of the covariance
+that stands for their bias grows alike.
 """
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._data.dataset import Rows
 from .._data.gpu import on_cpu
-from .._data.groups import GroupSums, Time, present_labels
+from .._data.groups import Time
 from .._errors import InputError, counted
 from .._kernels.dense import eigen, square_root
-from .._kernels.double_double import DD
 from .._kernels.float64 import Array
 from .._kernels.gram import cross_products
+from .._kernels.sparse import SparseRows
 from .._problem.checks import name_of
 from .._problem.frame import ModelFrame
 from .._problem.moments import weights_of, written_out
+from .clusters import Clusters
 from .covariance import Clustered, Errors, NeweyWest, Sandwich
 from .leverage import Projection, squared_lengths
 from .model import FittedModel
@@ -48,11 +51,8 @@ def with_sandwich(fit: FittedModel, frame: ModelFrame, errors: Errors) -> Fitted
         raise InputError(f"{errors!r} needs more rows than terms, and there are {counted(fit.rows, 'row')}.")
     scores, units = _Scores(frame, Projection.of(fit, residuals=True)), fit.predictor.scaling.target_scale
     if isinstance(errors, Clustered):
-        sums = GroupSums.over(frame.dataset, scores.by_group, scores.held)
-        if (groups := len(sums.labels)) < 2:
-            raise InputError("Clustered errors need at least two groups, and every row is in the same one.")
-        correction = (1 + 1 / (groups - 1)) * (fit.rows - 1) / freedom
-        products = _products(sums.sums.hi.reshape(len(units), -1, groups)) * correction
+        groups = (clusters := Clusters.of(frame.dataset)).fewest
+        products = scores.clustered(clusters) * (1 + 1 / (groups - 1)) * (fit.rows - 1) / freedom
         errors, freedom = Clustered(name_of(errors.groups)), groups - 1  # A fit holds no rows.
     elif isinstance(errors, NeweyWest):
         products, errors, freedom = _newey_west(fit, scores, errors)
@@ -167,10 +167,40 @@ class _Scores:
         factors = weighted_residuals / ((1 - leverages) * np.sqrt(copies))
         return np.array([_gram(directions, target[None]) for target in factors])
 
-    def by_group(self, rows: Rows) -> GroupSums:
-        codes, labels, counts = present_labels(rows)
-        sums = [np.bincount(codes, score) for score in self.of(rows).reshape(-1, len(codes))]
-        return GroupSums(labels, counts, DD.of(np.reshape(sums, (-1, len(labels)))))
+    def clustered(self, clusters: Clusters) -> Array:
+        """Σ SₘSₘᵀ, as (targets, directions, directions)."""
+        frame, targets = self.frame, self.frame.targets
+        entries = frame.dataset.on_sample(lambda rows: frame.design.entries(rows.x))
+        if not entries or self.projection.precise or frame.design.plain:
+            found = clusters.sums(lambda rows: self.of(rows).reshape(-1, rows.x.rows).T, self.held)
+            return sum(sign * _products(sums.T.reshape(targets, -1, len(sums))) for sign, sums in found)  # type: ignore[return-value]
+        # Sparse columns are summed as they are, and only the sums become directions.
+        scaling, axes = self.projection.predictor.scaling, self.projection.axes.hi
+        slopes = axes[scaling.intercept :] * scaling.scale[scaling.intercept : scaling.terms, None]
+        constant = (
+            axes[: int(scaling.intercept)].sum(axis=0)
+            - scaling.shift[scaling.intercept : scaling.terms] @ slopes
+        )
+        matrix, found = (
+            np.vstack([constant, slopes]),
+            clusters.sums(self._sparse, 4 * (entries + 1) * targets),
+        )
+        products = np.zeros((targets, axes.shape[1], axes.shape[1]))
+        for (sign, sums), target in itertools.product(found, range(targets)):
+            own = sums[:, target * len(matrix) : (target + 1) * len(matrix)]
+            products[target] += sign * matrix.T @ ((own.T @ own) @ matrix)
+        return products
+
+    def _sparse(self, rows: Rows) -> Any:
+        """The scores of 1 and of the design's columns, as a sparse matrix with the targets side by side."""
+        from scipy.sparse import csr_array, hstack
+
+        block = self.frame.block(rows, False, sparse=True)
+        assert isinstance(block.columns, SparseRows)
+        units = self.projection.predictor.scaling.target_scale[:, None]
+        columns = hstack([csr_array(np.ones((block.rows, 1))), block.columns.as_scipy()], "csr")
+        factors = self.projection.residuals(block) * units * weights_of(block)
+        return hstack([columns * own[:, None] for own in factors], "csr")
 
 
 @dataclass(frozen=True)

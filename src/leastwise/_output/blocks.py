@@ -72,3 +72,7 @@ def printable(text: str) -> str:
 
 def number(value: float, style: str) -> str:
     return "-" if math.isnan(value) else format(value, style)
+
+
+def p_value(p: float) -> str:
+    return "<1e-99" if p < 1e-99 else number(p, ".2g")

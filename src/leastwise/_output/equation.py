@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from .._design.design import ProductDesign
 from .._design.expression import (
@@ -59,6 +59,7 @@ class _Piece(NamedTuple):
 
 class _Pasteable(Notation):
     signs = Notation.signs | {"^": "**"}
+    templates: ClassVar = {"ifelse": "({b} if {a} else {c})"}
 
 
 def equation(fit: FittedModel, target: int) -> str:
@@ -87,6 +88,7 @@ def expression(predictor: LinearPredictor, target: int, branches: bool = False) 
             break
     cancellation, pieces = min(tried, key=lambda form: form[0])
     rounding = 10 * ROUNDOFF * float(cancellation)
+    pieces = pieces + ([_Piece(_ONE, (design.offset,))] if design.offset else [])
     return _written(pieces, branches), rounding * float(target_size) if rounding > 1e-9 else 0
 
 
@@ -187,7 +189,8 @@ def _written(pieces: list[_Piece], branches: bool) -> Expression:
         members = sorted(piece.members, key=lambda member: isinstance(member[0], BSplines))
         others = tuple(alone(*member) for member in members[:-1])
         family, index = members[-1] if members else (None, 0)
-        groups[piece.factors + others, family][index] = float(piece.weight)
+        weights = groups[piece.factors + others, family]
+        weights[index] = weights.get(index, 0) + float(piece.weight)
     terms = [
         (weight, product([factor for factor in (*factors, term) if factor != _UNIT]))
         for (factors, family), weights in groups.items()

@@ -25,6 +25,7 @@ from .._design.expression import (
     signed,
     walk,
 )
+from .._design.levels import has_level
 from .._errors import InputError
 from .._inference.model import FittedModel
 from .._kernels.double_double import LARGEST_EXACT_INTEGER
@@ -45,7 +46,7 @@ CAPITALISED = {
 EQUATION_SIGNS = {sign: {"==": "=", "!=": "<>"}.get(sign, sign) for sign in COMPARISONS}
 
 BELOW = "below"  # The template for: {c} if {a} < {b}, or else {d}.
-_COMPARING = {*COMPARISONS, "min", "max", PIECES}
+_COMPARING = {*COMPARISONS, "min", "max", "ifelse", PIECES}
 _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, and a long sum is deep.
 
 
@@ -92,10 +93,9 @@ class Language(Notation, ABC):
         """What is 0 for a category never seen, or a missing number that a comparison would hide."""
         categories = self.fit.design.categories
         counts = [
-            self.text(
-                _shallow(call("+", *(call("==", Name(name), Constant(one)) for one in levels))), BINDING["^"]
-            )
-            for name, levels in categories.items()
+            self.text(_shallow(call("+", *(has_level(one.expression, k) for k in one.levels))), BINDING["^"])
+            for one in self.variables
+            if one.levels
         ]
         compared = (
             node for one in self.sums for node in walk(one) if getattr(node, "name", "") in _COMPARING
@@ -111,6 +111,12 @@ class Language(Notation, ABC):
             case Call("==", (Name(name) as date, Constant(str() as level))) if name in self.fit.units:
                 days = (np.datetime64(level) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
                 node = call("==", date, days)
+            case Call("ifelse", (test, yes, no)):
+                node = (
+                    Call(BELOW, (Constant(0.0), call("abs", test), yes, no))
+                    if BELOW in self.templates
+                    else node
+                )
             case Call("*", (Constant(1), factor)):
                 return self._written(factor)
             case Call(name, (x, *pieces)) if name == PIECES:

@@ -16,12 +16,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from .._errors import InputError
+from .._kernels.float64 import Array
 from .blocks import printable
 from .writing import picture_type, write_whole
 
 Destination = str | os.PathLike[str] | None
 
 MOST_PANELS = 12
+MOST_CURVES = 10
+CROWD = 500  # Points
 
 
 @contextmanager
@@ -89,3 +92,22 @@ def plain_numbers(axis: Any) -> None:
     """Matplotlib's own labels for these scales are mathematics, which is off."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def legend(ax: Axes, entries: list[Any], **options: Any) -> None:
+    ax.legend(
+        [drawn for drawn, _ in entries], [printable(name) for _, name in entries], frameon=False, **options
+    )
+
+
+def scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
+    crowded = total > CROWD
+    return ax.scatter(
+        x,
+        y,
+        s=5 if crowded else 22,
+        alpha=0.4 if crowded else 0.85,
+        color=colour,
+        linewidths=0,
+        rasterized=crowded,
+    )

@@ -221,6 +221,7 @@ class LaTeX(Language):
         **{name: rf"\left\l{name} {{a}} \right\r{name}" for name in ("ceil", "floor")},
         "/": r"\frac{{{a}}}{{{b}}}",
         "^": "{A}^{{{b}}}",
+        "ifelse": r"\left({b} \text{{ if }} {a} \text{{, else }} {c}\right)",
         "abs": r"\left|{a}\right|",
         "sqrt": r"\sqrt{{{a}}}",
         "log1p": r"\ln\left(1 + {A}\right)",
@@ -236,10 +237,7 @@ class LaTeX(Language):
         return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits
 
     def string(self, value: str) -> str:
-        def escaped(c: str) -> str:
-            return rf"\{_TEX_WORDS[c]}{{}}" if c in _TEX_WORDS else "\\" * (c in "#$%&_{}") + c
-
-        return rf"\text{{{''.join(escaped(c) if c.isprintable() else ' ' for c in value)}}}"
+        return rf"\text{{{tex_text(value)}}}"
 
     def name(self, name: str) -> str:
         return name if re.fullmatch("[A-Za-z]", name) else self.string(name)
@@ -254,6 +252,13 @@ class LaTeX(Language):
                 rows = [f"{left} ={{}} & " + " \\\\\n  &".join(lines) for left, lines in equations]
                 body = "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
         return "".join(f"% {comment(note)}\n" for note in self.notes) + body + "\n"
+
+
+def tex_text(text: str) -> str:
+    def escaped(c: str) -> str:
+        return rf"\{_TEX_WORDS[c]}{{}}" if c in _TEX_WORDS else "\\" * (c in "#$%&_{}") + c
+
+    return "".join(escaped(c) if c.isprintable() else " " for c in text)
 
 
 def _tex_lines(terms: list[str]) -> list[str]:

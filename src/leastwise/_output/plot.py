@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -18,24 +19,27 @@ from .._data.column import Column, Kind, dates_of
 from .._data.convert import as_table, dataset_of
 from .._data.dataset import Dataset, Rows, check_finite
 from .._data.table import Table
+from .._design.design import ProductDesign
 from .._design.expression import Name
-from .._design.variables import check_defined, numbers_of
+from .._design.variables import Variable, check_defined, numbers_of
 from .._errors import InputError
 from .._inference.intervals import Band
 from .._inference.matching import as_kind, conformed_rows
+from .._inference.means import mean_columns
 from .._inference.model import FittedModel
 from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
+from .._inference.predictor import categories_of
+from .._inference.questions import functionals
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .blocks import printable
-from .figures import MOST_PANELS, Destination, label, loss_scale, panels
+from .figures import CROWD, MOST_CURVES, MOST_PANELS, Destination, label, legend, loss_scale, panels, scatter
+from .plot_levels import MOST_LEVELS, draw_levels
 from .summary import discounts
 
 MOST_POINTS = 20_000
-MOST_CURVES = 10
 LEVEL = 0.95
 _CURVE_POINTS = 2000
-_CROWD = 500  # Points
 
 # For each target that can get a panel: its complete rows, thinned if there are many, and how many there were.
 Points = list[tuple[Rows, int]]
@@ -86,7 +90,9 @@ def _draw(ax: Axes, fits: Sequence[FittedModel], names: Sequence[str], rows: Row
     weighed = rows.weights is not None or fits[0].equal_weights or not fits[0].standardised
     if len(fits) == 1 and discounts(fits[0]) and weighed:
         discounted = robust_weights(fits[0], rows)[:, 0] < DISCOUNTED
-    if along is None or (by and len(fits) > 1):
+    if len(fits) == 1 and (categories := _categories_to_draw(fits[0])):
+        _draw_means(ax, fits[0], categories, rows.x, observed)
+    elif along is None or (by and len(fits) > 1):
         _draw_agreement(ax, fits, names, rows.x, observed, discounted)
     else:
         _draw_curves(ax, fits, names, rows.x, observed, discounted, along, by, end)
@@ -133,6 +139,44 @@ def _layout(fit: FittedModel) -> tuple[str | None, str | None]:
     return numeric[0], next(iter(counts), None)
 
 
+def _categories_to_draw(fit: FittedModel) -> list[Variable]:
+    """The first two, if the model has only categories and their levels fit in a picture."""
+    if not fit.inputs or fit.design.categories.keys() != set(fit.inputs):
+        return []
+    found = sorted(
+        [one for one in categories_of(fit.design) if one.label in fit.inputs][:2],
+        key=lambda one: -len(one.levels),
+    )
+    return (
+        found
+        if all(len(one.levels) <= most for one, most in zip(found, (MOST_LEVELS, MOST_CURVES), strict=False))
+        else []
+    )
+
+
+def _draw_means(
+    ax: Axes, fit: FittedModel, categories: list[Variable], table: Table, observed: Array
+) -> None:
+    assert isinstance(fit.design, ProductDesign)
+    codes, columns = mean_columns(fit.design, categories, {}, {})
+    reach = np.nan if fit.why_no_intervals else np.squeeze(fit.critical_value(LEVEL))
+    found = np.full((2, math.prod(shape := [len(one.levels) for one in categories])), np.nan)
+    found[:, np.ravel_multi_index(tuple(codes), shape)] = functionals(fit, columns)[..., 0] * [[1], [reach]]
+
+    def heights(cells: Table) -> Array:
+        return found[:, np.ravel_multi_index([one.codes(cells) for one in categories], shape)]
+
+    draw_levels(ax, categories, table, observed, heights)
+    others = [name for name in fit.inputs if name not in (one.label for one in categories)]
+    title = (
+        "Means"
+        + f" over {', '.join(others)}" * bool(others)
+        + f", with {LEVEL:.0%} intervals" * bool(reach > 0)
+    )
+    ax.set_title(printable(title), loc="left", fontsize="small")
+    label(ax, categories[0].label, fit.targets[0])
+
+
 def _draw_curves(
     ax: Axes,
     fits: Sequence[FittedModel],
@@ -154,7 +198,7 @@ def _draw_curves(
     codes, levels = table[by].categories() if by else (np.zeros(table.rows, dtype=int), ("",))
     lines: list[tuple[Artist, str]] = []
     dotted_lines, forecasts, bands = [], [], []
-    width = 1.0 if len(y) > _CROWD else 1.8 if len(fits) == 1 else 1.4
+    width = 1.0 if len(y) > CROWD else 1.8 if len(fits) == 1 else 1.4
     band = Band.of(fits[0], LEVEL) if len(fits) == 1 and not fits[0].why_no_intervals else None
     ranks = {level: rank for rank, level in enumerate(fits[0].design.categories.get(by or "", ()))}
     for place, code in enumerate(sorted(np.unique(codes), key=lambda code: ranks.get(levels[code], 0))):
@@ -249,25 +293,6 @@ def _some(entries: list[Any]) -> list[Any]:
     """Of a gradient of colours, a few will do for the legend."""
     return (
         entries if len(entries) <= MOST_CURVES else [entries[k * (len(entries) - 1) // 5] for k in range(6)]
-    )
-
-
-def legend(ax: Axes, entries: list[Any], **options: Any) -> None:
-    ax.legend(
-        [drawn for drawn, _ in entries], [printable(name) for _, name in entries], frameon=False, **options
-    )
-
-
-def scatter(ax: Axes, x: Array, y: Array, colour: Any, total: int) -> Any:
-    crowded = total > _CROWD
-    return ax.scatter(
-        x,
-        y,
-        s=5 if crowded else 22,
-        alpha=0.4 if crowded else 0.85,
-        color=colour,
-        linewidths=0,
-        rasterized=crowded,
     )
 
 

@@ -7,8 +7,8 @@ from scipy.special import ndtri
 from .._inference.diagnostics import InfluentialRow, RowDiagnostics
 from .._kernels.float64 import Array
 from .blocks import printable
-from .figures import label
-from .plot import MOST_POINTS, scatter
+from .figures import label, scatter
+from .plot import MOST_POINTS
 
 _LEAST_IN_A_BIN = 8
 _MOST_NAMED = 3

@@ -6,7 +6,6 @@ the curve's height, so it includes the error of the overall mean (Marra and Wood
 
 from __future__ import annotations
 
-import textwrap
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -21,8 +20,8 @@ from .._data.table import Table
 from .._design.calculus import Owner, depends_on
 from .._design.design import Design, ProductDesign
 from .._design.expression import names_in
-from .._design.families import shown_level
 from .._design.splines import PeriodicSplines
+from .._design.variables import Variable
 from .._errors import InputError
 from .._inference.model import FittedModel
 from .._inference.new_rows import residuals
@@ -32,8 +31,9 @@ from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._solvers.solution import TermFit
 from .blocks import printable
-from .figures import MOST_PANELS, Destination, label, panels
-from .plot import LEVEL, MOST_CURVES, legend, points_of, scatter, show_dates
+from .figures import MOST_CURVES, MOST_PANELS, Destination, label, legend, panels, scatter
+from .plot import LEVEL, points_of, show_dates
+from .plot_levels import common_levels, draw_levels
 
 _CURVE_POINTS = 400
 _MESH = 60
@@ -151,15 +151,8 @@ class _Effect:
     def numbers(self, name: str) -> Array:
         return rounded(self.table[name].numbers())
 
-    def levels(self, name: str | None) -> list[tuple[str, Array]]:
-        """The commonest, in the model's order, each with the places of its rows."""
-        if name is None:
-            return [("", np.arange(self.table.rows))]
-        variable = next(one for one in categories_of(self.fit.design) if one.label == name)
-        codes = variable.codes(self.table)
-        counts = np.bincount(codes)
-        common = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), 3 * MOST_CURVES)])
-        return [(shown_level(variable.levels[code]), np.flatnonzero(codes == code)) for code in common]
+    def category(self, name: str | None) -> Variable | None:
+        return next((one for one in categories_of(self.fit.design) if one.label == name), None)
 
 
 def _draw_curves(ax: Axes, effect: _Effect, panel: Panel, partial_residuals: Array) -> None:
@@ -168,7 +161,7 @@ def _draw_curves(ax: Axes, effect: _Effect, panel: Panel, partial_residuals: Arr
     if cycle := panel.cycle:
         x, shown = rounded(cycle.position(x)), np.asarray
     points = max(_CURVE_POINTS, min(4 * len(effect.fit.names), 4000))
-    for place, (level, rows) in enumerate(effect.levels(by)[:MOST_CURVES]):
+    for place, (level, rows) in enumerate(common_levels(effect.category(by), table)[:MOST_CURVES]):
         columns = {along: Column(Kind.NUMBER, grid := np.linspace(x[rows].min(), x[rows].max(), points))}
         columns |= {name: table[name].take(np.full(points, rows[0])) for name in panel.categories}
         (values, reach), colour = effect(Table.of(columns, points)), f"C{place}"
@@ -187,28 +180,10 @@ def _draw_curves(ax: Axes, effect: _Effect, panel: Panel, partial_residuals: Arr
 
 
 def _draw_levels(ax: Axes, effect: _Effect, panel: Panel, partial_residuals: Array) -> None:
-    along, by, entries = panel.categories[0], next(iter(panel.categories[1:]), None), []
-    levels, groups, random = effect.levels(along), effect.levels(by)[:MOST_CURVES], np.random.default_rng(0)
-    for place, (name, members) in enumerate(groups):
-        cells = [(k, own) for k, (_, rows) in enumerate(levels) if len(own := np.intersect1d(rows, members))]
-        width, colour = 0.8 / len(groups), f"C{place}"
-        centres = np.array([k for k, _ in cells]) + width * (place + 0.5) - 0.4
-        for centre, (_, own) in zip(centres, cells, strict=True):
-            spread = centre + width * random.uniform(-0.3, 0.3, len(own))
-            scatter(ax, spread, partial_residuals[own], colour if by else "0.6", 4 * effect.table.rows)
-        values, reach = effect(effect.table.take(np.array([own[0] for _, own in cells], dtype=int)))
-        entries.append(
-            (ax.errorbar(centres, values, reach, fmt="o", color=colour, capsize=4, zorder=3), name)
-        )
-    if by:
-        legend(ax, entries, title=printable(by), fontsize="small")
-    names = [
-        textwrap.fill(printable(name), max(60 // len(levels), 10), max_lines=3, placeholder="…")
-        for name, _ in levels
-    ]
-    ax.set_xticks(range(len(levels)), names, fontsize="small", rotation=90 * (len(levels) > 6))
+    categories = list(filter(None, map(effect.category, panel.categories)))
+    draw_levels(ax, categories, effect.table, partial_residuals, effect)
     _without_far_points(ax, partial_residuals)
-    label(ax, along, effect.fit.targets[0])
+    label(ax, panel.categories[0], effect.fit.targets[0])
 
 
 def _without_far_points(ax: Axes, values: Array) -> None:

@@ -43,6 +43,7 @@ _NUMBERS = (
     "residual_sd",
     "residual_df",
     "r_squared",
+    "adjusted_r_squared",
     "train_loss",
 )
 _LIKELIHOODS = ("log_likelihood", "aic", "bic", "chi_squared", "chi_squared_p")
@@ -59,8 +60,8 @@ def record(fit: FittedModel) -> dict[str, Any]:
         "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         "ranges": {name: list(ends) for name, ends in fit.ranges.items()},
-        **{name: _finite(np.asarray(fit.shown(name))) for name in numbers},
-        **{name: {term: _finite(own) for term, own in fit.shown(name).items()} for name in _BY_TERM},
+        **{name: finite(np.asarray(fit.shown(name))) for name in numbers},
+        **{name: {term: finite(own) for term, own in fit.shown(name).items()} for name in _BY_TERM},
         **{name: getattr(fit, name) and str(getattr(fit, name)) for name in _CHOICES},
     }
 
@@ -69,7 +70,7 @@ def comparison_record(choice: Comparison) -> dict[str, Any]:
     return {
         "candidates": list(map(str, choice.candidates)),
         "settings": {name: np.array(values).tolist() for name, values in choice.settings},
-        **{name: _finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
+        **{name: finite(np.asarray(getattr(choice, name))) for name in _LOSSES},
         **{
             name: getattr(choice, name)
             for name in ("unsupported", "rule", "measure", "edge", "caution", "rows", "targets")
@@ -82,12 +83,12 @@ def groups_record(fits: GroupTable) -> dict[str, Any]:
     return {
         **{name: getattr(fits, name).tolist() for name in ("keys", "rows")},
         **{name: getattr(fits, name) for name in ("names", "targets", "rows_dropped")},
-        **{name: _finite(getattr(fits, name)) for name in NUMBERS},
+        **{name: finite(getattr(fits, name)) for name in NUMBERS},
         "problems": {str(key): why for key, why in fits.problems.items()},
     }
 
 
-def _finite(values: Any) -> Any:
+def finite(values: Any) -> Any:
     return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
+from dataclasses import replace
 from functools import reduce
 from operator import and_
 from typing import Any, NoReturn
@@ -10,10 +12,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._data.column import Kind
-from .._design.bases import MOST_DEGREE, Basis, Fourier, Gaussian, Polynomial, Spline, parts_of_basis
+from .._design.bases import MOST_DEGREE, Basis, Fourier, Gaussian, Polynomial, Product, Spline, parts_of_basis
 from .._design.design import Design, ProductDesign
 from .._design.expression import OPERATIONS, Call, Constant, Expression, Name, names_in
-from .._design.families import Family, Harmonics, Indicators, RadialBasis
+from .._design.families import Combinations, Family, Harmonics, Indicators, RadialBasis
+from .._design.levels import CELLS, LABELLED, labels_of, parts_of_cells
+from .._design.products import ModelTerm
 from .._design.smooths import SmoothBasis, SmoothTerm
 from .._design.splines import BSplines, PeriodicSplines
 from .._design.variables import Variable
@@ -156,21 +160,40 @@ def listed(values: Any, kind: Any) -> tuple[Any, ...]:
 
 
 def expression_record(node: Expression) -> Any:
-    """A number, a column's name, or a list of an operation and its arguments."""
-    if not isinstance(node, Call):
-        return node.name if isinstance(node, Name) else node.value
+    """A number, a column's name, a list of an operation and its arguments, or a dict for text or an alias."""
+    if isinstance(node, Name):
+        return node.name
+    if node.alias:
+        return {"alias": node.alias, "is": expression_record(replace(node, alias=""))}
+    if isinstance(node, Constant):
+        return {"text": node.value} if isinstance(node.value, str) else node.value
     if node.function:
         refuse_function("saved")
     return [node.name, *map(expression_record, node.arguments)]
 
 
 def expression_from(record: Any) -> Expression:
+    if isinstance(record, dict):
+        return replace(expression_from(record["is"]), alias=typed(record["alias"], str))
     if not isinstance(record, list):
         return Name(record) if isinstance(record, str) else Constant(number_from(record))
     name, *arguments = record
+    match name, arguments:
+        case "==", [str() as column, {"text": str() as text}]:
+            return Call(name, (Name(column), Constant(text)))
     if len(arguments) != OPERATIONS[name].nin and not (name == "+" and arguments):
         raise ValueError(f"{name} has {len(arguments)} arguments")
     return Call(name, tuple(map(expression_from, arguments)))
+
+
+def _category_from(record: Any) -> Expression:
+    match record:
+        case {"alias": str() as alias, "is": [name, code, *texts]} if name == LABELLED:
+            labels = (Constant(typed(one["text"], str)) for one in texts)
+            return Call(LABELLED, (expression_from(code), *labels), alias=alias)
+        case [name, *parts] if name == CELLS:
+            return Call(CELLS, tuple(map(_category_from, parts)))
+    return expression_from(record)
 
 
 def design_record(design: Design) -> dict[str, Any]:
@@ -193,6 +216,9 @@ def design_record(design: Design) -> dict[str, Any]:
             }
             for label, columns, own, basis in design.smooths
         ],
+        "written_terms": [{"factors": one.factors, "columns": one.columns.tolist()} for one in design.terms],
+        "means": design.means,
+        "offset": design.offset and expression_record(design.offset),
     }
 
 
@@ -218,7 +244,28 @@ def design_from(record: dict[str, Any]) -> Design:
     ):
         raise ValueError("a term is not made of its inputs")
     smooths = tuple(_smooth_from(one, owners, terms) for one in listed(record["smooths"], dict))
-    return ProductDesign(*fields, products, variables, smooths)
+    written = (
+        _terms_by_owners(products)
+        if record["written_terms"] is None
+        else tuple(
+            ModelTerm(listed(one["factors"], str), np.arange(terms)[list(listed(one["columns"], int))])
+            for one in listed(record["written_terms"], dict)
+        )
+    )
+    means = {name: number_from(mean) for name, mean in record["means"].items()}
+    offset = None if record["offset"] is None else expression_from(record["offset"])
+    if offset and offset not in [variable.expression for variable in variables]:
+        raise ValueError("its offset is not made of its inputs")
+    return ProductDesign(*fields, products, variables, smooths, written, means, offset)
+
+
+def _terms_by_owners(products: list[Product]) -> tuple[ModelTerm, ...]:
+    """Where a file does not say how the terms were written: columns of the same variables are one term."""
+    found = defaultdict(list)
+    for place, product in enumerate(products):
+        variables = (one for owner, _ in product for one in getattr(owner, "variables", [owner]))
+        found[tuple(variable.label for variable in variables)].append(place)
+    return tuple(ModelTerm(factors, np.array(places)) for factors, places in found.items() if factors)
 
 
 def _smooth_from(record: dict[str, Any], owners: list[Variable | Family], terms: int) -> SmoothTerm:
@@ -235,7 +282,15 @@ def _variable_record(variable: Variable) -> dict[str, Any]:
 
 def _variable_from(record: dict[str, Any]) -> Variable:
     if "levels" in record:
-        return Variable(Name(typed(record["is"], str)), levels=listed(record["levels"], str | int | float))
+        category = _category_from(record["is"])
+        if width := len(parts_of_cells(category)):
+            levels = tuple(listed(cell, str | int | float) for cell in record["levels"])
+        else:
+            levels = listed(record["levels"], str | int | float)
+        labels = labels_of(category)
+        if (width and set(map(len, levels)) != {width}) or (labels and not set(levels) <= set(labels)):
+            raise ValueError("a category cannot have its levels")
+        return Variable(category, levels=levels)
     low, high, noise = (number_from(record[name]) for name in ("low", "high", "noise"))
     if not low <= high or noise < 0:
         raise ValueError("a range is upside down")
@@ -244,6 +299,9 @@ def _variable_from(record: dict[str, Any]) -> Variable:
 
 def _family_record(family: Family) -> dict[str, Any]:
     match family:
+        case Combinations():
+            base, matrix = _family_record(family.base), family.matrix.tolist()
+            return {"type": "combinations", "base": base, "matrix": matrix, "names": family.names}
         case Harmonics():
             return {"type": "fourier", "harmonics": int(family.count), "period": family.period}
         case RadialBasis():
@@ -258,6 +316,10 @@ def _family_record(family: Family) -> dict[str, Any]:
 
 def _family_from(record: dict[str, Any], variables: list[Variable], terms: int) -> Family:
     match record["type"], variables:
+        case "combinations", [_]:
+            base = typed(_family_from(record["base"], variables, terms), Indicators | BSplines)
+            names = list(listed(record["names"], str))
+            return Combinations(base, array_from(record["matrix"], len(names), len(base.names)), names)
         case "category", [x] if x.levels:
             return Indicators(x)
         case "fourier", [x] if 0 < typed(record["harmonics"], int) <= terms and record["period"] > 0:
@@ -269,6 +331,8 @@ def _family_from(record: dict[str, Any], variables: list[Variable], terms: int) 
             )
         case "periodic", [x] if 4 <= typed(record["knots"], int) <= terms + 1 and record["period"] > 0:
             return PeriodicSplines.of(x, record["knots"], number_from(record["period"]))
-        case "spline", [x] if len(knots := array_from(record["knots"], -1)) > 1 and np.diff(knots).min() > 0:
-            return BSplines(x, knots)
+        case "spline", [x] if len(knots := array_from(record["knots"], -1)) > 1:
+            gaps = np.diff(knots)  # Interior knots can come thrice, for a kink.
+            if gaps.min() >= 0 and gaps[0] and gaps[-1] and (knots[3:] > knots[:-3]).all():
+                return BSplines(x, knots)
     raise ValueError(f"a family of type {record['type']!r} is malformed")

@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 5
+VERSION = 6
 MOST_BYTES = 2**30
 
 
@@ -68,9 +68,8 @@ Record = dict[str, Any]
 
 
 def migrated(record: Record) -> Record:
-    for step in (_from_version_1, _from_version_2, _from_version_3, _from_version_4)[
-        int(record["version"]) - 1 :
-    ]:
+    steps = _from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5
+    for step in steps[int(record["version"]) - 1 :]:
         record = step(record)
     return record
 
@@ -133,3 +132,10 @@ def _from_version_4(record: Record) -> Record:
         return part | {"control": control and control | {"tied": np.zeros_like(control["at_bound"]).tolist()}}
 
     return record | {"parts": list(map(of_part, record["parts"]))}
+
+
+def _from_version_5(record: Record) -> Record:
+    """A design had no offset, and kept neither its inputs' means nor how its terms were written."""
+    if record["kind"] != "fit":
+        return record
+    return record | {"design": record["design"] | {"written_terms": None, "means": {}, "offset": None}}

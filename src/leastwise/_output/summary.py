@@ -15,13 +15,17 @@ from .._inference.covariance import Autoregressive, Clustered, Independent, Newe
 from .._inference.diagnostics import ResidualStats
 from .._inference.model import FittedModel
 from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
+from .._inference.predictor import categories_of
+from .._inference.wald import Test, Wald, analysis_of_variance, overall
+from .._problem.checks import ColumnNames, labelling
 from .._problem.losses import Quantile
 from .._problem.problem import RIDGE
-from .blocks import Blocks, Code, Grid, number, printable
+from .blocks import Blocks, Code, Grid, number, p_value, printable
 from .equation import equation
 
 _MOST_TERMS = 40
 _MOST_TARGETS = 6
+_MOST_TESTED = 500  # With more coefficients, a summary does not wait for Wald's tests.
 _LONGEST_EQUATION = 1200
 _WEIGHTING = {"none": "", "weights": ", precision weights", "sigma": ", known sigma"}
 
@@ -44,6 +48,7 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
             *_coefficients(part, place, in_full),
             "",
             *_curves(part),
+            *_terms(part.alone(place), in_full),
             *_quality(part, place),
         ]
         aic, bic = (
@@ -59,8 +64,7 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
 
 def _coefficients(fit: FittedModel, target: int, in_full: bool) -> Blocks:
     statistics = (fit.coef, fit.stderr, fit.t_values, fit.p_values)
-    plain = np.delete(np.arange(len(fit.names)), np.hstack([[], *fit.curve_columns.values()]).astype(int))
-    plain = plain[(fit.coef[plain, target] != 0) | (plain < fit.design.intercept)] if fit.selects else plain
+    plain = fit.alone(target).shown_terms
     shown, names = plain[:_MOST_TERMS], fit.names
     columns = [values[shown, target] for values in statistics]
     table = [
@@ -73,7 +77,7 @@ def _coefficients(fit: FittedModel, target: int, in_full: bool) -> Blocks:
                 f"{coef:.8g}",
                 number(stderr, ".3g"),
                 number(t, ".2f" if abs(t) < 1e6 else ".3g"),
-                _p_value(p),
+                p_value(p),
             ]
         )
     if fit.biased[target] or _lacks_errors(fit):
@@ -91,10 +95,6 @@ def _coefficients(fit: FittedModel, target: int, in_full: bool) -> Blocks:
     return [*lines, f"... and {counted(hidden, 'more term')}"] if hidden > 0 else lines
 
 
-def _p_value(p: float) -> str:
-    return "<1e-99" if p < 1e-99 else number(p, ".2g")
-
-
 def _curves(fit: FittedModel) -> Blocks:
     """A row for each, with the test that it is flat."""
     table = [["curve", "df", "F", "p"]]
@@ -103,8 +103,8 @@ def _curves(fit: FittedModel) -> Blocks:
             [
                 label,
                 f"{fit.term_df[label][0]:.2f}",
-                number(statistic, ".2f" if statistic < 1e6 else ".3g"),
-                _p_value(p),
+                _statistic(statistic),
+                p_value(p),
             ]
         )
     more = (
@@ -119,6 +119,64 @@ def _curves(fit: FittedModel) -> Blocks:
     )
 
 
+def _terms(fit: FittedModel, in_full: bool) -> Blocks:
+    """Their tests, where the coefficients' own do not say whether a category matters. And their inflation."""
+    terms = (
+        fit.design.terms
+        if len(fit.coef) <= _MOST_TESTED and not (fit.why_no_errors or fit.constraint)
+        else ()
+    )
+    categories = {one.label for one in categories_of(fit.design)}
+    wide = [
+        term for term in terms if len(term.columns) > 1 and not fit.curve_columns.keys() & set(term.factors)
+    ]
+    if not (in_full and len(terms) > 1) and not any(categories & set(term.factors) for term in wide):
+        return []
+    tests = {
+        label: test for label, test in analysis_of_variance(fit, False).items() if label not in fit.term_tests
+    }
+    grid = anova_table(fit, tests, 2)[0]
+    assert isinstance(grid, Grid)
+    rows = [[row[0], row[1], *row[3:]] for row in grid.rows[: 1 + min(len(tests), _MOST_TERMS)]]
+    if in_full and not fit.is_shrunk:
+        factors = (number(value, ".3g") for value in Wald.of(fit, "vif").inflation_factors())
+        rows = [[*row, cell] for row, cell in zip(rows, ["variance inflation", *factors], strict=False)]
+    return [Grid(rows, [0]), ""] if tests else []
+
+
+def anova_table(fit: FittedModel, tests: dict[str, Test], kind: int) -> Blocks:
+    """For one target."""
+    rows = [["term", "df", "sum of squares", "F", "p"]]
+    for label, test in tests.items():
+        rows.append(
+            [
+                label,
+                _df(test.df),
+                number(test.sum_squares, ".6g"),
+                _statistic(test.statistic),
+                p_value(test.p_value),
+            ]
+        )
+    left = np.nan if fit.loss else (fit.residual_norm[0] * fit.root_weight) ** 2
+    rows.append(["residuals", _df(fit.noise_df[0]), number(left, ".6g"), "", ""])
+    after = "those before it" if kind == 1 else "all that do not contain it"
+    errors = f", with {fit.errors!r} errors" * bool(fit.errors and fit.covariance.sandwich)
+    return [Grid(rows, [0]), "", f"Type {kind}: each term is tested after {after}{errors}."]
+
+
+def _df(df: float) -> str:
+    return number(df, ",.0f" if df % 1 == 0 else ".2f")
+
+
+def _statistic(value: float) -> str:
+    return number(value, ".2f" if value < 1e6 else ".3g")
+
+
+def test_in_words(statistic: float, p: float, df: float, residual_df: float) -> str:
+    freedom = _df(residual_df).replace("inf", "∞")
+    return f"F {_statistic(statistic)} on {_df(df)} and {freedom} df, p {p_value(p)}"
+
+
 def _quality(fit: FittedModel, target: int) -> list[str]:
     statistics = fit.r_squared, fit.residual_sd, fit.residual_df, fit.effective_df, fit.equivalent_strength
     r_squared, residual_sd, df, used, strength = (
@@ -129,6 +187,11 @@ def _quality(fit: FittedModel, target: int) -> list[str]:
     df = int(df) if df % 1 == 0 else round(float(df), 2)
     scatter = f", residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
     lines = [f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}){scatter * math.isfinite(df)}"]
+    alone = fit.alone(target)
+    cheap = len(fit.coef) <= _MOST_TESTED or not (fit.covariance.sandwich or fit.loss)
+    if cheap and math.isfinite((test := overall(alone)).statistic):
+        adjusted = number(alone.adjusted_r_squared[0], f".{decimals}f")
+        lines.append(f"adjusted R² {adjusted}; overall {test_in_words(*test[:4])}")
     if fit.noise_is_known and not fit.loss:
         misfit, p = (np.atleast_1d(values)[target] for values in (fit.chi_squared, fit.chi_squared_p))
         lines.append(
@@ -201,7 +264,13 @@ def _notes(fit: FittedModel) -> list[str]:
         )
     elif fit.errors and fit.errors != Independent():
         groups = f" on {freedom[0] + 1:,} groups" * isinstance(fit.errors, Clustered)
+        groups += " in the way that has fewest" * isinstance(labelling(fit.errors), ColumnNames)
         notes.append(f"Standard errors by {fit.errors!r}{groups}.")
+    lone = [one.label for one in categories_of(fit.design) if len(one.levels) == 1]
+    empty = {
+        name for term in (fit.design.terms if lone else ()) if not len(term.columns) for name in term.factors
+    }
+    notes += [f"{name} has only one level, so there is nothing to compare." for name in lone if name in empty]
     if fit.redundant:
         which = (
             listing(fit.redundant)
@@ -212,6 +281,7 @@ def _notes(fit: FittedModel) -> list[str]:
     return notes + [fit.ties] * bool(fit.ties)
 
 
+_LACK = 0.01  # The p value below which lack of fit gets a note.
 _CHANCE = 0.001  # That normal noise alone has some row called an outlier.
 
 
@@ -246,6 +316,13 @@ def notes(fit: FittedModel, findings: ResidualStats) -> list[str]:
             f"The noise{whose} is larger in some rows than in others, so intervals are too narrow there and "
             f"too wide elsewhere. Consider {advice}."
         )
+    for target in np.flatnonzero(findings.lack_of_fit[1] < _LACK)[:_MOST_TARGETS]:
+        whose = f" of {fit.targets[target]}" * (len(fit.targets) > 1)
+        found.append(
+            f"The fit{whose} misses the means of the rows that share their inputs by more than their scatter "
+            f"explains (p {p_value(findings.lack_of_fit[1, target])}). The model may lack a term, or those "
+            f"rows may not be independent measurements."
+        )
     chance = _CHANCE / 2 / np.max(findings.rows)
     far = -stdtrit(np.inf if fit.noise_is_known else fit.noise_df.min() - 1, chance)
     for one in findings.notable:
@@ -272,6 +349,11 @@ def findings_table(fit: FittedModel, findings: ResidualStats) -> Blocks:
         f"Correlation of neighbouring residuals{f' of {name}' * several} {number(size, '.2f')}, "
         f"Durbin-Watson {number(ratio, '.2f')}."
         for name, size, ratio in statistics
+    ]
+    lines += [
+        f"Lack of fit{f' of {name}' * several}: {test_in_words(*test)}."
+        for name, test in zip(fit.targets[:_MOST_TARGETS], findings.lack_of_fit.T, strict=False)
+        if np.isfinite(test[0])
     ]
     lacking = ["This kind of fit has no leverages, so no row is singled out."] * (
         not fit.covariance.has_directions

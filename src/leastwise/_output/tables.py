@@ -1,16 +1,18 @@
-"""Tables of many models: the candidates of a choice, and the fits of groups."""
+"""Tables of many numbers: the candidates of a choice, the fits of groups, and marginal means."""
 
 from __future__ import annotations
 
 import numbers
 from collections import defaultdict
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from .._errors import counted
 from .._inference.groups import GroupTable
 from .._selection.candidates import Comparison, main_setting
-from .blocks import Blocks, Grid, number
+from .blocks import Blocks, Grid, number, p_value
 from .summary import reading
 
 _MOST_ROWS = 25
@@ -116,3 +118,32 @@ def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
     if len(fits.problems) > _MOST_PROBLEMS:
         notes.append(f"* and {len(fits.problems) - _MOST_PROBLEMS:,} more")
     return [Grid(rows, range(1 + several)), "", *notes]
+
+
+_MOST_ESTIMATES = 100
+
+
+def estimates_table(
+    headings: list[str], labels: list[str], targets: list[str], numbers: list[Any], level: float
+) -> Grid:
+    """The `numbers` are the values, their errors, the ends of their intervals, and perhaps p values."""
+    several, tested = len(targets) > 1, len(numbers) > 4
+    rows = [
+        [
+            headings[0],
+            *["target"] * several,
+            headings[1],
+            "stderr",
+            f"{100 * level:g}% interval",
+            *["p"] * tested,
+        ]
+    ]
+    cells = np.reshape(numbers, (len(numbers), len(labels), len(targets)))
+    for place, target in islice(np.ndindex(cells.shape[1:]), _MOST_ESTIMATES):
+        value, stderr, lower, upper, *p = cells[:, place, target]
+        ends = f"{lower:.6g} to {upper:.6g}" if np.isfinite(lower) else "-"
+        own = [number(value, ".6g"), number(stderr, ".3g"), ends, *map(p_value, p)]
+        rows.append([labels[place], *[targets[target]] * several, *own])
+    if (hidden := cells[0].size - _MOST_ESTIMATES) > 0:
+        rows.append([f"... and {hidden:,} more", *[""] * (len(rows[0]) - 1)])
+    return Grid(rows, range(1 + several))

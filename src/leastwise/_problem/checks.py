@@ -95,9 +95,13 @@ def switch(name: str, value: object) -> bool:
     return bool(value)
 
 
-def name_of(column: object) -> str | None:
+class ColumnNames(tuple[str, ...]):
+    """Of several columns, as opposed to a label for each row."""
+
+
+def name_of(column: object) -> Any:
     """If it is given by name, and not by its values."""
-    return column if isinstance(column, str) else None
+    return column if isinstance(column, str | ColumnNames) else None
 
 
 def labelling(choice: object) -> Any:
@@ -109,7 +113,7 @@ def texts_in(given: object) -> list[str]:
     """The names or expressions that a `weights` or `sigma` argument holds."""
     if isinstance(given, dict):
         return [text for value in given.values() for text in texts_in(value)]
-    return [given] if isinstance(given, str) else []
+    return [given] if isinstance(given, str) else list(given) if isinstance(given, ColumnNames) else []
 
 
 def weights_or_sigma(weights: object, sigma: object) -> tuple[str, object]:

@@ -161,7 +161,7 @@ class ModelFrame:
 
     def block(self, rows: Rows, precise: bool, sparse: bool = False) -> Block:
         """Some rows as numbers. If `precise`, computed columns are right to 32 digits."""
-        targets = self.response.values(rows)
+        targets = self.explained(rows)
         columns: Columns
         if sparse or (rows.x.sparse and self._stays_sparse):
             columns = self.design.sparse_columns(rows.x, precise)
@@ -170,6 +170,10 @@ class ModelFrame:
         if (device := device_of(targets)) and isinstance(columns, np.ndarray):  # The model is a constant.
             columns = device.array(columns)
         return Block(columns, targets, self.response.weights(rows, precise))
+
+    def explained(self, rows: Rows) -> Numbers:
+        """The targets less any offset."""
+        return self.design.less_offset(self.response.values(rows), rows.x)
 
     def weights(self, rows: Rows) -> Array:
         """(rows,), as a block of these rows has them."""
@@ -233,7 +237,7 @@ class ModelFrame:
         return scaling.with_targets(of_targets.shift[of_targets.terms :], of_targets.target_scale)
 
     def _extent_of_targets(self, rows: Rows) -> Extent:
-        targets = self.response.values(rows)
+        targets = self.explained(rows)
         return Extent.of(Block(np.empty((0, rows.x.rows)), targets, self.response.weights(rows, False)))
 
     def _band_passes(self, entries: int, small: bool) -> MapReduce | None:
@@ -250,7 +254,7 @@ class ModelFrame:
 
         def block(rows: Rows, precise: bool) -> Block:
             columns = design.layout.bands(rows.x, precise)
-            return Block(columns, self.response.values(rows), self.response.weights(rows, precise))
+            return Block(columns, self.explained(rows), self.response.weights(rows, precise))
 
         held = design.layout.entries + self.targets + 3
         return self._passes(1, held, 3 * held, block)

@@ -21,10 +21,10 @@ from .._data.dataset import InMemory, Rows
 from .._data.gaps import places_by
 from .._data.table import Table
 from .._design.bases import Basis, Spline
-from .._design.design import Design, ProductDesign, TermList, learn_design
+from .._design.design import Design, ProductDesign, learn_design
 from .._design.expression import Expression, Name
 from .._design.families import Family, Indicators
-from .._design.formula import terms_of_basis
+from .._design.formula import TermList, terms_of_basis
 from .._design.powers import ChebyshevBasis
 from .._design.splines import BSplines
 from .._design.variables import Variable, VariableStats

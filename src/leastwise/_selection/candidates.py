@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._design.bases import Basis
-from .._design.design import TermList
 from .._design.expression import label
+from .._design.formula import TermList
 from .._design.parser import MOST_CANDIDATES
 from .._design.products import has_smooths
 from .._errors import InputError

@@ -212,6 +212,8 @@ class FoldMoments:
             return None
         if self.solver.design.intercept != solver.design.intercept:  # Only with one are the columns shifted.
             return None
+        if self.solver.design.offset != solver.design.offset:
+            return None
         return np.array([places[key] for key in theirs])
 
     def read(self, folds: Sequence[Fold]) -> None:

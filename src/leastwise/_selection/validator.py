@@ -12,7 +12,8 @@ import numpy as np
 from .._data.dataset import Dataset, Rows
 from .._data.engine import progress
 from .._data.selection import size_of
-from .._design.design import Design, TermList, learn_design
+from .._design.design import Design, learn_design
+from .._design.formula import TermList
 from .._design.variables import Variable, VariableStats
 from .._errors import InputError
 from .._inference.joint import with_parts

@@ -15,7 +15,8 @@ import numpy as np
 from .. import _thresholds
 from .._data.dataset import Dataset, Rows
 from .._data.groups import GroupSums, present_labels
-from .._design.design import ProductDesign, TermList, learn_design
+from .._design.design import ProductDesign, learn_design
+from .._design.formula import TermList
 from .._design.powers import ChebyshevBasis
 from .._design.variables import VariableStats
 from .._kernels.batched import HAS_CONSTANT, UNSURE, Answers, Shape, group_sums, solve_sums, solve_windows

@@ -134,6 +134,7 @@ def _factorise_independent(matrix: ModelMatrix, moments: Moments | None) -> Chol
 
 
 _PROBES = 4
+_MOST_PROBES = 64
 _TRIALS = 4
 _LARGEST_SANE = 1e10  # A larger α, beside the fit itself, is rounding error.
 
@@ -175,7 +176,10 @@ class Dependence:
 
     def probes(self) -> DD:
         """Random null vectors. A few stand for all: whatever any null vector moves, they move."""
-        return self.null_vectors(np.random.default_rng(0).standard_normal((len(self.dropped), _PROBES)))
+        # Tests on a formula's terms need them to span the null space, as with a few empty cells they do.
+        spanning = not self.design.plain and _PROBES < len(self.dropped) <= _MOST_PROBES
+        shape = len(self.dropped), len(self.dropped) if spanning else _PROBES
+        return self.null_vectors(np.random.default_rng(0).standard_normal(shape))
 
     def shortest(self, basic: DD) -> DD:
         """The α of minimum norm, by projecting on the null space or its complement, whichever is less."""
