@@ -37,6 +37,7 @@ nav:
       - sgd.md
       - uncertainty.md
       - tests.md
+      - absorbing.md
       - many.md
       - large-data.md
       - gpu.md

@@ -17,6 +17,7 @@ SCRIPTS = [
     "after",
     "smooth",
     "sparse",
+    "absorbed",
     "conclusions",
     "internals",
 ]

@@ -43,6 +43,7 @@ MODELS = {
         "y ~ C(n, Sum) + cut(u, 2):C(w > 2) + bs(year, df=3, degree=1)",
         {"errors": lw.Clustered(["w", "site"])},
     ),
+    "absorbed": ("cbind(y, season) ~ poly(u, 2) | site + n", {"weights": "w", "errors": lw.Clustered("w")}),
     "awkward names": ("cbind(y, w) ~ . - site", {}),
     "redundant": ("y ~ u + I(2*u) + n", {}),
     "penalised": (

@@ -38,7 +38,9 @@ def test_json_has_the_attributes(run):
     )
     for name, value in json.loads(out).items():
         attribute = getattr(fit, name)
-        attribute = None if name in ("scale", "chi_squared", "chi_squared_p") else attribute
+        attribute = (
+            None if name in ("scale", "chi_squared", "chi_squared_p", "within_r_squared") else attribute
+        )
         attribute = attribute._asdict() | {"df": list(attribute.df)} if name == "overall" else attribute
         attribute = {"x": list(attribute["x"])} if name == "ranges" else attribute
         assert value == (attribute.tolist() if hasattr(attribute, "tolist") else attribute)

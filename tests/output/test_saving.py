@@ -25,7 +25,7 @@ def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
     assert_array_equal(loaded.predict(DATA), fit.predict(DATA))
     assert (record(model_of(loaded)), str(loaded)) == (record(model_of(fit)), str(fit))
     assert loaded.diagnose(DATA, sigma=MODELS[name][1].get("sigma")).to_frame().shape[1] == 5
-    if not model_of(fit).why_no_errors:
+    if not (model_of(fit).why_no_errors or fit.effects):
         assert_array_equal(loaded.interval(DATA, "confidence"), fit.interval(DATA, "confidence"))
     loaded.save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
@@ -33,7 +33,9 @@ def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
 
 def numbers_of(fit):
     rows = DATA[::15]
-    ends = [] if model_of(fit).why_no_errors else [fit.interval(rows, "confidence"), fit.coef_interval()]
+    ends = [fit.stderr, *(list(own.values()) for own in fit.effects.values())] if fit.effects else []
+    if not (ends or model_of(fit).why_no_errors):
+        ends = [fit.interval(rows, "confidence"), fit.coef_interval()]
     numbers = np.concatenate([np.ravel(own) for own in (fit.predict(rows), fit.scale, *ends)])
     return {
         "names": fit.names,

@@ -365,8 +365,9 @@ def _table_for(texts: list[str], store: Store, intercept: bool, weights: object,
     inputs = list(dict.fromkeys(name for formula in formulas for name in formula.term_list.columns))
     factors = [factor for formula in formulas for factor in formula.term_list.factors]
     plain = {*names_in(formulas[0].targets + rules), *numeric_columns(factors), *placeholders.columns}
+    absorbed = {name for formula in formulas for name in names_in(list(formula.term_list.absorbed))}
     used = {*plain, *inputs, *reserved}
-    table = store.open(used, TypeHints(plain, used - plain, terms=inputs))
+    table = store.open(used, TypeHints(plain, used - plain, terms=set(inputs) - absorbed))
     # A formula can mention a column that it does not use, as in '. - id'.
     return Table(
         store.names,

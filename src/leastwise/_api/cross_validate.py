@@ -192,7 +192,7 @@ def validator_for(
         inputs = inputs.repeated("cross-validation, except on folds that are given as (train, test) pairs")
     if scheme is None:
         closed_form = not estimator.iterates and all(
-            candidate.has_closed_form_loo for candidate in candidates
+            candidate.has_closed_form_loo and not candidate.term_list.absorbed for candidate in candidates
         )
         closed_form &= searches or not any(candidate.has_open_strength for candidate in candidates)
         rows = (part.dataset.only_usable().count for part in inputs.parts)

@@ -164,7 +164,7 @@ def _fits(
     """One for each set of targets that share their rows."""
     design, fits = learn_design(stats, term_list), []
     for part in inputs.parts:
-        frame = part.frame(design, estimator.keeps_sparse(design))
+        frame = part.frame(design, estimator.keeps_sparse(design)).absorbing()
         with frame.naming_bad_values():
             fits.append((estimate(frame, estimator), frame))
     return fits
@@ -182,13 +182,16 @@ def estimate(frame: ModelFrame, estimator: Estimator, noise_inflation: float = 1
     """With the textbook errors."""
     solution = estimator.solve(frame, noise_inflation)
     model = FittedModel.of(frame, estimator, solution)
-    return with_parts(model, solution) if solution.parts else model
+    return with_parts(model, solution, frame.absorption) if solution.parts else model
 
 
 def with_errors(model: FittedModel, frame: ModelFrame, errors: Errors | None) -> FittedModel:
     """With the standard errors that were asked for or, by default, those that the noise calls for."""
     if len(model.parts) > 1:
-        parts = [with_errors(part, replace(frame, response=part.response), errors) for part in model.parts]
+        parts = [
+            with_errors(part, replace(frame, response=part.response).absorbing(), errors)
+            for part in model.parts
+        ]
         return joined(parts, model.rows, model.rows_dropped)
     if isinstance(errors, Independent):
         model = model.with_covariance(independence="given")

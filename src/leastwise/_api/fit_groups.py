@@ -104,6 +104,8 @@ def fit_groups(
         on_cpu(inputs.dataset.rows.x)
         inputs, estimator = inputs.suited_to(loss), Estimator(penalty, constraint, loss)
         dataset, stats, term_list = inputs.dataset, VariableStats(inputs.dataset), inputs.term_list(model)
+        if term_list.absorbed:
+            raise InputError("fit_groups absorbs no categories. Write them as terms, as in C(g).")
         term_list = with_enough_knots(inputs, term_list, stats, loss)
         design = learn_design(stats, term_list)
         tables = [_table(part.frame(design), term_list, stats, estimator, errors) for part in inputs.parts]

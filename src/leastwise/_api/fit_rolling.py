@@ -100,6 +100,8 @@ def fit_rolling(
         on_cpu(inputs.dataset.rows.x)
         inputs = _in_memory(inputs).repeated("fit_rolling")
         stats, term_list = VariableStats(inputs.dataset.only_usable()), inputs.term_list(model)
+        if term_list.absorbed:
+            raise InputError("fit_rolling absorbs no categories. Write them as terms, as in C(g).")
         design, grows = learn_design(stats, term_list), switch("expanding", expanding) or window is None
         if design.smooth_curves:
             raise InputError("fit_rolling takes no smooth terms. Use spline(x, 5), say, or fit_groups.")

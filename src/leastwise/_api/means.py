@@ -109,6 +109,7 @@ def _shown(level: Any) -> str:
 
 
 def means_of(fit: FittedModel, of: Any, level: float, given: Mapping[str, Any] | None) -> Means:
+    fit.refuse_if_absorbed("means")
     design = fit.design
     if not (isinstance(design, ProductDesign) and categories_of(design)):
         raise InputError("means needs a category among the terms. To take numbers as one, write C(x).")

@@ -65,6 +65,8 @@ def estimate_from(fit: FittedModel, found: Array, level: float) -> Estimate:
 
 def derivative_of(fit: FittedModel, x: Any, order: int, of: str | None, level: float) -> Estimate:
     check_count("The order", order, 0, _MOST_ORDER)
+    if not order:
+        fit.refuse_if_absorbed("The curve's height")
     design, name = fit.design, numeric_input(fit.design, of, "derivative, in of=,")
     table = on_cpu(matched_inputs(design, as_new(design, x)))
     table = conformed(design, table.parts.whole(table.names).only(table.names) if table.parts else table)

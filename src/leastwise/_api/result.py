@@ -86,6 +86,8 @@ class Fit(Shown, EarlierFit):
         1 − Σ w r² / Σ w (y − ȳ)², "centred"; without an intercept ȳ is 0, "uncentred".
     adjusted_r_squared, overall
         The same with each sum over its degrees of freedom; and the `FTest` that all but the intercept are 0.
+    effects, within_r_squared
+        For the categories after a bar: a dict by category of dicts by level; and the R² of what they leave.
     vif
         A dict by term: by how much the other terms inflate its variance. For a term of several columns it
         is the generalised factor, whose root of order 2·df compares with the square root of the others'.
@@ -107,7 +109,7 @@ class Fit(Shown, EarlierFit):
     equivalent_strength, at_bound
         The strength of the ridge that does what a `Ball` did, and which coefficients `Bounds` hold.
     rank, redundant
-        The number of independent terms, and the names of those that the data do not determine.
+        The number of independent terms and absorbed levels, and the terms that the data do not determine.
     rows, target_rows, rows_dropped, weighting
         The rows that any target used, those that each did, those left out for a missing value, and whether
         they had "weights", "sigma" or "none". A row counts as often as its `counts` say.
@@ -141,6 +143,8 @@ class Fit(Shown, EarlierFit):
     residual_df = _FromModel[PerTarget]()
     r_squared = _FromModel[PerTarget]()
     adjusted_r_squared = _FromModel[PerTarget]()
+    within_r_squared = _FromModel[PerTarget]()
+    effects = _FromModel[dict[str, dict[Any, PerTarget]]]()
     train_loss = _FromModel[PerTarget]()
     scale = _FromModel[PerTarget]()
     effective_df = _FromModel[PerTarget]()

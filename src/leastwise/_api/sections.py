@@ -20,6 +20,7 @@ from .._kernels.float64 import Array
 
 def free_inputs(fit: FittedModel, given: Any, asker: str, several: bool = False) -> tuple[list[str], Table]:
     """The numeric inputs that have no given value, and one row of the others."""
+    fit.refuse_if_absorbed(asker)
     design, table = fit.design, as_table({} if given is None else given, "given")
     if unknown := [name for name in table.names if name not in (*design.inputs, *fit.weight_columns)]:
         raise InputError(f"given names {listing(unknown)}, but the inputs are {listing(design.inputs)}.")

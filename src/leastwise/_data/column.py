@@ -19,7 +19,7 @@ from .._kernels.float64 import Array
 
 Index = slice | Array
 
-MOST_LEVELS = 10_000
+MOST_LEVELS = 1_000_000  # Of a category that has coefficients. One that is absorbed has no limit.
 EXCEL_SERIAL_OF_1970 = 25569
 PACKED_DATE = "%Y%m%d"
 
@@ -180,7 +180,7 @@ def check_level_count(name: str, count: int) -> None:
     if count > MOST_LEVELS:
         raise InputError(
             f"{name!r} has over {MOST_LEVELS:,} categories. "
-            f"If it only labels the rows, leave it out, as in '. - id'."
+            f"Absorb it, as in 'y ~ x | g', or if it only labels the rows, leave it out, as in '. - id'."
         )
 
 

@@ -37,6 +37,15 @@ class LevelIndex:
         _mark(whole, low, present)
         return LevelIndex(np.flatnonzero(present) + low)
 
+    @staticmethod
+    def listing(levels: tuple[Any, ...]) -> LevelIndex:
+        """In this order."""
+        if set(map(type, levels)) in ({int}, {float}):
+            values = np.array(levels)
+            if values.dtype.kind == type(levels[0]).__name__[0] and (values[1:] > values[:-1]).all():
+                return LevelIndex(values)
+        return LevelIndex(np.fromiter(levels, object, len(levels)))
+
     def __or__(self, other: LevelIndex) -> LevelIndex:
         if np.array_equal(self.values, other.values):
             return self

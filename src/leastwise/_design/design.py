@@ -61,6 +61,20 @@ class Design:
         """The term whose coefficient is 1. It is not among the columns."""
         return None
 
+    @property
+    def absorbed(self) -> tuple[Variable, ...]:
+        """The categories whose effects are fitted, and are not among the columns."""
+        return ()
+
+    @property
+    def has_constant(self) -> bool:
+        return self.intercept or bool(self.absorbed)
+
+    @property
+    def resolution(self) -> float:
+        """The share of a column's length that is in doubt. Effects are found to a hundredth of it."""
+        return ROUNDOFF if not self.absorbed else 1e-13 if len(self.absorbed) == 1 else 1e-10
+
     def less_offset(self, targets: Numbers, table: Table) -> Numbers:
         """What the columns are to explain."""
         return DD.of(targets) - numbers_of(self.offset, table) if self.offset else targets
@@ -199,6 +213,7 @@ class ProductDesign(Design):
     written_terms: tuple[ModelTerm, ...]
     means: dict[str, float]  # Of the numeric inputs, if there are categories too.
     offset_term: Expression | None
+    after_bar: tuple[Expression, ...]
 
     plain: ClassVar = False
 
@@ -209,6 +224,11 @@ class ProductDesign(Design):
     @property
     def offset(self) -> Expression | None:
         return self.offset_term
+
+    @cached_property
+    def absorbed(self) -> tuple[Variable, ...]:
+        categories = {one.expression: one for one in self.variables if one.levels}
+        return tuple(map(categories.__getitem__, self.after_bar))
 
     @property
     def width(self) -> int:
@@ -221,7 +241,7 @@ class ProductDesign(Design):
 
     @cached_property
     def substitution(self) -> Substitution:
-        return Substitution(self.products)
+        return Substitution(self.products, bool(self.after_bar))
 
     @property
     def working_terms(self) -> list[WorkingTerm]:
@@ -262,7 +282,7 @@ class ProductDesign(Design):
         return BandLayout.of(self.runs)
 
     def _entries(self, table: Table) -> int:
-        return self.layout.entries
+        return 0 if self.after_bar else self.layout.entries
 
     def sparse_columns(self, table: Table, precise: bool) -> SparseRows:
         return self.layout.bands(table, precise).sparse()
@@ -283,7 +303,7 @@ class ProductDesign(Design):
     @property
     def independent(self) -> bool:
         match self.owners:
-            case [ChebyshevBasis() as chebyshev_basis]:
+            case [ChebyshevBasis() as chebyshev_basis] if not self.after_bar:
                 return chebyshev_basis.variable.distinct > chebyshev_basis.highest
         return False
 
@@ -341,7 +361,7 @@ class ProductDesign(Design):
         return [{name for owner, _ in product for name in own[owner]} for product in self.products]
 
     def for_terms(self, wanted: Array) -> tuple[Design, Array]:
-        needed = set(names_in([self.offset] if self.offset else [])).union(
+        needed = set(names_in([*filter(None, [self.offset]), *self.after_bar])).union(
             *compress(self.inputs_of_terms, wanted)
         )
         used = np.flatnonzero([name in needed for name in self.inputs])
@@ -392,8 +412,8 @@ class ProductDesign(Design):
 
     @cached_property
     def _indicated(self) -> set[Variable]:
-        """The categories whose columns already refuse an unseen level."""
-        return {owner.variable for owner in self.owners if isinstance(owner, Indicators)}
+        """The categories whose columns or effects already refuse an unseen level."""
+        return {*self.absorbed, *(owner.variable for owner in self.owners if isinstance(owner, Indicators))}
 
 
 def spelled_out(terms: tuple[Term, ...] | None, table: Table) -> tuple[Term, ...] | None:
@@ -422,7 +442,7 @@ def learn_design(stats: VariableStats, term_list: TermList) -> Design:
         table = table.only([name for name in names if name in used])
         facts = table.names, table.kinds(), intercept, product_names(found.products), table.exact(), labelled
         means = {name: mean for name, mean in stats.means.items() if name in used}
-        design = ProductDesign(*facts, *found, means, term_list.offset)
+        design = ProductDesign(*facts, *found, means, term_list.offset, term_list.absorbed)
     if not design.names:
         raise InputError("The model has no terms, not even an intercept.")
     return design

@@ -127,7 +127,7 @@ class Indicators(OfOneVariable):
         return columns
 
     def band(self, table: Table, precise: bool) -> tuple[Array, Numbers]:
-        return self.variable.codes(table), ones(table.rows)
+        return self.variable.codes(table).astype(np.int64), ones(table.rows)
 
     def combination(self, weights: dict[int, float]) -> list[tuple[float, Expression]]:
         variable = self.variable

@@ -14,7 +14,7 @@ from .bases import Basis, Factor, Power, Term
 from .expression import Call, Constant, Expression, Name, call, level_tested, names_in
 from .factors import FactorReader, as_it_stands
 from .levels import parts_of_cells
-from .parser import parse, parse_alone
+from .parser import INSTRUMENTS, parse, parse_alone
 from .smooths import SmoothBasis
 from .summaries import Summaries
 
@@ -28,11 +28,13 @@ class TermList(NamedTuple):
     terms: tuple[Term, ...] | None  # None means that each input is a term.
     intercept: bool
     offset: Expression | None = None
+    absorbed: tuple[Expression, ...] = ()  # The categories after a bar. They stand for the intercept.
 
     @property
     def factors(self) -> list[Factor]:
         """Those of its terms, and of all else that reads a column."""
         extra = [Factor(Power(1), (self.offset,))] if self.offset else []
+        extra += [Factor(None, (category,)) for category in self.absorbed]
         return list(dict.fromkeys([*(factor for term in self.terms or () for factor in term), *extra]))
 
     @property
@@ -56,19 +58,31 @@ def read_formula(
     targets = [reader.arithmetic(side) for side in (left.arguments if several else [left])]  # type: ignore[union-attr]
     if not names_in(targets):
         reader.fail(left, "The left side must name a column.")
-    taken = {*names_in(targets), *map(table.find, reserved)}
+    absorbed: tuple[Expression, ...] = ()
+    if isinstance(right, Call) and right.name == "|" and right.at not in _in_brackets(text):
+        absorbed = reader.absorbed(right)
+        right = right.arguments[0]
+    taken = {*names_in([*targets, *absorbed]), *map(table.find, reserved)}
     reader.others = [name for name in table.names if name not in taken]
     terms = reader.terms(right, [()])
     if any(term == (Factor(Power(1), (target,)),) for term in terms for target in targets):
         reader.fail(left, "The left side is also a term on the right, where it would explain itself.")
     offset = call("+", *reader.offsets) if reader.offsets[1:] else next(iter(reader.offsets), None)
-    term_list = TermList(tuple(sorted(filter(None, terms), key=len)), intercept and () in terms, offset)
+    ordered = tuple(sorted(filter(None, terms), key=len))
+    term_list = TermList(ordered, intercept and () in terms and not absorbed, offset, absorbed)
+    if absorbed and not ordered:
+        reader.fail(right, "There is no term before the bar. For the categories alone, write 'y ~ C(g)'.")
     declared = frozenset(reader.declared) - set(numeric_columns(term_list.factors))
     # Only now, since '. - a + C(a)' takes back what it first says of a.
     for name in term_list.columns:
         if name in reader.plain and name not in declared:
             table[name].refuse_if_ambiguous()
     return Formula(targets, term_list, declared)
+
+
+def _in_brackets(text: str) -> set[int]:
+    """The places of the bars that stand as in (1 | g)."""
+    return {match.start(1) for match in re.finditer(r"\([^()`'\"|]*(\|)", text)}
 
 
 def read_expression(text: str, table: Table) -> Expression:
@@ -160,6 +174,23 @@ class _TermReader(FactorReader):
             if not removing and _says_of_intercept(part) is False:
                 terms.pop(frozenset(), None)
         return list(terms.values())
+
+    def absorbed(self, bar: Call) -> tuple[Expression, ...]:
+        """The categories after it. As in fixest, a^b is their crossing."""
+
+        def crossed(node: Expression) -> list[Expression]:
+            if isinstance(node, Call) and node.name in ("^", ":"):
+                return [part for side in node.arguments for part in crossed(side)]
+            if isinstance(node, Call) and node.name in ("neg", "*", "/", "+"):
+                self.fail(node, "After the bar, join categories with '+', and cross them with '^'.")
+            return [node]
+
+        before, after = bar.arguments
+        if isinstance(before, Call) and before.name == "|":
+            self.fail(bar, INSTRUMENTS)
+        listed = after.arguments if isinstance(after, Call) and after.name == "+" else [after]
+        calls = (Call("interaction", tuple(crossed(one)), at=one.at) for one in listed)
+        return tuple(dict.fromkeys(self.category(one).expressions[0] for one in calls))
 
     def _single(self, node: Expression) -> list[Term]:
         match node:

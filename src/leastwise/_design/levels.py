@@ -58,6 +58,13 @@ def categories_in(expression: Expression, table: Table) -> tuple[Any, tuple[Any,
     return (values.astype(int), labels) if labels else Column(Kind.NUMBER, values + 0.0).categories()
 
 
+def levels_in(expression: Expression, table: Table) -> Column:
+    """The same as a column. One that is stored is not coded, which may take sorting."""
+    if isinstance(expression, Name):
+        return table[expression.name]
+    return Column(Kind.CATEGORY, *categories_in(expression, table))
+
+
 def _cell(column: Column, row: int) -> str:
     codes, levels = column.take(slice(row, row + 1)).categories()
     return shown_level(levels[codes[0]])

@@ -119,6 +119,8 @@ class _Parser:
 
     def rest(self) -> Expression:
         found = self.expression(0, 0)
+        if self.next[:2] == ("symbol", "[") and "|" in self._formula:
+            self.fail("A slope for each level is written as x:C(g), before the bar.")
         if self.next.kind != "end":
             self.fail(
                 "Expected an operator such as '+' here. Put `backticks` around a name with spaces or signs."

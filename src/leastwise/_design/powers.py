@@ -31,6 +31,7 @@ from .bases import Product
 from .families import Family, Indicators
 from .variables import Variable
 
+_CONSTANT = -1  # Its place, where it is no column.
 _LARGEST = 1e290  # Beyond this or its inverse, double-double runs out of exponent.
 
 
@@ -120,7 +121,8 @@ _Columns = dict[int, dict[int, Fraction]]  # Of a matrix, by place. The others a
 class Substitution:
     """The working column for each of a model's columns, and the maps between their coefficients."""
 
-    def __init__(self, products: list[Product]) -> None:
+    def __init__(self, products: list[Product], absorbing: bool = False) -> None:
+        """If categories are `absorbing`, their effects take the constant of each Chebyshev polynomial."""
         self._products, self.working_terms = products, list(cast(list[WorkingTerm], products))
         # Only columns with powers change, and a spline may have thousands of others.
         powered = [
@@ -130,6 +132,8 @@ class Substitution:
         self._places = (
             {frozenset(product): [place] for place, product in enumerate(products)} if powered else {}
         )
+        if absorbing:
+            self._places[frozenset()] = [_CONSTANT]
         if powered:
             self._add_sums_of_levels()
         lowest = {place: self._lowest_exponents(products[place]) for place in self._powered}
@@ -148,9 +152,9 @@ class Substitution:
 
     def _add_sums_of_levels(self) -> None:
         """Where all of a category's levels multiply a column, that column is in the model as their sum."""
-        found = defaultdict(list)
+        found, constant = defaultdict(list), frozenset() in self._places
         for place, product in enumerate(self._products):
-            for atom in product:
+            for atom in product if len(product) > 1 or not constant else ():
                 if isinstance(atom[0], Indicators):
                     found[frozenset(product) - {atom}, atom[0]].append(place)
         for (rest, family), places in found.items():
@@ -174,6 +178,18 @@ class Substitution:
 
     @cached_property
     def _entries(self) -> _Columns:
+        return {
+            k: {row: v for row, v in own.items() if row != _CONSTANT} for k, own in self._expansions.items()
+        }
+
+    @cached_property
+    def constants(self) -> DD:
+        """The part of each working column that absorbed effects take."""
+        own = (self._expansions.get(k, {}).get(_CONSTANT, Fraction()) for k in range(len(self._products)))
+        return DD.of_fractions(own)
+
+    @cached_property
+    def _expansions(self) -> _Columns:
         """Each working column with powers as a combination of the user's columns."""
         tables = {basis: basis.in_powers() for basis in self._bases.values()}
 

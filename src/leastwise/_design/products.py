@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from .._data.column import check_level_count
 from .._data.dataset import Dataset
 from .._errors import InputError, listing
 from .._kernels.float64 import Array
@@ -45,11 +46,16 @@ def learn_products(stats: VariableStats, term_list: TermList) -> Products:
     terms, factors = list(term_list.terms or ()), term_list.factors
     spaced = {e for one in factors if one.basis and one.basis.follows_spacing for e in one.expressions}
     sampled = not (stats.partial or stats.dataset.in_memory or stats.dataset.rows.x.devices)
-    margins = list(spanned_margins(terms, term_list.intercept))
+    margins = list(spanned_margins(terms, term_list.intercept or bool(term_list.absorbed)))
     tables = list(map(cells_to_learn, terms, margins))
     numeric, categorical = variables_of(factors)
     extra = [table for table in dict.fromkeys(tables) if table and table not in categorical]
-    numbers, categories = stats.of(numeric, categorical + extra, spaced, sampled and has_smooths(terms))
+    with_means = not term_list.absorbed
+    numbers, categories = stats.of(
+        numeric, categorical + extra, spaced, sampled and has_smooths(terms), with_means
+    )
+    for category in term_list.absorbed if not stats.partial else ():
+        _refuse_measurement(categories[category], stats.dataset)
     _check_tested_levels(numeric + categorical, categories)
     families = {expression: Indicators(variable) for expression, variable in categories.items()}
     columns: dict[Factor, list[Product]] = {}
@@ -61,6 +67,7 @@ def learn_products(stats: VariableStats, term_list: TermList) -> Products:
             columns[factor] = basis.products([numbers[e] for e in factor.expressions])
         else:
             family = families[factor.expressions[0]]
+            check_level_count(family.variable.label, len(family.variable.levels))
             if not stats.partial:
                 _refuse_identifier(family.variable, stats.dataset, alone=len(terms) == 1)
             columns[factor] = in_coded_order(family, factor.coding)
@@ -75,7 +82,7 @@ def learn_products(stats: VariableStats, term_list: TermList) -> Products:
         for column in [column for draft in own for column in draft.columns] or _crossed(choices):
             products.setdefault(column if len(column) == 1 else frozenset(column), column)
         ends.append(len(products))
-    kept, smooths = _placed(listed := list(products.values()), drafts)
+    kept, smooths = _placed(listed := list(products.values()), drafts, [()] * bool(term_list.absorbed))
     if len(kept) < len(listed):
         ends = np.append(0, np.cumsum(list(map(set(kept).__contains__, listed))))[ends].tolist()
     spans = zip(terms, itertools.pairwise(ends), strict=True)
@@ -130,12 +137,14 @@ def _drafts(term: Term, choices: list[list[Product]]) -> list[Draft]:
     return []
 
 
-def _placed(products: list[Product], drafts: list[Draft]) -> tuple[list[Product], tuple[SmoothTerm, ...]]:
-    """The columns that are kept, and the smooth terms among them."""
+def _placed(
+    products: list[Product], drafts: list[Draft], implied: list[Product]
+) -> tuple[list[Product], tuple[SmoothTerm, ...]]:
+    """The columns that are kept, and the smooth terms among them. The model spans the `implied` too."""
     if not drafts:
         return products, ()
     smooth = {column for draft in drafts for column in draft.columns}
-    plain = [column for column in products if column not in smooth]
+    plain = implied + [column for column in products if column not in smooth]
     left_out = repeated_lines(drafts, plain)
     products = [column for column in products if column not in left_out]
     places = dict(zip(products, itertools.count()))
@@ -185,6 +194,17 @@ def _refuse_identifier(variable: Variable, dataset: Dataset, alone: bool) -> Non
             f"{variable.label!r} differs in every row ({listing(variable.levels, 2)}), "
             f"so as a category it would fit any data. "
             f"Leave it out, as in '. - {text(variable.expression)}', or convert it to numbers or dates."
+        )
+
+
+def _refuse_measurement(variable: Variable, dataset: Dataset) -> None:
+    """Some packages put instruments after the bar. As categories, they would absorb nearly every row."""
+    count, levels = len(variable.levels), variable.levels
+    fractional = isinstance(levels[0], float) and any(level % 1 for level in levels[:99])
+    if 2 * count > dataset.count and not dataset.counted and (fractional or count == dataset.count):
+        raise InputError(
+            f"What follows the bar is absorbed as categories, but {variable.label!r} has {count:,} values in "
+            f"{dataset.count:,} rows. Instrumental variables are not supported."
         )
 
 

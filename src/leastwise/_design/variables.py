@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.column import Kind, check_level_count, in_order, joined_orders
+from .._data.column import Column, Kind, in_order, joined_orders
 from .._data.dataset import Dataset, Rows, check_finite
+from .._data.level_index import LevelIndex
 from .._data.table import Table
 from .._errors import InputError, listing
 from .._kernels.double_double import DD, Numbers, concatenate, device_of, rounded
 from .._kernels.float64 import ROUNDOFF, Array
 from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, names_in
-from .levels import categories_in, labels_of, parts_of_cells
+from .levels import categories_in, labels_of, levels_in, parts_of_cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +51,11 @@ class Variable:
 
     def positions(self, table: Table) -> Array:
         """Of each row's level, or −1 if it is none of these."""
-        (codes, levels), known = categories_in(self.expression, table), self.places
-        return np.array([*(known.get(level, -1) for level in levels), -1])[codes]
+        return self.index.positions(levels_in(self.expression, table))
+
+    @cached_property
+    def index(self) -> LevelIndex:
+        return LevelIndex.listing(self.levels)
 
     @cached_property
     def places(self) -> dict[Any, int]:
@@ -165,7 +169,7 @@ class _Found:
     low: Array
     high: Array
     sums: Array  # Of the variables whose means are wanted, and of 1.
-    levels: list[set[Any]]
+    levels: list[LevelIndex]
     orders: list[tuple[Any, ...]]
     values: list[Array]  # The distinct ones, of the variables that get knots.
     sample: list[Rows]
@@ -212,6 +216,7 @@ class VariableStats:
         categorical: list[Expression],
         spaced: Container[Expression] = (),
         sampled: bool = False,
+        with_means: bool = True,
     ) -> tuple[dict[Expression, Variable], dict[Expression, Variable]]:
         """The numeric variables and the categories. Those that are new take one pass.
 
@@ -219,7 +224,7 @@ class VariableStats:
         """
         new_numeric = [expression for expression in numeric if expression not in self.numbers]
         new_categorical = [name for name in categorical if name not in self.categories]
-        wants_means = categorical and not self.partial and self.dataset.rows.x.rows
+        wants_means = with_means and categorical and not self.partial and self.dataset.rows.x.rows
         averaged = [
             e.name for e in numeric if wants_means and isinstance(e, Name) and e.name not in self.means
         ]
@@ -259,7 +264,7 @@ def _look(
     sampled: bool,
 ) -> _Found:
     """The pass, which also checks the inputs."""
-    columns_alone = not categorical and all(isinstance(expression, Name) for expression in numeric)
+    columns_alone = all(isinstance(expression, Name) for expression in numeric + categorical)
     total = dataset.count if sampled else 0
 
     def look(rows: Rows) -> _Found:
@@ -268,11 +273,13 @@ def _look(
             values = rounded(numbers_of(expression, rows.x))
             low[position], high[position] = values.min(), values.max()
         # A plain column's range already shows its NaN or infinity.
-        if not (columns_alone and np.isfinite(low).all() and np.isfinite(high).all()):
+        if np.isfinite(low).all() and np.isfinite(high).all() and columns_alone:
+            check_finite(rows.x.only([name for name in names_in(categorical) if not _is_whole(rows.x[name])]))
+        else:
             check_finite(rows.x)
             for position in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
                 check_defined(numeric[position], rows.x)
-        levels = [_levels_in(rows.x, one) for one in categorical]
+        levels = [LevelIndex.of(levels_in(one, rows.x)) for one in categorical]
         orders = [rows.x[one.name].order if isinstance(one, Name) else labels_of(one) for one in categorical]
         columns = (rounded(rows.x[name].numbers()) for name in averaged)
         sums = [float((values * rows.copies() if rows.counts else values).sum()) for values in columns]
@@ -302,12 +309,15 @@ def _variables(
     }
     categories: dict[Expression, Variable] = {}
     for name, levels, order in zip(categorical, found.levels, found.orders, strict=True):
-        check_level_count(label(name), len(levels))
         if parts := [(categories.get(part) or known[part]).places for part in parts_of_cells(name)]:
-            ordered = tuple(sorted(levels, key=partial(_cell_order, parts)))
+            ordered = tuple(sorted(levels.values, key=partial(_cell_order, parts)))
         else:
-            ordered = in_order(levels, order)
+            ordered = (
+                in_order(levels.values.tolist(), order) if order else tuple(levels.sorted().values.tolist())
+            )
         categories[name] = Variable(name, levels=ordered, order=order)
+        if levels.values.dtype != object and not order:
+            vars(categories[name])["index"] = levels
     return numbers, categories
 
 
@@ -323,11 +333,9 @@ def _grain(expression: Expression, size: float, sample: Table) -> tuple[float, i
     return noise, 1 + int((gaps > 1000 * noise).sum())
 
 
-def _levels_in(table: Table, category: Expression) -> set[Any]:
-    codes, levels = categories_in(category, table)
-    present = np.flatnonzero(np.bincount(codes % len(levels)))
-    check_level_count(label(category), len(present))
-    return {levels[code] for code in present}
+def _is_whole(column: Column) -> bool:
+    """Whether its type rules out NaN and infinity."""
+    return column.masked is None and column.stored.dtype.kind in "biu"
 
 
 def _check_row_by_row(expression: Expression, sample: Table) -> None:

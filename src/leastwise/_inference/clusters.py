@@ -19,8 +19,10 @@ from .. import _thresholds
 from .._data.column import distinct
 from .._data.dataset import Dataset, Rows, check_finite
 from .._data.level_index import LevelIndex
+from .._design.variables import Variable
 from .._errors import InputError
 from .._kernels.float64 import Array
+from .._kernels.levels import add_by_level
 
 # Some clusters' numbers, ascending, and their sums as (clusters, entries). These may be a sparse matrix.
 Sums = tuple[Array, Any]
@@ -55,6 +57,33 @@ class Clusters:
             way.positions(rows.groups[name]) for way, name in zip(self.ways, rows.groups.names, strict=True)
         ]
 
+    def hold(self, category: Variable) -> bool:
+        """Whether, in some way, each of its levels lies within one cluster."""
+        groups = self.dataset.rows.groups
+        if groups and groups.labelled and category.label in groups.names:
+            return True
+
+        def of_rows(rows: Rows) -> Array:
+            """For each way and level: its cluster, −1 if it has no row, or −2 if it has several."""
+            found, levels = (
+                np.full((len(self.ways), len(category.levels)), -1, np.int32),
+                category.codes(rows.x),
+            )
+            for own, codes in zip(found, self.codes(rows), strict=True):
+                own[levels] = codes
+                own[levels[own[levels] != codes]] = -2
+            return found
+
+        def merge(ours: Array, theirs: Array) -> Array:
+            return np.where((ours == theirs) | (theirs == -1), ours, np.where(ours == -1, theirs, -2))
+
+        def nested(found: Array) -> bool:
+            return bool((found > -2).all(axis=1).any())
+
+        return nested(self.dataset.on_sample(of_rows)) and nested(
+            self.dataset.reduce(of_rows, held=2, merge=merge)
+        )
+
     def sums(self, scores: Callable[[Rows], Any], held: int) -> list[tuple[int, Any]]:
         """For each way, and each crossing of ways: its sign, and its sums of (rows, entries) `scores`."""
         places = range(len(self.ways))
@@ -76,6 +105,8 @@ class Clusters:
 
         if math.prod(map(len, self.ways)) >= 2**63:
             raise InputError("There are too many clusters to cross them.")
+        # A block has sums for up to all the clusters, so it needs several times as many rows.
+        held = min(held, max(2**18 // max(map(len, self.ways)), held // 8))
         found = self.dataset.reduce(of_rows, held=held, merge=lambda a, b: list(map(merge, a, b)))
         return [
             ((-1) ** (len(chosen) + 1), _joined(own)[1]) for chosen, own in zip(crossings, found, strict=True)
@@ -85,9 +116,9 @@ class Clusters:
 def _summed(keys: Array, values: Any) -> Sums:
     present, codes = distinct(keys)
     if isinstance(values, np.ndarray):
-        return present, np.array([np.bincount(codes, column) for column in values.T]).reshape(
-            -1, len(present)
-        ).T
+        sums = np.zeros((values.shape[1], len(present) + 1))
+        add_by_level(values.T, np.zeros(len(sums)), codes.astype(np.int32)[None], np.empty(0), sums)
+        return present, sums[:, :-1].T
     from scipy.sparse import csc_array
 
     return present, (csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ values).tocsr()

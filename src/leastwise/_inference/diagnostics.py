@@ -21,6 +21,7 @@ from .._design.variables import rows_of
 from .._errors import InputError
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
+from .._problem.absorption import Absorption
 from .._problem.frame import ModelFrame, Response
 from .._problem.moments import Block, Scaling, weights_of, written_out
 from .joint import in_target_order
@@ -55,6 +56,13 @@ class Influence:
     @staticmethod
     def of(fit: FittedModel, dataset: Dataset) -> Influence:
         frame = ModelFrame(dataset, fit.design, fit.response)
+        if fit.design.absorbed:
+
+            def blocks(rows: Rows, precise: bool) -> Block:
+                return bare.block(conformed_rows(fit.design, fit.response.expressions, rows), precise)
+
+            bare = frame
+            frame = replace(bare, absorption=Absorption.of(dataset, fit.design, blocks, True))
         return Influence(fit, frame, Projection.of(fit, residuals=True))
 
     @property
@@ -76,6 +84,8 @@ class Influence:
             block = block._replace(columns=written_out(block.columns))
         left, weights = projection.residuals(block).T, weights_of(block)[:, None]
         lengths = projection.lengths(block.columns)[:, None]
+        if self.frame.absorption:
+            lengths = lengths + self.frame.absorption.lengths(rows.x)[:, None]
         leverage = np.minimum(lengths * weights, 1) if fit.covariance.has_directions else lengths * np.nan
         free = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
         standardised = left * np.sqrt(weights) / (fit.row_noise if fit.row_noise.all() else np.nan)

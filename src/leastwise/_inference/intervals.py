@@ -35,6 +35,7 @@ class Band:
 
     @staticmethod
     def of(fit: FittedModel, level: float) -> Band:
+        fit.refuse_if_absorbed("An interval for a row")
         critical_value, projection, units = (
             fit.critical_value(level),
             Projection.of(fit),

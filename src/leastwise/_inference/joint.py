@@ -18,8 +18,10 @@ from .._kernels.double_double import DD, Numbers, concatenate
 from .._kernels.float64 import Array
 from .._kernels.gram import widest
 from .._kernels.precise import apply_maps
+from .._problem.absorption import Absorption
 from .._problem.frame import Response
 from .._solvers.solution import Regularisation, Solution
+from .effects import Effects
 from .model import NORMS, FittedModel
 from .predictor import LinearPredictor
 
@@ -47,7 +49,7 @@ class JointModel(FittedModel):
     residual_sd, r_squared, train_loss = map(_of_each, ("residual_sd", "r_squared", "train_loss"))
     chi_squared, log_likelihood, bic = map(_of_each, ("chi_squared", "log_likelihood", "bic"))
 
-    adjusted_r_squared = _of_each("adjusted_r_squared")
+    adjusted_r_squared, within_r_squared = map(_of_each, ("adjusted_r_squared", "within_r_squared"))
     strengths, term_df, term_tests = map(_by_term, ("strengths", "term_df", "term_tests"))
 
     @property
@@ -89,7 +91,7 @@ def in_target_order(answers: Sequence[tuple[Response, Any]]) -> Any:
     return np.concatenate(arrays, axis=-1)[..., order]
 
 
-def with_parts(model: FittedModel, solution: Solution) -> FittedModel:
+def with_parts(model: FittedModel, solution: Solution, absorption: Absorption | None = None) -> FittedModel:
     """A solution's model, with one of its own for each target that has its own covariance."""
     if not solution.parts:
         return model
@@ -98,6 +100,8 @@ def with_parts(model: FittedModel, solution: Solution) -> FittedModel:
         FittedModel.from_solution(model.design, model.response.of_targets([k]), model.estimator, part, *facts)
         for k, part in enumerate(solution.parts)
     ]
+    if absorption:
+        parts = [part.with_effects(absorption, [k]) for k, part in enumerate(parts)]
     return joined(parts, model.rows, model.rows_dropped)
 
 
@@ -159,4 +163,5 @@ def _predictor(parts: list[LinearPredictor], order: Array) -> LinearPredictor:
             undetermined=np.any([space.undetermined for _, space in spaces], axis=0),
             probes=np.hstack([rescaled(part, space.probes).hi for part, space in spaces]),
         )
-    return LinearPredictor(base.design, scaling, working, null_space)
+    effects = base.effects and Effects.side_by_side([part.effects for part in parts if part.effects], order)
+    return LinearPredictor(base.design, scaling, working, null_space, effects)

@@ -52,7 +52,7 @@ class Replicates(NamedTuple):
 
 def can_lack_fit(fit: FittedModel) -> bool:
     """The test needs least squares, and noise that is independent and of one size."""
-    unusual = fit.loss or fit.solver or fit.covariance.sandwich or fit.biased.any()
+    unusual = fit.loss or fit.solver or fit.covariance.sandwich or fit.biased.any() or fit.design.absorbed
     return not unusual and len(fit.inputs) <= _MOST_INPUTS
 
 

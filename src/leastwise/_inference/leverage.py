@@ -120,7 +120,7 @@ def greatest_leverage(fit: FittedModel, frame: ModelFrame) -> float:
     """That of a point with the least weight, on the line from the lowest row to the highest in any input."""
     design = fit.design
     numeric = [name for name in fit.ranges if name not in design.categories]
-    if design.plain or not numeric or not fit.covariance.has_directions:
+    if design.plain or design.absorbed or not numeric or not fit.covariance.has_directions:
         return 0  # Leverage is convex in the terms.
     if len(design.inputs) == 1:
         ends = Table.of({numeric[0]: Column(Kind.NUMBER, np.array(fit.ranges[numeric[0]]))}, 2)

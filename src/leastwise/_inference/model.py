@@ -19,9 +19,11 @@ from .._design.derivative import solved_for_column
 from .._design.design import Design, ProductDesign
 from .._design.expression import Expression, Name, names_in
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
+from .._kernels.dense import row_norms
 from .._kernels.double_double import DD
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import apply_maps
+from .._problem.absorption import Absorption
 from .._problem.checks import numbers
 from .._problem.constraints import Constraint, Subset, has_any
 from .._problem.frame import ModelFrame, Response, Weighting
@@ -33,6 +35,7 @@ from .._problem.sgd_options import SGD
 from .._solvers.dispatch import Estimator
 from .._solvers.solution import IterationInfo, Regularisation, Solution, TermFit
 from .covariance import Covariance, Errors
+from .effects import Effects
 from .predictor import LinearPredictor
 
 NORMS = ("residual_norm", "total_norm", "target_norm")
@@ -75,7 +78,8 @@ class FittedModel:
             limits = frame.limits()
         rows = round(dataset.total_count()) if dataset.counted else solution.totals.rows
         facts = limits, rows, dataset.dropped(solution.totals.rows), dataset.origin
-        return FittedModel.from_solution(design, frame.response, estimator, solution, *facts)
+        model = FittedModel.from_solution(design, frame.response, estimator, solution, *facts)
+        return model.with_effects(frame.absorption, list(range(frame.targets))) if frame.absorption else model
 
     @staticmethod
     def from_solution(
@@ -121,6 +125,29 @@ class FittedModel:
             terms=solution.terms,
         )
 
+    def with_effects(self, absorption: Absorption, targets: list[int]) -> FittedModel:
+        """From the fit of what absorbed effects leave, for these of their targets, to the whole model."""
+        predictor, effect, root = self.predictor, self.regularisation, self.covariance.root
+        effects = Effects.of(absorption, predictor.coef, targets, self.total_norm)
+        # What error the effects have moves the coefficients by its square.
+        axes = self.covariance.working_root
+        growth = np.linalg.norm(axes.hi) * self.weight**0.5 if axes else 0
+        sizes = (
+            self.total_norm
+            + abs(predictor.working.hi).sum(axis=0) * self.weight**0.5 / predictor.scaling.target_scale
+        )
+        errors = (self.design.resolution / 100) ** 2 * growth * np.outer(row_norms(root), sizes)
+        worst = np.max(errors / np.where(self.coef, abs(self.coef), np.inf))
+        return replace(
+            self,
+            predictor=replace(predictor, effects=effects),
+            rank=self.rank + absorption.rank,
+            digits=min(self.digits, max(math.floor(-10 * math.log10(worst + ROUNDOFF)) / 10, 0)),
+            total_norm=absorption.spreads[targets],
+            target_norm=absorption.sizes[targets],
+            regularisation=effect and replace(effect, effective_df=effect.effective_df + absorption.rank),
+        )
+
     def with_covariance(self, **changes: Any) -> FittedModel:
         return replace(self, covariance=self.covariance._replace(**changes))
 
@@ -163,7 +190,12 @@ class FittedModel:
         norms: dict[str, Any] = {name: getattr(part, name)[one] for name in NORMS}
         return replace(
             part,
-            predictor=replace(predictor, scaling=scaling, working=predictor.working[:, one]),
+            predictor=replace(
+                predictor,
+                scaling=scaling,
+                working=predictor.working[:, one],
+                effects=predictor.effects and predictor.effects.of_targets(one),
+            ),
             response=part.response.of_targets([place]),
             covariance=part.covariance.of_targets(one),
             coef=part.coef[:, one],
@@ -247,6 +279,43 @@ class FittedModel:
         """`coef` in double-double."""
         return apply_maps(self.design.to_user(), self.predictor.coef)
 
+    # Absorbed categories
+
+    @cached_property
+    def effects(self) -> dict[str, dict[Any, Any]]:
+        design, found = self.design, self.predictor.effects
+        if not (found and isinstance(design, ProductDesign)):
+            return {}
+        each = found.by_category(design, self.predictor.coef)
+        return {
+            one.label: dict(
+                zip(one.levels, values[:, 0].tolist() if self.response.single else values, strict=True)
+            )
+            for one, values in zip(design.absorbed, each, strict=True)
+        }
+
+    @property
+    def absorbed_rank(self) -> int:
+        """The degrees of freedom of the effects, which `rank` counts too."""
+        return int(self.predictor.effects.ranks.max()) if self.predictor.effects else 0
+
+    @property
+    def within_norm(self) -> Array:
+        """√RSS without the slopes."""
+        return self.predictor.effects.within_norms if self.predictor.effects else self.total_norm
+
+    @property
+    @np.errstate(all="ignore")
+    def within_r_squared(self) -> Array:
+        return 1 - (self.residual_norm / self.within_norm) ** 2 * (1 if self.predictor.effects else np.nan)
+
+    def refuse_if_absorbed(self, asker: str) -> None:
+        if absorbed := [one.label for one in self.design.absorbed]:
+            raise InputError(
+                f"{asker} needs errors for the effects of {listing(absorbed)}, and absorbed ones have none. "
+                f"Write them as terms, as in C({absorbed[0]})."
+            )
+
     # Selection
 
     @property
@@ -281,7 +350,7 @@ class FittedModel:
             return self
         scaling = predictor.scaling.select(places, np.arange(len(wanted), len(predictor.scaling.shift)))
         changes: dict[str, Any] = {
-            "predictor": LinearPredictor(design, scaling, predictor.working[places], None),
+            "predictor": LinearPredictor(design, scaling, predictor.working[places], None, predictor.effects),
             "covariance": Covariance(np.empty((len(places), 0)), None),
             "coef": self.coef[places],
             "limits": None
@@ -558,11 +627,11 @@ class FittedModel:
     @property
     @np.errstate(all="ignore")
     def adjusted_r_squared(self) -> Array:
-        return 1 - (self.scatter / self.total_norm) ** 2 * (self.rows - self.design.intercept)
+        return 1 - (self.scatter / self.total_norm) ** 2 * (self.rows - self.design.has_constant)
 
     @property
     def r_squared_kind(self) -> Literal["centred", "uncentred"]:
-        return "centred" if self.design.intercept else "uncentred"
+        return "centred" if self.design.has_constant else "uncentred"
 
     @property
     @np.errstate(all="ignore")
@@ -659,6 +728,7 @@ def _method(estimator: Estimator, solution: Solution, design: Design) -> str:
         steps = [solution.by_iteration]
     else:
         steps.append("preconditioned Cholesky" if solution.preconditioned else "Cholesky")
+    steps = ["absorption"] * bool(design.absorbed) + steps
     steps += ["REML"] * bool(solution.terms and (not estimator.penalty or estimator.penalty.strength is None))
     if solution.estimate.refinements:
         steps.append("refined")
@@ -670,7 +740,10 @@ def _method(estimator: Estimator, solution: Solution, design: Design) -> str:
 def _redundancy_message(fit: FittedModel) -> str:
     names = fit.redundant
     slopes = [name for name in names if name != "intercept"]
-    if len(fit.names) > fit.rows:
+    if absorbed := [one.label for one in fit.design.absorbed]:
+        cause = f"The effects of {listing(absorbed)} explain {listing(slopes)}"
+        cause += ", or a combination of them" * bool(slopes[1:])
+    elif len(fit.names) > fit.rows:
         cause = f"There are {len(fit.names):,} terms but only {counted(fit.rows, 'row')}"
     elif len(slopes) == 1:
         cause = f"{slopes[0]!r} is {'constant' if len(names) == 2 else 'zero'}, to within rounding"

@@ -23,9 +23,11 @@ from .._kernels.double_double import DD, Numbers, concatenate, device_of, rounde
 from .._kernels.float64 import Array
 from .._kernels.functions import ChebyshevColumns
 from .._kernels.matvec import predict_into, sum_series_into
+from .._kernels.sparse import SparseRows
 from .._kernels.threads import ordered_map
 from .._problem.moments import Scaling, written_out
 from .._solvers.solution import NullSpace
+from .effects import Effects
 
 # If the terms are at most this many times the size of their sum, float64 adds them up well enough.
 _MOST_CANCELLATION = 1000
@@ -38,6 +40,7 @@ class LinearPredictor:
     scaling: Scaling
     working: DD  # (working terms, targets), for targets that are scaled but not shifted.
     null_space: NullSpace | None
+    effects: Effects | None = None
 
     @cached_property
     def coef(self) -> DD:
@@ -102,10 +105,12 @@ class LinearPredictor:
                 self._sum(table.take(index), values[:, index])
                 if offset := self.design.offset:
                     values[:, index] += rounded(numbers_of(offset, table.take(index)))
-                if self.null_space:
-                    open_rows[index] = self.undetermined(
-                        self.design.columns(table.take(index), True), self.null_space
-                    )
+                if self.effects and isinstance(self.design, ProductDesign):
+                    effects, open_rows[index] = self.effects.at(self.design, table.take(index))
+                    values[:, index] += effects
+                elif self.null_space:
+                    columns = self.design.sparse_columns if self._is_sparse(table) else self.design.columns
+                    open_rows[index] = self.undetermined(columns(table.take(index), True), self.null_space)
             return bool(np.isfinite(values[:, index]).all())
 
         # Many targets are BLAS's work, on its own threads.
@@ -114,11 +119,19 @@ class LinearPredictor:
         )
         return values.T, open_rows, all(finite)
 
+    def _is_sparse(self, table: Table) -> bool:
+        """Whether its columns are mostly 0, and were fitted as they are."""
+        return bool(self.design.entries(table)) and not self.scaling.shift[: self.scaling.terms].any()
+
     def _blocks(self, table: Table) -> list[slice]:
         if table.devices:
             return device_blocks(table, table.rows, len(self.design.names), 2 * self.design.width)
-        if (entries := self.design.entries(table)) and not self.null_space:
-            return blocks(table.rows, entries, 4 * entries)
+        if (entries := self.design.entries(table)) and (not self.null_space or self._is_sparse(table)):
+            return blocks(
+                table.rows,
+                entries,
+                4 * entries + (2 * self.null_space.probes.shape[1] if self.null_space else 0),
+            )
         held = self.design.quick_width(table.take(slice(1))) if self._few else self.design.width
         return blocks(table.rows, len(self.design.names), held + 4 * (not self.design.plain))
 
@@ -150,13 +163,17 @@ class LinearPredictor:
             columns = self.design.columns(table.take(again), True)
             sums[:, again] = rounded(scaling.matvec(self.working, columns)) / scaling.target_scale[:, None]
 
-    def undetermined(self, columns: Numbers, null_space: NullSpace) -> Array:
+    def undetermined(self, columns: Numbers | SparseRows, null_space: NullSpace) -> Array:
         """Which rows, given as the design's columns, the null space moves by more than rounding."""
         scaling, probes = self.scaling, null_space.probes
         moves = rounded(scaling.matvec(probes, columns))
         # The further a row lies beyond the data, the more the probes' own errors move it.
         spanning = null_space.kept[scaling.intercept :] - scaling.intercept
-        reach = abs(scaling.apply(columns)[spanning]).max(axis=0, initial=1)
+        if isinstance(columns, SparseRows):
+            scaled = columns.as_scipy()[:, spanning] * scaling.scale[scaling.intercept + spanning]
+            reach = np.maximum(abs(scaled).max(axis=1).toarray(), 1)
+        else:
+            reach = abs(scaling.apply(columns)[spanning]).max(axis=0, initial=1)
         rounding = (1e-10 + 16 * null_space.noise) @ abs(probes)
         return (abs(moves) > rounding[:, None] * reach).any(axis=0)
 

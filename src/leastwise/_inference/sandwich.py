@@ -13,8 +13,9 @@ that stands for their bias grows alike.
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
+from functools import cached_property
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -28,15 +29,16 @@ from .._kernels.float64 import Array
 from .._kernels.gram import cross_products
 from .._kernels.sparse import SparseRows
 from .._problem.checks import name_of
-from .._problem.frame import ModelFrame
+from .._problem.frame import MOST_RANK, ModelFrame
 from .._problem.moments import weights_of, written_out
 from .clusters import Clusters
-from .covariance import Clustered, Errors, NeweyWest, Sandwich
+from .covariance import HC3, Clustered, Errors, NeweyWest, Sandwich
 from .leverage import Projection, squared_lengths
 from .model import FittedModel
 from .new_rows import robust_weights
 
 FULL_LEVERAGE = 1 - 1e-9
+_MOST_GROWTH = 1e4  # Of rounding errors, for scores to be summed before they become directions.
 
 
 def with_sandwich(fit: FittedModel, frame: ModelFrame, errors: Errors) -> FittedModel:
@@ -46,18 +48,34 @@ def with_sandwich(fit: FittedModel, frame: ModelFrame, errors: Errors) -> Fitted
         raise InputError(
             f"The penalty or constraint biases the coefficients, so {errors!r} errors would be invalid."
         )
-    fit = fit.written_out
+    if len(fit.coef) > MOST_RANK:
+        raise InputError(
+            f"{errors!r} errors take at most {MOST_RANK:,} terms. Absorb a large category: 'y ~ x | g'."
+        )
+    lengths, fit = Projection.of(fit), fit.written_out
     if (freedom := int(fit.noise_df.min())) < 1:
         raise InputError(f"{errors!r} needs more rows than terms, and there are {counted(fit.rows, 'row')}.")
-    scores, units = _Scores(frame, Projection.of(fit, residuals=True)), fit.predictor.scaling.target_scale
+    if frame.absorption and isinstance(errors, HC3):
+        frame = frame.absorbing(leverages=True)
+        if frame.absorption and frame.absorption.root is None:
+            raise InputError(
+                "HC3 needs each row's leverage, and there are too many levels for that. Use Clustered."
+            )
+    scores, units = (
+        _Scores(frame, Projection.of(fit, residuals=True), fit.weight),
+        fit.predictor.scaling.target_scale,
+    )
     if isinstance(errors, Clustered):
         groups = (clusters := Clusters.of(frame.dataset)).fewest
+        if fit.absorbed_rank:  # As in fixest, effects that lie within the clusters are not counted.
+            crossing = sum(len(one.levels) - 1 for one in fit.design.absorbed if not clusters.hold(one))
+            freedom += max(fit.absorbed_rank - 1 - crossing, 0)
         products = scores.clustered(clusters) * (1 + 1 / (groups - 1)) * (fit.rows - 1) / freedom
         errors, freedom = Clustered(name_of(errors.groups)), groups - 1  # A fit holds no rows.
     elif isinstance(errors, NeweyWest):
         products, errors, freedom = _newey_west(fit, scores, errors)
     else:
-        products = frame.dataset.reduce(scores.left_out, held=scores.held)
+        products = scores.hc3(lengths)
     if fit.is_shrunk:
         products = with_bias(products, smoothing_bias(fit, frame))
     roots = np.array(list(map(square_root, products))) / units[:, None, None]
@@ -69,7 +87,7 @@ def smoothing_bias(fit: FittedModel, frame: ModelFrame) -> Array:
     projection = Projection.of(fit)
 
     def of_rows(rows: Rows) -> Array:
-        directions = projection.directions(frame.design.columns(rows.x, projection.precise))
+        directions = projection.directions(frame.columns(rows, projection.precise))
         return _gram(directions, np.sqrt(frame.weights(rows))[None])
 
     gram = frame.dataset.reduce(of_rows, held=2 * frame.width)
@@ -138,6 +156,7 @@ def _newey_west(fit: FittedModel, scores: _Scores, errors: NeweyWest) -> tuple[A
 class _Scores:
     frame: ModelFrame
     projection: Projection
+    weight: float  # Σ w
 
     @property
     def held(self) -> int:
@@ -155,52 +174,83 @@ class _Scores:
         directions, _, weighted_residuals = self._factors(rows)
         return directions * weighted_residuals[:, None]
 
-    def left_out(self, rows: Rows) -> Array:
-        """The sum for HC3, as (targets, directions, directions)."""
-        directions, weights, weighted_residuals = self._factors(rows)
-        copies = rows.copies()
-        if (leverages := squared_lengths(directions) * weights / copies).max() > FULL_LEVERAGE:
-            raise InputError(
-                f"HC3 is undefined, since {rows.x.place(int(leverages.argmax()))} alone determines some "
-                f"coefficient, and so says nothing of its own noise. Leave out that row or that term."
-            )
-        factors = weighted_residuals / ((1 - leverages) * np.sqrt(copies))
-        return np.array([_gram(directions, target[None]) for target in factors])
+    def hc3(self, lengths: Projection) -> Array:
+        """Its sum, as (targets, directions, directions). A banded root gives the `lengths` sooner."""
+        absorption, sparse = self.frame.absorption, lengths.banded and self._entries
+
+        def of_rows(rows: Rows) -> Any:
+            if sparse:
+                values, weights, weighted_residuals = self._sparse_factors(rows)
+                leverages = lengths.lengths(lengths.columns(rows.x))
+            else:
+                values, weights, weighted_residuals = self._factors(rows)
+                leverages = squared_lengths(values)
+            copies, of_effects = rows.copies(), absorption.lengths(rows.x) if absorption else 0
+            leverages = (leverages + of_effects) * weights / copies
+            # A row that its own effect fits, as the only one of its level, says nothing of the slopes.
+            leverages[of_effects * weights / copies > FULL_LEVERAGE] = 0
+            if leverages.max() > FULL_LEVERAGE:
+                raise InputError(
+                    f"HC3 is undefined, since {rows.x.place(int(leverages.argmax()))} alone determines some "
+                    f"coefficient, and so says nothing of its own noise. Leave out that row or that term."
+                )
+            factors = weighted_residuals / ((1 - leverages) * np.sqrt(copies))
+            if sparse:
+                return [values.T @ (values * target[:, None] ** 2) for target in factors]
+            return [_gram(values, target[None]) for target in factors]
+
+        held = 8 * self._entries if sparse else self.held
+        found = self.frame.dataset.reduce(of_rows, held=held, merge=lambda a, b: list(map(add, a, b)))
+        return np.array(list(map(self._in_directions, found)) if sparse else found)
 
     def clustered(self, clusters: Clusters) -> Array:
         """Σ SₘSₘᵀ, as (targets, directions, directions)."""
-        frame, targets = self.frame, self.frame.targets
-        entries = frame.dataset.on_sample(lambda rows: frame.design.entries(rows.x))
-        if not entries or self.projection.precise or frame.design.plain:
+        targets = self.frame.targets
+        if not self._entries:
             found = clusters.sums(lambda rows: self.of(rows).reshape(-1, rows.x.rows).T, self.held)
             return sum(sign * _products(sums.T.reshape(targets, -1, len(sums))) for sign, sums in found)  # type: ignore[return-value]
-        # Sparse columns are summed as they are, and only the sums become directions.
-        scaling, axes = self.projection.predictor.scaling, self.projection.axes.hi
-        slopes = axes[scaling.intercept :] * scaling.scale[scaling.intercept : scaling.terms, None]
-        constant = (
-            axes[: int(scaling.intercept)].sum(axis=0)
-            - scaling.shift[scaling.intercept : scaling.terms] @ slopes
-        )
-        matrix, found = (
-            np.vstack([constant, slopes]),
-            clusters.sums(self._sparse, 4 * (entries + 1) * targets),
-        )
-        products = np.zeros((targets, axes.shape[1], axes.shape[1]))
-        for (sign, sums), target in itertools.product(found, range(targets)):
-            own = sums[:, target * len(matrix) : (target + 1) * len(matrix)]
-            products[target] += sign * matrix.T @ ((own.T @ own) @ matrix)
-        return products
+        from scipy.sparse import hstack
 
-    def _sparse(self, rows: Rows) -> Any:
-        """The scores of 1 and of the design's columns, as a sparse matrix with the targets side by side."""
+        def scores(rows: Rows) -> Any:
+            columns, _, factors = self._sparse_factors(rows)
+            return hstack([columns * target[:, None] for target in factors], "csr")
+
+        found, width = clusters.sums(scores, 4 * (self._entries + 1) * targets), len(self._map)
+        each = (
+            [(sign, sums[:, k * width : (k + 1) * width]) for sign, sums in found] for k in range(targets)
+        )
+        return np.array([self._in_directions(sum(sign * (s.T @ s) for sign, s in own)) for own in each])
+
+    # The columns of a large category are summed as they are, and only the sums become directions.
+
+    @cached_property
+    def _entries(self) -> int:
+        """Of a row of those, or 0 if the columns are dense or would lose digits."""
+        design = self.frame.design
+        if design.plain or abs(self._map).max(initial=0) * self.weight**0.5 > _MOST_GROWTH:
+            return 0
+        return self.frame.dataset.on_sample(lambda rows: design.entries(rows.x))
+
+    def _sparse_factors(self, rows: Rows) -> tuple[Any, Array, Array]:
+        """As `_factors`, with a sparse matrix of 1 and the design's columns in the place of the directions."""
         from scipy.sparse import csr_array, hstack
 
-        block = self.frame.block(rows, False, sparse=True)
+        block = self.frame.block(rows, self.projection.precise, sparse=True)
         assert isinstance(block.columns, SparseRows)
-        units = self.projection.predictor.scaling.target_scale[:, None]
+        units, weights = self.projection.predictor.scaling.target_scale[:, None], weights_of(block)
         columns = hstack([csr_array(np.ones((block.rows, 1))), block.columns.as_scipy()], "csr")
-        factors = self.projection.residuals(block) * units * weights_of(block)
-        return hstack([columns * own[:, None] for own in factors], "csr")
+        return columns, weights, self.projection.residuals(block) * units * weights
+
+    @cached_property
+    def _map(self) -> Array:
+        """From those to the directions."""
+        scaling, axes = self.projection.predictor.scaling, self.projection.axes.hi
+        own = slice(scaling.intercept, scaling.terms)
+        slopes = axes[own] * scaling.scale[own, None]
+        return np.vstack([axes[: own.start].sum(axis=0) - scaling.shift[own] @ slopes, slopes])
+
+    def _in_directions(self, products: Any) -> Array:
+        return self._map.T @ (products @ self._map)
 
 
 @dataclass(frozen=True)

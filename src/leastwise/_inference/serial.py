@@ -50,10 +50,11 @@ def with_serial_errors(fit: FittedModel, frame: ModelFrame) -> FittedModel:
     # Of residuals that are only rounding there is nothing to learn.
     real, left = fit.residual_norm > 1e-13 * fit.target_norm, autocovariances(series.residuals)
     # On a long series the terms absorb too little to hide a correlation, or to make one.
-    is_long, is_panel = length > 100 * fit.rank**2, length < fit.rows
+    rank = fit.rank - fit.absorbed_rank
+    is_long, is_panel = length > 100 * rank**2, length < fit.rows
     if is_long and not is_panel and not (are_correlated(left, length) & real).any():
         return fit.with_covariance(independence="tested")
-    if length * fit.rank * (1 + is_panel * len(real)) > _MOST_CELLS:
+    if length * rank * (1 + is_panel * len(real)) > _MOST_CELLS:
         return fit
     noises = SerialNoise.of_each(left, series.directions, real, is_long)
     growths = {k: growth for k in real.nonzero()[0].tolist() if is_panel and (growth := series.growth(k))}
@@ -111,7 +112,7 @@ class _Series:
 
         # The directions are affine in the columns, so the means can come first, unless they lose digits.
         def of_rows(rows: Rows) -> Array:
-            columns = frame.design.columns(rows.x, projection.precise)
+            columns = frame.columns(rows, projection.precise)
             values = projection.directions(columns) if projection.precise else rounded(columns)
             values = values * frame.weights(rows)
             if count == 1:
@@ -182,7 +183,7 @@ class _Series:
         freedom, order, spare = (
             fit.noise_df.copy(),
             1,
-            fit.rows - length - np.trace(within),
+            fit.rows - length - np.trace(within) - max(fit.absorbed_rank - 1, 0),
         )
         for k in noises.keys() | growths.keys():
             series, squares = self.residuals[k], self._sums[1 + targets + k].sum()

@@ -241,7 +241,7 @@ def analysis_of_variance(fit: FittedModel, sequential: bool) -> dict[str, Test]:
 @np.errstate(all="ignore")
 def overall(fit: FittedModel) -> Test:
     """That all the coefficients but the intercept are 0."""
-    df, freedom = fit.rank - fit.design.intercept, residual_df(fit)
+    df, freedom = fit.rank - fit.design.intercept - fit.absorbed_rank, residual_df(fit)
     if fit.why_no_errors or fit.constraint or fit.is_shrunk or df < 1:
         return Test(np.nan, np.nan, df, freedom, np.nan)
     if fit.covariance.sandwich or fit.loss:
@@ -249,6 +249,6 @@ def overall(fit: FittedModel) -> Test:
             return Test(np.nan, np.nan, df, freedom, np.nan)
         test = Wald.of(fit, "overall").of_terms([np.arange(fit.design.intercept, len(fit.coef))])[0]
         return test._replace(df=df, residual_df=freedom)
-    total, left = fit.total_norm[0] / fit.noise[0], fit.residual_norm[0] / fit.noise[0]
+    total, left = fit.within_norm[0] / fit.noise[0], fit.residual_norm[0] / fit.noise[0]
     exact = fit.is_exact[0] and not fit.noise_is_known
     return Test.of(np.nan if exact else max((total - left) * (total + left), 0) / df, df, freedom)

@@ -15,6 +15,8 @@ from fractions import Fraction
 from functools import cache, reduce
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from .._design.design import ProductDesign
 from .._design.expression import (
     Constant,
@@ -27,15 +29,18 @@ from .._design.expression import (
     product,
     weighted_sum,
 )
-from .._design.families import Family
+from .._design.families import Family, Indicators
 from .._design.powers import ChebyshevBasis
 from .._design.splines import BSplines
+from .._errors import InputError
 from .._inference.model import FittedModel
 from .._inference.predictor import LinearPredictor
 from .._kernels.float64 import ROUNDOFF
+from .._problem.absorption import Numbering
 from .._solvers.cholesky import NEGLIGIBLE
 
 _MOST_CANCELLATION = 100  # Of the terms beside their sum, which then keeps 13 digits.
+MOST_EFFECTS = 10_000
 _ONE = Fraction(1)
 _UNIT = Constant(1.0)
 
@@ -89,7 +94,21 @@ def expression(predictor: LinearPredictor, target: int, branches: bool = False) 
     cancellation, pieces = min(tried, key=lambda form: form[0])
     rounding = 10 * ROUNDOFF * float(cancellation)
     pieces = pieces + ([_Piece(_ONE, (design.offset,))] if design.offset else [])
+    if predictor.effects:
+        pieces += _effects(predictor, target)
     return _written(pieces, branches), rounding * float(target_size) if rounding > 1e-9 else 0
+
+
+def _effects(predictor: LinearPredictor, target: int) -> list[_Piece]:
+    assert predictor.effects
+    if (count := len(predictor.effects.values)) > MOST_EFFECTS:
+        raise InputError(f"{count:,} absorbed effects are too many to write out. They are in fit.effects.")
+    return [
+        _Piece(Fraction(value), members=((family, k),))
+        for category, span in Numbering.of(predictor.design).spans.items()
+        for family, values in [(Indicators(category), predictor.effects.values[span, target])]
+        for k, value in enumerate(np.nan_to_num(values, nan=np.nanmean(values)).tolist())
+    ]
 
 
 def _plain_forms(predictor: LinearPredictor, coef: list[Fraction]) -> Iterator[list[_Piece]]:

@@ -141,7 +141,7 @@ def _layout(fit: FittedModel) -> tuple[str | None, str | None]:
 
 def _categories_to_draw(fit: FittedModel) -> list[Variable]:
     """The first two, if the model has only categories and their levels fit in a picture."""
-    if not fit.inputs or fit.design.categories.keys() != set(fit.inputs):
+    if not fit.inputs or fit.design.absorbed or fit.design.categories.keys() != set(fit.inputs):
         return []
     found = sorted(
         [one for one in categories_of(fit.design) if one.label in fit.inputs][:2],
@@ -199,7 +199,11 @@ def _draw_curves(
     lines: list[tuple[Artist, str]] = []
     dotted_lines, forecasts, bands = [], [], []
     width = 1.0 if len(y) > CROWD else 1.8 if len(fits) == 1 else 1.4
-    band = Band.of(fits[0], LEVEL) if len(fits) == 1 and not fits[0].why_no_intervals else None
+    band = (
+        Band.of(fits[0], LEVEL)
+        if len(fits) == 1 and not (fits[0].why_no_intervals or fits[0].design.absorbed)
+        else None
+    )
     ranks = {level: rank for rank, level in enumerate(fits[0].design.categories.get(by or "", ()))}
     for place, code in enumerate(sorted(np.unique(codes), key=lambda code: ranks.get(levels[code], 0))):
         in_level = codes == code

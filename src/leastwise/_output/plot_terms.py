@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from .._data.column import Column, Kind, dates_of
 from .._data.dataset import Rows
 from .._data.table import Table
-from .._design.calculus import Owner, depends_on
+from .._design.calculus import Owner, depends_on, derivative_columns
 from .._design.design import Design, ProductDesign
 from .._design.expression import names_in
 from .._design.splines import PeriodicSplines
@@ -26,7 +26,7 @@ from .._errors import InputError
 from .._inference.model import FittedModel
 from .._inference.new_rows import residuals
 from .._inference.predictor import categories_of
-from .._inference.questions import derivatives
+from .._inference.questions import derivatives, functionals
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._solvers.solution import TermFit
@@ -124,9 +124,13 @@ class _Effect:
     held: tuple[Owner, ...]  # At their means, like the owners that have other inputs.
 
     @cached_property
+    def _some(self) -> Table:
+        return self.table.take(slice(0, None, self.table.rows // 2000 | 1))
+
+    @cached_property
     def _means(self) -> dict[Any, Array]:
         """Of each owner that does not vary."""
-        design, some = self.fit.design, self.table.take(slice(0, None, self.table.rows // 2000 | 1))
+        design, some = self.fit.design, self._some
         owners = design.owners if isinstance(design, ProductDesign) else []
         outside = (
             one
@@ -145,7 +149,14 @@ class _Effect:
                 for name, mean in zip(fit.inputs, means, strict=True)
             }
             table = Table.of(held | {name: table[name] for name in self.names}, table.rows)
-        found = derivatives(fit, table, self.names[0], 0, self._means)[..., 0]
+        if fit.design.absorbed:  # The height has no error of its own, so a term is drawn about its mean.
+            columns, rows = (
+                derivative_columns(fit.design, one, "", 0, self._means)
+                for one in (table, self._some.only(table.names))
+            )
+            found = functionals(fit, columns - rows.mean(axis=1, keepdims=True))[..., 0]
+        else:
+            found = derivatives(fit, table, self.names[0], 0, self._means)[..., 0]
         return found * [[1], [np.nan if fit.why_no_intervals else np.squeeze(fit.critical_value(LEVEL))]]
 
     def numbers(self, name: str) -> Array:

@@ -18,7 +18,7 @@ from .._inference.model import FittedModel
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._selection.candidates import Comparison
-from .equation import equation
+from .equation import MOST_EFFECTS, equation
 
 _DESCRIPTIONS = (
     "targets",
@@ -44,6 +44,7 @@ _NUMBERS = (
     "residual_df",
     "r_squared",
     "adjusted_r_squared",
+    "within_r_squared",
     "train_loss",
 )
 _LIKELIHOODS = ("log_likelihood", "aic", "bic", "chi_squared", "chi_squared_p")
@@ -56,8 +57,15 @@ _MOST_TERMS_WITH_COV = 1000
 def record(fit: FittedModel) -> dict[str, Any]:
     """The attributes by name. Arrays are lists, and a number that is not finite is None."""
     numbers = _NUMBERS + _LIKELIHOODS + _EFFECTS + ("cov",) * (len(fit.names) <= _MOST_TERMS_WITH_COV)
+    written = sum(len(one.levels) for one in fit.design.absorbed) <= MOST_EFFECTS
     return {
-        "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets))),
+        "equation": "\n".join(equation(fit, target) for target in range(len(fit.targets)))
+        if written
+        else None,
+        "effects": {
+            name: {"levels": list(own), "values": finite(list(own.values()))}
+            for name, own in fit.effects.items()
+        },
         **{name: getattr(fit, name) for name in _DESCRIPTIONS + _COUNTS},
         "ranges": {name: list(ends) for name, ends in fit.ranges.items()},
         **{name: finite(np.asarray(fit.shown(name))) for name in numbers},

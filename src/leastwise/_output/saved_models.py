@@ -9,6 +9,7 @@ import numpy as np
 
 from .._design.design import Design
 from .._inference.covariance import Covariance, Errors, Sandwich
+from .._inference.effects import Effects
 from .._inference.joint import joined
 from .._inference.model import FittedModel
 from .._inference.predictor import LinearPredictor
@@ -107,6 +108,7 @@ def _part_record(fit: FittedModel) -> dict[str, Any]:
         "sandwich": sandwich and _sandwich_record(sandwich),
         "independence": independence,
         "null_space": predictor.null_space and _fields(predictor.null_space),
+        "effects": predictor.effects and _fields(predictor.effects),
         "control": fit.regularisation and _fields(fit.regularisation),
         "runs": [_fields(info, failure="shortfall") for info in fit.iterations],
     }
@@ -168,8 +170,9 @@ def _part_from(record: dict[str, Any], design: Design, response: Response) -> Fi
         array_from(record["root"], terms, -1, finite=False),
     )
     null_space = optional("null_space", lambda saved: _null_space_from(saved, terms))
+    effects = _effects_from(record["effects"], design, targets) if design.absorbed else None
     fit = FittedModel(
-        LinearPredictor(design, scaling, precise_from(record["working"], *shape), null_space),
+        LinearPredictor(design, scaling, precise_from(record["working"], *shape), null_space, effects),
         response._replace(
             weighting=typed(record["weighting"], str),
             weight_rule=optional("weight_rule", expression_from),
@@ -228,6 +231,18 @@ def _check(fit: FittedModel) -> None:
         and all(info.history is None or len(info.history) == info.passes + 1 for info in fit.iterations)
     ):
         raise ValueError("its parts do not agree")
+
+
+def _effects_from(record: dict[str, Any], design: Design, targets: int) -> Effects:
+    levels = sum(len(one.levels) for one in design.absorbed)
+    values, probes = (
+        array_from(record["values"], levels, targets, finite=False),
+        array_from(record["probes"], levels, -1),
+    )
+    if np.isinf(values).any():
+        raise ValueError("an effect is infinite")
+    ranks, norms = (array_from(record[name], targets) for name in ("ranks", "within_norms"))
+    return Effects(values, probes, ranks.astype(int), norms)
 
 
 def _null_space_from(record: dict[str, Any], terms: int) -> NullSpace:

@@ -218,6 +218,7 @@ def design_record(design: Design) -> dict[str, Any]:
         ],
         "written_terms": [{"factors": one.factors, "columns": one.columns.tolist()} for one in design.terms],
         "means": design.means,
+        "absorbed": [places[one] for one in design.absorbed],
         "offset": design.offset and expression_record(design.offset),
     }
 
@@ -256,7 +257,15 @@ def design_from(record: dict[str, Any]) -> Design:
     offset = None if record["offset"] is None else expression_from(record["offset"])
     if offset and offset not in [variable.expression for variable in variables]:
         raise ValueError("its offset is not made of its inputs")
-    return ProductDesign(*fields, products, variables, smooths, written, means, offset)
+    absorbed = [variables[k] for k in listed(record["absorbed"], int)]
+    if (
+        not all(one.levels for one in absorbed)
+        or (absorbed and intercept)
+        or len(set(absorbed)) < len(absorbed)
+    ):
+        raise ValueError("what it absorbs is no category")
+    after_bar = tuple(one.expression for one in absorbed)
+    return ProductDesign(*fields, products, variables, smooths, written, means, offset, after_bar)
 
 
 def _terms_by_owners(products: list[Product]) -> tuple[ModelTerm, ...]:

@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 6
+VERSION = 7
 MOST_BYTES = 2**30
 
 
@@ -68,7 +68,14 @@ Record = dict[str, Any]
 
 
 def migrated(record: Record) -> Record:
-    steps = _from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5
+    steps = (
+        _from_version_1,
+        _from_version_2,
+        _from_version_3,
+        _from_version_4,
+        _from_version_5,
+        _from_version_6,
+    )
     for step in steps[int(record["version"]) - 1 :]:
         record = step(record)
     return record
@@ -139,3 +146,8 @@ def _from_version_5(record: Record) -> Record:
     if record["kind"] != "fit":
         return record
     return record | {"design": record["design"] | {"written_terms": None, "means": {}, "offset": None}}
+
+
+def _from_version_6(record: Record) -> Record:
+    """No category was absorbed."""
+    return record | {"design": record["design"] | {"absorbed": []}} if record["kind"] == "fit" else record

@@ -37,8 +37,15 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
     for target in range(shown):
         part, place = fit.part_of(target)
         terms = np.count_nonzero(fit.coef[:, target]) if fit.selects else len(fit.names)
-        written = equation(fit, target) if terms <= _MOST_TERMS and not part.curve_columns else ""
-        if part.curve_columns:
+        absorbed = [one.label for one in fit.design.absorbed]
+        written = (
+            equation(fit, target) if terms <= _MOST_TERMS and not (part.curve_columns or absorbed) else ""
+        )
+        if absorbed:
+            written = (
+                f"{fit.targets[target]} = these terms + an effect for each {' and each '.join(absorbed)}"
+            )
+        elif part.curve_columns:
             written = f"{fit.targets[target]} = the sum of these terms"
         elif not 0 < len(written) <= (math.inf if in_full else _LONGEST_EQUATION):
             written = f"{fit.targets[target]} = (too long to show; see .equation, or --json)"
@@ -188,10 +195,17 @@ def _quality(fit: FittedModel, target: int) -> list[str]:
     scatter = f", residual sd {number(residual_sd, '.4g')} on {counted(df, 'degree')} of freedom"
     lines = [f"R² {number(r_squared, f'.{decimals}f')} ({fit.r_squared_kind}){scatter * math.isfinite(df)}"]
     alone = fit.alone(target)
+    if fit.design.absorbed:
+        counts = ", ".join(
+            f"{one.label} ({counted(len(one.levels), 'level')})" for one in fit.design.absorbed
+        )
+        within = number(alone.within_r_squared[0], ".4f")
+        lines.append(f"absorbed {counts} on {alone.absorbed_rank:,} df; within R² {within}")
     cheap = len(fit.coef) <= _MOST_TESTED or not (fit.covariance.sandwich or fit.loss)
     if cheap and math.isfinite((test := overall(alone)).statistic):
         adjusted = number(alone.adjusted_r_squared[0], f".{decimals}f")
-        lines.append(f"adjusted R² {adjusted}; overall {test_in_words(*test[:4])}")
+        tested = "these terms'" if fit.design.absorbed else "overall"
+        lines.append(f"adjusted R² {adjusted}; {tested} {test_in_words(*test[:4])}")
     if fit.noise_is_known and not fit.loss:
         misfit, p = (np.atleast_1d(values)[target] for values in (fit.chi_squared, fit.chi_squared_p))
         lines.append(
@@ -233,7 +247,7 @@ def _notes(fit: FittedModel) -> list[str]:
     if (fewest := int(np.min(fit.target_rows))) < fit.rows:
         most = int(np.max(fit.target_rows))
         rows += f", of which each target has {fewest:,}" + f" to {most:,}" * (most > fewest)
-    rank = f"rank {fit.rank:,}" + (f" of {len(fit.names):,}" if fit.redundant else "")
+    rank = f"rank {fit.rank:,}" + (f" of {len(fit.names) + fit.absorbed_rank:,}" if fit.redundant else "")
     passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
     facts = (
         []
@@ -356,7 +370,7 @@ def findings_table(fit: FittedModel, findings: ResidualStats) -> Blocks:
         if np.isfinite(test[0])
     ]
     lacking = ["This kind of fit has no leverages, so no row is singled out."] * (
-        not fit.covariance.has_directions
+        not fit.covariance.has_directions or bool(fit.design.absorbed)
     )
     return [Grid(rows, range(1 + several)), "", *lines] if findings.influential else [*lacking, *lines]
 

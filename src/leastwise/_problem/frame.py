@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -22,10 +22,12 @@ from .._kernels.dense import scale_for
 from .._kernels.double_double import DD, Numbers, device_of, rounded
 from .._kernels.float64 import Array
 from .._kernels.gram import limits_of, widest
+from .absorption import Absorption
 from .losses import BaseLoss, Quantile, RowLoss
 from .matrix import Among, MapReduce, ModelMatrix, NotFinite, OfBlock
-from .moments import Block, Columns, Extent, Scaling
+from .moments import Block, Columns, Extent, Scaling, written_out
 
+MOST_BORDER = 256  # Columns beside a band. Beyond it, LAPACK's dense factor is the quicker.
 MOST_RANK = 12_000  # The direct solver holds about ten square matrices of this size.
 _MOST_DENSE_CELLS = 2**25
 _MOST_BANDED_TARGETS = 32  # Band moments also hold the products of the targets with each other.
@@ -130,6 +132,19 @@ class ModelFrame:
     design: Design
     response: Response
     keep_sparse: bool = False  # Whether every block of a sparse x stays sparse, as SGD and screening need.
+    absorption: Absorption | None = (
+        None  # If the design has absorbed categories: what to take off each block.
+    )
+
+    def absorbing(self, leverages: bool = False) -> ModelFrame:
+        """With the effects of any absorbed categories found from its rows."""
+        if not self.design.absorbed:
+            return self
+        if self.dataset.rows.x.devices:
+            raise InputError("Categories are not absorbed on a GPU. Move the arrays to the CPU.")
+        with self.naming_bad_values():
+            found = Absorption.of(self.dataset, self.design, replace(self, absorption=None).block, leverages)
+        return replace(self, absorption=found)
 
     @property
     def targets(self) -> int:
@@ -169,7 +184,16 @@ class ModelFrame:
             columns = self.design.columns(rows.x, True) if precise else self.design.quick_columns(rows.x)
         if (device := device_of(targets)) and isinstance(columns, np.ndarray):  # The model is a constant.
             columns = device.array(columns)
-        return Block(columns, targets, self.response.weights(rows, precise))
+        block = Block(columns, targets, self.response.weights(rows, precise))
+        return self.absorption.within(block, rows.x, precise) if self.absorption else block
+
+    def columns(self, rows: Rows, precise: bool) -> Numbers:
+        """Those of a block, written out."""
+        return (
+            written_out(self.block(rows, precise).columns)
+            if self.absorption
+            else self.design.columns(rows.x, precise)
+        )
 
     def explained(self, rows: Rows) -> Numbers:
         """The targets less any offset."""
@@ -186,7 +210,15 @@ class ModelFrame:
     def model_matrix(self) -> ModelMatrix:
         """For the direct solver."""
         matrix = self._matrix()
-        return replace(matrix, observations=self.dataset.total_count()) if self.dataset.counted else matrix
+        if self.absorption:
+            # A column is rounded before its effects come off.
+            roundings = 1 + cast(Array, matrix.roundings) / self.absorption.shares
+            return replace(matrix, roundings=roundings, observations=self.observations - self.absorption.rank)
+        return replace(matrix, observations=self.observations) if self.dataset.counted else matrix
+
+    @cached_property
+    def observations(self) -> float:
+        return self.dataset.total_count() if self.dataset.counted else self.dataset.only_usable().count
 
     def _matrix(self) -> ModelMatrix:
         """A small or wide one is held as one block, and any other is read in passes."""
@@ -197,10 +229,16 @@ class ModelFrame:
             return ModelMatrix.holding(
                 block, self._unshifted(self._extent_of_targets(dataset.block())), False, False
             )
-        if min(rows, terms) > MOST_RANK:
+        border = (
+            terms - len(design.layout.lead)
+            if terms > MOST_RANK and isinstance(design, ProductDesign)
+            else terms
+        )
+        if min(rows, terms) > MOST_RANK and (border > MOST_BORDER or terms > rows):
             raise InputError(
                 f"{terms:,} terms on {rows:,} rows is too many: one of them must be at most {MOST_RANK:,}. "
-                f"solver=SGD() has no such limit, nor has a Lasso on a sparse matrix."
+                f"solver=SGD() has no such limit, nor has a Lasso on a sparse matrix, nor a category that is "
+                f"absorbed, as in 'y ~ x | g'."
             )
         if terms > rows and dataset.in_memory and dataset.rows.x.sparse and rows * terms > _MOST_DENSE_CELLS:
             raise InputError(
@@ -247,6 +285,7 @@ class ModelFrame:
             not isinstance(design, ProductDesign)
             or self.targets > _MOST_BANDED_TARGETS
             or self.dataset.rows.x.devices
+            or design.absorbed
         ):
             return None
         if not (design.smooths or (entries and (not small or len(design.names) > _thresholds.BANDED_TERMS))):

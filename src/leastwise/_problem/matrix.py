@@ -323,7 +323,7 @@ def input_noise(design: Design, scaling: Scaling, norms: Array, weight: float) -
     A term that lies this near the span of the others is redundant. Like the terms' own `norms`, it is a
     length over rows of this total `weight`.
     """
-    slopes, noise = slice(scaling.intercept, scaling.terms), ROUNDOFF * norms
+    slopes, noise = slice(scaling.intercept, scaling.terms), design.resolution * norms
     unshifted = design.noise(scaling.shift[slopes]) * scaling.scale[slopes] * weight**0.5
     noise[slopes] = np.hypot(noise[slopes], unshifted)
     return _NOISE_MARGIN * noise

@@ -212,7 +212,11 @@ class FoldMoments:
             return None
         if self.solver.design.intercept != solver.design.intercept:  # Only with one are the columns shifted.
             return None
-        if self.solver.design.offset != solver.design.offset:
+        if (
+            self.solver.design.offset != solver.design.offset
+            or self.solver.design.absorbed
+            or solver.design.absorbed
+        ):
             return None
         return np.array([places[key] for key in theirs])
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from .._data.dataset import Dataset, Rows
 from .._data.engine import progress
-from .._data.selection import size_of
-from .._design.design import Design, learn_design
+from .._data.selection import positions_of, size_of
+from .._design.design import Design, ProductDesign, learn_design
+from .._design.families import Indicators
 from .._design.formula import TermList
 from .._design.variables import Variable, VariableStats
 from .._errors import InputError
@@ -23,6 +25,7 @@ from .._kernels.dense import scale_for
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._kernels.threads import kept_threads
+from .._problem.absorption import Absorption
 from .._problem.constraints import Counted
 from .._problem.frame import ModelFrame, Response, naming_bad_values
 from .._problem.moments import weights_of, written_out
@@ -74,6 +77,7 @@ class CrossValidator:
         self._per_fold: dict[tuple[Design, bool], FoldMoments] = {}
         self._hosts: dict[Fold, list[FoldMoments]] = defaultdict(list)
         self._iterative: dict[tuple[Design, bool], Solver] = {}
+        self._absorptions: dict[tuple[Fold, Design], Absorption | None] = {}
         self._fits: dict[Candidate, FittedModel] = {}
 
     # Models on all the rows
@@ -107,16 +111,16 @@ class CrossValidator:
         per_fold = self._fold_moments(model)
         if not per_fold.solver.wide:
             selects = isinstance(model.constraint, Counted) or (model.penalty and model.penalty.selects)
-            per_fold.read(self.splits.proper if model.only_equalities or selects else [])
+            by_moments = (model.only_equalities or selects) and not model.term_list.absorbed
+            per_fold.read(self.splits.proper if by_moments else [])
         return per_fold.solver
 
     def fit(self, model: Candidate) -> FittedModel:
         """The model fitted to all the rows, with the textbook errors."""
         if model not in self._fits:
             solution = self._solve(model)
-            self._fits[model] = with_parts(
-                FittedModel.of(self.frame(model), self._estimator(model), solution), solution
-            )
+            found = FittedModel.of(frame := self.frame(model), self._estimator(model), solution)
+            self._fits[model] = with_parts(found, solution, frame.absorption)
         return self._fits[model]
 
     def path(self, model: Candidate, strengths: Array) -> list[FittedModel]:
@@ -124,7 +128,8 @@ class CrossValidator:
         frame, problem = self.frame(model), self._problem(model.at(1))
         solutions = zip(strengths, self.solver(model).path(problem, strengths.tolist()), strict=True)
         return [
-            with_parts(FittedModel.of(frame, self._estimator(model.at(s)), one), one) for s, one in solutions
+            with_parts(FittedModel.of(frame, self._estimator(model.at(s)), one), one, frame.absorption)
+            for s, one in solutions
         ]
 
     def strength_range(self, model: Candidate) -> Array:
@@ -181,8 +186,17 @@ class CrossValidator:
     def _problem(self, model: Candidate, fold: Fold = WHOLE) -> Problem:
         return self._estimator(model).problem(self.design(model.term_list, fold), self.response)
 
-    def _frame(self, dataset: Dataset, design: Design, model: Candidate) -> ModelFrame:
-        return ModelFrame(dataset, design, self.response, self._estimator(model).keeps_sparse(design))
+    def _frame(self, dataset: Dataset, design: Design, model: Candidate, fold: Fold = WHOLE) -> ModelFrame:
+        """With any absorbed effects as the training rows of a fold have them."""
+        frame = ModelFrame(dataset, design, self.response, self._estimator(model).keeps_sparse(design))
+        if design.absorbed and (fold, design) not in self._absorptions:
+            training = self.dataset if fold is WHOLE else self.dataset.take(fold.training(self.dataset.count))
+            # One fold's are kept at a time, since they can be large.
+            self._absorptions = {
+                key: own for key, own in self._absorptions.items() if key[0] in (WHOLE, fold)
+            }
+            self._absorptions[fold, design] = replace(frame, dataset=training).absorbing().absorption
+        return replace(frame, absorption=self._absorptions[fold, design]) if design.absorbed else frame
 
     def _solve(self, model: Candidate) -> Solution:
         problem = self._problem(model)
@@ -226,10 +240,12 @@ class CrossValidator:
         unit = float(1 / scale_for(np.nan_to_num(self._sizes_of_y[0].max())))
         row_loss = self.response.row_loss(loss) if loss else None
         scores = Scores(len(models), targets, unit, by_row, keep_residuals, row_loss, splits.repeats)
-        if self.estimator.iterates:
+        if self.estimator.iterates or any(model.term_list.absorbed for model in models):
             scores.pending |= {fold: list(range(len(models))) for fold in splits.spelled_out().folds}
         else:
             self._by_shortcuts(models, scores)
+        for number, model in enumerate(models if splits.singles and scores.pending else ()):
+            self._by_lone_levels(number, model, scores)
         if positions := scores.undetermined_positions:
             place = self.dataset.block().x.place  # Only a wide problem has these, and it is one block.
             scores.undetermined_rows |= {number: list(map(place, rows)) for number, rows in positions.items()}
@@ -290,13 +306,48 @@ class CrossValidator:
             with _failing(scores, fold, *(member.number for member in members)):
                 route(members, splits, scores)
 
+    def _by_lone_levels(self, number: int, model: Candidate, scores: Scores) -> None:
+        """Score the held-out rows that are the only ones of their level, which would each be refitted.
+
+        Without such a row, its level's coefficient is 0 and the others stay. So that is what it is missed by.
+        """
+        rows, term_list = self.splits.rows, model.term_list
+        waiting = {
+            int(positions_of(fold.test, rows)[0]): fold
+            for fold, numbers in scores.pending.items()
+            if number in numbers and fold.train is None and size_of(fold.test, rows) == 1
+        }
+        if not waiting or any(self._estimator(model)) or number in scores.failures or term_list.absorbed:
+            return
+        design = self.design(term_list)
+        if not isinstance(design, ProductDesign) or design.ranged or design.smooths:
+            return
+        if (fit := self.fit(model)).redundant:
+            return
+        some, scaling = self.dataset.take(np.array(sorted(waiting))).block(), fit.predictor.scaling
+        places = {product: place for place, product in enumerate(design.products)}
+        weights, scored = self.frame(model).weights(some), set[int]()
+        for family in (owner for owner in design.owners if isinstance(owner, Indicators)):
+            sizes = self.dataset.reduce(partial(_level_sizes, family.variable), held=2)
+            for k, (row, code) in enumerate(
+                zip(sorted(waiting), family.variable.codes(some.x).tolist(), strict=True)
+            ):
+                if sizes[code] == 1 and (place := places.get(((family, code),))) and row not in scored:
+                    misses = (fit.coef[place] * scaling.target_scale)[None, :, None] * scores.units(scaling)
+                    scores.add_rows(
+                        waiting[row], np.array([number]), scores.held(misses, weights[k : k + 1]), rows
+                    )
+                    scores.undetermined_rows[number].append(some.x.place(k))
+                    scores.pending[waiting[row]].remove(number)
+                    scored.add(row)
+
     def _refit(self, fold: Fold, models: dict[int, Candidate], scores: Scores) -> None:
         dataset, solvers = self.dataset, dict[tuple[Design, bool], Solver]()
 
         def on_training_rows(design: Design, model: Candidate) -> Solver:
-            if (key := (design, self._frame(dataset, design, model).screened)) not in solvers:
+            if (key := (design, self._frame(dataset, design, model, fold).screened)) not in solvers:
                 training = dataset.take(fold.training(dataset.count))
-                solvers[key] = self.estimator.solver(self._frame(training, design, model))
+                solvers[key] = self.estimator.solver(self._frame(training, design, model, fold))
             return solvers[key]
 
         for number, model in models.items():
@@ -310,12 +361,19 @@ class CrossValidator:
                 scores.unconverged.update(
                     (number, info.failure) for info in solution.iterations if info.failure
                 )
-                held = _held_out(self._frame(dataset.take(fold.test), design, model), solution, scores)
+                held = _held_out(self._frame(dataset.take(fold.test), design, model, fold), solution, scores)
                 scores.add_rows(fold, np.array([number]), held, dataset.count)
                 if fold is WHOLE:
-                    scores.effective_df[number] = solution.effect.effective_df.mean()
+                    absorption = self.frame(model).absorption
+                    scores.effective_df[number] = solution.effect.effective_df.mean() + (
+                        absorption.rank if absorption else 0
+                    )
                 else:
                     scores.undetermined_rows[number] += [place for _, place in held.marked]
+
+
+def _level_sizes(category: Variable, rows: Rows) -> Array:
+    return np.bincount(category.codes(rows.x), minlength=len(category.levels))
 
 
 def _by_terms(models: dict[int, Candidate]) -> dict[TermList, list[int]]:

@@ -10,7 +10,8 @@ the variance inflation factors, coefficient k is off by about
 
     ‖Sₖ‖·ε·(√κ·‖r‖ + √(‖y‖² + Σⱼ Gⱼⱼβⱼ²)).
 
-If that is too much, it is refined as there. Terms that depend on each other are left to the dense solver.
+If that is too much, it is refined as there. The factor leaves out terms that depend on the others, and the
+shortest solution follows as in `rank_deficient.py`. Terms that nearly do are left to the dense solver.
 """
 
 from __future__ import annotations
@@ -31,14 +32,15 @@ from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import Sparse, apply_maps, matmul, transposed
 from .._kernels.sparse import SparseRows
 from .._problem.bordered_moments import BorderedMoments
-from .._problem.matrix import ModelMatrix, to_user
+from .._problem.matrix import ModelMatrix, input_noise, to_user
 from .._problem.problem import QuadraticPenalty
 from .cholesky import FOR_LARGE, MOST_REFINEMENTS, NEGLIGIBLE, TO_THE_LIMIT
+from .rank_deficient import Dependence, minimum_norm
 from .solution import Coefficients, Regularisation, Solution, flushed_to_zero
 
-MOST_BORDER = 256  # Beyond it, LAPACK's dense factor is the quicker.
 _LEAST_PIVOT = 1e-12  # Of a column's own square. Below it, the column may be redundant.
 _MOST_INFLATION = 1e12
+_MOST_REDUNDANT = 256
 _NARROW_BORDER = 100  # With a wider one, a banded covariance would save little.
 
 
@@ -89,7 +91,7 @@ class PenalisedMoments:
 def solve_banded(
     matrix: ModelMatrix, system: PenalisedMoments, design: Design, penalties: Sequence[QuadraticPenalty]
 ) -> Solution | None:
-    """None if some terms are redundant, or nearly. The matrix has the targets of the moments."""
+    """None if some terms are nearly redundant, or are so under a penalty. The matrix has the targets of the moments."""
     moments, multipliers = (
         system.moments,
         system.moments.weight * np.array([one.strength for one in penalties]),
@@ -98,7 +100,10 @@ def solve_banded(
     whole, squares = system.system(multipliers), moments.gram.diagonal().hi
     factor = whole.factorise(system.floors(whole))
     inflations = squares * (variances := factor.inverse.diagonal().hi)
-    if not (factor.kept.all() and inflations.max() < _MOST_INFLATION):
+    if not inflations.max() < _MOST_INFLATION or (multipliers.any() and not factor.kept.all()):
+        return None
+    noise = input_noise(design, scaling, np.sqrt(squares[places]), moments.weight)
+    if not (null := _null_vectors(replace(matrix, scaling=scaling), factor, order, noise, moments)):
         return None
     maps, banded = to_user(design, scaling), BandedRoot(factor, order)
     working_root = (
@@ -170,7 +175,40 @@ def solve_banded(
     )
     df = len(order) - system.shrinkage(factor, multipliers).sum()
     effect = Regularisation.of(df, True, coef.shape) if multipliers.any() else None
-    return Solution(scaling, estimate, moments.totals(), len(order), False, None, effect)
+    solution = Solution(scaling, estimate, moments.totals(), int(factor.kept.sum()), False, None, effect)
+    if factor.kept.all():
+        return solution
+    kept, dropped = np.flatnonzero(factor.kept[places]), order[~factor.kept]
+    dependence = Dependence(kept, dropped, -null[0][kept], noise, sizes[:, 0], scaling, design)
+    errors = np.sqrt(variances[places][kept, None]) * (of_columns + least)
+    return minimum_norm(solution, dependence, estimate.working[kept], errors, null[1][kept])
+
+
+def _null_vectors(
+    matrix: ModelMatrix, factor: BorderedFactor, order: Array, noise: Array, moments: BorderedMoments
+) -> tuple[DD, Array] | None:
+    """One for each term that the factor left out, and their errors. None unless they leave only noise.
+
+    Each is that term less its regression on the others, by steps of refinement from 0.
+    """
+    dropped, places = order[~factor.kept], order.argsort()
+    if not 0 < len(dropped) <= _MOST_REDUNDANT:
+        return None if len(dropped) else (DD.zeros(len(order), 0), np.empty((len(order), 0)))
+    blank = matrix.changed(
+        lambda block: block._replace(targets=np.broadcast_to(0.0, (len(dropped), block.rows))), True
+    )
+    blank = replace(blank, scaling=matrix.scaling.with_targets([0] * len(dropped), [1] * len(dropped)))
+    vectors = DD.zeros(len(order), len(dropped))
+    vectors[dropped, np.arange(len(dropped))] = 1.0
+    for _ in range(2):
+        gradient, squares = blank.gradient(vectors)
+        vectors += (step := factor.backward(factor.forward(gradient[order]))[places])
+    allowed = noise**2 @ vectors.hi**2
+    if matrix.weighted or (squares > allowed).any():  # A light row could tell the terms apart.
+        squares = blank.changed(lambda block: block._replace(weights=None), True).gradient(vectors)[1]
+        squares *= moments.weight / moments.rows
+    errors = 1e-6 * abs(step.hi) + FLOOR * abs(vectors.hi).max(axis=0)
+    return (vectors, errors) if (squares <= allowed).all() else None
 
 
 def _sums(values: DD) -> DD:

@@ -35,12 +35,12 @@ from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import apply_maps
 from .._problem.bordered_moments import BorderedMoments
 from .._problem.constraints import check_order
-from .._problem.frame import MOST_RANK
+from .._problem.frame import MOST_BORDER, MOST_RANK
 from .._problem.matrix import ModelMatrix, from_user, input_noise, to_user
 from .._problem.moments import Moments
 from .._problem.problem import Equalities, Problem, QuadraticPenalty
 from .augmented import AugmentedMatrix, AugmentedSolution, FeasibleSet, PenaltyRows, Slopes, solve_augmented
-from .banded import MOST_BORDER, PenalisedMoments, solve_banded
+from .banded import PenalisedMoments, solve_banded
 from .cholesky import refine, reveal_rank, with_zeros
 from .dual import DualForm, solve_dual, solve_interpolating
 from .inequalities import solve_bounded, solve_in_ball
@@ -86,7 +86,8 @@ class DirectSolver(Solver):
             raise InputError(
                 f"With over {MOST_RANK:,} terms there can be only Ridge without a matrix, Ball and "
                 f"Principal, and standardize only without a constraint; Subset or PLS alone; or a Lasso "
-                f"or ElasticNet with any Bounds."
+                f"or ElasticNet with any Bounds. If a large category makes other terms redundant, "
+                f"absorb it, as in 'y ~ x | g'."
             )
         if not self._first:
             summed = vars(self).get("band_moments")

@@ -60,6 +60,10 @@ class Estimator(NamedTuple):
     def problem(self, design: Design, response: Response) -> Problem:
         if self.sgd:
             self.check_for_sgd()
+        if self.loss and design.absorbed:
+            raise InputError(
+                f"Categories are absorbed only under the squared loss. With {self.loss!r}, write C(g)."
+            )
         loss = response.row_loss(self.loss) if self.loss else None
         problem = Problem.of(design, len(response.whole), self.penalty, self.constraint, loss)
         if self.sgd and any(np.isnan(penalty.strengths).any() for penalty in problem.penalties):
