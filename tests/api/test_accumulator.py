@@ -193,6 +193,20 @@ def test_a_file_of_each_format_resumes(version):
     assert_same(sums.fit(), lw.fit(FRAME, NOISE, basis=lw.Spline([9]) + lw.Fourier(1, 7)))
 
 
+def test_a_category_of_one_level_is_summed_and_not_fitted():
+    sums = lw.load(Path(__file__).parents[1] / "saved" / "accumulator-5-one-level.json")
+    x, y = (
+        pd.DataFrame({"x": [1.0, 2, 3, 5, 6, 8], "g": "u", "h": list("pqpqpq"), "k": "z"}),
+        [1, 3, 2, 5, 4, 9],
+    )
+    assert_same(sums.fit(), lw.fit(x, y, basis=lw.Polynomial(2)))
+    sums.add(x.assign(g="a"), y[::-1])
+    assert_same(
+        sums.fit(),
+        lw.fit(pd.concat([x, x.assign(g="a")], ignore_index=True), y + y[::-1], basis=lw.Polynomial(2)),
+    )
+
+
 def test_what_cannot_be_saved_or_loaded(tmp_path):
     path = tmp_path / "sums.json"
     accumulated(FRAME, NOISE, 99, basis=lw.Polynomial(2)).save(path)

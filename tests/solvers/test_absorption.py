@@ -108,6 +108,25 @@ def test_every_digit_beside_huge_effects(categories):
     assert exact.digits(fit.coef, right.coef[1:3]) >= max(fit.digits - 0.1, 12)
 
 
+def test_f_tests_of_terms_and_of_effects():
+    formulas = "y ~ x + C(g) | firm + year", "y ~ x | firm + year", "y ~ x | firm"
+    for other in formulas[1:]:
+        ours, right = (lw.f_test(fit(formulas[0], DATA), fit(other, DATA)) for fit in (lw.fit, with_columns))
+        assert_allclose([*ours[:2], *ours.df], [*right[:2], *right.df], rtol=1e-8)
+    assert lw.f_test(lw.fit("y ~ x", DATA), lw.fit(formulas[2], DATA)).df == (29, 369)
+    with pytest.raises(lw.InputError, match="Neither fit is a special case"):
+        lw.f_test(lw.fit("y ~ z | firm", DATA), lw.fit(formulas[1], DATA))
+
+
+def test_an_effect_for_each_date_is_no_sign_of_serial_correlation():
+    random, days = np.random.default_rng(0), np.tile(pd.date_range("2020", periods=60), 20)
+    panels = (
+        {"day": days, "f": np.arange(1200) // 60, "x": x, "y": y}
+        for x, y in random.normal(size=(20, 2, 1200))
+    )
+    assert sum(lw.fit("y ~ x | f + day", panel).errors is not None for panel in panels) <= 1
+
+
 def test_connected_sets():
     apart = DATA.assign(year=DATA.year + 10 * (DATA.firm % 3))
     fit = lw.fit("y ~ x | firm + year", apart)

@@ -235,6 +235,7 @@ class Accumulator:
 
 
 def _fitted(state: StreamState, moments: StreamingMoments, estimator: Estimator, dropped: int) -> FittedModel:
+    moments = moments.for_fitting()
     design, response = moments.design, state.response_of(moments)
     try:
         solution = solve_moments(moments, estimator.problem(design, response))

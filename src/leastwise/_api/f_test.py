@@ -5,6 +5,8 @@ F = ((RSS₀ − RSS₁) / (p₁ − p₀)) / (RSS₁ / (n − p₁)). With know
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._data.column import Column, Kind
@@ -118,7 +120,7 @@ def is_nested(small: FittedModel, large: FittedModel) -> bool:
     ours, theirs = small.design, large.design
     if not (ours.labelled and theirs.labelled) and ours.inputs and ours.inputs != theirs.inputs:
         return True
-    if not set(ours.inputs) <= set(theirs.inputs):
+    if not (set(ours.inputs) <= set(theirs.inputs) and _absorbed(small) <= _absorbed(large)):
         return False
     table = _random_rows(small, large)
     (inner, values), (outer, other) = _curves(small, table), _curves(large, table)
@@ -127,6 +129,7 @@ def is_nested(small: FittedModel, large: FittedModel) -> bool:
     ):  # On other rows than the data's, the terms that were left out add to what it can draw.
         outer = large.predictor.scaling.apply(theirs.columns(table.only(large.inputs), True))
         outer = np.vstack([outer, np.ones((int(theirs.intercept), table.rows))])
+    outer = np.vstack([outer, np.ones((int(bool(theirs.absorbed)), table.rows))])
     wanted = np.vstack([inner, values - other]).T
     usable = np.isfinite(wanted).all(axis=1) & np.isfinite(outer).all(axis=0)
     wanted, outer = wanted[usable], outer.T[usable]
@@ -135,11 +138,15 @@ def is_nested(small: FittedModel, large: FittedModel) -> bool:
     return bool((abs(left) <= 1e-6 * abs(wanted).max(axis=0, initial=0) + rounding).all())
 
 
+def _absorbed(fit: FittedModel) -> set[str]:
+    return {category.label for category in fit.design.absorbed}
+
+
 def _curves(fit: FittedModel, table: Table) -> tuple[Array, Array]:
-    """The ways that the curve could move, and where it is."""
+    """The ways that the curve could move, and where it is but for any absorbed effects."""
     projection, table = Projection.of(fit), table.only(fit.inputs)
     columns = fit.design.columns(table, projection.precise)
-    return projection.directions(columns), fit.predictor.evaluate(table)[0].T
+    return projection.directions(columns), replace(fit.predictor, effects=None).evaluate(table)[0].T
 
 
 def _random_rows(*fits: FittedModel) -> Table:

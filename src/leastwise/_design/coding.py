@@ -84,10 +84,10 @@ def in_coded_order(family: Indicators, coding: Coding) -> list[Product]:
     return [((family, place),) for place in places]
 
 
-def compared(levels: list[Product], contrasts: str) -> list[Product]:
+def compared(levels: list[Product], coding: Coding) -> list[Product]:
     """The columns that compare these levels: one fewer than there are."""
-    if contrasts == "treatment" or len(levels) == 1:
-        return levels[1:]
+    if (contrasts := coding.contrasts) == "treatment" or len(levels) == 1:
+        return levels[1:] or levels * coding.keeps_lone
     family, places, count = levels[0][0][0], [place for ((_, place),) in levels], len(levels)
     assert isinstance(family, Indicators)
     if count > _MOST_CONTRASTS[contrasts]:
@@ -131,7 +131,7 @@ def coded(
             choices.append(columns[factor])
         else:
             if factor not in contrasts:
-                contrasts[factor] = compared(columns[factor], factor.coding.contrasts)
+                contrasts[factor] = compared(columns[factor], factor.coding)
             choices.append(contrasts[factor])
     return choices
 

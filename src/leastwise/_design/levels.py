@@ -26,6 +26,7 @@ class Coding(NamedTuple):
     base: Any = None  # The level to put first,
     position: int | None = None  # or its place, if there is no such level.
     contrasts: str = "treatment"
+    keeps_lone: bool = False  # Whether a single level has a column, as it needs if more may come.
 
 
 def parts_of_cells(expression: Expression) -> tuple[Expression, ...]:

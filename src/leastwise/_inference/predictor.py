@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.dataset import blocks
+from .._data.dataset import blocks, check_finite
 from .._data.gpu import arrays_of, device_blocks
 from .._data.table import Table
 from .._design.design import Design, ProductDesign
@@ -217,7 +217,7 @@ def predicted_as_mixtures(predictor: LinearPredictor, table: Table, shares: dict
     """An unseen level counts as the known ones in their `shares`, so it gets their weighted mean."""
     design = predictor.design
     assert isinstance(design, ProductDesign)
-    design.check(table, "")
+    check_finite(table, "")
 
     def mixed(owner: Indicators, some: Table) -> Array:
         positions, known = owner.variable.positions(some), shares[owner.variable.label]

@@ -232,7 +232,7 @@ class _Scores:
         return self.frame.dataset.on_sample(lambda rows: design.entries(rows.x))
 
     def _sparse_factors(self, rows: Rows) -> tuple[Any, Array, Array]:
-        """As `_factors`, with a sparse matrix of 1 and the design's columns in the place of the directions."""
+        """As `_factors`, with a sparse matrix of 1 and the columns in the place of the directions."""
         from scipy.sparse import csr_array, hstack
 
         block = self.frame.block(rows, self.projection.precise, sparse=True)

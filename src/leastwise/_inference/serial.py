@@ -56,7 +56,9 @@ def with_serial_errors(fit: FittedModel, frame: ModelFrame) -> FittedModel:
         return fit.with_covariance(independence="tested")
     if length * rank * (1 + is_panel * len(real)) > _MOST_CELLS:
         return fit
-    noises = SerialNoise.of_each(left, series.directions, real, is_long)
+    # An effect for each date leaves only rounding between the dates.
+    between = real & (abs(series.residuals).max(axis=1) > 1e-6)
+    noises = SerialNoise.of_each(left, series.directions, between, is_long)
     growths = {k: growth for k in real.nonzero()[0].tolist() if is_panel and (growth := series.growth(k))}
     if not (noises or growths):
         return fit.with_covariance(independence="tested")

@@ -21,10 +21,11 @@ from .._data.dataset import InMemory, Rows
 from .._data.gaps import places_by
 from .._data.table import Table
 from .._design.bases import Basis, Spline
-from .._design.design import Design, ProductDesign, learn_design
+from .._design.design import Design, ProductDesign, learn_design, spelled_out
 from .._design.expression import Expression, Name
 from .._design.families import Family, Indicators
 from .._design.formula import TermList, terms_of_basis
+from .._design.levels import Coding
 from .._design.powers import ChebyshevBasis
 from .._design.splines import BSplines
 from .._design.variables import Variable, VariableStats
@@ -59,6 +60,7 @@ class StreamSchema:
     exact: tuple[bool, ...]
     numbers: dict[Expression, Variable] = field(default_factory=dict)
     categories: dict[Expression, Variable] = field(default_factory=dict)
+    growing: bool = True  # Whether more rows may come.
 
     @property
     def header(self) -> Table:
@@ -68,9 +70,12 @@ class StreamSchema:
 
     @property
     def term_list(self) -> TermList:
-        return TermList(
-            tuple(terms_of_basis(self.basis, self.header)) if self.basis else None, self.intercept
+        terms = spelled_out(
+            tuple(terms_of_basis(self.basis, self.header)) if self.basis else None, self.header
         )
+        if terms and self.growing:
+            terms = tuple((f if f.basis else f._replace(coding=Coding(keeps_lone=True)),) for (f,) in terms)
+        return TermList(terms, self.intercept)
 
     @cached_property
     def design(self) -> Design:
@@ -173,6 +178,16 @@ class StreamingMoments:
         places, terms = {name: k for k, name in enumerate(targets)}, len(self.shift) - len(targets)
         kept = np.array([*range(terms), *(terms + places[name] for name in names)])
         schema, gram = self.schema.of_targets(names), self.gram[np.ix_(kept, kept)]
+        return replace(self, schema=schema, shift=self.shift[kept], scale=self.scale[kept], gram=gram)
+
+    def for_fitting(self) -> StreamingMoments:
+        """Without the columns of categories that still have only one level."""
+        if all(len(one.levels) > 1 for one in self.schema.categories.values()):
+            return self
+        schema, first = replace(self.schema, growing=False), not self.schema.intercept
+        gone = np.flatnonzero(~np.isin(self.design.names, schema.design.names)) + first
+        kept = np.delete(np.arange(len(self.shift)), gone)
+        gram = self.gram[np.ix_(kept, kept)]
         return replace(self, schema=schema, shift=self.shift[kept], scale=self.scale[kept], gram=gram)
 
     @staticmethod

@@ -91,7 +91,7 @@ class PenalisedMoments:
 def solve_banded(
     matrix: ModelMatrix, system: PenalisedMoments, design: Design, penalties: Sequence[QuadraticPenalty]
 ) -> Solution | None:
-    """None if some terms are nearly redundant, or are so under a penalty. The matrix has the targets of the moments."""
+    """None if terms are nearly redundant, or so under a penalty. The matrix has the moments' targets."""
     moments, multipliers = (
         system.moments,
         system.moments.weight * np.array([one.strength for one in penalties]),
