@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -86,17 +88,61 @@ def compare(work, data):
         return fit.coef[slopes], fit.stderr[slopes]
 
     seconds, (coef, stderr) = timed(ours)
-    tracemalloc.start()
-    ours()
-    peak = tracemalloc.get_traced_memory()[1] / 1e6
-    tracemalloc.stop()
-    line = f"| {work} | {milliseconds(seconds)} | {exact.digits(coef, SLOPES):.1f} | {peak:.0f} |"
+    line = f"| {work} | {milliseconds(seconds)} | {exact.digits(coef, SLOPES):.1f} | {megabytes(ours):.0f} |"
     if not os.environ.get("NO_PEERS"):
         theirs, coef, their_errors = of_fixest(data, formula, bool(errors))
         apart = abs(their_errors / stderr - 1).max()
         line += f" {milliseconds(theirs)} | {exact.digits(coef, SLOPES):.1f} |"
         line += f" {apart:.0e} | {theirs / seconds:.1f}× |"
     print(line, flush=True)
+
+
+def awkward():
+    """A category as a term, beside the same request on tidy input."""
+    random, warned = (
+        np.random.default_rng(0),
+        warnings.catch_warnings(action="ignore", category=lw.RankWarning),
+    )
+
+    def rows(count, levels, alone=0):
+        g, x = (
+            np.append(levels + np.arange(alone), random.integers(0, levels, count - alone)),
+            random.normal(size=count),
+        )
+        return {
+            "g": g,
+            "x": x,
+            "constant": np.sin(g),
+            "state": g // 20,
+            "y": x + np.sin(g) + random.normal(size=count),
+        }
+
+    data, formula = rows(100_000, 1000), "y ~ x + C(g)"
+    cases = {
+        "1,000 levels, 100k rows": partial(lw.fit, formula, data),
+        "Clustered": partial(lw.fit, formula, data, errors=lw.Clustered("g")),
+        "HC3": partial(lw.fit, formula, data, errors=lw.HC3()),
+        "With a column that is constant in each level": partial(lw.fit, f"{formula} + constant", data),
+        "Nested in 50 levels": partial(lw.fit, f"{formula} + C(state)", data),
+        "Huber": partial(lw.fit, formula, data, loss=lw.Huber()),
+        "3,000 levels": partial(lw.fit, formula, rows(100_000, 3000)),
+        "10,000 levels": partial(lw.fit, formula, rows(100_000, 10_000)),
+        "Leave-one-out, 320 levels, 20k rows": partial(lw.cross_validate, formula, rows(20_000, 320)),
+        "With 20 more levels of one row": partial(lw.cross_validate, formula, rows(20_000, 320, 20)),
+        "With 200": partial(lw.cross_validate, formula, rows(20_000, 320, 200)),
+    }
+    print("\n| `y ~ x + C(g)` | ms | Extra MB |\n|---|--:|--:|")
+    with warned:
+        for work, call in cases.items():
+            print(f"| {work} | {milliseconds(timed(call, 0.5)[0])} | {megabytes(call):.0f} |", flush=True)
+
+
+def megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return peak
 
 
 if __name__ == "__main__":
@@ -106,3 +152,5 @@ if __name__ == "__main__":
     for work, shape in CASES.items():
         if not sys.argv[1:] or any(word in work for word in sys.argv[1:]):
             compare(work, panel(*shape))
+    if not sys.argv[1:]:
+        awkward()

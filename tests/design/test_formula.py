@@ -229,7 +229,12 @@ def test_a_date_in_a_formula_is_a_date(days, date):
 
 
 @pytest.mark.parametrize(
-    ("term", "message"), [("I(day - 2024-02-30)", "is no date"), ("floor(day/10000)", "not their year")]
+    ("term", "message"),
+    [
+        ("I(day - 2024-02-30)", "is no date"),
+        ("I(day - 2024-2-3)", "is no date"),
+        ("floor(day/10000)", "not their year"),
+    ],
 )
 def test_misuses_of_dates_in_a_formula(term, message):
     with pytest.raises(lw.InputError, match=message):

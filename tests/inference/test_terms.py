@@ -208,6 +208,37 @@ def test_means_with_empty_cells():
     assert_allclose(lw.fit("y ~ cut(x, 2)", DATA).means("x").value, DATA.groupby(pd.cut(DATA.x, 2)).y.mean())
 
 
+def test_a_condition_is_held_at_its_share():
+    fit, right = (
+        lw.fit("y ~ g + I(x > 3 | z < 0)", DATA),
+        lw.fit("y ~ g + on", DATA.eval("on = x > 3 | z < 0")),
+    )
+    assert_allclose(fit.means("g").upper, right.means("g").upper)
+    stepped = lw.fit("y ~ g + cut(x, 3) + x + I(x > 2)", DATA)
+    assert_allclose(
+        stepped.means("g", given={"x": 4}).value, stepped.predict({"g": list("abc"), "x": [4] * 3})
+    )
+
+
+def test_answers_that_would_mislead_say_so():
+    assert np.isnan(lw.fit("y ~ g + x", DATA, penalty=lw.Ridge(1)).means("g").pairs().p_values).all()
+    assert "R² of (2) is about 0" in str(lw.compare([lw.fit(f"y ~ g{more}", DATA) for more in ("", " - 1")]))
+    assert "Each level of g is one cluster" in str(
+        lw.fit("y ~ g + x", DATA, errors=lw.Clustered("g")).means().pairs()
+    )
+    assert "negative part" in str(lw.fit("y ~ poly(x, 6)", DATA, errors=lw.Clustered(["g", "h"])))
+    assert "negative part" not in str(lw.fit("y ~ x", DATA, errors=lw.Clustered(["firm", "year"])))
+    with pytest.raises(lw.InputError, match="a test of its own"):
+        lw.fit("y ~ smooth(x)", DATA).test("s(x)")
+
+
+def test_terms_by_any_spelling():
+    fit = lw.fit("y ~ poly(x, 2) + g*h + C(year) + year:z", DATA)
+    tests = dict(zip(fit.anova().terms, fit.anova().p_values, strict=True))
+    found = [fit.test(term).p_value for term in ("poly(x,degree=2)", "h:factor(g)", "C(year)")]
+    assert_allclose(found, [tests["poly(x, 2)"], tests["g:h"], tests["C(year)"]])
+
+
 def test_pairs_are_tukeys():
     pairs, right = (
         lw.fit("y ~ g", DATA).means().pairs(),

@@ -335,3 +335,23 @@ def test_leaving_out_the_only_row_of_a_level():
     )
     assert_allclose([found.loss, found.loss_se], [right.loss, right.loss_se])
     assert_allclose(found.residuals, right.residuals)
+
+
+def test_two_way_clusters_cover_the_slope():
+    random, (firm, year) = np.random.default_rng(0), np.divmod(np.arange(1600), 40)
+
+    def shocks(count):
+        """Each firm and each year responds to x in its own way, which no effect absorbs."""
+        return random.normal(size=(count, 40))[:, firm] + random.normal(size=(count, 40))[:, year]
+
+    x = random.normal(size=1600)
+    targets = {f"y{k}": own for k, own in enumerate(x * shocks(400) + random.normal(size=(400, 1600)))}
+    data, formula = (
+        targets | {"x": x, "firm": firm, "year": year},
+        f"cbind({', '.join(targets)}) ~ x | firm + year",
+    )
+    shares = [
+        (lw.fit(formula, data, errors=lw.Clustered(by)).p_values > 0.05).mean()
+        for by in ("firm", ["firm", "year"])
+    ]
+    assert shares[0] < 0.9 < 0.92 < shares[1] < 0.98

@@ -15,8 +15,8 @@ from .._inference.joint import in_target_order
 from .._inference.model import FittedModel
 from .._kernels.float64 import Array, PerTarget
 from .._output.blocks import Blocks, Shown
+from .._output.findings import findings_table, notes
 from .._output.records import frame
-from .._output.summary import findings_table, notes
 from .._public import public
 from .hypotheses import FTest, f_test_of
 

@@ -89,8 +89,10 @@ def _zeros(fit: FittedModel, text: str) -> list[Expression]:
     """What a hypothesis says is 0. The name of a category, say, stands for all its coefficients."""
     whole = re.sub(r"\s*=\s*0$", "", text.strip())
     for term in fit.design.terms if whole not in fit.names else ():
-        if term.label == whole and len(term.columns):
-            return [Name(fit.names[k]) for k in term.columns]
+        if _factors_in(term.label) == _factors_in(whole) and len(term.columns):
+            if fit.curve_columns.keys() & set(term.factors):
+                raise InputError(f"{term.label} has a test of its own, in anova and in term_p_values.")
+            return [Name(fit.design.names[k]) for k in term.columns]
     quoted = with_names_quoted(fit, text)
     cuts = [match for match in re.finditer(r"`[^`]*`|([<>!]?=+|[<>])", quoted) if match[1]]
     if any(match[1] not in ("=", "==") for match in cuts):
@@ -98,6 +100,12 @@ def _zeros(fit: FittedModel, text: str) -> list[Expression]:
     ends = [0, *(end for match in cuts for end in match.span()), len(quoted)]
     sides = [expression_of_coef(fit, quoted[a:b].strip()) for a, b in zip(ends[::2], ends[1::2], strict=True)]
     return [call("-", *pair) for pair in pairwise(sides)] or sides
+
+
+def _factors_in(term: str) -> set[str]:
+    """However they are spelled or ordered."""
+    bare = re.sub(r"\b(?:C|factor|as\.factor)\(([^(),]*)[^()]*\)", r"\1", re.sub(r"\bs\(", "smooth(", term))
+    return set(re.sub(r"[\s`]|\b(?:df|degree)\s*=", "", bare).split(":"))
 
 
 @public

@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._data.table import folded
+from .._data.column import Column, Kind
+from .._data.table import Table, folded
 from .._design.design import ProductDesign
 from .._design.expression import names_in
 from .._design.levels import parts_of_cells, shown_level
 from .._design.variables import Variable
 from .._errors import InputError, listing
-from .._inference.means import mean_columns, range_quantile, range_tail
+from .._inference.means import at_its_share, mean_columns, range_quantile, range_tail
 from .._inference.model import FittedModel, check_level
 from .._inference.predictor import categories_of
 from .._inference.questions import functionals
 from .._kernels.float64 import Array
 from .._output.blocks import Blocks, Shown
 from .._output.records import frame
+from .._output.summary import cluster_notes
 from .._output.tables import estimates_table
 from .._public import public
 from .questions import Estimate, estimate_from
@@ -60,7 +62,9 @@ class Pairs(Shown, Estimate):
         table = estimates_table(
             [means._of, "difference"], self._labels, means._fit.targets, numbers, self._level
         )
-        return [table, "", f"Intervals and p values allow for comparing {len(means.levels)} means (Tukey)."]
+        note = f"Intervals and p values allow for comparing {len(means.levels)} means (Tukey)."
+        why = means._fit.why_no_errors
+        return [table, "", f"No standard errors: {why}." if why else note, *cluster_notes(means._fit)]
 
 
 @public
@@ -83,6 +87,7 @@ class Means(Shown, Estimate):
             raise InputError(f"pairs compares from 2 to {_MOST_COMPARED} means, and there are {count:,}.")
         first, second = np.triu_indices(count, 1)
         value, stderr = functionals(fit, self._columns[:, first] - self._columns[:, second])
+        stderr = np.where(fit.biased, np.nan, stderr)  # A penalty draws the means together.
         df = np.broadcast_to(fit.test_df, len(fit.targets)).tolist()
         with np.errstate(all="ignore"):
             ranges = abs(value / stderr).T * 2**0.5
@@ -118,25 +123,34 @@ def means_of(fit: FittedModel, of: Any, level: float, given: Mapping[str, Any] |
         raise InputError(f"given must be a dict of values for other inputs, not {given!r:.80}.")
     levels, numbers = {}, {}
     for name, value in given.items():
-        if (category := _category(design, name)) and category not in asked:
+        is_number = (
+            name in fit.ranges
+            and name not in design.categories
+            and not (isinstance(value, str) and name not in design.dates)
+        )
+        if not is_number and (category := _category(design, name)) and category not in asked:
             places = {shown_level(one): place for one, place in category.places.items()}
             if shown_level(value) not in places:
                 raise InputError(
                     f"{name!r} has no level {value!r}. Its levels are {listing(category.levels)}."
                 )
             levels[category] = places[shown_level(value)]
-        elif name in fit.ranges and not category and not np.ndim(value):
+        elif is_number and not np.ndim(value):
             numbers[name] = float(values_of(fit, name, value, "What is given")[0])
         else:
             raise InputError(
                 f"given takes one value for another of the inputs {listing(fit.inputs)}, not {name!r}."
             )
+    row = Table.of({name: Column(Kind.NUMBER, np.array([value])) for name, value in numbers.items()}, 1)
+    for category in categories_of(design):  # Such as the intervals of an x that is given.
+        if category not in asked and numbers.keys() >= set(names_in([category.expression])):
+            levels[category] = int(category.codes(row)[0])
     with np.errstate(all="ignore"):
         codes, columns = mean_columns(design, asked, levels, numbers)
         found = estimate_from(fit, functionals(fit, columns), level)
     cells = [tuple(one.levels[k] for one, k in zip(asked, cell, strict=True)) for cell in codes.T.tolist()]
     labels = cells if asked[1:] else [cell[0] for cell in cells]
-    notes = _notes(design, asked, given, bool(np.isnan(found.value).any()))
+    notes = _notes(design, asked, given, bool(np.isnan(found.value).any())) + cluster_notes(fit)
     return Means(
         *vars(found).values(), labels, fit, columns, ":".join(one.label for one in asked), notes, level
     )  # type: ignore[call-arg]
@@ -167,7 +181,10 @@ def _asked(design: ProductDesign, of: Any) -> list[Variable]:
     if isinstance(of, str) and len(names := of.replace("*", ":").split(":")) > 1:
         return _asked(design, names)
     simple = [one.label for one in categories if not parts_of_cells(one.expression)]
-    raise InputError(f"means takes one or more of the categories {listing(simple)}, not {of!r:.80}.")
+    raise InputError(
+        f"means takes one or more of the categories {listing(simple)}, not {of!r:.80}. To take numbers "
+        f"or booleans as one, write C(x)."
+    )
 
 
 def _notes(design: ProductDesign, asked: list[Variable], given: Mapping[str, Any], gaps: bool) -> list[str]:
@@ -175,7 +192,9 @@ def _notes(design: ProductDesign, asked: list[Variable], given: Mapping[str, Any
     held = {one.label for name in given if (one := _category(design, name))} | given.keys()
     others = [one.label for one in categories_of(design) if not parts_of_cells(one.expression)]
     others = [name for name in others if name not in labels | held]
-    read = names_in([one.expression for owner in design.owners for one in owner.variables if not one.levels])
+    variables = [one for owner in design.owners for one in owner.variables if not one.levels]
+    shares = [one.label for one in variables if at_its_share(one, design, given)]
+    read = shares + names_in([one.expression for one in variables if one.label not in shares])
     numbers = [name for name in design.means if name in read and name not in held | design.categories.keys()]
     values = [f"{name} = {value}" for name, value in given.items()]
     values += [
@@ -187,7 +206,7 @@ def _notes(design: ProductDesign, asked: list[Variable], given: Mapping[str, Any
     return [
         *[f"Averaged over the levels of {', '.join(others)}."] * bool(others),
         *[f"With {'; '.join(values[:8])}{'; ...' * bool(values[8:])}."] * bool(values),
-        *[f"The differences depend on {listing(sorted(crossed))}, which the model crosses with these levels."]
+        *[f"The differences depend on {listing(sorted(crossed))}, which the model combines with them."]
         * bool(crossed),
         *["A mean that needs an empty cell is not determined."] * gaps,
     ]

@@ -10,8 +10,8 @@ from typing import Annotated
 from .._api.result import Fit, model_of
 from .._api.select import Choice
 from .._errors import InputError
+from .._output.findings import discounts, downweighted, outliers
 from .._output.records import comparison_record, record
-from .._output.summary import discounts, downweighted, outliers
 from .._output.writing import REPORT, FileType, check_replaceable, picture_type, saved_type
 from .flags import flag, switch
 from .model import number_or_date

@@ -441,7 +441,7 @@ def learn_design(stats: VariableStats, term_list: TermList) -> Design:
         used = set(term_list.columns)
         table = table.only([name for name in names if name in used])
         facts = table.names, table.kinds(), intercept, product_names(found.products), table.exact(), labelled
-        means = {name: mean for name, mean in stats.means.items() if name in used}
+        means = {v.label: stats.means[v.label] for v in found.variables if v.label in stats.means}
         design = ProductDesign(*facts, *found, means, term_list.offset, term_list.absorbed)
     if not design.names:
         raise InputError("The model has no terms, not even an intercept.")

@@ -141,6 +141,14 @@ class Level(NamedTuple):
     text: str
 
 
+def is_condition(node: Expression) -> bool:
+    """Whether it is a comparison, or several joined by `&`, `|` or `%in%`."""
+    joins = isinstance(node, Call) and node.name in ("min", "max", "+") and bool(node.alias)
+    return isinstance(node, Call) and (
+        node.name in COMPARISONS or (joins and all(map(is_condition, node.arguments)))
+    )
+
+
 def level_tested(node: Expression) -> Level | None:
     match node:
         case Call("==", (Name(name), Constant(str() as text))):

@@ -17,7 +17,7 @@ MOST_CANDIDATES = 10_000
 _TOKEN = re.compile(
     r"""\s*(?:
         (?P<date>(?P<mark>["'])[0-9]{4}-[0-9][0-9]-[0-9][^"']{0,30}(?P=mark)
-          | [0-9]{4}-[01][0-9]-[0-3][0-9](?![.\w]))
+          | (?:[0-9]{4}-[01][0-9]-[0-3][0-9]|(?:19|20)[0-9]{2}-[0-9]{1,2}-[0-9]{1,2})(?![.\w]))
       | (?P<word>"[^"]*"|'[^']*')
       | (?P<range>[0-9]+\s*\.\.\s*[0-9]+(?![.\w]))
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
@@ -34,7 +34,8 @@ _TOKEN = re.compile(
 _INFIX = {symbol: binding for symbol, binding in BINDING.items() if symbol != "!"}
 _SYMBOLS = {"**": "^", "%": "%%", "&&": "&", "||": "|"}
 INSTRUMENTS = (
-    "Instrumental variables are not supported: a formula has one '~', and one '|' before categories."
+    "Instrumental variables are not supported: a formula has one '~', and one '|' before categories. "
+    "For clusters, pass errors=Clustered(...)."
 )
 
 
@@ -177,9 +178,9 @@ class _Parser:
             )
         if kind == "date":
             if not (date := iso_date(text.strip("\"'"))):
-                self.fail(f"{text} is no date.")
+                self.fail(f"{text} is no date. Write it as 2024-01-31.")
             self._advance()
-            return Constant(days_to(date), at)
+            return Constant(days_to(date), at, text.strip("\"'"))
         self._advance()
         if kind == "number":
             return Constant(float(text), at)

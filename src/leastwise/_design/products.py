@@ -85,8 +85,12 @@ def learn_products(stats: VariableStats, term_list: TermList) -> Products:
     kept, smooths = _placed(listed := list(products.values()), drafts, [()] * bool(term_list.absorbed))
     if len(kept) < len(listed):
         ends = np.append(0, np.cumsum(list(map(set(kept).__contains__, listed))))[ends].tolist()
+    numeric_labels = {factor.label for factor in columns if factor.basis}
+    labels = {f: f"C({f.label})" if not f.basis and f.label in numeric_labels else f.label for f in columns}
     spans = zip(terms, itertools.pairwise(ends), strict=True)
-    model_terms = tuple(ModelTerm(tuple(f.label for f in term), np.arange(*span)) for term, span in spans)
+    model_terms = tuple(
+        ModelTerm(tuple(map(labels.__getitem__, term)), np.arange(*span)) for term, span in spans
+    )
     # A table with empty cells stays a variable, so that a new row in one of them is refused.
     for table in extra:
         if len(categories[table].levels) == prod(

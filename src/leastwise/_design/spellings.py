@@ -14,7 +14,7 @@ _PACKAGE = re.compile(r"^(np|numpy|pd|math)\.")
 
 SYNONYMS = {
     "C": "factor as.factor as.character Categorical i",
-    "I": "as.numeric as.double asarray",
+    "I": "as.numeric as.double asarray as.Date",
     "abs": "absolute fabs",
     "acos": "arccos",
     "asin": "arcsin",
@@ -23,6 +23,7 @@ SYNONYMS = {
     "ceil": "ceiling",
     "center": "centre",
     "ifelse": "where if_else",
+    "interaction": "paste paste0",
     "log": "ln",
     "max": "pmax maximum",
     "min": "pmin minimum",
@@ -68,7 +69,7 @@ DEFINITIONS = """
     IQR(x) ~ quantile(x, 0.75) - quantile(x, 0.25)
 """
 _SWITCHED_OFF = {"center": Constant(0.0), "scale": Constant(1.0)}  # What FALSE means for these.
-_IGNORED = ("na.rm", "raw")  # Summaries always skip gaps, and powers are always plain.
+_IGNORED = ("na.rm", "raw", "sep", "drop")  # Summaries skip gaps, powers are plain, and cells have rows.
 
 TRUTHS = dict.fromkeys(("TRUE", "True", "T"), 1.0) | dict.fromkeys(("FALSE", "False", "F"), 0.0)
 

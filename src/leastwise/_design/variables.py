@@ -21,7 +21,7 @@ from .._data.table import Table
 from .._errors import InputError, listing
 from .._kernels.double_double import DD, Numbers, concatenate, device_of, rounded
 from .._kernels.float64 import ROUNDOFF, Array
-from .expression import Call, Constant, Expression, Name, evaluate, floats_of, label, names_in
+from .expression import Call, Constant, Expression, Name, evaluate, floats_of, is_condition, label, names_in
 from .levels import categories_in, labels_of, levels_in, parts_of_cells
 
 
@@ -199,7 +199,7 @@ class VariableStats:
     spacing_of: VariableStats | None = None  # The rows whose quantiles place the knots, if not these.
     spacings: dict[Expression, Spacing] = field(default_factory=dict)
     sample: list[Rows] = field(default_factory=list)  # Some thousand rows, if a pass was asked for them.
-    means: dict[str, float] = field(default_factory=dict)  # Of the columns that stand beside categories.
+    means: dict[str, float] = field(default_factory=dict)  # Of columns and conditions beside categories.
 
     def spacing(self, expression: Expression) -> Spacing:
         """Of a variable that has been learned. It takes a pass, unless that was asked for with the range."""
@@ -225,9 +225,8 @@ class VariableStats:
         new_numeric = [expression for expression in numeric if expression not in self.numbers]
         new_categorical = [name for name in categorical if name not in self.categories]
         wants_means = with_means and categorical and not self.partial and self.dataset.rows.x.rows
-        averaged = [
-            e.name for e in numeric if wants_means and isinstance(e, Name) and e.name not in self.means
-        ]
+        averaged = [e for e in numeric if wants_means and (isinstance(e, Name) or is_condition(e))]
+        averaged = [e for e in averaged if label(e) not in self.means]
         if new_numeric or new_categorical or averaged:
             knotted = [
                 expression for expression in new_numeric if expression in spaced and not self.spacing_of
@@ -235,7 +234,9 @@ class VariableStats:
             found = _look(
                 self.dataset, new_numeric, new_categorical, knotted, averaged, sampled and not self.sample
             )
-            self.means.update(zip(averaged, (found.sums[:-1] / found.sums[-1]).tolist(), strict=True))
+            self.means.update(
+                zip(map(label, averaged), (found.sums[:-1] / found.sums[-1]).tolist(), strict=True)
+            )
             numbers, categories = _variables(
                 self.dataset, found, new_numeric, new_categorical, self.categories
             )
@@ -260,7 +261,7 @@ def _look(
     numeric: list[Expression],
     categorical: list[Expression],
     knotted: list[Expression],
-    averaged: list[str],
+    averaged: list[Expression],
     sampled: bool,
 ) -> _Found:
     """The pass, which also checks the inputs."""
@@ -281,7 +282,7 @@ def _look(
                 check_defined(numeric[position], rows.x)
         levels = [LevelIndex.of(levels_in(one, rows.x)) for one in categorical]
         orders = [rows.x[one.name].order if isinstance(one, Name) else labels_of(one) for one in categorical]
-        columns = (rounded(rows.x[name].numbers()) for name in averaged)
+        columns = (rounded(numbers_of(expression, rows.x)) for expression in averaged)
         sums = [float((values * rows.copies() if rows.counts else values).sum()) for values in columns]
         sums.append(float(rows.copies().sum()) if rows.counts else rows.x.rows)
         distinct = [_distinct_values(expression, rows) for expression in knotted]

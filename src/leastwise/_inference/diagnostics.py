@@ -23,7 +23,7 @@ from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._problem.absorption import Absorption
 from .._problem.frame import ModelFrame, Response
-from .._problem.moments import Block, Scaling, weights_of, written_out
+from .._problem.moments import Block, weights_of, written_out
 from .joint import in_target_order
 from .lack_of_fit import Replicates, can_lack_fit, lack_of_fit
 from .leverage import Projection
@@ -106,7 +106,7 @@ class Influence:
                 x = conformed(fit.design, rows.x)
                 replicates = Replicates.of(fit, x, self.frame.weights(rows), numbers.residuals)
             return (
-                ResidualStats.of(numbers, rows, fit.predictor.scaling),
+                ResidualStats.of(numbers, rows, fit),
                 [numbers] if keep else [],
                 replicates,
             )
@@ -158,10 +158,13 @@ class ResidualStats:
         return self.notable[:_MOST_INFLUENTIAL]
 
     @staticmethod
-    def of(numbers: RowDiagnostics, rows: Rows, scaling: Scaling) -> ResidualStats:
+    def of(numbers: RowDiagnostics, rows: Rows, fit: FittedModel) -> ResidualStats:
+        scaling = fit.predictor.scaling
         values, centre, unit = numbers.standardised, scaling.shift[scaling.terms :], scaling.target_scale
-        # A row that determines a coefficient alone has no distance, and the most influence.
-        distances = np.where(numbers.leverage > FULL_LEVERAGE, np.inf, np.nan_to_num(numbers.cooks_distance))
+        # A row that determines a coefficient alone has no distance, and the most influence. But the only
+        # row of an absorbed level has none on the terms.
+        alone = 0 if fit.design.absorbed else np.inf
+        distances = np.where(numbers.leverage > FULL_LEVERAGE, alone, np.nan_to_num(numbers.cooks_distance))
         most = min(_MOST_INFLUENTIAL, distances.size)
         measures = _measures(distances.ravel(), numbers.studentised.ravel())
         influential = [

@@ -14,7 +14,7 @@ where s² is χ² over its degrees of freedom. With unequal errors that is cauti
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -24,11 +24,12 @@ from .._data.column import Column, Kind
 from .._data.table import Table
 from .._design.calculus import Owner, derivative_columns
 from .._design.design import ProductDesign
-from .._design.expression import names_in
+from .._design.expression import is_condition, names_in
 from .._design.families import Combinations
 from .._design.levels import parts_of_cells
 from .._design.variables import Variable
 from .._errors import InputError, listing
+from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .predictor import categories_of
 
@@ -85,6 +86,9 @@ def mean_columns(
         return matrix[:, codes[variable]] if variable in codes else matrix.mean(axis=1, keepdims=True)
 
     values = {owner: held(owner) for owner in design.owners if owner.variables[0].levels}
+    for owner in design.owners:
+        if at_its_share(variable := owner.variables[0], design, numbers) and len(owner.variables) == 1:
+            values[owner] = rounded(owner.at(np.array([design.means[variable.label]])))
     inputs = {one.label: _column(one, own) for one, own in codes.items() if one.label in read}
     means = design.means | dict(numbers)
     if lacking := [name for name in read if name not in inputs and name not in means]:
@@ -98,6 +102,14 @@ def mean_columns(
     (starts,) = np.diff([codes[one] for one in asked], prepend=-1).any(axis=0).nonzero()
     averages = np.add.reduceat(columns, starts, axis=1) / np.diff(starts, append=len(empty))
     return np.array([codes[one][starts] for one in asked]), averages
+
+
+def at_its_share(variable: Variable, design: ProductDesign, given: Container[str]) -> bool:
+    """Whether it is a condition such as x > 5, which is held at its own mean, as a column of booleans is."""
+    averaged = is_condition(variable.expression) and variable.label in design.means
+    return averaged and not any(
+        name in given or name in design.categories for name in names_in([variable.expression])
+    )
 
 
 def _column(category: Variable, codes: Array) -> Column:

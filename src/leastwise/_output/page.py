@@ -21,11 +21,12 @@ from .._inference.model import FittedModel
 from .._selection.candidates import Comparison
 from .blocks import Blocks, as_html
 from .figures import panels, picture
+from .findings import findings_table, notes
 from .plot import draw_fits, points_from
 from .plot_choice import draw_losses
 from .plot_diagnostics import draw_diagnostics
 from .plot_terms import draw_terms, panels_of
-from .summary import findings_table, notes, summary
+from .summary import summary
 from .tables import table
 from .writing import REPORT, write_whole
 

@@ -34,8 +34,8 @@ from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .blocks import printable
 from .figures import CROWD, MOST_CURVES, MOST_PANELS, Destination, label, legend, loss_scale, panels, scatter
+from .findings import discounts
 from .plot_levels import MOST_LEVELS, draw_levels
-from .summary import discounts
 
 MOST_POINTS = 20_000
 LEVEL = 0.95

@@ -49,8 +49,16 @@ def table(
         [label, *(number(v, style) for v in numbers[name])] for name, (label, style) in _STATISTICS.items()
     ]
     alike = len({(fit.targets[0], fit.rows) for fit in fits}) == 1
+    uncentred = [label for label, fit in zip(labels, fits, strict=True) if not fit.design.has_constant]
+    about_0 = f"With no intercept, R² of {', '.join(uncentred)} is about 0, and not about the mean of y."
     caution = "The fits differ in their targets or their rows, so their measures of fit do not compare."
-    return [Grid(rows, [0]), "", "Standard errors are in brackets.", *[caution] * (not alike)]
+    return [
+        Grid(rows, [0]),
+        "",
+        "Standard errors are in brackets.",
+        *[about_0] * bool(uncentred),
+        *[caution] * (not alike),
+    ]
 
 
 def as_latex(blocks: Blocks, term_rows: int) -> str:
@@ -71,5 +79,5 @@ def as_latex(blocks: Blocks, term_rows: int) -> str:
     for place in (len(lines), 2 + term_rows, 2, 0):
         lines.insert(place, r"\hline")
     width = len(grid.rows[0])
-    lines += [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {note}}} \\" for note in notes]
+    lines += [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {cell(str(note), False)}}} \\" for note in notes]
     return "\n".join([rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}", *lines, r"\end{tabular}", ""])
