@@ -196,6 +196,8 @@ def test_a_category_of_one_level_adds_nothing():
         ("x + (x || g)", "Random effects"),
         ("x + Error(g)", "Random effects"),
         ("z + [x ~ n]", "Instrumental"),
+        ("I(x < Inf)", "infinite or undefined"),
+        ("scale(0*x)", "undefined"),
         ("1/x", r"write I\(a/b\)"),
         ('I(g == "P")', "'g' is never 'P'. Its levels are"),
         ('C(g, base="s")', "no level 's'"),

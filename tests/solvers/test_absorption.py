@@ -127,6 +127,24 @@ def test_an_effect_for_each_date_is_no_sign_of_serial_correlation():
     assert sum(lw.fit("y ~ x | f + day", panel).errors is not None for panel in panels) <= 1
 
 
+@pytest.mark.parametrize(
+    "categories", ["worker + firm", "worker + firm + year", "worker + firm + age + year"]
+)
+def test_few_movers_among_very_many_sets(categories):
+    """The normal equations hold, on a graph that is neither a chain nor well mixed."""
+    random, worker = np.random.default_rng(1), np.arange(60_000) // 6
+    firm = random.integers(0, 4000, 60_000)
+    firm = np.where(random.random(60_000) < 0.02, random.integers(0, 4000, 60_000), firm[worker * 6])
+    data = pd.DataFrame({"worker": worker, "firm": firm, "year": np.arange(60_000) % 6})
+    data = data.assign(age=data.year + worker % 30, x=random.normal(size=60_000) + np.sin(firm))
+    data["y"] = data.x / 2 + np.cos(firm) + np.sin(worker) + random.normal(size=60_000)
+    fit = lw.fit(f"y ~ x | {categories}", data)
+    left = data.y - fit.predict(data)
+    for name in categories.split(" + "):
+        assert abs(left.groupby(data[name]).sum()).max() < 1e-8
+    assert abs(left @ data.x) < 1e-7
+
+
 def test_connected_sets():
     apart = DATA.assign(year=DATA.year + 10 * (DATA.firm % 3))
     fit = lw.fit("y ~ x | firm + year", apart)

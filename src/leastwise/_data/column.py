@@ -19,7 +19,7 @@ from .._kernels.float64 import Array
 
 Index = slice | Array
 
-MOST_LEVELS = 1_000_000  # Of a category that has coefficients. One that is absorbed has no limit.
+MOST_LEVELS = 500_000  # Of a category that has coefficients. One that is absorbed has no limit.
 EXCEL_SERIAL_OF_1970 = 25569
 PACKED_DATE = "%Y%m%d"
 

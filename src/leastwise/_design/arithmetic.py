@@ -25,6 +25,7 @@ from .expression import (
     as_typed,
     call,
     evaluate,
+    floats_of,
     names_in,
     walk,
 )
@@ -130,6 +131,9 @@ class ArithmeticReader:
         if node.keywords or (len(node.arguments) != needed and node.name != "+"):
             self.fail(node, f"{node.name} takes {_COUNTS[needed]}.")
         arguments = tuple(map(self.arithmetic, node.arguments))
+        numbers = [evaluate(one, floats_of(self.table)) for one in arguments if not names_in([one])]
+        if len(numbers) < len(arguments) and not (self.is_trial or np.isfinite(numbers).all()):
+            self.fail(node, "A number in this is infinite or undefined.")
         if any(map(self._is_date, arguments)):
             if node.name == "/" and arguments[1] == Constant(10_000):
                 self.fail(node, "This column holds dates, which count days, so this is not their year.")

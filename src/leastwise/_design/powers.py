@@ -129,9 +129,12 @@ class Substitution:
             place for place, product in enumerate(products) for owner, _ in product if type(owner) is Variable
         ]
         self._powered = list(dict.fromkeys(powered))
-        self._places = (
-            {frozenset(product): [place] for place, product in enumerate(products)} if powered else {}
-        )
+        beside = {owner for place in self._powered for owner, _ in products[place]}
+        self._places = {
+            frozenset(product): [place]
+            for place, product in enumerate(products if powered else ())
+            if len(product) != 1 or product[0][0] in beside
+        }
         if absorbing:
             self._places[frozenset()] = [_CONSTANT]
         if powered:

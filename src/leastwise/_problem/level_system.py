@@ -29,8 +29,12 @@ from .._kernels.levels import SWEPT, count_first, join, sort_by_first, sweep
 from .._kernels.threads import ordered_map
 
 TOLERANCE = 1e-13  # Of the residual, beside the length of the column.
-_FLOOR = 1e-11  # Below it, a residual that rises again has reached its rounding.
+_ROUNDING = 1e-12  # Below it, a residual that rises again has reached its rounding.
+_FLOOR = 1e-11  # A true residual must be smaller.
 _SWEEPS = 25  # Before S is written out.
+_LONGEST_STEP = (
+    10.0  # A longer one shows that S is small beside N₂₂, and so that few rows connect the levels.
+)
 _MOST_STEPS = 20_000
 _MOST_PRODUCTS = 10**8  # In writing S out.
 _MOST_PROBES = 512
@@ -56,6 +60,13 @@ class Cells(NamedTuple):
         codes, weights = codes[:, order := np.lexsort(codes)], weights[order]
         (firsts,) = np.diff(codes, prepend=-1).any(axis=0).nonzero()
         return Cells(np.ascontiguousarray(codes[:, firsts]), np.add.reduceat(weights, firsts))
+
+
+class _Method(NamedTuple):
+    times: Operator  # The product with S.
+    precondition: Operator
+    steps: int
+    longest_step: float = np.inf  # After a longer one it gives way to the next.
 
 
 class _Link(NamedTuple):
@@ -140,67 +151,90 @@ class LevelSystem:
         return effects
 
     def _reduced(self, right: Array) -> Array:
-        """S⁻¹·right, by preconditioned conjugate gradients for each column."""
-        inverses, found, left = self._inverses[self.ends[1] :, None], np.zeros(right.shape), right
-        sizes = np.einsum("ij,ij->j", left, inverses * left)
-        active = sizes > TOLERANCE**2
-        for times, precondition, steps in self._methods():
-            direction, last = np.zeros(right.shape), np.ones(SWEPT)
-            for _ in range(steps):
-                if not active.any():
-                    return found
-                gain = np.einsum("ij,ij->j", left, turned := precondition(left))
-                direction, last = np.where(active, turned + gain / last * direction, 0), gain
-                image = times(direction)
-                step = np.where(active, gain / np.einsum("ij,ij->j", direction, image), 0)
-                trial = left - step * image
-                after = np.einsum("ij,ij->j", trial, inverses * trial)
-                active &= (after < sizes) | (sizes > _FLOOR**2)
-                found, left, sizes = (
-                    found + np.where(active, step, 0) * direction,
-                    np.where(active, trial, left),
-                    after,
-                )
-                active &= after > TOLERANCE**2
-            if not active.any():
+        """S⁻¹·right. Each method goes on from the true residual of the one before."""
+        found, left = np.zeros(right.shape), right
+        for method in self._methods():
+            step, converged = self._conjugate_gradients(left, method)
+            found += step
+            if converged and method.times == self._swept and method.steps == _SWEEPS:
+                return found
+            left = right - self._swept(found)
+            if converged and self._squares(left).max() < _FLOOR**2:
                 return found
         raise InputError(
             "The absorbed categories are too weakly connected to solve for. Leave one of them out."
         )
 
-    def _methods(self) -> Iterator[tuple[Operator, Operator, int]]:
-        """A product with S, a preconditioner and a number of steps, from the cheapest to set up."""
+    def _squares(self, left: Array) -> Array:
+        return np.einsum("ij,ij->j", left, self._jacobi(left))
 
-        def jacobi(left: Array) -> Array:
-            return self._inverses[self.ends[1] :, None] * left
+    def _jacobi(self, left: Array) -> Array:
+        return self._inverses[self.ends[1] :, None] * left
 
+    def _conjugate_gradients(self, left: Array, method: _Method) -> tuple[Array, bool]:
+        """For each column on its own. It says whether all have converged."""
+        found, direction, last = np.zeros(left.shape), np.zeros(left.shape), np.ones(SWEPT)
+        active = (squares := self._squares(left)) > TOLERANCE**2
+        for _ in range(method.steps):
+            if not active.any():
+                break
+            gain = np.einsum("ij,ij->j", left, turned := method.precondition(left))
+            direction, last = np.where(active, turned + gain / last * direction, 0), gain
+            image = method.times(direction)
+            step = np.where(active, gain / np.einsum("ij,ij->j", direction, image), 0)
+            before, squares = squares, self._squares(left - step * image)
+            active &= (squares < before) | (before > _ROUNDING**2)
+            step = np.where(active, step, 0)
+            found, left = found + step * direction, left - step * image
+            active &= squares > TOLERANCE**2
+            if step.max() > method.longest_step:
+                break
+        return found, not active.any()
+
+    def _methods(self) -> Iterator[_Method]:
+        """From the cheapest to set up. What is set up serves every later solve."""
         if "_schur" not in vars(self):
-            yield self._swept, jacobi, _SWEEPS
-        if (schur := self._schur) is None:
-            yield self._swept, jacobi, _MOST_STEPS
+            yield _Method(self._swept, self._jacobi, _SWEEPS, _LONGEST_STEP)
+        if self._schur is None:
+            yield _Method(self._swept, self._jacobi, _MOST_STEPS)
             return
+        pinned = self._pinned
         if "_factor" not in vars(self):
             from scipy.sparse.csgraph import reverse_cuthill_mckee
 
             # A band's cost bounds the factor's.
-            places, entries = reverse_cuthill_mckee(schur, True).argsort(), schur.tocoo()
-            widths = np.zeros(len(places))
+            places, entries = reverse_cuthill_mckee(pinned, True).argsort(), pinned.tocoo()
+            widths, inverses = np.zeros(len(places)), 1 / pinned.diagonal()[:, None]
             np.maximum.at(widths, entries.row, places[entries.row] - places[entries.col])
-            steps = int(min(widths @ widths / (10 * schur.nnz + 100 * len(places)), _MOST_STEPS))
-            inverses = 1 / np.maximum(schur.diagonal(), self._ridge)[:, None]
-            yield schur.__matmul__, lambda left: inverses * left, steps
-        yield schur.__matmul__, self._factor.solve, 100
+            steps = int(min(widths @ widths / (10 * pinned.nnz + 100 * len(places)), _MOST_STEPS))
+            yield _Method(pinned.__matmul__, lambda left: inverses * left, steps)
+        for _ in range(2):
+            yield _Method(pinned.__matmul__, self._factor.solve, 100)
 
     @cached_property
-    def _ridge(self) -> Array:
-        return 1e-10 * np.where(own := self.totals[self.ends[1] :], own, 1)
+    def _pinned(self) -> Any:
+        """S with one level of each connected set drawn to 0, which picks one of the same solutions.
+
+        A preconditioner would otherwise magnify the rounding that lies in the null space.
+        """
+        from scipy.sparse import diags_array
+
+        pins = np.where(self.totals > 0, 0.0, 1.0)
+        for link in self._links:
+            pins[link.bases] = self.totals[link.bases]
+        pins = pins[self.ends[1] :]
+        unlinked = self._schur.diagonal() <= 1e-14 * self.totals[self.ends[1] :]
+        return (
+            self._schur + diags_array(np.where(unlinked & (pins == 0), self.totals[self.ends[1] :], pins))
+        ).tocsr()
 
     @cached_property
     def _factor(self) -> Any:
         from scipy.sparse import diags_array
         from scipy.sparse.linalg import splu
 
-        definite = (self._schur + diags_array(self._ridge)).tocsc()
+        # Three categories may leave more open than the pins hold.
+        definite = (self._pinned + diags_array(1e-10 * self._pinned.diagonal())).tocsc()
         return splu(definite, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
     def _crossings(self) -> tuple[Any, Any, Any]:

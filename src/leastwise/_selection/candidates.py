@@ -129,7 +129,7 @@ def _of_terms(candidates: Sequence[Candidate]) -> list[Setting]:
 
     tables = list(map(fields, candidates))
     outlines = {
-        (c.term_list.intercept, *(tuple(f.expressions for f in term) for term in c.term_list.terms or ()))
+        (c.term_list._replace(terms=None), *(tuple(f[1:] for f in term) for term in c.term_list.terms or ()))
         for c in candidates
     }
     if len(outlines) == 1 and all(table.keys() == tables[0].keys() for table in tables):
