@@ -311,6 +311,9 @@ def test_a_model_of_categories_plots_its_means(tmp_path):
     (ax,) = fit.plot(DATA, path=tmp_path / "means.png").axes
     drawn = [bars.lines[0].get_ydata().astype(float) for bars in ax.containers]
     assert_allclose(np.ravel(drawn), fit.means(["h", "g"]).value)
+    fit.report(DATA, path=tmp_path / "page.html")
+    shown = [f"{fit.means('g').lower[1]:.6g} to", f"{fit.anova().statistic[1]:.2f}", "variance inflation"]
+    assert all(text in (tmp_path / "page.html").read_text() for text in shown)
 
 
 @pytest.mark.parametrize(

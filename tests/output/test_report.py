@@ -43,7 +43,7 @@ def test_the_page_opens_in_a_browser_and_names_stay_text(tmp_path):
     assert ("<script" not in re.sub(r'alt="[^"]*"', "", dom), dom.count("<img"), dom.count("<table")) == (
         True,
         4,
-        4,
+        5,
     )
     assert not re.search(r'(src|href)="(?!data:)', dom)
     shown = html.unescape(re.sub(r"<[^>]*>", "", dom))

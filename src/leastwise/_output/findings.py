@@ -11,7 +11,7 @@ import numpy as np
 from .._data.convert import dataset_of
 from .._data.dataset import Rows
 from .._errors import counted
-from .._inference.covariance import Autoregressive, NeweyWest
+from .._inference.covariance import Autoregressive, Clustered, NeweyWest
 from .._inference.diagnostics import ResidualStats
 from .._inference.model import FittedModel
 from .._inference.new_rows import DISCOUNTED, observed_rows, robust_weights
@@ -37,7 +37,7 @@ def notes(fit: FittedModel, findings: ResidualStats) -> list[str]:
     if len(correlated) and isinstance(fit.errors, Autoregressive):
         found[-1] += " Standard errors and intervals allow for that. To validate, use forward folds."
     elif len(correlated):
-        allowed = isinstance(fit.errors, NeweyWest)
+        allowed = isinstance(fit.errors, NeweyWest | Clustered)
         narrow = "narrow" if findings.autocorrelation[correlated].max() > 0 else "wide"
         remedy = "Newey-West errors and " * (takes_errors and not allowed) + "forward folds"
         found[-1] += (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -15,19 +16,25 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._data.dataset import Dataset
-from .._errors import listing
+from .._design.design import ProductDesign
+from .._design.levels import parts_of_cells, shown_level
+from .._errors import InputError, listing
 from .._inference.diagnostics import Influence, ResidualStats
+from .._inference.means import mean_columns
 from .._inference.model import FittedModel
+from .._inference.predictor import categories_of
+from .._inference.questions import functionals
 from .._selection.candidates import Comparison
 from .blocks import Blocks, as_html
 from .figures import panels, picture
 from .findings import findings_table, notes
-from .plot import draw_fits, points_from
+from .plot import LEVEL, draw_fits, points_from
 from .plot_choice import draw_losses
 from .plot_diagnostics import draw_diagnostics
+from .plot_levels import MOST_LEVELS
 from .plot_terms import draw_terms, panels_of
 from .summary import summary
-from .tables import table
+from .tables import estimates_table, table
 from .writing import REPORT, write_whole
 
 _MOST_TARGETS = 3  # That get pictures of their residuals.
@@ -71,6 +78,8 @@ def write_page(
         losses = _drawn(1, lambda axes: draw_losses(axes[0], choice))
         sections.append(_Section("How it was chosen", table(choice), losses))
     sections.append(_Section("Model", summary(fit, in_full=True)))
+    if means := _means(fit):
+        sections.append(_Section("Means of the levels", means))
     sections.append(_Section("Diagnostics", findings_table(fit, findings)))
     for target, name in enumerate(fit.targets[:_MOST_TARGETS]):
         (part, place), (rows, total) = fit.part_of(target), points[target]
@@ -86,6 +95,37 @@ def write_page(
         version=version("leastwise"),
     )
     write_whole(path, [page.encode()], REPORT)
+
+
+def _means(fit: FittedModel) -> Blocks:
+    """A table for each of the first few categories that have few levels."""
+    design = fit.design
+    if (
+        not isinstance(design, ProductDesign)
+        or design.absorbed
+        or fit.why_no_errors
+        or fit.targets[_MOST_TARGETS:]
+    ):
+        return []
+    factors, tables = {name for term in design.terms for name in term.factors}, Blocks()
+    for category in categories_of(design):
+        if (
+            category.label in factors
+            and 1 < len(category.levels) <= MOST_LEVELS
+            and not parts_of_cells(category.expression)
+        ):
+            with suppress(InputError), np.errstate(all="ignore"):  # An old file has no means of its inputs.
+                (codes,), columns = mean_columns(design, [category], {}, {})
+                value, stderr = functionals(fit, columns)
+                numbers = [
+                    value,
+                    stderr,
+                    *(value + sign * fit.critical_value(LEVEL) * stderr for sign in (-1, 1)),
+                ]
+                labels = [shown_level(category.levels[code]) for code in codes]
+                tables += [estimates_table([category.label, "mean"], labels, fit.targets, numbers, LEVEL)]
+    note = "Each is averaged over the levels of any other categories, with numeric inputs at their means."
+    return [*tables[:_MOST_NAMES], note] if tables else []
 
 
 def _names(names: list[str]) -> str:

@@ -130,7 +130,8 @@ def _terms(fit: FittedModel, in_full: bool) -> Blocks:
     wide = [
         term for term in terms if len(term.columns) > 1 and not fit.curve_columns.keys() & set(term.factors)
     ]
-    if not (in_full and len(terms) > 1) and not any(categories & set(term.factors) for term in wide):
+    inflation = in_full and len(terms) > 1 and not fit.is_shrunk
+    if not inflation and not any(categories & set(term.factors) for term in wide):
         return []
     tests = {
         label: test for label, test in analysis_of_variance(fit, False).items() if label not in fit.term_tests
@@ -138,7 +139,7 @@ def _terms(fit: FittedModel, in_full: bool) -> Blocks:
     grid = anova_table(fit, tests, 2)[0]
     assert isinstance(grid, Grid)
     rows = [[row[0], row[1], *row[3:]] for row in grid.rows[: 1 + min(len(tests), _MOST_TERMS)]]
-    if in_full and not fit.is_shrunk:
+    if inflation:
         factors = (number(value, ".3g") for value in Wald.of(fit, "vif").inflation_factors())
         rows = [[*row, cell] for row, cell in zip(rows, ["variance inflation", *factors], strict=False)]
     return [Grid(rows, [0]), ""] if tests else []
