@@ -198,6 +198,7 @@ def test_a_category_of_one_level_adds_nothing():
         ("z + [x ~ n]", "Instrumental"),
         ("I(x < Inf)", "infinite or undefined"),
         ("scale(0*x)", "undefined"),
+        ("g:relevel(g, 2)", "with itself"),
         ("1/x", r"write I\(a/b\)"),
         ('I(g == "P")', "'g' is never 'P'. Its levels are"),
         ('C(g, base="s")', "no level 's'"),

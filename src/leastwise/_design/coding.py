@@ -52,7 +52,7 @@ def cells_to_learn(term: Term, margins: Margins) -> Expression | None:
     """The crossing of its categories, if its columns depend on which cells have rows."""
     categories = categories_of_term(term)
     contrasted = any(factor.coding.contrasts != "treatment" for factor in term)
-    is_table = len(set(categories)) == len(categories) > 1 and len(margins) <= 1 and not contrasted
+    is_table = len(categories) > 1 and len(margins) <= 1 and not contrasted
     return Call(CELLS, tuple(categories)) if is_table else None
 
 
@@ -166,10 +166,10 @@ def kept_cells(
         key=lambda cell: cell[::-1],
     )
     if margins:
-        parts = [
-            tuple(k for k, name in zip(cell, categories, strict=True) if name in margins[0])
-            for cell in present
-        ]
-        bases = set(dict(zip(reversed(parts), reversed(range(len(parts))), strict=True)).values())
-        present = [cell for place, cell in enumerate(present) if place not in bases]
+        bases: dict[tuple[int, ...], list[int]] = {}
+        for cell in present:
+            part = tuple(k for k, name in zip(cell, categories, strict=True) if name in margins[0])
+            bases.setdefault(part, cell)
+        left_out = set(map(tuple, bases.values()))
+        present = [cell for cell in present if tuple(cell) not in left_out]
     return [tuple(own[k] for own, k in zip(levels, cell, strict=True)) for cell in present]

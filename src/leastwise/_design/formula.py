@@ -11,6 +11,7 @@ from .._data.table import Table
 from .._errors import InputError
 from .arithmetic import ArithmeticReader, resolved
 from .bases import Basis, Factor, Power, Term
+from .coding import categories_of_term
 from .expression import Call, Constant, Expression, Name, call, level_tested, names_in
 from .factors import FactorReader, as_it_stands
 from .levels import parts_of_cells
@@ -241,6 +242,8 @@ class _TermReader(FactorReader):
         terms = _distinct([tuple(dict.fromkeys(a + b)) for a in left for b in right])
         if any(sum(isinstance(factor.basis, SmoothBasis) for factor in term) > 1 for term in terms):
             self.fail(node, "Smooth terms cannot be multiplied. For a surface, write smooth(x, z).")
+        if any(len(set(own := categories_of_term(term))) < len(own) for term in terms):
+            self.fail(node, "This crosses a category with itself.")
         return terms
 
 
