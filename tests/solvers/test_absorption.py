@@ -185,6 +185,22 @@ def test_a_column_that_the_effects_explain_is_named(terms, named):
     assert_allclose(fit.predict(DATA), right.predict(DATA))
 
 
+@pytest.mark.parametrize("left", ["y", "y + y2"])
+@pytest.mark.parametrize("categories", ["firm", "firm + year"])
+@pytest.mark.parametrize("rule", ["firm ** 2", "1e-9 * firm", "1e6 + firm", "2 * x", "z + firm / 10"])
+def test_a_row_that_breaks_a_dependence_is_not_predicted_silently(left, categories, rule, tmp_path):
+    data = DATA.assign(v=DATA.eval(rule), y2=DATA.y2.mask(DATA.w > 8))
+    with pytest.warns(lw.RankWarning):
+        fit = lw.fit(f"{left} ~ x + z + v | {categories}", data, missing="drop")
+    fit.save(tmp_path / "model.json")
+    new = data[:3].assign(v=data.v[:3] + np.array([0, 0, data.v.std() / 100]))
+    for one in (fit, lw.load(tmp_path / "model.json")):
+        with warnings.catch_warnings(action="error"):
+            one.predict(data)
+        with pytest.warns(lw.RankWarning, match=r"prediction for 1 row of x \(first: row 2"):
+            one.predict(new)
+
+
 @pytest.mark.parametrize(
     ("groups", "counted"), [("firm", 8), ("state", 8), ("city", 37), (["state", "year"], 1)]
 )

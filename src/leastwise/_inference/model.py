@@ -128,7 +128,7 @@ class FittedModel:
     def with_effects(self, absorption: Absorption, targets: list[int]) -> FittedModel:
         """From the fit of what absorbed effects leave, for these of their targets, to the whole model."""
         predictor, effect, root = self.predictor, self.regularisation, self.covariance.root
-        effects = Effects.of(absorption, predictor.coef, targets, self.total_norm)
+        effects = Effects.of(absorption, predictor.coef, predictor.null_vectors, targets, self.total_norm)
         # What error the effects have moves the coefficients by its square.
         axes = self.covariance.working_root
         growth = np.linalg.norm(axes.hi) * self.weight**0.5 if axes else 0

@@ -48,6 +48,13 @@ class LinearPredictor:
         return self.scaling.undo.times(self.working) / self.scaling.target_scale
 
     @cached_property
+    def null_vectors(self) -> Array:
+        """The null space's probes as coefficients of the design's columns. There are none at full rank."""
+        if not self.null_space:
+            return np.empty((self.scaling.terms, 0))
+        return self.scaling.undo.times(DD.of(self.null_space.probes)).hi
+
+    @cached_property
     def sizes(self) -> tuple[Array, Array]:
         """Roughly how large the design's columns get, and the targets."""
         sizes = abs(self.scaling.shift) + 1 / self.scaling.scale
@@ -101,16 +108,19 @@ class LinearPredictor:
         open_rows = np.zeros(table.rows, dtype=bool)
 
         def fill(index: slice) -> bool:
+            some = table.take(index)
             with np.errstate(all="ignore"):
-                self._sum(table.take(index), values[:, index])
+                self._sum(some, values[:, index])
                 if offset := self.design.offset:
-                    values[:, index] += rounded(numbers_of(offset, table.take(index)))
+                    values[:, index] += rounded(numbers_of(offset, some))
                 if self.effects and isinstance(self.design, ProductDesign):
-                    effects, open_rows[index] = self.effects.at(self.design, table.take(index))
+                    effects, open_rows[index] = self.effects.at(self.design, some)
                     values[:, index] += effects
+                    if self.effects.compensations.size:
+                        open_rows[index] |= self.effects.moved_by(self.null_vectors, self.design, some)
                 elif self.null_space:
                     columns = self.design.sparse_columns if self._is_sparse(table) else self.design.columns
-                    open_rows[index] = self.undetermined(columns(table.take(index), True), self.null_space)
+                    open_rows[index] = self.undetermined(columns(some, True), self.null_space)
             return bool(np.isfinite(values[:, index]).all())
 
         # Many targets are BLAS's work, on its own threads.

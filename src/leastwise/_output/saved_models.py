@@ -170,7 +170,7 @@ def _part_from(record: dict[str, Any], design: Design, response: Response) -> Fi
         array_from(record["root"], terms, -1, finite=False),
     )
     null_space = optional("null_space", lambda saved: _null_space_from(saved, terms))
-    effects = _effects_from(record["effects"], design, targets) if design.absorbed else None
+    effects = _effects_from(record["effects"], design, targets, null_space) if design.absorbed else None
     fit = FittedModel(
         LinearPredictor(design, scaling, precise_from(record["working"], *shape), null_space, effects),
         response._replace(
@@ -233,7 +233,9 @@ def _check(fit: FittedModel) -> None:
         raise ValueError("its parts do not agree")
 
 
-def _effects_from(record: dict[str, Any], design: Design, targets: int) -> Effects:
+def _effects_from(
+    record: dict[str, Any], design: Design, targets: int, null_space: NullSpace | None
+) -> Effects:
     levels = sum(len(one.levels) for one in design.absorbed)
     values, probes = (
         array_from(record["values"], levels, targets, finite=False),
@@ -242,7 +244,10 @@ def _effects_from(record: dict[str, Any], design: Design, targets: int) -> Effec
     if np.isinf(values).any():
         raise ValueError("an effect is infinite")
     ranks, norms = (array_from(record[name], targets) for name in ("ranks", "within_norms"))
-    return Effects(values, probes, ranks.astype(int), norms)
+    compensations = array_from(
+        record["compensations"], levels, null_space.probes.shape[1] if null_space else 0
+    )
+    return Effects(values, probes, ranks.astype(int), norms, compensations)
 
 
 def _null_space_from(record: dict[str, Any], terms: int) -> NullSpace:

@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 7
+VERSION = 8
 MOST_BYTES = 2**30
 
 
@@ -75,6 +75,7 @@ def migrated(record: Record) -> Record:
         _from_version_4,
         _from_version_5,
         _from_version_6,
+        _from_version_7,
     )
     for step in steps[int(record["version"]) - 1 :]:
         record = step(record)
@@ -151,3 +152,17 @@ def _from_version_5(record: Record) -> Record:
 def _from_version_6(record: Record) -> Record:
     """No category was absorbed."""
     return record | {"design": record["design"] | {"absorbed": []}} if record["kind"] == "fit" else record
+
+
+def _from_version_7(record: Record) -> Record:
+    """Absorbed effects had no compensations. With zeros, predictions err towards a warning."""
+    if record["kind"] != "fit":
+        return record
+
+    def of_part(part: Record) -> Record:
+        if not (effects := part.get("effects")):
+            return part
+        probes = len(part["null_space"]["probes"][0]) if part["null_space"] else 0
+        return part | {"effects": effects | {"compensations": [[0.0] * probes] * len(effects["values"])}}
+
+    return record | {"parts": list(map(of_part, record["parts"]))}
