@@ -139,7 +139,7 @@ def is_nested(small: FittedModel, large: FittedModel) -> bool:
 
 
 def _absorbed(fit: FittedModel) -> set[str]:
-    return {category.label for category in fit.design.absorbed}
+    return set(fit.design.absorbed_labels)
 
 
 def _curves(fit: FittedModel, table: Table) -> tuple[Array, Array]:

@@ -25,14 +25,13 @@ from .._output.records import frame
 from .._output.summary import cluster_notes
 from .._output.tables import estimates_table
 from .._public import public
-from .questions import Estimate, estimate_from
+from .questions import ESTIMATE_FIELDS, Estimate, estimate_from
 from .sections import values_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_COMPARED = 200
-_NUMBERS = ("value", "stderr", "lower", "upper")
 
 
 @public
@@ -50,7 +49,7 @@ class Pairs(Shown, Estimate):
 
     def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each pair, and for each target if there are several."""
-        columns = [*((name, getattr(self, name)) for name in _NUMBERS), ("p", self.p_values)]
+        columns = [*((name, getattr(self, name)) for name in ESTIMATE_FIELDS), ("p", self.p_values)]
         return frame(self._labels, "pair", self._means._fit.targets, columns)
 
     @property
@@ -58,7 +57,7 @@ class Pairs(Shown, Estimate):
         return [" - ".join(map(_shown, pair)) for pair in self.levels]
 
     def _blocks(self) -> Blocks:
-        means, numbers = self._means, [*(getattr(self, name) for name in _NUMBERS), self.p_values]
+        means, numbers = self._means, [*(getattr(self, name) for name in ESTIMATE_FIELDS), self.p_values]
         table = estimates_table(
             [means._of, "difference"], self._labels, means._fit.targets, numbers, self._level
         )
@@ -99,12 +98,12 @@ class Means(Shown, Estimate):
 
     def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each level, and for each target if there are several."""
-        columns = [(name, getattr(self, name)) for name in _NUMBERS]
+        columns = [(name, getattr(self, name)) for name in ESTIMATE_FIELDS]
         keys = list(map(_shown, self.levels)) if isinstance(self.levels[0], tuple) else self.levels
         return frame(keys, self._of, self._fit.targets, columns)
 
     def _blocks(self) -> Blocks:
-        labels, numbers = list(map(_shown, self.levels)), [getattr(self, name) for name in _NUMBERS]
+        labels, numbers = list(map(_shown, self.levels)), [getattr(self, name) for name in ESTIMATE_FIELDS]
         table = estimates_table([self._of, "mean"], labels, self._fit.targets, numbers, self._level)
         return [table, *[""] * bool(self._notes), *self._notes]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,9 @@ class Estimate:
     stderr: Any
     lower: Any
     upper: Any
+
+
+ESTIMATE_FIELDS = tuple(field.name for field in fields(Estimate))
 
 
 @public

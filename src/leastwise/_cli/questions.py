@@ -6,14 +6,13 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from .._api.hypotheses import FTest
+from .._api.questions import ESTIMATE_FIELDS
 from .._api.result import Fit
 from .._errors import InputError
 from .._output.blocks import Grid, as_text, number, printable
 from .._output.records import finite
 from .._output.summary import test_in_words
 from .flags import flag, switch
-
-_OF_MEANS = ("value", "stderr", "lower", "upper")
 
 
 class Answer(NamedTuple):
@@ -52,10 +51,10 @@ class QuestionFlags:
             lines = (f"{heading}: {test_in_words(*own)}" for heading, own in zip(headings, each, strict=True))
             found.append(Answer("test", "\n".join(map(printable, lines)), test_record(test)))
         if means := {name: fit.means(name) for name in self.means or ()}:
-            found.append(_by_category("means", means, *_OF_MEANS))
+            found.append(_by_category("means", means, *ESTIMATE_FIELDS))
         if self.pairs:
             pairs = {name: one.pairs() for name, one in means.items()}
-            found.append(_by_category("pairs", pairs, *_OF_MEANS, "p_values"))
+            found.append(_by_category("pairs", pairs, *ESTIMATE_FIELDS, "p_values"))
         if self.vif:
             factors = fit.vif
             rows = [[term, *(number(one, ".4g") for one in np.ravel(own))] for term, own in factors.items()]

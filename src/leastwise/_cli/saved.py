@@ -11,7 +11,7 @@ import numpy as np
 
 import leastwise as lw
 
-from .._api.questions import Estimate
+from .._api.questions import ESTIMATE_FIELDS, Estimate
 from .._api.result import Fit, model_of
 from .._data.column import column_of
 from .._data.convert import check_numeric, open_files
@@ -31,7 +31,6 @@ from .model import number_or_date
 from .output import check_outputs
 from .predictions import OBSERVED, OUTSIDE, predictions, values_at
 
-_PARTS = ("value", "stderr", "lower", "upper")
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
 _PREDICTIONS = FileType(
     "a table of predictions", rb'\A[^\n]*,%b\S*\r?\n|\A\{".*[ \[](false|true)\]\}\n\Z' % OUTSIDE.encode()
@@ -169,7 +168,7 @@ def estimate(
     columns = {
         "what": [f"{what} of {target}" if several else what for what in found for target in fit.targets]
     }
-    for name, values in zip(_PARTS, zip(*map(_numbers, found.values()), strict=True), strict=True):
+    for name, values in zip(ESTIMATE_FIELDS, zip(*map(_numbers, found.values()), strict=True), strict=True):
         cells = [cell for own in values for cell in np.ravel(own)]
         columns[name] = (
             list(map(str, cells)) if any(isinstance(cell, np.datetime64) for cell in cells) else cells
@@ -179,7 +178,7 @@ def estimate(
 
 
 def _numbers(found: Estimate) -> list[Any]:
-    return [getattr(found, name) for name in _PARTS]
+    return [getattr(found, name) for name in ESTIMATE_FIELDS]
 
 
 def compare(

@@ -67,6 +67,10 @@ class Design:
         return ()
 
     @property
+    def absorbed_labels(self) -> list[str]:
+        return [category.label for category in self.absorbed]
+
+    @property
     def has_constant(self) -> bool:
         return self.intercept or bool(self.absorbed)
 

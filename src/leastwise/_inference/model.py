@@ -112,7 +112,7 @@ class FittedModel:
             rank=solution.rank,
             rows=rows,
             rows_dropped=rows_dropped,
-            digits=min(math.floor(-10 * math.log10(worst)) / 10, _MOST_DIGITS) if worst < 1 else 0.0,
+            digits=_digits(worst),
             method=_method(estimator, solution, design),
             origin=origin,
             weight=totals.weight,
@@ -142,7 +142,7 @@ class FittedModel:
             self,
             predictor=replace(predictor, effects=effects),
             rank=self.rank + absorption.rank,
-            digits=min(self.digits, max(math.floor(-10 * math.log10(worst + ROUNDOFF)) / 10, 0)),
+            digits=min(self.digits, _digits(worst + ROUNDOFF)),
             total_norm=absorption.spreads[targets],
             target_norm=absorption.sizes[targets],
             regularisation=effect and replace(effect, effective_df=effect.effective_df + absorption.rank),
@@ -310,7 +310,7 @@ class FittedModel:
         return 1 - (self.residual_norm / self.within_norm) ** 2 * (1 if self.predictor.effects else np.nan)
 
     def refuse_if_absorbed(self, asker: str) -> None:
-        if absorbed := [one.label for one in self.design.absorbed]:
+        if absorbed := self.design.absorbed_labels:
             raise InputError(
                 f"{asker} needs errors for the effects of {listing(absorbed)}, and absorbed ones have none. "
                 f"Write them as terms, as in C({absorbed[0]})."
@@ -713,6 +713,13 @@ def has_limits(design: Design) -> bool:
     return design.plain and 0 < len(design.inputs) <= _MOST_RANGES
 
 
+def _digits(relative_error: float) -> float:
+    """Rounded down to a tenth."""
+    if not relative_error < 1:
+        return 0.0
+    return min(math.floor(-10 * math.log10(relative_error)) / 10, _MOST_DIGITS)
+
+
 def _method(estimator: Estimator, solution: Solution, design: Design) -> str:
     if estimator.sgd:
         return "variance-reduced SGD" if estimator.sgd.step is None else "SGD with a fixed step"
@@ -740,7 +747,7 @@ def _method(estimator: Estimator, solution: Solution, design: Design) -> str:
 def _redundancy_message(fit: FittedModel) -> str:
     names = fit.redundant
     slopes = [name for name in names if name != "intercept"]
-    if absorbed := [one.label for one in fit.design.absorbed]:
+    if absorbed := fit.design.absorbed_labels:
         cause = f"The effects of {listing(absorbed)} explain {listing(slopes)}"
         cause += ", or a combination of them" * bool(slopes[1:])
     elif len(fit.names) > fit.rows:

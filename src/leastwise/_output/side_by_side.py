@@ -38,7 +38,7 @@ def table(
         rows.append(
             [label, *(f"{fit.term_df[label][0]:.2f} df" if label in fit.term_df else "" for fit in fits)]
         )
-    absorbed = [[one.label for one in fit.design.absorbed] for fit in fits]
+    absorbed = [fit.design.absorbed_labels for fit in fits]
     for name in dict.fromkeys(name for own in absorbed for name in own):
         rows.append([name, *("absorbed" * (name in own) for own in absorbed)])
     for choice in ("penalty", "constraint", "loss", "errors"):

@@ -30,7 +30,7 @@ def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
     for target in range(shown):
         part, place = fit.part_of(target)
         terms = np.count_nonzero(fit.coef[:, target]) if fit.selects else len(fit.names)
-        absorbed = [one.label for one in fit.design.absorbed]
+        absorbed = fit.design.absorbed_labels
         written = (
             equation(fit, target) if terms <= _MOST_TERMS and not (part.curve_columns or absorbed) else ""
         )

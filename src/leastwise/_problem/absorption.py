@@ -168,7 +168,7 @@ class Absorption:
         noise = np.maximum(design.noise(np.zeros(terms)) * weight**0.5, _NOTHING * sizes[:terms])
         if (explained := left[:terms] <= 8 * noise).all():
             raise InputError(
-                f"The effects of {listing([one.label for one in design.absorbed])} explain "
+                f"The effects of {listing(design.absorbed_labels)} explain "
                 f"{listing(design.names)}, so nothing is left to fit."
             )
         return replace(

@@ -132,9 +132,7 @@ class ModelFrame:
     design: Design
     response: Response
     keep_sparse: bool = False  # Whether every block of a sparse x stays sparse, as SGD and screening need.
-    absorption: Absorption | None = (
-        None  # If the design has absorbed categories: what to take off each block.
-    )
+    absorption: Absorption | None = None  # What absorbed categories take off each block.
 
     def absorbing(self, leverages: bool = False) -> ModelFrame:
         """With the effects of any absorbed categories found from its rows."""

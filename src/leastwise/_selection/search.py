@@ -30,10 +30,8 @@ _MOST_POINTS, _MOST_COARSE_POINTS = 60, 12
 _LASSO_POINTS = 100
 _FIRST_COUNTS = 20  # Of a subset's terms, or of PLS components, unless there are at most twice as many.
 _MOST_EXTENSIONS = 6
-_WORTH_EXTENDING = {
-    True: 1e-6,
-    False: 3e-4,
-}  # The share of the loss that the last step gained, if smooth or not.
+# The share of the loss that the last step gained, if smooth or not.
+_WORTH_EXTENDING = {True: 1e-6, False: 3e-4}
 _FINE_RATIO = 1.6  # Between strengths this close, a parabola finds the minimum.
 _SETTLED_DF = 0.003  # Strengths whose degrees of freedom are this near the last one's are not shown.
 

@@ -6,15 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from .._data.dataset import Dataset, Rows
 from .._data.engine import progress
-from .._data.selection import positions_of, size_of
+from .._data.selection import size_of
 from .._design.design import Design, ProductDesign, learn_design
-from .._design.families import Indicators
 from .._design.formula import TermList
 from .._design.variables import Variable, VariableStats
 from .._errors import InputError
@@ -36,6 +35,7 @@ from .._solvers.dispatch import Estimator
 from .._solvers.solution import Solution, Solver
 from .candidates import Candidate
 from .folds import WHOLE, Fold, FoldMoments, Splits, without_short_folds
+from .lone_levels import score_lone_levels, waiting_rows
 from .routes import PathGroups, PathMember
 from .schemes import Scheme
 from .scores import SHARE_OF_SPREAD, HeldOutSums, Scores
@@ -293,9 +293,8 @@ class CrossValidator:
                 sizes |= dict.fromkeys(numbers, len(self.design(term_list, fold).names))
         groups, last = PathGroups(), None
         for number in sorted(sizes, key=lambda number: -sizes[number]):
-            if last and models[number].is_beside(
-                last.model
-            ):  # A hundred problems would cost more than their path.
+            # A hundred problems would cost more than their path.
+            if last and models[number].is_beside(last.model):
                 groups.add_beside(last._replace(number=number, model=models[number]))
                 continue
             with _failing(scores, fold, number):
@@ -307,39 +306,20 @@ class CrossValidator:
                 route(members, splits, scores)
 
     def _by_lone_levels(self, number: int, model: Candidate, scores: Scores) -> None:
-        """Score the held-out rows that are the only ones of their level, which would each be refitted.
-
-        Without such a row, its level's coefficient is 0 and the others stay. So that is what it is missed by.
-        """
-        rows, term_list = self.splits.rows, model.term_list
-        waiting = {
-            int(positions_of(fold.test, rows)[0]): fold
-            for fold, numbers in scores.pending.items()
-            if number in numbers and fold.train is None and size_of(fold.test, rows) == 1
-        }
-        if not waiting or any(self._estimator(model)) or number in scores.failures or term_list.absorbed:
+        """For plain least squares of full rank, under a design that every fold shares."""
+        waiting = waiting_rows(number, self.splits.rows, scores)
+        if (
+            not waiting
+            or any(self._estimator(model))
+            or number in scores.failures
+            or model.term_list.absorbed
+        ):
             return
-        design = self.design(term_list)
+        design = self.design(model.term_list)
         if not isinstance(design, ProductDesign) or design.ranged or design.smooths:
             return
-        if (fit := self.fit(model)).redundant:
-            return
-        some, scaling = self.dataset.take(np.array(sorted(waiting))).block(), fit.predictor.scaling
-        places = {product: place for place, product in enumerate(design.products)}
-        weights, scored = self.frame(model).weights(some), set[int]()
-        for family in (owner for owner in design.owners if isinstance(owner, Indicators)):
-            sizes = self.dataset.reduce(partial(_level_sizes, family.variable), held=2)
-            for k, (row, code) in enumerate(
-                zip(sorted(waiting), family.variable.codes(some.x).tolist(), strict=True)
-            ):
-                if sizes[code] == 1 and (place := places.get(((family, code),))) and row not in scored:
-                    misses = (fit.coef[place] * scaling.target_scale)[None, :, None] * scores.units(scaling)
-                    scores.add_rows(
-                        waiting[row], np.array([number]), scores.held(misses, weights[k : k + 1]), rows
-                    )
-                    scores.undetermined_rows[number].append(some.x.place(k))
-                    scores.pending[waiting[row]].remove(number)
-                    scored.add(row)
+        if not (fit := self.fit(model)).redundant:
+            score_lone_levels(fit, replace(self.frame(model), dataset=self.dataset), waiting, number, scores)
 
     def _refit(self, fold: Fold, models: dict[int, Candidate], scores: Scores) -> None:
         dataset, solvers = self.dataset, dict[tuple[Design, bool], Solver]()
@@ -370,10 +350,6 @@ class CrossValidator:
                     )
                 else:
                     scores.undetermined_rows[number] += [place for _, place in held.marked]
-
-
-def _level_sizes(category: Variable, rows: Rows) -> Array:
-    return np.bincount(category.codes(rows.x), minlength=len(category.levels))
 
 
 def _by_terms(models: dict[int, Candidate]) -> dict[TermList, list[int]]:
