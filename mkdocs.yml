@@ -30,6 +30,7 @@ nav:
       - formulas.md
       - files.md
       - smooth.md
+      - unknowns.md
       - penalties.md
       - choosing.md
       - sparse.md

@@ -18,6 +18,7 @@ SCRIPTS = [
     "smooth",
     "sparse",
     "absorbed",
+    "unknowns",
     "conclusions",
     "internals",
 ]

@@ -68,6 +68,14 @@ MODELS = {
     "net": ("cbind(y, season) ~ u + year + n + w + day", {"penalty": lw.ElasticNet([0.08, 0.2], 0.9)}),
     "subset": ("y ~ u + C(n) + spline(year, 2) + site", {"constraint": lw.Subset(2)}),
     "pls": ("y ~ u + year + n", {"constraint": lw.PLS(2, standardize=True)}),
+    "unknowns": (
+        "cbind(y, season) ~ C(n) + fourier(year, 1, P) + sin((day - 2024-01-01)/c)",
+        {"unknown": {"P": 110, "c": (3, 30)}},
+    ),
+    "unknown offset": (
+        "log(y) ~ offset(a + cos((year - 1896)/b)/9) - 1",
+        {"unknown": {"a": 2, "b": (9, 30)}, "loss": lw.Huber()},
+    ),
     "descent": ("y ~ year", {"solver": lw.SGD(start=[1, 0], seed=3)}),
 }
 

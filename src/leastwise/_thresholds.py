@@ -5,6 +5,9 @@ Modules read them as `_thresholds.NAME`, so that a test can send a small input d
 
 # Rows × terms up to which a problem is held in one block, and refined to the limit of float64.
 SMALL_CELLS = 1_200_000
+# The rows on which unknowns are first searched, and up to which they are refined in double-double.
+SEARCHED_ROWS = 2**11
+REFINED_ROWS = 2**14
 # The most rows in a block.
 BLOCK_ROWS = 2**19
 # The rows in the sample that shifts, scales and first guesses come from.

@@ -77,7 +77,7 @@ def test_what_follows_a_fit(options, tmp_path):
     assert_side_by_side(*found, ["residuals", "leverage", "cooks_distance", "durbin_watson"])
     assert "most influential" in str(found[0])
     figure = fit.plot(DATA, path=tmp_path / "fit.png")
-    assert [len(ax.collections[0].get_offsets()) for ax in figure.axes] == fit.target_rows.tolist()
+    assert [len(ax.collections[0].get_offsets()) for ax in figure.axes] == 2 * fit.target_rows.tolist()
 
 
 def test_the_report_robust_weights_and_the_f_test(tmp_path):

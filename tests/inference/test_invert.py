@@ -49,7 +49,7 @@ def test_coverage():
 def test_no_solution_or_several_is_said():
     fit = lw.fit(X, (X - 4.1) ** 2, basis=lw.Polynomial(2))
     with pytest.raises(lw.InputError, match=r"reaches 4 at 2 values of x: 2.1, 6.1\."):
-        fit.invert([20, 4])
+        fit.invert(4)
     with pytest.raises(lw.InputError, match="at 2 values"):
         fit.invert(1e-10)
     with pytest.raises(lw.InputError, match="never reaches 100 for x from 1 to 10"):
@@ -78,4 +78,4 @@ def test_the_readings_at_the_ends_of_a_calibration_can_be_inverted():
     fit = lw.fit(x, y)
     assert_allclose(fit.invert(y).x, (np.array(y) - fit.coef[0]) / fit.coef[1], rtol=1e-12)
     with pytest.raises(lw.InputError, match="never reaches"):
-        fit.invert(y, within=(0, 3))
+        fit.invert(y[-1] + 0.01, within=(0, 3))

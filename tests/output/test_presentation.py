@@ -101,7 +101,7 @@ def close_figures():
 def test_one_input_plots_points_and_the_curve():
     fit = lw.fit("time ~ poly(year, 3)", data := lw.olympics())
     for figure in (fit.plot(data), fit.plot(data["year"], data["time"])):
-        (ax,) = figure.axes
+        ax, _ = figure.axes
         assert (ax.get_xlabel(), ax.get_ylabel()) == ("year", "time")
         assert (ax.collections[0].get_offsets() == np.c_[data["year"], data["time"]]).all()
         x, y = ax.lines[0].get_data()
@@ -118,7 +118,7 @@ def test_several_inputs_plot_predicted_against_observed():
 
 def test_a_curve_for_each_category_and_a_panel_for_each_target():
     data = {"u": U, "g": GROUP, "y": Y, "z": Z}
-    _, ax = lw.fit("cbind(y, z) ~ u*g", data).plot(data).axes
+    _, ax, _, _ = lw.fit("cbind(y, z) ~ u*g", data).plot(data).axes
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["it's", "p", "95% confidence"]
     assert ax.get_ylabel() == "z"
 

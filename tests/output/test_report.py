@@ -87,7 +87,7 @@ def test_tables_become_frames():
 
 def test_the_curve_has_its_band_and_the_residuals_four_panels(tmp_path):
     fit = fitted("degree 8")
-    (ax,) = fit.plot(DATA, path=tmp_path / "curve.png").axes
+    ax, _ = fit.plot(DATA, path=tmp_path / "curve.png").axes
     assert ax.collections[1].get_paths()[0].vertices[1] == pytest.approx(
         [1896, fit.interval(1896, "confidence")[0]]
     )

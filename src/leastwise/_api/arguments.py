@@ -42,7 +42,8 @@ from .._design.formula import (
 from .._design.parser import parse
 from .._design.spellings import canonical
 from .._design.summaries import Summaries
-from .._errors import InputError
+from .._design.unknowns import Sought, read_unknowns
+from .._errors import InputError, listing
 from .._inference.covariance import MOST_WAYS, Autoregressive, Clustered, Errors, Independent, NeweyWest
 from .._kernels.double_double import rounded
 from .._problem.checks import ColumnNames, name_of, switch, texts_in, weights_or_sigma
@@ -80,6 +81,7 @@ class RowOptions(NamedTuple):
     sigma: object
     missing: str
     counts: object = None
+    unknown: object = None
     aside: tuple[str, ...] = ()  # More columns that are no inputs.
 
 
@@ -175,7 +177,7 @@ def read_inputs(
     The `kind` of errors or scheme that the groups are for says whether they are times, or may be crossed.
     """
     timed, crossed = hasattr(kind, "by"), isinstance(kind, Clustered)
-    data, intercept, weights, sigma, missing, counts, aside = options
+    data, intercept, weights, sigma, missing, counts, unknown, aside = options
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
     check_missing(missing)
@@ -189,8 +191,13 @@ def read_inputs(
     reserved = [*texts_in(numbers), *labels]
 
     formulas: dict[str, Formula] = {}
+    if (sought := () if unknown is None else read_unknowns(unknown)) and not texts:
+        raise InputError(
+            "Unknowns stand in a formula, as in fit('y ~ exp(-k*t)', data, unknown={'k': (0.01, 10)})."
+        )
     if texts:
-        table, formulas = _read_formulas(texts, y, intercept, numbers, labels, texts_in(groups) * timed)
+        reading = _Reading(texts, intercept, sought)
+        table, formulas = _read_formulas(reading, y, numbers, labels, texts_in(groups) * timed)
         responses, single = formulas[texts[0]].targets, len(formulas[texts[0]].targets) == 1
         names: Sequence[str] = list(
             dict.fromkeys(name for one in formulas.values() for name in one.term_list.columns)
@@ -267,37 +274,51 @@ def _by_target(
     return replace(whole, dataset=dataset_of(rows, drop_missing, old.sigma, old.origin), apart=tuple(apart))
 
 
+class _Reading(NamedTuple):
+    """Formulas, and what else says what they mean."""
+
+    texts: list[str]
+    intercept: bool
+    unknown: tuple[Sought, ...]
+
+    def on(self, table: Table, reserved: list[str], summaries: Summaries) -> dict[str, Formula]:
+        formulas = {
+            text: read_formula(text, table, self.intercept, reserved, summaries, self.unknown)
+            for text in self.texts
+        }
+        used = {one for formula in formulas.values() for one in formula.term_list.unknown}
+        if unused := [one.name for one in self.unknown if one not in used]:
+            raise InputError(f"unknown names {listing(unused)}, which the formula does not use.")
+        return formulas
+
+
 def _read_formulas(
-    texts: list[str],
+    reading: _Reading,
     data: object,
-    intercept: bool,
     weights: dict[str, Any],
     labels: list[str],
     times: list[str],
 ) -> tuple[Table, dict[str, Formula]]:
     store = as_store(list(map(Path, data)) if _are_paths(data) else data)
-    reserved = [*texts_in(weights), *labels]
-    table = _table_for(texts, store, intercept, weights, labels) if store else open_table(data, "x")
+    texts, reserved = reading.texts, [*texts_in(weights), *labels]
+    table = _table_for(reading, store, weights, labels) if store else open_table(data, "x")
     if not table.labelled or table.flat:
         raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
     if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
         reserved += [name for name in table.names if table.is_empty(name)]
 
-    def read(summaries: Summaries) -> dict[str, Formula]:
-        return {text: read_formula(text, table, intercept, reserved, summaries) for text in texts}
-
     def rows_with(names: list[str]) -> Dataset:
         counts = weights_in(weights["counts"], "counts", table)
         return dataset_of(Rows(table.only(names), table.only(()), counts=counts), drop_missing=True)
 
-    formulas, undated = read(placeholders := Summaries()), table
+    formulas, undated = reading.on(table, reserved, placeholders := Summaries()), table
     if not isinstance(data, Table):  # That has been through this, or has a fit's kinds.
         inputs = [
             name for one in formulas.values() for name in one.term_list.columns if name not in one.declared
         ]
         table = with_dates(table, inputs + placeholders.columns + times, store.dates if store else None)
     if table is not undated or placeholders.columns:
-        formulas = read(Summaries(rows_with))
+        formulas = reading.on(table, reserved, Summaries(rows_with))
     if other := next((text for text in texts if formulas[text].targets != formulas[texts[0]].targets), None):
         raise InputError(f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}.")
     return table, formulas
@@ -351,9 +372,10 @@ def _are_paths(data: Any) -> TypeGuard[list[str]]:
     return isinstance(data, list | tuple) and len(data) > 0 and all(isinstance(path, str) for path in data)
 
 
-def _table_for(texts: list[str], store: Store, intercept: bool, weights: object, labels: list[str]) -> Table:
+def _table_for(reading: _Reading, store: Store, weights: object, labels: list[str]) -> Table:
     """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
-    store.seek(set(names_in(list(map(canonical, parse(texts[0]))))) - {".", *CONSTANTS})
+    others = {".", *CONSTANTS, *(one.name for one in reading.unknown)}
+    store.seek(set(names_in(list(map(canonical, parse(reading.texts[0]))))) - others)
     blank = store.blank()
     rules = [read_expression(text, blank) for text in texts_in(weights)]
     reserved = [
@@ -361,7 +383,7 @@ def _table_for(texts: list[str], store: Store, intercept: bool, weights: object,
         *map(blank.require, labels),
     ]
     placeholders = Summaries()
-    formulas = [read_formula(text, blank, intercept, reserved, placeholders) for text in texts]
+    formulas = list(reading.on(blank, reserved, placeholders).values())
     inputs = list(dict.fromkeys(name for formula in formulas for name in formula.term_list.columns))
     factors = [factor for formula in formulas for factor in formula.term_list.factors]
     plain = {*names_in(formulas[0].targets + rules), *numeric_columns(factors), *placeholders.columns}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -85,6 +85,7 @@ def cross_validate(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    unknown: Mapping[str, Any] | None = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
     loss: BaseLoss | None = None,
@@ -92,7 +93,7 @@ def cross_validate(
     missing: Literal["raise", "drop"] = "raise",
     cv: Any = None,
 ) -> Validation:
-    """The loss of a model on held-out rows. Scales, knots and components are learned inside each fold.
+    """The loss of a model on held-out rows. Each fold learns its own scales, knots, components and unknowns.
 
     The arguments are those of `fit`, and `cv`: `LeaveOneOut()`, `KFold`, `HoldOut`, `GroupFold`, `Forward`,
     a number of folds, a scikit-learn splitter, or (train, test) pairs of row positions. The default is
@@ -110,7 +111,7 @@ def cross_validate(
     """
     check_kinds(basis=basis, penalty=penalty, constraint=constraint)
     with np.errstate(all="ignore"):
-        options = RowOptions(data, intercept, weights, sigma, missing, counts)
+        options = RowOptions(data, intercept, weights, sigma, missing, counts, unknown)
         choices = {
             "basis": basis,
             "penalty": penalty,
@@ -192,7 +193,7 @@ def validator_for(
         inputs = inputs.repeated("cross-validation, except on folds that are given as (train, test) pairs")
     if scheme is None:
         closed_form = not estimator.iterates and all(
-            candidate.has_closed_form_loo and not candidate.term_list.absorbed for candidate in candidates
+            candidate.has_closed_form_loo and not candidate.term_list.is_refitted for candidate in candidates
         )
         closed_form &= searches or not any(candidate.has_open_strength for candidate in candidates)
         rows = (part.dataset.only_usable().count for part in inputs.parts)

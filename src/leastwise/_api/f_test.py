@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._data.column import Column, Kind
 from .._data.table import Table
 from .._errors import InputError
 from .._inference.covariance import Autoregressive
 from .._inference.leverage import Projection
 from .._inference.model import FittedModel
+from .._inference.predictor import random_rows
 from .._kernels.float64 import Array
 from .._public import public
 from .hypotheses import FTest
@@ -70,6 +70,11 @@ def _test(first: FittedModel, second: FittedModel, nested: bool) -> FTest:
                 "and select or aic compares such fits."
             )
     small, large = sorted([first.written_out, second.written_out], key=lambda fit: fit.rank)
+    if (small.unknown or large.unknown) and not nested:
+        raise InputError(
+            "With unknowns the F test is approximate, and too eager where the smaller fit lacks a whole term "
+            "whose unknown was searched for. Compare them with select, or pass nested=True."
+        )
     _check_same_rows(small, large)
     if small.is_exact.any() and not small.noise_is_known:
         raise InputError("The smaller fit is already exact, so there is only rounding left to explain.")
@@ -122,7 +127,7 @@ def is_nested(small: FittedModel, large: FittedModel) -> bool:
         return True
     if not (set(ours.inputs) <= set(theirs.inputs) and _absorbed(small) <= _absorbed(large)):
         return False
-    table = _random_rows(small, large)
+    table = random_rows(theirs, large.ranges, 2 * len(large.names) + 50, ours.categories)
     (inner, values), (outer, other) = _curves(small, table), _curves(large, table)
     if (
         large.redundant
@@ -147,21 +152,3 @@ def _curves(fit: FittedModel, table: Table) -> tuple[Array, Array]:
     projection, table = Projection.of(fit), table.only(fit.inputs)
     columns = fit.design.columns(table, projection.precise)
     return projection.directions(columns), replace(fit.predictor, effects=None).evaluate(table)[0].T
-
-
-def _random_rows(*fits: FittedModel) -> Table:
-    random, columns = np.random.default_rng(0), {}
-    count = 2 * len(fits[-1].names) + 50
-    for name in fits[-1].inputs:
-        low, high = fits[-1].ranges.get(name, (0, 1))
-        columns[name] = Column(Kind.NUMBER, random.uniform(low, high, count))
-    for fit in fits:
-        for name, levels in fit.design.categories.items():
-            codes = random.permutation(count) % len(levels)
-            numeric = not any(isinstance(level, str) for level in levels)
-            columns[name] = (
-                Column(Kind.NUMBER, np.array(levels)[codes])
-                if numeric
-                else Column(Kind.CATEGORY, codes, levels)
-            )
-    return Table.of(columns, count)

@@ -1,7 +1,7 @@
 """The public `fit`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -19,6 +19,8 @@ from .._inference.knots import knot_shortages, with_more_knots
 from .._inference.model import FittedModel
 from .._inference.sandwich import with_sandwich, without_rejected
 from .._inference.serial import with_serial_errors
+from .._nonlinear.fitting import fit_unknowns
+from .._nonlinear.separable import Separable
 from .._problem.checks import labelling
 from .._problem.constraints import Constraint
 from .._problem.frame import ModelFrame
@@ -44,6 +46,7 @@ def fit(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    unknown: Mapping[str, Any] | None = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
     loss: BaseLoss | None = None,
@@ -75,6 +78,9 @@ def fit(
         targets may each have one, in such a dict or in an array of y's shape.
     counts : array or column name, optional
         How many rows each row stands for. Every result is that of repeating them.
+    unknown : dict, optional
+        For each name in a formula that is a number to be found, such as the k of `exp(-k*t)`: a range
+        (low, high), which is searched whole and bounds the answer, or a number to start from.
     penalty : Ridge, Smooth, Lasso or ElasticNet, optional
     constraint : Bounds, Equal, Subset, Principal, PLS or another Constraint, optional
         Or several, joined with `&`.
@@ -98,6 +104,7 @@ def fit(
     -----
     RankWarning
         If some terms depend on each other. Of the equally good fits, the shortest `coef` is returned.
+        Also if an unknown ends on a bound, is not determined, or has a second minimum nearly as good.
     ConvergenceWarning
         If an iteration stops short of the answer.
 
@@ -111,7 +118,7 @@ def fit(
     formulas, model = model_in(x, basis)
     # Overflow and NaN are looked for in the results, which costs no pass over the rows.
     with np.errstate(all="ignore"):
-        options = RowOptions(data, intercept, weights, sigma, missing, counts)
+        options = RowOptions(data, intercept, weights, sigma, missing, counts, unknown)
         inputs = read_inputs(x, y, formulas, options, labelling(errors), errors)
         estimator = Estimator(penalty, constraint, loss, solver)
         return published(fit_inputs(inputs, inputs.term_list(model), estimator, errors))
@@ -161,7 +168,10 @@ def _with_knots_settled(
 def _fits(
     inputs: Inputs, term_list: TermList, stats: VariableStats, estimator: Estimator
 ) -> list[tuple[FittedModel, ModelFrame]]:
-    """One for each set of targets that share their rows."""
+    """One for each set of targets that share their rows or, with unknowns, for each target."""
+    if term_list.unknown:
+        separable = Separable(term_list, stats)
+        return fit_unknowns(separable, [part.frame(separable.design) for part in inputs.parts], estimator)
     design, fits = learn_design(stats, term_list), []
     for part in inputs.parts:
         frame = part.frame(design, estimator.keeps_sparse(design)).absorbing()
@@ -189,7 +199,7 @@ def with_errors(model: FittedModel, frame: ModelFrame, errors: Errors | None) ->
     """With the standard errors that were asked for or, by default, those that the noise calls for."""
     if len(model.parts) > 1:
         parts = [
-            with_errors(part, replace(frame, response=part.response).absorbing(), errors)
+            with_errors(part, replace(frame, design=part.design, response=part.response).absorbing(), errors)
             for part in model.parts
         ]
         return joined(parts, model.rows, model.rows_dropped)
@@ -209,7 +219,7 @@ def _smoothed_for_lasting_noise(model: FittedModel, frame: ModelFrame) -> Fitted
     A smoother curve leaves more of it, so this goes on until the noise's effect stops growing.
     """
     used = 1.0
-    for _ in range(_MOST_SERIAL_ROUNDS if model.curve_columns else 0):
+    for _ in range(_MOST_SERIAL_ROUNDS if model.curve_columns and not model.unknown else 0):
         if not (inflation := model.inflation(np.hstack(list(model.curve_columns.values())))) > 1.1 * used:
             break
         model = with_serial_errors(estimate(frame, model.estimator, used := inflation), frame)

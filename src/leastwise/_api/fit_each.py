@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -114,6 +114,7 @@ def fit_each(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    unknown: Mapping[str, Any] | None = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
     loss: BaseLoss | None = None,
@@ -132,7 +133,7 @@ def fit_each(
     [2.0, 0.5]
     """
     with np.errstate(all="ignore"):
-        options = RowOptions(data, intercept, weights, sigma, missing, counts)
+        options = RowOptions(data, intercept, weights, sigma, missing, counts, unknown)
         check_kinds(loss=loss, solver=solver)
         choices = {"basis": basis, "penalty": penalty, "constraint": constraint, "loss": loss}
         inputs, given = read_candidates(x, y, choices, options, None)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from .. import _thresholds
+from .._data.dataset import Dataset
 from .._data.engine import progress
 from .._data.gpu import on_cpu
-from .._data.groups import Time, group_sizes, split_by_groups
+from .._data.groups import Time, batches_of_groups, group_numbers, group_sizes, split_by_groups
 from .._design.bases import Basis
-from .._design.design import learn_design
+from .._design.design import Design, learn_design
 from .._design.formula import TermList
 from .._design.variables import VariableStats
 from .._errors import InputError, counted
@@ -20,6 +23,10 @@ from .._inference.groups import GroupTable
 from .._inference.model import FittedModel
 from .._inference.serial import LEAST_DATES
 from .._kernels.batched import SOLVED
+from .._kernels.float64 import Array
+from .._nonlinear.fitting import check_pairing, fit_unknowns
+from .._nonlinear.groups import estimates_by_group
+from .._nonlinear.separable import Separable
 from .._output import records
 from .._output.blocks import Blocks, Shown
 from .._output.tables import group_table
@@ -31,7 +38,7 @@ from .._public import public
 from .._solvers.batched import MOST_BATCHED_TERMS, on_own_rows, solve_groups
 from .._solvers.dispatch import Estimator
 from .arguments import RowOptions, check_kinds, model_in, read_inputs
-from .fit import estimate, with_enough_knots, with_errors
+from .fit import estimate, of_all_targets, with_enough_knots, with_errors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,6 +81,7 @@ def fit_groups(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    unknown: Mapping[str, Any] | None = None,
     penalty: Penalty | None = None,
     constraint: Constraint | None = None,
     loss: BaseLoss | None = None,
@@ -83,7 +91,7 @@ def fit_groups(
     """Fit the same model to each group of rows. `groups` has a label for each row, or names a column.
 
     The other arguments are those of `fit`. Knots, centres and the levels of categories come from all the
-    rows, so that a coefficient means the same in every group.
+    rows, so that a coefficient means the same in every group. Each group finds its own unknowns.
 
     Examples
     --------
@@ -99,7 +107,7 @@ def fit_groups(
     formulas, model = model_in(x, basis)
     with np.errstate(all="ignore"):
         inputs = read_inputs(
-            x, y, formulas, RowOptions(data, intercept, weights, sigma, missing, counts), groups
+            x, y, formulas, RowOptions(data, intercept, weights, sigma, missing, counts, unknown), groups
         )
         on_cpu(inputs.dataset.rows.x)
         inputs, estimator = inputs.suited_to(loss), Estimator(penalty, constraint, loss)
@@ -107,8 +115,17 @@ def fit_groups(
         if term_list.absorbed:
             raise InputError("fit_groups absorbs no categories. Write them as terms, as in C(g).")
         term_list = with_enough_knots(inputs, term_list, stats, loss)
-        design = learn_design(stats, term_list)
-        tables = [_table(part.frame(design), term_list, stats, estimator, errors) for part in inputs.parts]
+        design: Design
+        if term_list.unknown:
+            if inputs.apart:
+                raise InputError("Targets share unknowns in groups only if they share their rows and sigma.")
+            design = (separable := Separable(term_list, stats)).design
+            tables = [_table_with_unknowns(separable, inputs.frame(design), estimator, errors)]
+        else:
+            design = learn_design(stats, term_list)
+            tables = [
+                _table(part.frame(design), term_list, stats, estimator, errors) for part in inputs.parts
+            ]
     table = tables[0]
     if inputs.apart:
         table, _ = _blank(ModelFrame(dataset, design, inputs.response), group_sizes(dataset, True))
@@ -133,26 +150,79 @@ def _table(
             table, left = _blank(frame, group_sizes(dataset, dataset.counted))
         else:
             table, left = _at_once(frame)
-            if not errors and Time.of(dataset.rows.x, False):  # Each series needs its own test.
-                left |= {key: k for k, key in enumerate(table.keys) if table.rows[k] >= LEAST_DATES}
+            left |= _series(table, dataset, errors)
         if not (estimator.penalty or estimator.constraint or frame.design.smooth_curves):
             _mark_too_few(table, left)
-        stored = group_sizes(dataset) if dataset.counted and left else {}
-        sizes = {key: stored.get(key, int(table.rows[place])) for key, place in left.items()}
-        with progress("Fitting", "groups", len(left)) as advance:
-            for (key, place), rows in zip(left.items(), split_by_groups(dataset, sizes), strict=True):
-                try:
-                    alone = on_own_rows(frame, term_list, stats, rows)
-                    _enter(table, key, place, with_errors(estimate(alone, estimator), alone, errors))
-                except InputError as error:
-                    table.problems[key] = str(error)
-                advance("")
+
+        def fit_alone(rows: Dataset) -> FittedModel:
+            alone = on_own_rows(frame, term_list, stats, rows)
+            return with_errors(estimate(alone, estimator), alone, errors)
+
+        _fit_each(table, left, dataset, fit_alone)
     return table
 
 
-def _blank(frame: ModelFrame, sizes: dict[Any, int]) -> tuple[GroupTable, dict[Any, int]]:
+def _table_with_unknowns(
+    separable: Separable, frame: ModelFrame, estimator: Estimator, errors: Errors | None
+) -> GroupTable:
+    check_pairing(separable, estimator, frame.targets)
+    dataset, is_plain = frame.dataset, not (any(estimator) or frame.design.smooth_curves)
+    table, left = _blank(frame, group_sizes(dataset, dataset.counted), separable.names)
+    if not (estimator.penalty or estimator.constraint or frame.design.smooth_curves):
+        _mark_too_few(table, left)
+    series = _series(table, dataset, errors)
+    small = {
+        k: at for k, at in left.items() if table.rows[at] <= _thresholds.SEARCHED_ROWS and k not in series
+    }
+    if is_plain and frame.targets == 1 and small:
+        for some, batch in batches_of_groups(dataset, _stored_sizes(table, small, dataset)):
+            codes = group_numbers(some, {key: small[key] for key in batch})
+            with frame.naming_bad_values():
+                each = list(estimates_by_group(separable, frame, some.block(), codes))
+            for places, *numbers, problems in each:
+                _enter_numbers(table, places, frame, *(values[..., None] for values in numbers))
+                table.problems.update({table.keys[place]: why for place, why in problems.items()})
+                for place in {*places.tolist(), *problems}:
+                    del left[table.keys[place]]
+
+    def fit_alone(rows: Dataset) -> FittedModel:
+        fits = fit_unknowns(separable.on(rows), [replace(frame, dataset=rows)], estimator)
+        return of_all_targets([with_errors(*pair, errors) for pair in fits], rows)
+
+    _fit_each(table, left, dataset, fit_alone)
+    return table
+
+
+def _series(table: GroupTable, dataset: Dataset, errors: Errors | None) -> dict[Any, int]:
+    """The groups that need their own test for serial correlation."""
+    if errors or not Time.of(dataset.rows.x, False):
+        return {}
+    return {key: place for place, key in enumerate(table.keys) if table.rows[place] >= LEAST_DATES}
+
+
+def _stored_sizes(table: GroupTable, places: dict[Any, int], dataset: Dataset) -> dict[Any, int]:
+    stored = group_sizes(dataset) if dataset.counted and places else {}
+    return {key: stored.get(key, int(table.rows[place])) for key, place in places.items()}
+
+
+def _fit_each(
+    table: GroupTable, left: dict[Any, int], dataset: Dataset, fit_alone: Callable[[Dataset], FittedModel]
+) -> None:
+    each = split_by_groups(dataset, _stored_sizes(table, left, dataset))
+    with progress("Fitting", "groups", len(left)) as advance:
+        for (key, place), rows in zip(left.items(), each, strict=True):
+            try:
+                _enter(table, key, place, fit_alone(rows))
+            except InputError as error:
+                table.problems[key] = str(error)
+            advance("")
+
+
+def _blank(
+    frame: ModelFrame, sizes: dict[Any, int], unknown: Sequence[str] = ()
+) -> tuple[GroupTable, dict[Any, int]]:
     """A table of NaN, and the place of each group in it."""
-    names, targets = list(frame.design.names), frame.response.names
+    names, targets = [*frame.design.names, *unknown], frame.response.names
     table = GroupTable.blank(list(sizes), np.array(list(sizes.values())), names, targets)
     return table, {key: place for place, key in enumerate(sizes)}
 
@@ -164,18 +234,26 @@ def _at_once(frame: ModelFrame) -> tuple[GroupTable, dict[Any, int]]:
     table, _ = _blank(
         frame, sizes | dict(group_sizes(frame.dataset, True)) if frame.dataset.counted else sizes
     )
-    freedom = (table.rows - len(table.names))[:, None]
-    sure = (found.status == SOLVED) & (freedom[:, 0] >= 0) & np.isfinite(found.coef).all(axis=(1, 2))
-    scatter = found.residual_norms / np.sqrt(np.where(freedom > 0, freedom, np.nan))
-    noise = (
-        np.full(scatter.shape, 1 / frame.response.weight_scale.root)
-        if frame.response.weighting == "sigma"
-        else scatter
+    sure = (
+        (found.status == SOLVED) & (table.rows >= len(table.names)) & np.isfinite(found.coef).all(axis=(1, 2))
     )
-    table.coef[sure], table.stderr[sure] = found.coef[sure], (found.roots[..., None] * noise[:, None])[sure]
-    table.residual_sd[sure] = scatter[sure] * frame.response.weight_scale.root
-    table.r_squared[sure] = np.maximum(1 - (found.residual_norms / found.total_norms)[sure] ** 2, 0)
+    numbers = found.coef, found.roots[..., None], found.residual_norms, found.total_norms
+    _enter_numbers(table, sure, frame, *(values[sure] for values in numbers))
     return table, {found.labels[place]: place for place in np.flatnonzero(~sure).tolist()}
+
+
+def _enter_numbers(
+    table: GroupTable, places: Array, frame: ModelFrame, coef: Array, roots: Array, left: Array, total: Array
+) -> None:
+    """Given the errors for unit noise, and the norms of the residuals and of y about its mean."""
+    freedom, unit = table.rows[places, None] - len(table.names), frame.response.weight_scale.root
+    scatter = left / np.sqrt(np.where(freedom > 0, freedom, np.nan))
+    noise = np.full(scatter.shape, 1 / unit) if frame.response.weighting == "sigma" else scatter
+    table.coef[places], table.stderr[places] = coef, roots * noise[:, None]
+    table.residual_sd[places], table.r_squared[places] = (
+        scatter * unit,
+        np.maximum(1 - (left / total) ** 2, 0),
+    )
 
 
 def _mark_too_few(table: GroupTable, left: dict[Any, int]) -> None:

@@ -10,15 +10,15 @@ import numpy as np
 
 from .._data.column import Column, Kind
 from .._data.table import Table, folded
-from .._design.design import ProductDesign
+from .._design.design import Design, ProductDesign
 from .._design.expression import names_in
 from .._design.levels import parts_of_cells, shown_level
 from .._design.variables import Variable
 from .._errors import InputError, listing
-from .._inference.means import at_its_share, mean_columns, range_quantile, range_tail
+from .._inference.means import at_its_share, mean_columns_of, range_quantile, range_tail
 from .._inference.model import FittedModel, check_level
 from .._inference.predictor import categories_of
-from .._inference.questions import functionals
+from .._inference.questions import by_columns
 from .._kernels.float64 import Array
 from .._output.blocks import Blocks, Shown
 from .._output.records import frame
@@ -73,7 +73,7 @@ class Means(Shown, Estimate):
 
     levels: list[Any]
     _fit: FittedModel
-    _columns: Array = field(repr=False)
+    _columns: dict[Design, Array] = field(repr=False)
     _of: str
     _notes: list[str]
     _level: float
@@ -85,7 +85,9 @@ class Means(Shown, Estimate):
         if not 2 <= count <= _MOST_COMPARED:
             raise InputError(f"pairs compares from 2 to {_MOST_COMPARED} means, and there are {count:,}.")
         first, second = np.triu_indices(count, 1)
-        value, stderr = functionals(fit, self._columns[:, first] - self._columns[:, second])
+        value, stderr = by_columns(
+            fit, {key: own[:, first] - own[:, second] for key, own in self._columns.items()}
+        )
         stderr = np.where(fit.biased, np.nan, stderr)  # A penalty draws the means together.
         df = np.broadcast_to(fit.test_df, len(fit.targets)).tolist()
         with np.errstate(all="ignore"):
@@ -145,8 +147,8 @@ def means_of(fit: FittedModel, of: Any, level: float, given: Mapping[str, Any] |
         if category not in asked and numbers.keys() >= set(names_in([category.expression])):
             levels[category] = int(category.codes(row)[0])
     with np.errstate(all="ignore"):
-        codes, columns = mean_columns(design, asked, levels, numbers)
-        found = estimate_from(fit, functionals(fit, columns), level)
+        codes, columns = mean_columns_of(fit, asked, levels, numbers)
+        found = estimate_from(fit, by_columns(fit, columns), level)
     cells = [tuple(one.levels[k] for one, k in zip(asked, cell, strict=True)) for cell in codes.T.tolist()]
     labels = cells if asked[1:] else [cell[0] for cell in cells]
     notes = _notes(design, asked, given, bool(np.isnan(found.value).any())) + cluster_notes(fit)

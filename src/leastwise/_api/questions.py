@@ -18,7 +18,14 @@ from .._errors import InputError, check_count, counted
 from .._inference.inversion import Section
 from .._inference.matching import as_new, conformed, matched_inputs
 from .._inference.model import FittedModel, check_level
-from .._inference.questions import derivatives, function_of_coef, integrals, peak_along, peak_in_box
+from .._inference.questions import (
+    by_design,
+    derivatives,
+    function_of_coef,
+    integrals,
+    peak_along,
+    peak_in_box,
+)
 from .._kernels.float64 import Array
 from .._public import public
 from .sections import free_inputs, range_of, section_of, values_of
@@ -83,7 +90,7 @@ def integral_of(fit: FittedModel, a: Any, b: Any, given: Any, level: float) -> E
     ends = [values_of(fit, section.along, end, "An end of the integral") for end in (a, b)]
     if len({len(one) for one in ends} - {1}) > 1:
         raise InputError(f"There are {counted(len(ends[0]), 'lower end')} but {len(ends[1]):,} upper ones.")
-    found = integrals(fit, section, *np.broadcast_arrays(*ends))
+    found = by_design(fit, lambda part: integrals(part, section, *np.broadcast_arrays(*ends)))
     return estimate_from(fit, found if np.ndim(a) or np.ndim(b) else found[:, 0], level)
 
 

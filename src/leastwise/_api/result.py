@@ -13,12 +13,14 @@ from .._data.convert import dataset_of, labels_of_rows
 from .._data.dask_store import by_partition, is_dask_frame, without_rows
 from .._data.dataset import Rows
 from .._data.gpu import check_one_device, like_input, naming_a_full_device, on_cpu
+from .._data.table import Table
 from .._errors import InputError
 from .._inference.covariance import Errors
 from .._inference.intervals import Band, check_kind, interval
 from .._inference.matching import conformed, matched_inputs, needed_inputs
 from .._inference.model import FittedModel
 from .._inference.new_rows import fitted_rows, new_rows, observed_rows, robust_weights
+from .._inference.original import in_original_units, original_names
 from .._inference.predictor import predicted_or_nan
 from .._inference.wald import overall
 from .._kernels.double_double import DD
@@ -69,6 +71,8 @@ class Fit(Shown, EarlierFit):
     ----------
     coef, names
         The coefficients in the user's variables and units: the intercept first, powers ascending.
+    unknown
+        The value of each unknown, by name. They are also the last of `coef`, for every target.
     selected
         The names, but for the intercept, whose coefficient is not 0 for every target.
     stderr, cov, t_values, p_values
@@ -173,6 +177,7 @@ class Fit(Shown, EarlierFit):
     strengths = _FromModel[dict[str, PerTarget]]()
     term_df = _FromModel[dict[str, PerTarget]]()
     term_p_values = _FromModel[dict[str, PerTarget]]()
+    unknown = _FromModel[dict[str, float]]()
     units = _FromModel[dict[str, str]]()
     ranges = _FromModel[dict[str, tuple[float, float]]]()
 
@@ -181,7 +186,7 @@ class Fit(Shown, EarlierFit):
         lower, upper = map(self._model.shaped, self._model.coef_interval(level))
         return lower, upper
 
-    def predict(self, x: Any, missing: Literal["raise", "nan"] = "raise") -> Any:
+    def predict(self, x: Any, missing: Literal["raise", "nan"] = "raise", *, original: bool = False) -> Any:
         """f(x), of shape (rows,) or (rows, targets). One number in gives one number out.
 
         A frame or dict is matched to `inputs` by name, and an array by position. A 1-D array is one
@@ -189,7 +194,7 @@ class Fit(Shown, EarlierFit):
         prediction. CuPy, PyTorch or a Dask array in gives the same out, on the same device. A Dask frame
         gives a Dask series that is aligned with it. A row that lacks a value, or has a level that the fit
         never saw, is an error or, with `missing="nan"`, gets NaN. A lasso or a subset needs only the inputs
-        of its `selected` terms.
+        of its `selected` terms. With a left side such as `log(y)`, `original` gives y itself: its median.
         """
         if missing not in ("raise", "nan"):
             raise InputError(f'missing must be "raise" or "nan", not {missing!r}.')
@@ -198,10 +203,18 @@ class Fit(Shown, EarlierFit):
             # A missing column is an error now, not on computing.
             needed_inputs(self._model.design, predictor.design, without_rows(x))
             return by_partition(
-                partial(self.predict, missing=missing), self.targets, self._model.response.single, x
+                partial(self.predict, missing=missing, original=original),
+                self._names(original),
+                self._model.response.single,
+                x,
             )
         table = needed_inputs(self._model.design, predictor.design, x)
-        predict = predictor.predict if missing == "raise" else partial(predicted_or_nan, predictor)
+        response = self._model.response
+
+        def predict(table: Table) -> Array:
+            values = predictor.predict(table) if missing == "raise" else predicted_or_nan(predictor, table)
+            return in_original_units(response, values) if original else values
+
         if table.parts:
             dataset = dataset_of(Rows(table, table.only(())))
             return self._model.shaped(
@@ -222,11 +235,12 @@ class Fit(Shown, EarlierFit):
         *,
         weights: Any = None,
         sigma: Any = None,
+        original: bool = False,
     ) -> tuple[Any, Any]:
         """(lower, upper) for a new observation at each row of x or, with "confidence", for f(x) itself.
 
         For a weighted fit, give the new rows' `weights` or `sigma`. By default they follow from the column
-        or the expression that was named in fitting.
+        or the expression that was named in fitting. `original` is as for `predict`.
         """
         check_kind(self._model, kind)
         role, given = weights_or_sigma(weights, sigma)
@@ -236,11 +250,11 @@ class Fit(Shown, EarlierFit):
             matched_inputs(self._model.design, without_rows(x))
 
             def end(side: int, rows: Any, weights_given: Any = given) -> Any:
-                return self.interval(rows, kind, level, **{role: weights_given})[side]
+                return self.interval(rows, kind, level, original=original, **{role: weights_given})[side]
 
             frames = [x, *[given] * is_dask_frame(given)]
             lower, upper = (
-                by_partition(partial(end, k), self.targets, self._model.response.single, *frames)
+                by_partition(partial(end, k), self._names(original), self._model.response.single, *frames)
                 for k in (0, 1)
             )
             return lower, upper
@@ -248,7 +262,7 @@ class Fit(Shown, EarlierFit):
         def of_part(part: FittedModel) -> Any:
             band, rows = Band.of(part, level), new_rows(part, x, weights, sigma)
             return dataset_of(rows).stacked(
-                lambda some: interval(band, kind, some._replace(x=conformed(part.design, some.x))),
+                lambda some: interval(band, kind, some._replace(x=conformed(part.design, some.x)), original),
                 (3, len(part.targets)),
             )
 
@@ -266,10 +280,12 @@ class Fit(Shown, EarlierFit):
         given: Any = None,
         weights: Any = None,
         sigma: Any = None,
+        original: bool = False,
     ) -> Inversion:
         """(x, lower, upper): where the curve has each y, and the x around it whose prediction intervals do.
 
-        y is on the scale of `predict`. No solution, or several, is an `InputError`.
+        y is on the scale of `predict`, with the same `original`. For one reading, no solution or several is
+        an `InputError`. In a list, such a reading gets NaN, and its entry of `.reasons` says why.
 
         Parameters
         ----------
@@ -289,7 +305,7 @@ class Fit(Shown, EarlierFit):
         >>> [round(x, 3) for x in line.invert(3)]
         [1.5, 1.309, 1.691]
         """
-        return invert(self._model, y, level, repeats, within, given, weights, sigma)
+        return invert(self._model, y, level, repeats, within, given, weights, sigma, original)
 
     def derivative(self, x: Any, order: int = 1, of: str | None = None, level: float = 0.95) -> Estimate:
         """The exact derivative of f at each row of x, with respect to the input that it is `of`.
@@ -409,9 +425,19 @@ class Fit(Shown, EarlierFit):
         """As JSON with no rows, for `load`. A failed write leaves the old file whole."""
         saving.write(path, "fit", fit_record(self._model))
 
-    def export(self, to: Literal["c", "python", "excel", "sql", "latex"], *, name: str = "predict") -> str:
-        """The model as source text, in the well-scaled form of `equation`. A function gets this `name`."""
-        return export(self._model, to, name)
+    def export(
+        self,
+        to: Literal["c", "python", "excel", "sql", "latex"],
+        *,
+        name: str = "predict",
+        original: bool = False,
+        precision: Literal["double", "float"] = "double",
+    ) -> str:
+        """The model as source text, in the well-scaled form of `equation`. A function gets this `name`.
+
+        `original` is as for `predict`. C can have the `precision` of `float`, and then states its error.
+        """
+        return export(self._model, to, name, original, precision)
 
     def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each term, and for each target if there are several."""
@@ -437,6 +463,9 @@ class Fit(Shown, EarlierFit):
 
         return self._model.shaped(self._model.by_part(of_part))
 
+    def _names(self, original: bool) -> list[str]:
+        return original_names(self._model.response) if original else self.targets
+
     @property
     def _row_shape(self) -> tuple[int]:
         return (len(self.targets),)
@@ -452,6 +481,8 @@ class Fit(Shown, EarlierFit):
         y: Any = None,
         *,
         until: Any = None,
+        sigma: Any = None,
+        original: bool = False,
         ax: Axes | None = None,
         path: str | os.PathLike[str] | None = None,
     ) -> Figure:
@@ -459,11 +490,13 @@ class Fit(Shown, EarlierFit):
 
         Pass `x` and `y`, or one table that holds both. The figure is drawn on `ax` if given, and saved
         to `path` if given. With neither, it is a new pyplot figure. The curve goes on `until`
-        a number or a date beyond the data.
+        a number or a date beyond the data. In a figure of its own, a curve has its residuals below it.
+        Points have error bars if the fit had `sigma`, which it needs again if that was an array. `original`
+        is as for `predict`.
         """
         from .._output.plot import plot_fits
 
-        return plot_fits([self._model], ["fit"], x, y, ax, path, until)
+        return plot_fits([self._model], ["fit"], x, y, ax, path, until, sigma, original)
 
     def plot_terms(
         self, x: Any, y: Any = None, *, target: str | None = None, path: str | os.PathLike[str] | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -123,6 +123,7 @@ def select(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    unknown: Mapping[str, Any] | None = None,
     penalty: Penalty | Iterable[Penalty | None] | None = None,
     constraint: Constraint | Iterable[Constraint | None] | None = None,
     loss: BaseLoss | None = None,
@@ -160,7 +161,7 @@ def select(
         raise InputError(f'rule must be "min" or "1se", not {rule!r}.')
     with np.errstate(all="ignore"):
         options = RowOptions(
-            data, intercept, weights, sigma, missing, counts, tuple(texts_in(labelling(errors)))
+            data, intercept, weights, sigma, missing, counts, unknown, tuple(texts_in(labelling(errors)))
         )
         choices = {
             "basis": basis,
@@ -197,6 +198,9 @@ def select(
             apart = options._replace(aside=tuple(texts_in(labelling(scheme))))
             inputs = read_inputs(x, y, list(inputs.formulas), apart, labelling(errors), errors)
             model = fit_inputs(inputs, winner.term_list, Estimator(constraint=winner.constraint), errors)
+        elif winner.term_list.unknown:
+            estimator = validator.estimator._replace(penalty=winner.penalty, constraint=winner.constraint)
+            model = fit_inputs(inputs, winner.term_list, estimator, errors)
         else:
             models = validator.each(lambda part: with_errors(part.fit(winner), part.frame(winner), errors))
             model = of_all_targets(models, inputs.dataset)

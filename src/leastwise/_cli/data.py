@@ -23,7 +23,7 @@ from .._design.formula import read_expression
 from .._errors import InputError, check_count, listing
 from .._problem.checks import texts_in
 from .flags import argument, flag, switch
-from .model import number
+from .model import number, number_or_date
 
 
 @dataclass
@@ -76,6 +76,10 @@ class DataFlags:
         flag("RULE", "Known standard deviations of y. n=s gives that of n, for each target."),
     ] = None
     counts: Annotated[str | None, flag("COLUMN", "How many rows each row stands for.")] = None
+    unknown: Annotated[
+        list[str] | None,
+        flag("NAME=LOW..HIGH", "A number to find in the formula, or NAME=START. It can be repeated."),
+    ] = None
     no_intercept: Annotated[bool, switch("--no-intercept", "Leave out the constant term.")] = False
     workers: Annotated[int | None, flag("N", "Work on a local Dask cluster of N processes.")] = None
     scheduler: Annotated[
@@ -123,9 +127,24 @@ class DataFlags:
             "weights": self.weights,
             "sigma": sigma,
             "counts": self.counts,
+            "unknown": self._unknown(),
             "intercept": not self.no_intercept,
         }
         return {"x": formula, "data": table, "missing": "drop", **options}
+
+    def _unknown(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for text in (one for listed in self.unknown or () for one in re.split(r",(?=[^,]*=)", listed)):
+            name, _, value = (part.strip() for part in text.partition("="))
+            if not (name and value):
+                raise InputError(
+                    f"--unknown takes the likes of k=0.01..10, or k=2 for a start, not {text!r}."
+                )
+            if name in found:
+                raise InputError(f"--unknown is given twice for {name!r}.")
+            ends = [number_or_date(f"--unknown {name}=", end) for end in re.split(r"\.\.(?!\.)", value)]
+            found[name] = ends if ends[1:] else ends[0]
+        return found
 
     def _sigma(self, table: Table) -> str | dict[str, str] | None:
         texts = self.sigma or []

@@ -75,6 +75,7 @@ def fit(
       'y ~ t + fourier(t, 2, period=12)' a trend and seasons (on dates, period=365.25 days)
       'y ~ smooth(x) + smooth(z) + g'    curves that choose their own flexibility
       'y ~ spline(x, 8)'                 a cubic spline with 8 knots
+      'y ~ exp(-k*t)' --unknown k=0.01..10   a rate to find
       'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """
     check_outputs([*data.files, *controls.files], output.files)

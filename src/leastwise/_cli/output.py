@@ -19,6 +19,7 @@ from .questions import QuestionFlags, as_records, test_record
 
 Targets = list[tuple[Path, FileType]]
 Plot = Annotated[Path | None, flag("FILE", "Save a picture (.png, .svg or .pdf).")]
+Original = Annotated[bool, switch("--original", "With a left side such as log(y): in the units of y itself.")]
 
 
 @dataclass
@@ -27,6 +28,7 @@ class OutputFlags:
 
     plot: Plot = None
     until: Annotated[str | None, flag("X", "Extend the curve of --plot to a number or a date.")] = None
+    original: Original = False
     plot_terms: Annotated[Path | None, flag("FILE", "Save a picture of each term, with its band.")] = None
     plot_history: Annotated[
         Path | None, flag("FILE", "Save a picture of SGD's loss against its updates.")
@@ -48,6 +50,10 @@ class OutputFlags:
     ) -> None:
         if self.until and not self.plot:
             raise InputError("--until extends the curve of a picture, so it needs --plot.")
+        if self.original and not self.plot:
+            raise InputError(
+                "--original changes the picture of --plot. The commands predict and export take it too."
+            )
         model = model_of(fit)
         answers = questions.answers(fit) if questions else []
         until = self.until and number_or_date("--until", self.until)
@@ -63,9 +69,9 @@ class OutputFlags:
         if self.plot and choice:
             from .._output.plot_choice import plot_overview
 
-            plot_overview(choice, model, data, self.plot, until)
+            plot_overview(choice, model, data, self.plot, until, self.original)
         elif self.plot:
-            fit.plot(data, until=until, path=self.plot)
+            fit.plot(data, until=until, original=self.original, path=self.plot)
         if self.save:
             fit.save(self.save)
         if self.as_json:

@@ -22,6 +22,7 @@ from .._inference.joint import in_target_order
 from .._inference.matching import conformed, opened_for, type_hints
 from .._inference.model import FittedModel
 from .._inference.new_rows import new_rows
+from .._inference.original import in_original_units, original_names
 from .._inference.predictor import unseen
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
@@ -31,7 +32,7 @@ OBSERVED = "_observed"  # Ends the name of a kept column that is also predicted.
 
 
 def predictions(
-    fit: FittedModel, data: Store | Table, kept: list[str], kind: str | None, level: float
+    fit: FittedModel, data: Store | Table, kept: list[str], kind: str | None, level: float, original: bool
 ) -> Iterator[Table]:
     """The `kept` columns, the inputs, each target with any interval, and whether some input is out of range.
 
@@ -41,18 +42,19 @@ def predictions(
         check_kind(fit, kind)
     design, parts = fit.design, fit.parts if kind else [fit]
     bands = [Band.of(part, level) if kind else None for part in parts]
+    targets = original_names(fit.response) if original else fit.targets
     if isinstance(data, Store):
         hints = type_hints(design)
         data.seek(design.inputs * design.labelled)
         kept = [name for name in kept if name not in fit.inputs]
         names = [*kept, *fit.inputs, *filter(data.blank().has, fit.weight_columns)]
-        text = [*hints.text, *(name for name in kept if name not in fit.targets)]
+        text = [*hints.text, *(name for name in kept if name not in targets)]
         hints = hints._replace(text=text, verbatim=[*hints.verbatim, *kept])
         data = opened_for(design, data, names if design.labelled else None, hints)
     each = [new_rows(part, data, None, None)._replace(y=data.only(kept)) for part in parts]
     ends = ("", "_lower", "_upper") if kind else ("",)
-    results = [target + end for target in fit.targets for end in ends]
-    copied = [name + OBSERVED * (name in fit.targets) for name in kept]
+    results = [target + end for target in targets for end in ends]
+    copied = [name + OBSERVED * (name in targets) for name in kept]
     names = list(distinct_names([*copied, *fit.inputs, *results, OUTSIDE]))
     if not each[0].x.rows:
         raise InputError("There are no rows to predict.")
@@ -61,7 +63,7 @@ def predictions(
         carried, x = pieces[0].y, conformed(design, pieces[0].x)
         values = in_target_order(
             [
-                (part.response, _values(part, band, kind, Rows(x, x.only(()), piece.weights)))
+                (part.response, _values(part, band, kind, Rows(x, x.only(()), piece.weights), original))
                 for part, band, piece in zip(parts, bands, pieces, strict=True)
             ]
         )
@@ -74,15 +76,16 @@ def predictions(
         yield Table.of(dict(zip(names, [*given, *numbers], strict=True)), x.rows)
 
 
-def _values(fit: FittedModel, band: Band | None, kind: str | None, rows: Rows) -> Array:
+def _values(fit: FittedModel, band: Band | None, kind: str | None, rows: Rows, original: bool) -> Array:
     """(rows, 1 or 3, targets): the prediction, and the ends of any interval."""
     (complete,) = (~(rows.incomplete() | unseen(fit.design, rows.x))).nonzero()
     values = np.full((rows.x.rows, 3 if band else 1, len(fit.targets)), np.nan)
     some = rows if len(complete) == rows.x.rows else rows.take(complete)
-    if len(complete):
-        values[complete] = (
-            interval(band, kind, some) if band and kind else fit.predictor.predict(some.x)[:, None]
-        )
+    if len(complete) and band and kind:
+        values[complete] = interval(band, kind, some, original)
+    elif len(complete):
+        predicted = fit.predictor.predict(some.x)[:, None]
+        values[complete] = in_original_units(fit.response, predicted) if original else predicted
     return values
 
 

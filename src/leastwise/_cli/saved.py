@@ -1,6 +1,7 @@
 """The commands that use a saved model."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -11,6 +12,7 @@ import numpy as np
 
 import leastwise as lw
 
+from .._api.invert import Inversion
 from .._api.questions import ESTIMATE_FIELDS, Estimate
 from .._api.result import Fit, model_of
 from .._data.column import column_of
@@ -18,6 +20,7 @@ from .._data.convert import check_numeric, open_files
 from .._data.table import Table
 from .._design.products import distinct_names
 from .._errors import InputError, counted
+from .._inference.original import original_names
 from .._kernels.double_double import rounded
 from .._kernels.threads import ordered_map
 from .._output import records as sheet
@@ -27,18 +30,23 @@ from .._output.writing import FileType, write_whole
 from .data import ReadFlags, files_named
 from .flags import argument, flag, switch
 from .messages import say
-from .model import number_or_date
-from .output import check_outputs
+from .model import number, number_or_date
+from .output import Original, check_outputs
 from .predictions import OBSERVED, OUTSIDE, predictions, values_at
+from .readings import REASON, column_of_readings, inverted, readings_in
 
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
 _PREDICTIONS = FileType(
     "a table of predictions", rb'\A[^\n]*,%b\S*\r?\n|\A\{".*[ \[](false|true)\]\}\n\Z' % OUTSIDE.encode()
 )
 
+_INVERSIONS = FileType(
+    "a table of inverted readings", rb'\A[^\n]*_upper(,%b\S*)?\r?\n|\A\{".*_upper": \[' % REASON.encode()
+)
 Model = Annotated[Path, argument("MODEL", "A file that --save wrote.")]
 Level = Annotated[float, flag("P", "The chance that an interval holds the truth.")]
 Destination = Annotated[Path | None, flag("FILE", "Write there, and only if all goes well.")]
+Kept = Annotated[list[str] | None, flag("COLUMN", "Copy a column, such as an id. It can be repeated.")]
 AsJson = Annotated[bool, switch("--json", "One JSON object with a list for each column, not CSV.")]
 
 
@@ -50,10 +58,9 @@ def predict(
         list[str] | None,
         flag("NAME=X[,X...]", "An input's values, or FIRST..LAST..STEP. Repeat it for others."),
     ] = None,
-    keep: Annotated[
-        list[str] | None, flag("COLUMN", "Copy a column, such as an id. It can be repeated.")
-    ] = None,
+    keep: Kept = None,
     interval: Annotated[str | None, flag("KIND", "Add a prediction or a confidence interval.")] = None,
+    original: Original = False,
     level: Level = 0.95,
     output: Destination = None,
     as_json: AsJson = False,
@@ -69,7 +76,8 @@ def predict(
     if output and output.suffix.lower() in (".parquet", ".xlsx"):
         raise InputError(f"The output is CSV or JSON, so it cannot be called {output}.")
     fit, outside, blank = _fit_in(model), [], []
-    squares = {name: np.zeros(2) for name in keep or () if name in fit.targets}
+    targets = original_names(model_of(fit).response) if original else fit.targets
+    squares = {name: np.zeros(2) for name in keep or () if name in targets}
 
     def counting(piece: Table) -> Table:
         outside.append(int(piece[piece.names[-1]].values.sum()))
@@ -86,7 +94,9 @@ def predict(
     _write(
         map(
             counting,
-            predictions(model_of(fit).pruned, rows, keep or [], interval and interval.lower(), level),
+            predictions(
+                model_of(fit).pruned, rows, keep or [], interval and interval.lower(), level, original
+            ),
         ),
         output,
         as_json,
@@ -106,25 +116,65 @@ def predict(
 
 def invert(
     model: Model,
-    y: Annotated[list[float], argument("Y...", "Measured values. Put -- before negative ones.")],
-    at: Annotated[list[str] | None, flag("NAME=X", "The value of another input.")] = None,
+    readings: Annotated[
+        list[str],
+        argument("Y... | FILE...", "Measured values, or files of them. Put -- before negative ones."),
+    ],
+    reading: ReadFlags,
+    column: Annotated[
+        str | None, flag("NAME", "Of the file's readings, if it is not called as y was.")
+    ] = None,
+    keep: Kept = None,
+    at: Annotated[
+        list[str] | None, flag("NAME=X", "The value of another input, if the file has none.")
+    ] = None,
     within: Annotated[str | None, flag("LOW,HIGH", "Where to search, if not over the fitted range.")] = None,
     repeats: Annotated[float, flag("N", "How many readings each value is the mean of.")] = 1,
+    original: Annotated[
+        bool, switch("--original", "The readings are of y itself, and not of log(y), say.")
+    ] = False,
     level: Level = 0.95,
+    output: Destination = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find x from a measured y, with an interval, as CSV."""
-    fit = _fit_in(model)
-    given = values_at(model_of(fit), at or [])
+    """Find x from a measured y, with an interval, as CSV.
+
+    Of several readings, one that has no x, or more than one, gets a reason in its row.
+    """
+    typed = all(
+        re.fullmatch(r"[-+\d\s.e]+|nan|[-+]?inf", word, re.IGNORECASE) for word in readings if word != "-"
+    )
+    files = [] if typed and "-" not in readings else readings
+    _check_destination([model, *files_named(files)], output, _INVERSIONS)
+    fit, choosing = _fit_in(model), list[str]()
+    given = values_at(own := model_of(fit), at or [])
     ends: Any = within and [number_or_date("--within", end) for end in within.split(",")]
-    found = fit.invert(y, level, repeats=repeats, within=ends, given=given)
-    x = next(name for name in fit.inputs if name not in given.names)
-    names = (fit.targets[0], x, f"{x}_lower", f"{x}_upper")
-    columns = {name: column_of(np.array(part), name) for name, part in zip(names, [y, *found], strict=True)}
-    _write([Table.of(columns, len(y))], None, as_json)
-    (low, high), own_x = fit.ranges[x], rounded(columns[x].numbers())
-    if count := int(((own_x < low) | (own_x > high)).sum()):
-        say(f"warning: {counted(count, 'answer lies', 'answers lie')} outside the fitted range of {x}.")
+    if files:
+        name, is_original = column_of_readings(own, store := open_files(reading.of(files)), column)
+        (table, choosing), original = (
+            readings_in(own, store, name, keep or [], given),
+            original or is_original,
+        )
+    elif keep or column:
+        raise InputError("--column and --keep name columns, so they need a file of readings.")
+    else:
+        name = (original_names(own.response) if original else fit.targets)[0]
+        values = np.array([number("invert", word, float, "numbers, or files") for word in readings])
+        table = Table.of({name: column_of(values, name)}, len(values))
+
+    def answer(y: Any, others: Table) -> Inversion:
+        return fit.invert(y, level, repeats=repeats, within=ends, given=others, original=original)
+
+    if not files and table.rows == 1:  # One that has no answer is an error.
+        answer(values[0], given)
+    found = inverted(own, table, choosing, given, answer)
+    failed, x = int((~found[found.names[-1]].missing()).sum()), rounded(found[found.names[-4]].numbers())
+    _write([found if files or failed else found.only(found.names[:-1])], output, as_json, _INVERSIONS)
+    if failed:
+        say(f"warning: no answer for {counted(failed, 'reading')}: see {found.names[-1]}.")
+    low, high = fit.ranges[along := found.names[-3].partition("_lower")[0]]
+    if count := int(((x < low) | (x > high)).sum()):
+        say(f"warning: {counted(count, 'answer lies', 'answers lie')} outside the fitted range of {along}.")
 
 
 def estimate(
@@ -195,12 +245,15 @@ def export(
     model: Model,
     to: Annotated[str, flag("LANGUAGE", f"{', '.join(LANGUAGES)}.")],
     name: Annotated[str, flag("NAME", "Of the function, in C or Python.")] = "predict",
+    original: Original = False,
+    as_float: Annotated[bool, switch("--float", "For C: compute in float, and state the error.")] = False,
     output: Destination = None,
 ) -> None:
     """Write a saved model in another language."""
     _check_destination([model], output, EXPORT)
     fit = _fit_in(model)
-    _emit([fit.export(to, name=name).encode()], output, EXPORT)  # type: ignore[arg-type]
+    source = fit.export(to, name=name, original=original, precision="float" if as_float else "double")  # type: ignore[arg-type]
+    _emit([source.encode()], output, EXPORT)
     if to.lower() == "excel":
         say("It reads " + ", ".join(f"{column} from {cell(k)}" for k, column in enumerate(fit.inputs)) + ".")
 
@@ -210,7 +263,9 @@ def _fit_in(path: Path) -> Fit:
     return loaded if isinstance(loaded, Fit) else loaded.fit()
 
 
-def _write(pieces: Iterable[Table], path: Path | None, as_json: bool) -> None:
+def _write(
+    pieces: Iterable[Table], path: Path | None, as_json: bool, file_type: FileType = _PREDICTIONS
+) -> None:
     pieces = iter(pieces)
     first = next(pieces)  # Most errors show here, before anything is written.
     if as_json:
@@ -220,11 +275,11 @@ def _write(pieces: Iterable[Table], path: Path | None, as_json: bool) -> None:
                 cells += [
                     None if x in (np.inf, -np.inf) else x for x in sheet.cells(piece[name], False).to_pylist()
                 ]
-        return _emit([f"{json.dumps(lists)}\n".encode()], path, _PREDICTIONS)
+        return _emit([f"{json.dumps(lists)}\n".encode()], path, file_type)
     body: Iterator[bytes] = ordered_map(
         lambda piece: sheet.lines(map(piece.__getitem__, piece.names)), chain([first], pieces)
     )
-    return _emit(chain([sheet.header(first.names)], body), path, _PREDICTIONS)
+    return _emit(chain([sheet.header(first.names)], body), path, file_type)
 
 
 def _check_destination(read: list[Path | None], path: Path | None, file_type: FileType) -> None:

@@ -96,6 +96,15 @@ def split_by_groups(dataset: Dataset, sizes: dict[Any, int]) -> Iterator[Dataset
         ends = np.bincount(numbers, minlength=len(sizes) + 1).cumsum()
         yield from map(usable.take, np.split(numbers.argsort(kind="stable"), ends)[1:-1])
         return
+    for some, batch in batches_of_groups(dataset, sizes):
+        yield from split_by_groups(some, batch) if some.in_memory else [some]
+
+
+def batches_of_groups(dataset: Dataset, sizes: dict[Any, int]) -> Iterator[tuple[Dataset, dict[Any, int]]]:
+    """Rows in memory that hold some of the groups whole, and those groups. One too large is not read."""
+    if dataset.in_memory:
+        yield dataset, sizes
+        return
     room = 0 if dataset.remote else _thresholds.HELD_CELLS // dataset.width
     waiting = list(sizes.items())[::-1]
     while waiting:
@@ -105,9 +114,7 @@ def split_by_groups(dataset: Dataset, sizes: dict[Any, int]) -> Iterator[Dataset
             count += waiting[-1][1]
             batch.update([waiting.pop()])
         some = dataset.take(Members(count, frozenset(batch)))
-        yield from (
-            split_by_groups(InMemory(some.block(), sigma=dataset.sigma), batch) if count <= room else [some]
-        )
+        yield InMemory(some.block(), sigma=dataset.sigma) if count <= room else some, batch
 
 
 class Time(NamedTuple):

@@ -32,6 +32,7 @@ from .expression import (
 from .parser import refuse
 from .spellings import TRUTHS, bound, canonical, definitions, expanded
 from .summaries import Summaries, Totals
+from .unknowns import UNKNOWN_ADVICE, unknowns_in
 
 CONSTANTS = {"pi": math.pi, "Inf": math.inf} | TRUTHS
 TERM_CALLS = ("poly", "fourier", "spline", "gaussian", "bs", "ns", "smooth", "offset")
@@ -69,15 +70,25 @@ class ArithmeticReader:
 
     def __init__(self, text: str, table: Table, summaries: Summaries | None) -> None:
         self._text, self.table, self._summaries = text, table, summaries
+        self.takes_unknowns = False  # Whether a name that is no column may have been meant as one.
 
     def fail(self, node: Expression, problem: str) -> NoReturn:
         refuse(self._text, node.at, problem)
 
-    def require(self, node: Name) -> Name:
+    def require(self, node: Name, advice: str = UNKNOWN_ADVICE) -> Name:
         try:
             return replace(node, name=self.table.require(node.name))
         except InputError as error:
-            self.fail(node, str(error))
+            self.fail(node, f"{error} {advice.format(node.name) * self.takes_unknowns}".rstrip())
+
+    def refuse_unknowns(self, node: Expression) -> None:
+        if names := unknowns_in(node):
+            self.fail(
+                node,
+                f"The unknown {names[0]!r} cannot stand here. It can be part of arithmetic, also inside "
+                f"poly, "
+                f"or be a period of fourier, or a centre or width of gaussian.",
+            )
 
     def arguments(self, node: Call, usage: str, *parameters: str) -> dict[str, Expression]:
         """By their parameters' names. The first is required."""
@@ -131,7 +142,7 @@ class ArithmeticReader:
         if node.keywords or (len(node.arguments) != needed and node.name != "+"):
             self.fail(node, f"{node.name} takes {_COUNTS[needed]}.")
         arguments = tuple(map(self.arithmetic, node.arguments))
-        numbers = [evaluate(one, floats_of(self.table)) for one in arguments if not names_in([one])]
+        numbers = [evaluate(one, floats_of(self.table)) for one in arguments if _is_fixed(one)]
         if len(numbers) < len(arguments) and not (self.is_trial or np.isfinite(numbers).all()):
             self.fail(node, "A number in this is infinite or undefined.")
         if any(map(self._is_date, arguments)):
@@ -167,7 +178,7 @@ class ArithmeticReader:
         """`g == "a"`, with the column first. Beside a column of numbers, "4" is a number, as in R."""
         match node.name, sorted(node.arguments, key=is_text):
             case "==" | "!=", [Name() as name, Constant(str() as text)]:
-                name, level = self.require(name), Constant(text)
+                name, level = self.require(name, ""), Constant(text)
                 if (
                     self.table[name.name].kind is Kind.NUMBER
                     and text.lstrip("-").replace(".", "", 1).isdecimal()
@@ -178,6 +189,7 @@ class ArithmeticReader:
         return None
 
     def _summary(self, node: Call) -> Any:
+        self.refuse_unknowns(node)
         given = self.arguments(node, f"{node.name}(x)", "x", *["probs"] * (node.name == "quantile"))
         if not names_in([of := self.arithmetic(given["x"])]):
             self.fail(node, f"{node.name}(...) needs a column.")
@@ -191,6 +203,7 @@ class ArithmeticReader:
 
     def constant(self, node: Expression) -> Any:
         """A number, a text, or a list of them."""
+        self.refuse_unknowns(node)
         match node:
             case Constant(str() as text):
                 return text
@@ -243,9 +256,13 @@ def _is_summary(node: Call) -> bool:
     return node.name == "quantile" or (node.name in Totals._fields and len(node.arguments) == 1)
 
 
+def _is_fixed(expression: Expression) -> bool:
+    return not (names_in([expression]) or unknowns_in(expression))
+
+
 def _folded(expression: Expression) -> Expression:
-    """One number, if it uses no column."""
-    return expression if names_in([expression]) else Constant(float(evaluate(expression, lambda _: np.nan)))  # type: ignore[arg-type, return-value]
+    """One number, if it uses no column or unknown."""
+    return Constant(float(evaluate(expression, lambda _: np.nan))) if _is_fixed(expression) else expression  # type: ignore[arg-type, return-value]
 
 
 def _unpacked(node: Expression) -> Expression:

@@ -33,6 +33,7 @@ from .powers import ChebyshevBasis, Substitution, WorkingTerm
 from .products import ModelTerm, distinct_names, learn_products, product_names
 from .smooths import SmoothTerm, centring
 from .splines import BSplines
+from .unknowns import unknowns_in
 from .variables import Variable, VariableStats, check_defined, numbers_of
 
 
@@ -65,6 +66,11 @@ class Design:
     def absorbed(self) -> tuple[Variable, ...]:
         """The categories whose effects are fitted, and are not among the columns."""
         return ()
+
+    @property
+    def unknown(self) -> dict[str, float]:
+        """The values of the unknowns whose tangents are its last columns."""
+        return {}
 
     @property
     def absorbed_labels(self) -> list[str]:
@@ -447,7 +453,7 @@ def learn_design(stats: VariableStats, term_list: TermList) -> Design:
         facts = table.names, table.kinds(), intercept, product_names(found.products), table.exact(), labelled
         means = {v.label: stats.means[v.label] for v in found.variables if v.label in stats.means}
         design = ProductDesign(*facts, *found, means, term_list.offset, term_list.absorbed)
-    if not design.names:
+    if not (design.names or unknowns_in(design.offset)):
         raise InputError("The model has no terms, not even an intercept.")
     return design
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple
@@ -60,7 +60,18 @@ class _Choice:
         return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
 
 
-OPERATIONS: dict[str, Any] = FUNCTIONS | COMPARISONS | _ARITHMETIC | {"neg": np.negative, "ifelse": _Choice()}
+class _OrZero:
+    """Likewise for 0 in the place of NaN and infinity. Users cannot type its name."""
+
+    nin = 1
+
+    def __call__(self, values: Array) -> Array:
+        return np.where(np.isfinite(values), values, 0.0)
+
+
+OR_ZERO = "or zero"
+OPERATIONS: dict[str, Any] = FUNCTIONS | COMPARISONS | _ARITHMETIC
+OPERATIONS |= {"neg": np.negative, "ifelse": _Choice(), OR_ZERO: _OrZero()}
 
 # Only exports have this call. It takes x, and then each piece in turn with the x at which the next begins.
 PIECES = "pieces"
@@ -114,7 +125,7 @@ def product(factors: list[Expression]) -> Expression:
     return reduce(lambda left, right: call("*", left, right), factors) if factors else Constant(1.0)
 
 
-def weighted_sum(terms: list[tuple[float, Expression]]) -> Expression:
+def weighted_sum(terms: Sequence[tuple[float, Expression]]) -> Expression:
     """Σ weight · term, as one node however many terms there are."""
     return call(
         "+", *(weight if term == Constant(1.0) else call("*", weight, term) for weight, term in terms)
@@ -168,11 +179,15 @@ def evaluate(expression: Expression, column: Callable[[Any], Array]) -> Array:
     arguments = [evaluate(argument, column) for argument in expression.arguments]
     if expression.function is not None:
         return _call_users(expression.name, expression.function, arguments)
-    operation = OPERATIONS[expression.name]
     with np.errstate(all="ignore"):
-        if expression.name in COMPARISONS:
-            return np.where(np.isnan(arguments[0]) | np.isnan(arguments[1]), np.nan, operation(*arguments))
-        return operation(*arguments) if len(arguments) == operation.nin else reduce(operation, arguments)
+        return operate(expression.name, arguments)
+
+
+def operate(name: str, arguments: list[Array]) -> Array:
+    operation = OPERATIONS[name]
+    if name in COMPARISONS:
+        return np.where(np.isnan(arguments[0]) | np.isnan(arguments[1]), np.nan, operation(*arguments))
+    return operation(*arguments) if len(arguments) == operation.nin else reduce(operation, arguments)
 
 
 def floats_of(table: Table) -> Callable[[str | Level], Array]:

@@ -15,12 +15,13 @@ from .._data.files.dates import with_dates
 from .._data.table import Table
 from .._errors import InputError, check_count
 from .arithmetic import CATEGORY_CALLS, ArithmeticReader, is_text, named
-from .bases import MOST_DEGREE, Basis, Factor, Fourier, Gaussian, Polynomial, Power, Spline
-from .expression import Call, Constant, Expression, Name, call, names_in
+from .bases import MOST_DEGREE, Basis, Factor, Fourier, Gaussian, Polynomial, Power, Spline, length_of
+from .expression import Call, Constant, Expression, Name, call, label, names_in
 from .levels import CELLS, LABELLED, Coding, has_level, labels_of, parts_of_cells
 from .regression_splines import RegressionSpline
 from .smooths import USAGE, SmoothBasis
 from .summaries import Summaries
+from .unknowns import unknowns_in
 
 _BASES: dict[str, type[Basis]] = {
     "poly": Polynomial,
@@ -30,6 +31,7 @@ _BASES: dict[str, type[Basis]] = {
 }
 _CONTRASTS = ("treatment", "sum", "helmert", "poly")
 _MOST_KNOTS = _MOST_INTERVALS = 1000
+_MOST_MEMBERS = 100  # Harmonics or centres that move with an unknown.
 
 
 def as_it_stands(table: Table, name: str) -> Factor:
@@ -69,6 +71,7 @@ class FactorReader(ArithmeticReader):
 
     def smooth(self, node: Call) -> tuple[Factor, Factor | None]:
         """The curve, and what it is multiplied `by`."""
+        self.refuse_unknowns(node)
         (inputs, settings), keywords = self._inputs_and_settings(node), dict(node.keywords)
         by = keywords.pop("by", None)
         settings += [self.constant(keywords.pop(name)) for name in ("knots", "k") if name in keywords]
@@ -88,7 +91,8 @@ class FactorReader(ArithmeticReader):
         return smooth, self.factor(by) if by else None
 
     def _basis(self, node: Call) -> Factor:
-        basis = _BASES[node.name]
+        if (basis := _BASES[node.name]) is not Polynomial:
+            self.refuse_unknowns(node)
         inputs, settings = self._inputs_and_settings(node)
         parameters = inspect.signature(basis).parameters
         usage = f"Write this as {node.name}(column, {', '.join(parameters)})."
@@ -107,7 +111,51 @@ class FactorReader(ArithmeticReader):
             self.fail(node, usage)
         return factors[0]
 
+    def members(self, node: Call) -> list[Factor]:
+        """Those of `fourier` or `gaussian` with an unknown, each written out as arithmetic."""
+        parameters = "x", *inspect.signature(_BASES[node.name]).parameters
+        usage = f"{node.name}(column, {', '.join(parameters[1:])})"
+        if len(given := self.arguments(node, usage, *parameters)) < 3 or not self.uses_columns(given["x"]):
+            self.fail(node, f"Write this as {usage}.")
+        first, length = given[parameters[1]], given[parameters[2]]
+        x = self.arithmetic(given["x"])
+        try:
+            size = (
+                self.arithmetic(length)
+                if unknowns_in(length)
+                else length_of(parameters[2], self.constant(length))
+            )
+            if node.name == "fourier" or not (unknowns_in(first) or isinstance(self.constant(first), list)):
+                check_count(f"The number of {parameters[1]}", self.constant(first), 1, _MOST_MEMBERS)
+        except InputError as error:
+            self.fail(node, str(error).splitlines()[0])
+        if node.name == "fourier":
+            columns = {
+                f"{wave}{k}": call(wave, call("*", call("/", math.tau * k, size), x))
+                for k in range(1, self.constant(first) + 1)
+                for wave in ("sin", "cos")
+            }
+        else:
+            offsets = (call("/", call("-", x, centre), size) for centre in self._centres(first, given["x"]))
+            columns = {
+                f"gauss{k}": call("exp", call("*", -0.5, call("^", offset, 2)))
+                for k, offset in enumerate(offsets, 1)
+            }
+        return [
+            Factor(Power(1), (replace(one, alias=f"{name}({label(x)})"),)) for name, one in columns.items()
+        ]
+
+    def _centres(self, node: Expression, x: Expression) -> list[Expression | float]:
+        if unknowns_in(node):
+            listed = node.arguments if isinstance(node, Call) and node.name == "c" else [node]
+            return list(map(self.arithmetic, listed))
+        if isinstance(count := self.constant(node), list):
+            return list(self.numbers(node))
+        low, high = self.constant(Call("range", (x,), at=node.at))
+        return np.linspace(low, high, count).tolist() if count > 1 else [low / 2 + high / 2]
+
     def _regression_spline(self, node: Call) -> Factor:
+        self.refuse_unknowns(node)
         natural, usage = node.name == "ns", f"{node.name}(x, df) or {node.name}(x, knots=c(...))"
         spelled = tuple((name.removeprefix("include_"), value) for name, value in node.keywords)
         parameters = "x", "df", "knots", *["degree"] * (not natural), "intercept", "Boundary.knots"
@@ -151,6 +199,7 @@ class FactorReader(ArithmeticReader):
 
     def category(self, node: Expression) -> Factor:
         """Of anything: a column, arithmetic, or a call that makes categories."""
+        self.refuse_unknowns(node)
         match node:
             case Call("C" | "ordered"):
                 return self._coded(node)

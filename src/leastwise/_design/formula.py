@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._data.column import Kind
 from .._data.table import Table
 from .._errors import InputError
-from .arithmetic import ArithmeticReader, resolved
+from .arithmetic import CONSTANTS, ArithmeticReader, resolved
 from .bases import Basis, Factor, Power, Term
 from .coding import categories_of_term
 from .expression import Call, Constant, Expression, Name, call, level_tested, names_in
@@ -18,9 +18,14 @@ from .levels import parts_of_cells
 from .parser import INSTRUMENTS, parse, parse_alone
 from .smooths import SmoothBasis
 from .summaries import Summaries
+from .unknowns import Sought, Unknown, at_values, declared, unknowns_in
 
 _MOST_WRITTEN_TERMS = 100_000
 _RANDOM_EFFECTS = "Random effects are not supported. For a fixed effect of each level, write 'y ~ x | g'."
+_TERMS_OF_UNKNOWNS = (
+    "Each term gets a coefficient of its own, so write a*exp(-k*t) as exp(-k*t). Put other arithmetic inside "
+    "I(...), or inside offset(...) for no coefficient."
+)
 
 
 class TermList(NamedTuple):
@@ -30,6 +35,16 @@ class TermList(NamedTuple):
     intercept: bool
     offset: Expression | None = None
     absorbed: tuple[Expression, ...] = ()  # The categories after a bar. They stand for the intercept.
+    unknown: tuple[Sought, ...] = ()  # Those whose values have yet to be found.
+
+    def at(self, values: Mapping[str, float]) -> TermList:
+        """With these values for the unknowns."""
+
+        def moved(factor: Factor) -> Factor:
+            return factor._replace(expressions=tuple(at_values(one, values) for one in factor.expressions))
+
+        terms = tuple(tuple(map(moved, term)) for term in self.terms or ())
+        return self._replace(terms=terms, offset=self.offset and at_values(self.offset, values), unknown=())
 
     @property
     def factors(self) -> list[Factor]:
@@ -37,6 +52,11 @@ class TermList(NamedTuple):
         extra = [Factor(Power(1), (self.offset,))] if self.offset else []
         extra += [Factor(None, (category,)) for category in self.absorbed]
         return list(dict.fromkeys([*(factor for term in self.terms or () for factor in term), *extra]))
+
+    @property
+    def is_refitted(self) -> bool:
+        """Whether its columns depend on y or on the rows of a fold, so that folds can share no sums."""
+        return bool(self.absorbed or self.unknown)
 
     @property
     def columns(self) -> list[str]:
@@ -50,15 +70,28 @@ class Formula(NamedTuple):
 
 
 def read_formula(
-    text: str, table: Table, intercept: bool, reserved: Sequence[str], summaries: Summaries
+    text: str,
+    table: Table,
+    intercept: bool,
+    reserved: Sequence[str],
+    summaries: Summaries,
+    unknown: Sequence[Sought] = (),
 ) -> Formula:
     """Interpret a formula on a table. '.' leaves out the `reserved` columns, such as the weights."""
-    left, right = (resolved(side, table) for side in parse(text))
+    sought = [one.name for one in unknown]
+    if taken := set(sought) & set(table.names):
+        raise InputError(f"{min(taken)!r} is both a column and an unknown. Give the unknown another name.")
+    left, right = (resolved(declared(side, sought) if sought else side, table) for side in parse(text))
     reader = _TermReader(text, table, summaries)
     several = isinstance(left, Call) and left.name == "cbind"
     targets = [reader.arithmetic(side) for side in (left.arguments if several else [left])]  # type: ignore[union-attr]
     if not names_in(targets):
         reader.fail(left, "The left side must name a column.")
+    if unknowns_in(left):
+        reader.fail(
+            left, "An unknown cannot be on the left side, where it could shrink the residuals at will."
+        )
+    reader.takes_unknowns, reader.has_unknowns = True, bool(unknown)
     absorbed: tuple[Expression, ...] = ()
     if isinstance(right, Call) and right.name == "|" and right.at not in _in_brackets(text):
         absorbed = reader.absorbed(right)
@@ -73,12 +106,15 @@ def read_formula(
     term_list = TermList(ordered, intercept and () in terms and not absorbed, offset, absorbed)
     if absorbed and not ordered:
         reader.fail(right, "There is no term before the bar. For the categories alone, write 'y ~ C(g)'.")
-    declared = frozenset(reader.declared) - set(numeric_columns(term_list.factors))
+    if unknown:
+        used = unknowns_in(*(one for factor in term_list.factors for one in factor.expressions))
+        term_list = term_list._replace(unknown=tuple(one for one in unknown if one.name in used))
+    categories = frozenset(reader.declared) - set(numeric_columns(term_list.factors))
     # Only now, since '. - a + C(a)' takes back what it first says of a.
     for name in term_list.columns:
-        if name in reader.plain and name not in declared:
+        if name in reader.plain and name not in categories:
             table[name].refuse_if_ambiguous()
-    return Formula(targets, term_list, declared)
+    return Formula(targets, term_list, categories)
 
 
 def _in_brackets(text: str) -> set[int]:
@@ -152,6 +188,7 @@ class _TermReader(FactorReader):
         super().__init__(text, table, summaries)
         self.others: list[str] = []  # What '.' stands for.
         self.offsets: list[Expression] = []
+        self.has_unknowns = False
 
     def terms(self, node: Expression, start: Sequence[Term] | None = None) -> list[Term]:
         """Those of a sum, added or removed from left to right. The whole right side has some to `start`."""
@@ -195,6 +232,12 @@ class _TermReader(FactorReader):
 
     def _single(self, node: Expression) -> list[Term]:
         match node:
+            case Unknown(alias=name):
+                self.fail(node, f"The unknown {name!r} is no term. {_TERMS_OF_UNKNOWNS}")
+            case Name(name) if name != "." and name not in CONSTANTS:
+                self.require(node, _TERMS_OF_UNKNOWNS * self.has_unknowns)
+            case Call("fourier" | "gaussian") if unknowns_in(node):
+                return [(factor,) for factor in self.members(node)]
             case Constant(1):
                 return [()]
             case Constant(float()):
@@ -214,7 +257,7 @@ class _TermReader(FactorReader):
                 crossed = self._crossed(node, left, right)
                 return crossed if node.name == ":" else _distinct(left + right + crossed)
             case Call("/", (a, b)):
-                if not (self.uses_columns(a) and self.uses_columns(b)):
+                if not (self.uses_columns(a) and self.uses_columns(b)) or unknowns_in(node):
                     self.fail(node, "Between terms, '/' nests one in the other. To divide, write I(a/b).")
                 return _distinct(
                     (outer := self.terms(a)) + self._crossed(node, _joined(outer), self.terms(b))

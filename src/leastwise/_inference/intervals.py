@@ -19,6 +19,7 @@ from .._kernels.threads import ordered_map
 from .leverage import Projection
 from .model import FittedModel
 from .new_rows import row_variances
+from .original import interval_in_original_units
 
 KINDS = ("prediction", "confidence")
 
@@ -96,7 +97,7 @@ def check_kind(fit: FittedModel, kind: str) -> None:
         )
 
 
-def interval(band: Band, kind: str, rows: Rows) -> Array:
+def interval(band: Band, kind: str, rows: Rows, original: bool = False) -> Array:
     """(rows, 3, targets): the prediction, the lower end and the upper, which are infinite if it is open."""
     values, open_rows = band.fit.predictor.checked(rows.x)
     half_width = band.half_width(rows.x, row_variances(band.fit, rows) if kind == "prediction" else 0)
@@ -105,4 +106,5 @@ def interval(band: Band, kind: str, rows: Rows) -> Array:
     found[0] = values
     np.subtract(values, half_width, out=found[1])
     np.add(values, half_width, out=found[2])
-    return found.transpose(1, 0, 2)
+    found = found.transpose(1, 0, 2)
+    return interval_in_original_units(band.fit.response, found) if original else found

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,10 +51,25 @@ class Section:
         return np.where(open_rows, np.nan, values[:, 0]).reshape(x.shape)
 
 
+class Roots(NamedTuple):
+    """Of several y."""
+
+    every: Array  # In the order of the y.
+    firsts: Array  # For each y, the place of its first among those,
+    counts: Array  # and how many it has.
+    span: str  # Where they were sought, in words.
+    reach: Array  # The lowest and highest value of the curve there.
+
+    @property
+    def single(self) -> Array:
+        """For each y: its root if it has just one, and otherwise NaN."""
+        return np.append(self.every, np.nan)[np.where(self.counts == 1, self.firsts, -1)]
+
+
 def solve(
     section: Section, y: Array, low: float, high: float, margin: float, shown: Callable[[float], str]
-) -> Array:
-    """The one x in the range for each y or, if it has none, within the `margin` of the range."""
+) -> Roots:
+    """Those in the range for each y or, if it has none, within the `margin` of the range."""
     grid, values = _with_turns(section, np.linspace(low, high, _GRID))
     span = f"{section.along} from {shown(low)} to {shown(high)}"
     known = values[np.isfinite(values)]
@@ -65,20 +81,9 @@ def solve(
             section, *_with_turns(section, np.linspace(low - margin, high + margin, _GRID)), y[lacking]
         )
         found = np.hstack([found, [lacking[beyond[0].astype(int)], beyond[1]]])
-    which, x = np.unique(found, axis=1)
-    if ((counts := np.bincount(which.astype(int), minlength=len(y))) == 1).all():
-        return x
-    first = int((counts != 1).argmax())
-    if counts[first]:
-        some = ", ".join(map(shown, x[which == first][:6])) + ", ..." * int(counts[first] > 6)
-        raise InputError(
-            f"The curve reaches {y[first]:.10g} at {counts[first]} values of {section.along}: {some}. "
-            f"Choose one by searching within a narrower range (within=, or --within)."
-        )
-    raise InputError(
-        f"The curve never reaches {y[first]:.10g} for {span}, where it stays between {known.min():.6g} and "
-        f"{known.max():.6g}. To extrapolate, search within a wider range (within=, or --within)."
-    )
+    which, roots = np.unique(found, axis=1)
+    counts = np.bincount(which.astype(int), minlength=len(y))
+    return Roots(roots, counts.cumsum() - counts, counts, span, np.array([known.min(), known.max()]))
 
 
 def _roots(section: Section, grid: Array, values: Array, y: Array) -> Array:

@@ -63,11 +63,11 @@ class JointModel(FittedModel):
         part = next(part for part in self.members if target in part.response.places)
         return part, part.response.places.index(target)
 
-    def warnings(self) -> list[Warning]:
+    def warnings_of_targets(self) -> list[Warning]:
         """One of each kind, for the first targets that it concerns."""
         found: dict[type, Warning] = {}
         for part in self.members:
-            for warning in part.warnings():
+            for warning in part.warnings_of_targets():
                 found.setdefault(type(warning), type(warning)(f"For {listing(part.targets)}: {warning}"))
         return list(found.values())
 

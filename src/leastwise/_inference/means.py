@@ -16,14 +16,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .._data.column import Column, Kind
 from .._data.table import Table
 from .._design.calculus import Owner, derivative_columns
-from .._design.design import ProductDesign
+from .._design.design import Design, ProductDesign
 from .._design.expression import is_condition, names_in
 from .._design.families import Combinations
 from .._design.levels import parts_of_cells
@@ -31,6 +31,7 @@ from .._design.variables import Variable
 from .._errors import InputError, listing
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
+from .model import FittedModel
 from .predictor import categories_of
 
 _MOST_CELLS = 2**25
@@ -102,6 +103,15 @@ def mean_columns(
     (starts,) = np.diff([codes[one] for one in asked], prepend=-1).any(axis=0).nonzero()
     averages = np.add.reduceat(columns, starts, axis=1) / np.diff(starts, append=len(empty))
     return np.array([codes[one][starts] for one in asked]), averages
+
+
+def mean_columns_of(
+    fit: FittedModel, asked: Sequence[Variable], levels: Mapping[Variable, int], numbers: Mapping[str, float]
+) -> tuple[Array, dict[Design, Array]]:
+    """The same for each design that the parts of a fit have."""
+    designs = dict.fromkeys(part.design for part in (fit, *fit.parts))
+    each = {one: mean_columns(cast(ProductDesign, one), asked, levels, numbers) for one in designs}
+    return each[fit.design][0], {design: columns for design, (_, columns) in each.items()}
 
 
 def at_its_share(variable: Variable, design: ProductDesign, given: Container[str]) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ from .._design.design import Design, ProductDesign
 from .._design.expression import Expression, Name, names_in
 from .._errors import ConvergenceWarning, InputError, RankWarning, counted, listing
 from .._kernels.dense import row_norms
-from .._kernels.double_double import DD
+from .._kernels.double_double import DD, concatenate
 from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.precise import apply_maps
 from .._problem.absorption import Absorption
@@ -67,6 +67,7 @@ class FittedModel:
     regularisation: Regularisation | None
     iterations: tuple[IterationInfo, ...]
     terms: tuple[TermFit, ...]  # If it has smooth terms or has found a strength, it has one target.
+    doubts: tuple[str, ...] = field(default=(), kw_only=True)  # Of a search for unknowns.
 
     @staticmethod
     def of(frame: ModelFrame, estimator: Estimator, solution: Solution) -> FittedModel:
@@ -112,7 +113,7 @@ class FittedModel:
             rank=solution.rank,
             rows=rows,
             rows_dropped=rows_dropped,
-            digits=_digits(worst),
+            digits=digits_of(worst),
             method=_method(estimator, solution, design),
             origin=origin,
             weight=totals.weight,
@@ -142,7 +143,7 @@ class FittedModel:
             self,
             predictor=replace(predictor, effects=effects),
             rank=self.rank + absorption.rank,
-            digits=min(self.digits, _digits(worst + ROUNDOFF)),
+            digits=min(self.digits, digits_of(worst + ROUNDOFF)),
             total_norm=absorption.spreads[targets],
             target_norm=absorption.sizes[targets],
             regularisation=effect and replace(effect, effective_df=effect.effective_df + absorption.rank),
@@ -206,7 +207,11 @@ class FittedModel:
 
     def warnings(self) -> list[Warning]:
         """What the user must be told of it."""
-        found: list[Warning] = [RankWarning(_redundancy_message(self))] if self.predictor.null_space else []
+        return [*map(RankWarning, self.doubts), *self.warnings_of_targets()]
+
+    def warnings_of_targets(self) -> list[Warning]:
+        redundant = self.predictor.null_space and not self.design.unknown.keys() & set(self.redundant)
+        found: list[Warning] = [RankWarning(_redundancy_message(self))] if redundant else []
         found += [RankWarning(self.ties)] * bool(self.ties)
         found += map(RankWarning, {info.ambiguity for info in self.iterations} - {""})
         found += map(ConvergenceWarning, {info.failure for info in self.iterations} - {""})
@@ -277,7 +282,14 @@ class FittedModel:
 
     def precise_coef(self) -> DD:
         """`coef` in double-double."""
-        return apply_maps(self.design.to_user(), self.predictor.coef)
+        coef = apply_maps(self.design.to_user(), self.predictor.coef)
+        return (
+            DD.of(concatenate([coef[:-count], self.coef[-count:]])) if (count := len(self.unknown)) else coef
+        )
+
+    @property
+    def unknown(self) -> dict[str, float]:
+        return dict(self.design.unknown)
 
     # Absorbed categories
 
@@ -326,7 +338,8 @@ class FittedModel:
     @property
     def selected(self) -> list[str]:
         first, names = self.design.intercept, self.design.names
-        return [names[first + k] for k in np.flatnonzero(self.coef[first:].any(axis=1)).tolist()]
+        terms = self.coef[first : len(names) - len(self.unknown)]
+        return [names[first + k] for k in np.flatnonzero(terms.any(axis=1)).tolist()]
 
     @property
     def ties(self) -> str:
@@ -583,13 +596,19 @@ class FittedModel:
     @property
     def why_no_errors(self) -> str:
         """The reason that the coefficients have no standard errors, if they have none."""
-        return (_SELECTED if self.selects else _BIASED) if self.biased.any() else self.why_no_intervals
+        return self._why_biased if self.biased.any() else self.why_no_intervals
+
+    @property
+    def _why_biased(self) -> str:
+        if self.at_bound[len(self.coef) - len(self.unknown) :].any():
+            return "an unknown is held at an end of its range, which makes them invalid"
+        return _SELECTED if self.selects else _BIASED
 
     @property
     def why_no_intervals(self) -> str:
         """Likewise for the curve, which under a quadratic penalty has those of its posterior."""
         if self.effect.restricted.any() and not self.solver:
-            return _SELECTED if self.selects else _BIASED
+            return self._why_biased
         if self.solver or (self.loss and not self.loss.has_errors):
             return f"{self.solver or self.loss!r} does not find them"
         if np.isnan(self.noise).any():
@@ -713,7 +732,7 @@ def has_limits(design: Design) -> bool:
     return design.plain and 0 < len(design.inputs) <= _MOST_RANGES
 
 
-def _digits(relative_error: float) -> float:
+def digits_of(relative_error: float) -> float:
     """Rounded down to a tenth."""
     if not relative_error < 1:
         return 0.0

@@ -7,11 +7,14 @@ the terms depend on each other, a row is determined only if every null vector le
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from .._data.column import Column, Kind
 from .._data.dataset import blocks, check_finite
 from .._data.gpu import arrays_of, device_blocks
 from .._data.table import Table
@@ -190,6 +193,26 @@ class LinearPredictor:
 
 def categories_of(design: Design) -> list[Variable]:
     return [one for one in design.variables if one.levels] if isinstance(design, ProductDesign) else []
+
+
+def random_rows(
+    design: Design,
+    ranges: Mapping[str, tuple[float, float]],
+    count: int,
+    more: Mapping[str, Any] | None = None,
+) -> Table:
+    """Seeded inputs within these ranges, with each level of its categories and of any `more`."""
+    random = np.random.default_rng(0)
+    columns = {
+        name: Column(Kind.NUMBER, random.uniform(*ranges.get(name, (0, 1)), count)) for name in design.inputs
+    }
+    for name, levels in (dict(more or {}) | design.categories).items():
+        codes = random.permutation(count) % len(levels)
+        is_text = any(isinstance(level, str) for level in levels)
+        columns[name] = (
+            Column(Kind.CATEGORY, codes, levels) if is_text else Column(Kind.NUMBER, np.array(levels)[codes])
+        )
+    return Table.of(columns, count)
 
 
 def unseen(design: Design, table: Table) -> Array:

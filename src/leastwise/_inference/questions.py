@@ -21,6 +21,7 @@ from .._data.dataset import even_cuts
 from .._data.table import Table
 from .._design.calculus import Owner, breaks, derivative_columns
 from .._design.derivative import derivative
+from .._design.design import Design
 from .._design.expression import Expression, evaluate, names_in
 from .._errors import InputError, listing
 from .._kernels.float64 import ROUNDOFF, Array
@@ -39,6 +40,16 @@ _MOST_CELLS = 2**21
 def functionals(fit: FittedModel, columns: Array) -> Array:
     """aᵀβ and its standard error for each column a, as (2, count, targets). They are NaN if left open."""
     return fit.by_part(partial(_functionals, columns=columns))
+
+
+def by_design(fit: FittedModel, function: Callable[[FittedModel], Array]) -> Array:
+    """For a function that reads a design's columns. With unknowns, each target has tangents of its own."""
+    return fit.by_part(function) if fit.unknown else function(fit)
+
+
+def by_columns(fit: FittedModel, columns: Mapping[Design, Array]) -> Array:
+    """The `functionals`, given the columns for the design of each part."""
+    return by_design(fit, lambda part: functionals(part, columns[part.design]))
 
 
 def _functionals(fit: FittedModel, columns: Array) -> Array:
@@ -64,9 +75,11 @@ def derivatives(
 ) -> Array:
     """(2, rows, targets). Owners that are `held` have those values."""
     cuts = even_cuts(table.rows, _MOST_CELLS // len(fit.names) // (order + 1) + 1) or [slice(0)]
-    return np.hstack(
-        [functionals(fit, derivative_columns(fit.design, table.take(cut), name, order, held)) for cut in cuts]
-    )
+
+    def of_rows(some: Table, part: FittedModel) -> Array:
+        return functionals(part, derivative_columns(part.design, some, name, order, held))
+
+    return np.hstack([by_design(fit, partial(of_rows, table.take(cut))) for cut in cuts])
 
 
 @np.errstate(all="ignore")

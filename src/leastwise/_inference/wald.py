@@ -242,7 +242,7 @@ def analysis_of_variance(fit: FittedModel, sequential: bool) -> dict[str, Test]:
 def overall(fit: FittedModel) -> Test:
     """That all the coefficients but the intercept are 0."""
     df, freedom = fit.rank - fit.design.intercept - fit.absorbed_rank, residual_df(fit)
-    if fit.why_no_errors or fit.constraint or fit.is_shrunk or df < 1:
+    if fit.why_no_errors or fit.constraint or fit.is_shrunk or fit.unknown or df < 1:
         return Test(np.nan, np.nan, df, freedom, np.nan)
     if fit.covariance.sandwich or fit.loss:
         if len(fit.coef) > MOST_TERMS:

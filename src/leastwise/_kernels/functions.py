@@ -23,7 +23,7 @@ from .jit import FLOAT, OUT, OUT_INDICES, STRIDED, VECTOR, helper, kernel
 from .precise import parts
 from .simd import LANES, fma, gather_padded, lanes, load, splat, store, times_plus
 
-_TWO_PI = DD.of_fractions([2 * Fraction("3.14159265358979323846264338327950288419716939937510")])
+TWO_PI = DD.of_fractions([2 * Fraction("3.14159265358979323846264338327950288419716939937510")])
 _LOG_TWO = DD.of_fractions([Fraction("0.69314718055994530941723212145817656807550013436026")])
 # Taylor series, long enough for 32 digits within an eighth of a turn and within log(2) / 2.
 _SINE = DD.of_fractions(Fraction((-1) ** k, math.factorial(2 * k + 1)) for k in range(14))
@@ -66,7 +66,7 @@ def sine_and_cosine(x: Numbers, period: float) -> tuple[Numbers, Numbers]:
         return np.sin(angle), np.cos(angle)
     turns = (DD.of(np.fmod(x.hi, period)) + np.fmod(x.lo, period)) / period
     quarters = np.rint(4 * turns.hi)
-    small = (turns - quarters / 4) * _TWO_PI
+    small = (turns - quarters / 4) * TWO_PI
     square = small * small
     sine, cosine = small * _series(_SINE, square), _series(_COSINE, square)
     quadrant = np.nan_to_num(quarters).astype(np.int64) % 4

@@ -39,7 +39,7 @@ from .._kernels.float64 import ROUNDOFF
 from .._problem.absorption import Numbering
 from .._solvers.cholesky import NEGLIGIBLE
 
-_MOST_CANCELLATION = 100  # Of the terms beside their sum, which then keeps 13 digits.
+MOST_CANCELLATION = 100  # Of the terms beside their sum, which then keeps 13 digits.
 MOST_EFFECTS = 10_000
 _ONE = Fraction(1)
 _UNIT = Constant(1.0)
@@ -74,7 +74,12 @@ def equation(fit: FittedModel, target: int) -> str:
     return f"{_Pasteable().text(fit.response.expressions[target])} = {_Pasteable().text(right)}{caveat}"
 
 
-def expression(predictor: LinearPredictor, target: int, branches: bool = False) -> tuple[Expression, float]:
+def expression(
+    predictor: LinearPredictor,
+    target: int,
+    branches: bool = False,
+    most_cancellation: float = MOST_CANCELLATION,
+) -> tuple[Expression, float]:
     """The right side, and its rounding error if that is more than a billionth of the target's size.
 
     With `branches`, a spline chooses its piece.
@@ -89,7 +94,7 @@ def expression(predictor: LinearPredictor, target: int, branches: bool = False) 
         shares = [abs(piece.weight) * Fraction(piece.size) / target_size for piece in pieces]
         kept = [piece for piece, share in zip(pieces, shares, strict=True) if share > NEGLIGIBLE]
         tried.append((sum(shares), kept))
-        if sum(shares) <= _MOST_CANCELLATION:
+        if sum(shares) <= most_cancellation:
             break
     cancellation, pieces = min(tried, key=lambda form: form[0])
     rounding = 10 * ROUNDOFF * float(cancellation)

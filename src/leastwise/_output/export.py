@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from .._design.expression import (
     Name,
     Notation,
     call,
+    label,
     names_in,
     signed,
     walk,
@@ -28,8 +30,9 @@ from .._design.expression import (
 from .._design.levels import has_level
 from .._errors import InputError
 from .._inference.model import FittedModel
+from .._inference.original import original_names, undone
 from .._kernels.double_double import LARGEST_EXACT_INTEGER
-from .equation import expression
+from .equation import MOST_CANCELLATION, expression
 from .saved_values import refuse_function
 
 DEFAULT_NAME = "predict"
@@ -51,7 +54,9 @@ _LONGEST_SUM = 100  # Compilers and databases limit the depth of an expression, 
 
 
 class Language(Notation, ABC):
-    def __init__(self, fit: FittedModel, function: str) -> None:
+    most_cancellation: ClassVar[float] = MOST_CANCELLATION
+
+    def __init__(self, fit: FittedModel, function: str, original: bool) -> None:
         self.check_name(function)
         self.function = function
         self.all_inputs, fit = fit.inputs, fit.pruned
@@ -63,9 +68,17 @@ class Language(Notation, ABC):
             if any(isinstance(level, int) and abs(level) > LARGEST_EXACT_INTEGER for level in levels):
                 raise InputError(f"The levels of {name!r} are too long for float64. Fit them as text.")
         self.sums, errors = zip(
-            *(expression(fit.predictor, k, BELOW in self.templates) for k in range(len(fit.targets))),
+            *(
+                expression(fit.predictor, k, BELOW in self.templates, self.most_cancellation)
+                for k in range(len(fit.targets))
+            ),
             strict=True,
         )
+        self.sides = fit.response.expressions
+        if original:
+            self.sums = tuple(map(undone, self.sides, self.sums))
+            self.sides = tuple(map(Name, original_names(fit.response)))
+        self.targets = list(map(label, self.sides))
         self.notes = [self.unit_note(name, unit) for name, unit in fit.units.items()]
         self.notes += [f"Its terms cancel, so it can be off by {max(errors):.0e}."] * any(errors)
         self.notes += ["Some terms were redundant, so new rows must relate them as the data did."] * bool(
@@ -130,7 +143,11 @@ class Language(Notation, ABC):
         return super()._written(node)
 
     def value(self, target: int, line_break: str = "") -> str:
-        node = _shallow(self.sums[target])
+        return self.broken(self.sums[target], line_break)
+
+    def broken(self, node: Expression, line_break: str) -> str:
+        """With that between the terms of its sum."""
+        node = _shallow(node)
         first, *rest = node.arguments if isinstance(node, Call) and node.name == "+" else [node]
         terms = [signed(self.text(term, BINDING["*"])) for term in rest]
         return line_break.join([self.text(first, BINDING["+"]), *terms])

@@ -13,7 +13,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormatter
 
 from .._errors import InputError
 from .._kernels.float64 import Array
@@ -29,16 +29,21 @@ CROWD = 500  # Points
 
 @contextmanager
 def panels(
-    count: int, ax: Axes | None, path: Destination, on_screen: bool = True
+    count: int, ax: Axes | None, path: Destination, on_screen: bool = True, strips: bool = False
 ) -> Iterator[tuple[Figure, list[Axes]]]:
-    """Axes to draw on. The figure is saved at the end if there is a `path`, and is otherwise pyplot's."""
+    """Axes to draw on. The figure is saved at the end if there is a `path`, and is otherwise pyplot's.
+
+    With `strips`, those axes are followed by a low one beneath each, which shares its x axis.
+    """
     if count > (1 if ax else MOST_PANELS):
         raise InputError(
             f"{count} targets need a panel each, and there is room for {1 if ax else MOST_PANELS}."
         )
     # Names are the user's text, so a '$' in one must not start mathematics.
     with mpl.rc_context({"text.parse_math": False, "text.usetex": False}):
-        figure, axes = (ax.get_figure(root=True), [ax]) if ax else _new(count, on_screen and path is None)
+        figure, axes = (
+            (ax.get_figure(root=True), [ax]) if ax else _new(count, on_screen and path is None, strips)
+        )
         assert figure is not None
         yield figure, axes
     for panel in axes:
@@ -47,17 +52,29 @@ def panels(
         _save(figure, Path(path))
 
 
-def _new(count: int, on_screen: bool) -> tuple[Figure, list[Axes]]:
+def _new(count: int, on_screen: bool, strips: bool) -> tuple[Figure, list[Axes]]:
     across = min(count, 3 if count > 4 else 2)
     down = -(-count // across)
-    size = (7, 4.4) if count == 1 else (5.2 * across, 3.8 * down)
+    size = (7, 4.4 + 0.7 * strips) if count == 1 else (5.2 * across, (3.8 + 0.7 * strips) * down)
     if on_screen:
         import matplotlib.pyplot as plt
 
         figure = plt.figure(figsize=size, layout="constrained")
     else:
         figure = Figure(figsize=size, layout="constrained")
-    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    if not strips:
+        return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    grid = figure.add_gridspec(2 * down, across, height_ratios=[4, 1] * down)
+    cells = [(2 * (place // across), place % across) for place in range(count)]
+    axes = [figure.add_subplot(grid[cell]) for cell in cells]
+    for panel in axes:
+        panel.tick_params(which="both", labelbottom=False)
+    below = [
+        figure.add_subplot(grid[row + 1, k], sharex=panel)
+        for (row, k), panel in zip(cells, axes, strict=True)
+    ]
+    figure.sca(axes[-1])  # What pyplot draws next belongs with the curve.
+    return figure, axes + below
 
 
 def _save(figure: Figure, path: Path) -> None:
@@ -86,6 +103,17 @@ def loss_scale(ax: Axes) -> None:
     if drawn.min() > 0 and drawn.max() > 20 * drawn.min():
         ax.set_yscale("log")
         plain_numbers(ax.yaxis)
+
+
+def log_scale(ax: Axes, x: Array) -> None:
+    """For its x axis. A blank at 0 gets a stretch that is linear."""
+    if x.min() > 0:
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(x[x > 0].min())), linscale=0.5)
+    if x.max() < 100 * x.min():  # Whole powers of ten would be too few.
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if x.max() > 5 * x.min() else AutoLocator())
+    plain_numbers(ax.xaxis)
 
 
 def plain_numbers(axis: Any) -> None:

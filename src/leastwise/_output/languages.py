@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import cached_property
 from string import ascii_uppercase
 
+import numpy as np
+
 from .._data.column import EXCEL_SERIAL_OF_1970, Kind
-from .._design.expression import COMPARISONS, FUNCTIONS, Call, Notation, walk
+from .._design.expression import COMPARISONS, FUNCTIONS, Call, Expression, Name, Notation, walk
 from .._errors import InputError, listing
 from .._inference.model import FittedModel
 from .export import BELOW, CAPITALISED, EQUATION_SIGNS, Language, comment, identifiers
+from .horner import nested
+from .single_precision import float_error
 from .writing import FileType
 
 _C_WORDS = """
@@ -54,8 +58,8 @@ class _Program(Language):
     def remarks(self, targets: list[str]) -> list[str]:
         renamed = [
             f"{parameter} is the column {name!r}."
-            for name, parameter in self.parameters.items()
-            if parameter != name
+            for name in self.fit.inputs
+            if (parameter := self.parameters[name]) != name
         ]
         return list(
             map(comment, [f"Predicts {', '.join(targets)}. Fitted by leastwise.", *renamed, *self.notes])
@@ -63,6 +67,8 @@ class _Program(Language):
 
 
 class C(_Program):
+    real = "double"
+    _locals: Mapping[Expression, Expression] = {}
     reserved = frozenset({*_C_WORDS.split(), *FUNCTIONS})
     templates = {
         **{sign: f"({{a}} {sign} {{b}} ? 1.0 : 0.0)" for sign in COMPARISONS},
@@ -87,27 +93,67 @@ class C(_Program):
         escaped = re.sub(rb"[^\w .-]", lambda match: b"\\%03o" % match[0][0], value.encode())
         return f'"{escaped.decode()}"'
 
+    def _written(self, node: Expression) -> tuple[str, int]:
+        return super()._written(self._locals.get(node, node) if self._locals else node)
+
     def source(self) -> str:
-        targets, known = self.fit.targets, self.known
         typed = [
-            ("const char *" if name in self.texts else "double ") + parameter
-            for name, parameter in self.parameters.items()
+            ("const char *" if name in self.texts else f"{self.real} ") + self.parameters[name]
+            for name in self.fit.inputs
         ]
-        functions = (
-            [f"{self.function}_{word}" for word in identifiers(targets, ())]
-            if targets[1:]
-            else [self.function]
-        )
+        words, known = identifiers(self.targets, ()), self.known
         lines = ["#include <math.h>", *["#include <string.h>"] * bool(self.texts)]
-        for target, function in enumerate(functions):
-            lines += ["", "/* " + "\n   ".join(self.remarks([targets[target]])) + " */"]
-            lines += [f"double {function}({', '.join(typed) or 'void'})", "{"]
+        for target, word in enumerate(words):
+            function = f"{self.function}_{word}" if words[1:] else self.function
+            value = nested(self.sums[target], bases := list[Expression]())
+            remarks = [*self.remarks([self.targets[target]]), *map(comment, self._limits(value))]
+            lines += ["", "/* " + "\n   ".join(remarks) + " */"]
+            lines += [f"{self.real} {function}({', '.join(typed) or 'void'})", "{"]
             lines += [
-                f"    if ({known} == 0.0)",
+                f"    if ({known} == {self.number(0.0)})",
                 "        return NAN; /* An unknown category, or NaN. */",
             ] * bool(known)
-            lines += ["    return " + self.value(target, "\n       ") + ";", "}"]
+            lines += self._declarations([base for base in dict.fromkeys(bases) if isinstance(base, Call)])
+            lines += ["    return " + self.broken(value, "\n       ") + ";", "}"]
         return "\n".join(lines) + "\n"
+
+    def _declarations(self, bases: list[Expression]) -> list[str]:
+        """Of what it has polynomials in. From here on they are written by their names."""
+        self._locals, taken = {}, [self.parameters[name] for name in self.fit.inputs]
+        words = identifiers(["t"] * len(bases), {*self.reserved, *taken, self.function})
+        lines = [
+            f"    const {self.real} {word} = {self.text(base)};"
+            for word, base in zip(words, bases, strict=True)
+        ]
+        self.parameters.update({f"\0{word}": word for word in words})  # No column has such a name.
+        self._locals = {base: Name(f"\0{word}") for word, base in zip(words, bases, strict=True)}
+        return lines
+
+    def _limits(self, value: Expression) -> list[str]:
+        ranges = [(self.parameters[name], *ends) for name, ends in self.fit.ranges.items()]
+        return [
+            f"Valid for {low:.15g} <= {name} <= {high:.15g}, the range of the data."
+            for name, low, high in ranges
+        ]
+
+
+class FloatC(C):
+    real, most_cancellation = "float", 4
+    reserved = C.reserved | {f"{name}f" for name in (*FUNCTIONS, "pow", "fabs", "fmax", "fmin")}
+    templates = {name: f"{name}f({{a}})" for name in FUNCTIONS} | {
+        name: re.sub(r"(\d\.0|^[a-z]+)", r"\1f", template) for name, template in C.templates.items()
+    }
+
+    def number(self, value: float) -> str:
+        with np.errstate(over="ignore", under="ignore"):
+            return f"{np.float32(value)!s}f"
+
+    def _limits(self, value: Expression) -> list[str]:
+        if not (error := float_error(self.fit, value)) < np.inf:
+            raise InputError(
+                "Some number in the model is beyond the range of float. Change the units, or use double."
+            )
+        return [*super()._limits(value), f"The largest error that float causes there is about {error:.1e}."]
 
 
 class Python(_Program):
@@ -139,7 +185,7 @@ class Python(_Program):
         # Python would take 'coding:' in one of the first two lines for the file's encoding.
         remarks = [
             f"# {remark}".replace("coding:", "coding :").replace("coding=", "coding =")
-            for remark in self.remarks(self.fit.targets)
+            for remark in self.remarks(self.targets)
         ]
         return "\n".join(lines + [f"    {line}" for line in remarks + body]) + "\n"
 
@@ -243,7 +289,7 @@ class LaTeX(Language):
         return name if re.fullmatch("[A-Za-z]", name) else self.string(name)
 
     def source(self) -> str:
-        sides = enumerate(map(self.text, self.fit.response.expressions))
+        sides = enumerate(map(self.text, self.sides))
         equations = [(left, _tex_lines(self.value(target, "\n").split("\n"))) for target, left in sides]
         match equations:
             case [(left, [line])]:
@@ -398,7 +444,7 @@ def _days_in(text: str, zoned: bool) -> str:
     )
 
 
-LANGUAGES: dict[str, Callable[[FittedModel, str], Language]] = {
+LANGUAGES: dict[str, type[Language]] = {
     "c": C,
     "python": Python,
     "excel": Excel,
@@ -415,7 +461,9 @@ _SHAPES = [
 EXPORT = FileType("an exported model", rb"\A(%b)" % b"|".join(_SHAPES))
 
 
-def export(fit: FittedModel, to: str, function: str) -> str:
+def export(fit: FittedModel, to: str, function: str, original: bool, precision: str) -> str:
     if (name := str(to).strip().lower()) not in LANGUAGES:
         raise InputError(f"A model can be exported to {listing(list(LANGUAGES))}, not {to!r}.")
-    return LANGUAGES[name](fit, str(function)).source()
+    if precision != "double" and (name, precision) != ("c", "float"):
+        raise InputError(f'precision must be "double" or, for C, "float"; not {precision!r} for {to}.')
+    return (FloatC if precision == "float" else LANGUAGES[name])(fit, str(function), original).source()

@@ -20,10 +20,10 @@ from .._design.design import ProductDesign
 from .._design.levels import parts_of_cells, shown_level
 from .._errors import InputError, listing
 from .._inference.diagnostics import Influence, ResidualStats
-from .._inference.means import mean_columns
+from .._inference.means import mean_columns_of
 from .._inference.model import FittedModel
 from .._inference.predictor import categories_of
-from .._inference.questions import functionals
+from .._inference.questions import by_columns
 from .._selection.candidates import Comparison
 from .blocks import Blocks, as_html
 from .figures import panels, picture
@@ -115,8 +115,8 @@ def _means(fit: FittedModel) -> Blocks:
             and not parts_of_cells(category.expression)
         ):
             with suppress(InputError), np.errstate(all="ignore"):  # An old file has no means of its inputs.
-                (codes,), columns = mean_columns(design, [category], {}, {})
-                value, stderr = functionals(fit, columns)
+                (codes,), columns = mean_columns_of(fit, [category], {}, {})
+                value, stderr = by_columns(fit, columns)
                 numbers = [
                     value,
                     stderr,

@@ -26,12 +26,14 @@ _MOST_PATHS = 500
 _MOST_ERROR_BARS = 30
 
 
-def plot_overview(choice: Comparison, best: FittedModel, data: object, path: Destination, until: Any) -> None:
+def plot_overview(
+    choice: Comparison, best: FittedModel, data: object, path: Destination, until: Any, original: bool
+) -> None:
     """The losses, and beside them the winner with its data."""
     points = points_of(best, data, None)
     with panels(1 + len(best.targets), None, path) as (_, (first, *others)):
         draw_losses(first, choice)
-        draw_fits(others, [best], ["fit"], points, until)
+        draw_fits(others, [best], ["fit"], points, until, original)
         chosen = "; ".join(map(choice.described, choice.winners))
         others[0].set_title(printable(f"Chosen: {chosen:.50}"), loc="left", fontsize="medium")
 

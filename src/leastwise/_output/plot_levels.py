@@ -30,7 +30,10 @@ def common_levels(category: Variable | None, table: Table) -> list[tuple[str, Ar
 def draw_levels(
     ax: Axes, categories: Sequence[Variable], table: Table, points: Array, heights: Callable[[Table], Array]
 ) -> None:
-    """`heights` takes a row of each cell, and gives the values and their intervals' reach as (2, cells)."""
+    """`heights` takes a row of each cell, and gives the values and their intervals' reach as (2, cells).
+
+    If they reach unevenly, it gives (3, cells), with how far they go down and then up.
+    """
     (along, by, *_), entries, random = (*categories, None), [], np.random.default_rng(0)
     levels, groups = common_levels(along, table), common_levels(by, table)[:MOST_CURVES]
     for place, (name, members) in enumerate(groups):
@@ -42,9 +45,14 @@ def draw_levels(
         for centre, (_, own) in zip(centres, cells, strict=True):
             spread = centre + width * random.uniform(-0.3, 0.3, len(own))
             scatter(ax, spread, points[own], colour if by else "0.6", 4 * table.rows).set_alpha(0.4)
-        values, reach = heights(table.take(np.array([own[0] for _, own in cells], dtype=int)))
+        values, *reach = heights(table.take(np.array([own[0] for _, own in cells], dtype=int)))
         entries.append(
-            (ax.errorbar(centres, values, reach, fmt="D", color=colour, capsize=4, zorder=3), name)
+            (
+                ax.errorbar(
+                    centres, values, reach * (2 // len(reach)), fmt="D", color=colour, capsize=4, zorder=3
+                ),
+                name,
+            )
         )
     if by:
         legend(ax, entries, title=printable(by.label), fontsize="small")

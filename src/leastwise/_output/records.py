@@ -25,6 +25,7 @@ _DESCRIPTIONS = (
     "inputs",
     "units",
     "names",
+    "unknown",
     "selected",
     "redundant",
     "r_squared_kind",

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._design.design import Design
+from .._design.design import Design, ProductDesign
+from .._design.tangents import LinearisedDesign
+from .._design.unknowns import unknowns_in
 from .._inference.covariance import Covariance, Errors, Sandwich
 from .._inference.effects import Effects
 from .._inference.joint import joined
@@ -47,7 +49,8 @@ def fit_record(fit: FittedModel) -> dict[str, Any]:
     """The keys are those of the file format, which outlasts the names in the code."""
     return {
         "targets": list(map(expression_record, fit.response.expressions)),
-        "design": design_record(fit.design),
+        "design": design_record(fit.design.base if isinstance(fit.design, LinearisedDesign) else fit.design),
+        "unknown": list(fit.unknown),
         "single": bool(fit.response.single),
         "rows": int(fit.rows),
         "rows_dropped": int(fit.rows_dropped),
@@ -65,8 +68,26 @@ def fit_from(record: dict[str, Any]) -> FittedModel:
     if sorted(place for own in places for place in own) != list(range(len(whole.expressions))):
         raise ValueError("its parts do not have each target once")
     responses = map(whole.of_targets, places) if saved[1:] else [whole]
-    parts = [_part_from(part, design, response) for part, response in zip(saved, responses, strict=True)]
+    designs = (_with_tangents(design, listed(record["unknown"], str), part) for part in saved)
+    parts = list(map(_part_from, saved, designs, responses))
     return joined(parts, typed(record["rows"], int), typed(record["rows_dropped"], int))
+
+
+def _with_tangents(design: Design, unknown: tuple[str, ...], part: dict[str, Any]) -> Design:
+    held = unknowns_in(*(one.expression for one in getattr(design, "variables", ())))
+    if (
+        sorted(unknown) != sorted(held)
+        or not (unknown or design.names)
+        or (unknown and len(part["places"]) > 1)
+    ):
+        raise ValueError("its unknowns are not those of its terms")
+    if not unknown:
+        return design
+    coef = array_from(part["coef"], len(design.names) + len(unknown), 1)[:, 0]
+    linearised = LinearisedDesign.of(typed(design, ProductDesign), unknown, coef)
+    if list(linearised.unknown.values()) != coef[-len(unknown) :].tolist():
+        raise ValueError("its unknowns have two values")
+    return linearised
 
 
 def _part_record(fit: FittedModel) -> dict[str, Any]:
@@ -110,6 +131,7 @@ def _part_record(fit: FittedModel) -> dict[str, Any]:
         "null_space": predictor.null_space and _fields(predictor.null_space),
         "effects": predictor.effects and _fields(predictor.effects),
         "control": fit.regularisation and _fields(fit.regularisation),
+        "doubts": fit.doubts,
         "runs": [_fields(info, failure="shortfall") for info in fit.iterations],
     }
 
@@ -203,6 +225,7 @@ def _part_from(record: dict[str, Any], design: Design, response: Response) -> Fi
         regularisation=optional("control", lambda saved: _regularisation_from(saved, shape)),
         terms=tuple(map(_term_from, listed(record["curves"], dict))),
         iterations=tuple(map(_iteration_from, typed(record["runs"], list))),
+        doubts=listed(record["doubts"], str),
     )
     _check(fit)
     return fit

@@ -20,6 +20,7 @@ from .._design.levels import CELLS, LABELLED, labels_of, parts_of_cells
 from .._design.products import ModelTerm
 from .._design.smooths import SmoothBasis, SmoothTerm
 from .._design.splines import BSplines, PeriodicSplines
+from .._design.unknowns import Unknown
 from .._design.variables import Variable
 from .._errors import InputError
 from .._inference.covariance import HC3, Autoregressive, Clustered, Independent, NeweyWest
@@ -160,9 +161,11 @@ def listed(values: Any, kind: Any) -> tuple[Any, ...]:
 
 
 def expression_record(node: Expression) -> Any:
-    """A number, a column's name, a list of an operation and its arguments, or a dict for text or an alias."""
+    """A number, a column's name, a list of an operation and its arguments, or a dict for anything else."""
     if isinstance(node, Name):
         return node.name
+    if isinstance(node, Unknown):
+        return {"unknown": node.alias, "value": node.value}
     if node.alias:
         return {"alias": node.alias, "is": expression_record(replace(node, alias=""))}
     if isinstance(node, Constant):
@@ -173,6 +176,8 @@ def expression_record(node: Expression) -> Any:
 
 
 def expression_from(record: Any) -> Expression:
+    if isinstance(record, dict) and "unknown" in record:
+        return Unknown(number_from(record["value"]), alias=typed(record["unknown"], str))
     if isinstance(record, dict):
         return replace(expression_from(record["is"]), alias=typed(record["alias"], str))
     if not isinstance(record, list):
@@ -229,7 +234,10 @@ def design_from(record: dict[str, Any]) -> Design:
     intercept = typed(record["intercept"], bool)
     fields = inputs, kinds, intercept, names, exact, typed(record["labelled"], bool)
     terms = len(record["terms"]) if "terms" in record else intercept + len(inputs)
-    if not (len(set(inputs)) == len(inputs) == len(kinds) == len(exact) and terms == len(names) > 0):
+    if not (
+        len(set(inputs)) == len(inputs) == len(kinds) == len(exact)
+        and terms == len(names) >= (not record["offset"] if "terms" in record else 1)
+    ):
         raise ValueError("its inputs and terms do not agree")
     if "terms" not in record:
         return Design(*fields)
@@ -240,7 +248,7 @@ def design_from(record: dict[str, Any]) -> Design:
     products = [tuple((owners[k], typed(index, int)) for k, index in term) for term in record["terms"]]
     if (
         any(index not in indices[k] for term in record["terms"] for k, index in term)
-        or [not term for term in products] != [intercept] + [False] * (terms - 1)
+        or [not term for term in products] != [True] * intercept + [False] * (terms - intercept)
         or not set(names_in([variable.expression for variable in variables])) <= set(inputs)
     ):
         raise ValueError("a term is not made of its inputs")

@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 8
+VERSION = 9
 MOST_BYTES = 2**30
 
 
@@ -76,6 +76,7 @@ def migrated(record: Record) -> Record:
         _from_version_5,
         _from_version_6,
         _from_version_7,
+        _from_version_8,
     )
     for step in steps[int(record["version"]) - 1 :]:
         record = step(record)
@@ -166,3 +167,10 @@ def _from_version_7(record: Record) -> Record:
         return part | {"effects": effects | {"compensations": [[0.0] * probes] * len(effects["values"])}}
 
     return record | {"parts": list(map(of_part, record["parts"]))}
+
+
+def _from_version_8(record: Record) -> Record:
+    """No model had unknowns."""
+    if record["kind"] != "fit":
+        return record
+    return record | {"unknown": [], "parts": [part | {"doubts": []} for part in record["parts"]]}

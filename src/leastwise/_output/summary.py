@@ -280,14 +280,14 @@ def _notes(fit: FittedModel) -> list[str]:
         name for term in (fit.design.terms if lone else ()) if not len(term.columns) for name in term.factors
     }
     notes += [f"{name} has only one level, so there is nothing to compare." for name in lone if name in empty]
-    if fit.redundant:
+    if fit.redundant and not fit.unknown.keys() & set(fit.redundant):
         which = (
             listing(fit.redundant)
             if fit.biased.any() or _lacks_errors(fit)
             else "the terms without a standard error"
         )
         notes.append(f"The data do not determine {which}.")
-    return notes + [fit.ties] * bool(fit.ties)
+    return [*notes, *[fit.ties] * bool(fit.ties), *fit.doubts]
 
 
 def cluster_notes(fit: FittedModel) -> list[str]:

@@ -114,7 +114,9 @@ def strength_grid(validator: JointValidator, candidate: Candidate) -> Array | No
         has_path &= not (validator.estimator.iterates or has_smooths(candidate.term_list.terms))
         return np.geomspace(least, most, _LASSO_POINTS if has_path else _MOST_COARSE_POINTS)
     low, high = math.floor(math.log10(min(least, most) / _MARGIN)), math.ceil(math.log10(most * _MARGIN))
-    points = _MOST_COARSE_POINTS if validator.estimator.iterates else _MOST_POINTS
+    points = (
+        _MOST_COARSE_POINTS if validator.estimator.iterates or candidate.term_list.unknown else _MOST_POINTS
+    )
     step = math.ceil((high - low) * _PER_DECADE / points) / _PER_DECADE
     return 10 ** np.arange(low, high + step, step)
 

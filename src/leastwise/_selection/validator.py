@@ -17,13 +17,15 @@ from .._design.design import Design, ProductDesign, learn_design
 from .._design.formula import TermList
 from .._design.variables import Variable, VariableStats
 from .._errors import InputError
-from .._inference.joint import with_parts
+from .._inference.joint import joined, with_parts
 from .._inference.model import FittedModel
 from .._inference.predictor import LinearPredictor
 from .._kernels.dense import scale_for
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._kernels.threads import kept_threads
+from .._nonlinear.fitting import fit_unknowns
+from .._nonlinear.separable import Separable
 from .._problem.absorption import Absorption
 from .._problem.constraints import Counted
 from .._problem.frame import ModelFrame, Response, naming_bad_values
@@ -79,24 +81,42 @@ class CrossValidator:
         self._iterative: dict[tuple[Design, bool], Solver] = {}
         self._absorptions: dict[tuple[Fold, Design], Absorption | None] = {}
         self._fits: dict[Candidate, FittedModel] = {}
+        self._searches: dict[tuple[Fold, TermList, Estimator], FittedModel] = {}
 
     # Models on all the rows
 
     def design(self, term_list: TermList, fold: Fold = WHOLE) -> Design:
         """As a fold's training rows alone would have it, but for the levels and perhaps the quantiles."""
+        if term_list.unknown:  # For the size of the model, and the scale of its penalty.
+            term_list = term_list.at(self._searched(Candidate(term_list=term_list), fold).unknown)
         if (fold, term_list) not in self._designs:
             if fold is not WHOLE:
                 self.design(term_list)  # It learns what the folds share.
-            if fold not in self._stats:
-                training, whole = self.dataset.take(fold.training(self.splits.rows)), self._stats[WHOLE]
-                shared = None if self._places_own_knots(fold) else whole
-                self._stats[fold] = VariableStats(training, {}, whole.categories, True, shared)
-            self._designs[fold, term_list] = learn_design(self._stats[fold], term_list)
+            self._designs[fold, term_list] = learn_design(self._stats_of(fold), term_list)
         return self._designs[fold, term_list]
+
+    def _stats_of(self, fold: Fold) -> VariableStats:
+        if fold not in self._stats:
+            training, whole = self.dataset.take(fold.training(self.splits.rows)), self._stats[WHOLE]
+            shared = None if self._places_own_knots(fold) else whole
+            self._stats[fold] = VariableStats(training, {}, whole.categories, True, shared)
+        return self._stats[fold]
+
+    def _searched(self, model: Candidate, fold: Fold) -> FittedModel:
+        """A model with unknowns, fitted to a fold's training rows."""
+        if (key := (fold, model.term_list, self._estimator(model))) not in self._searches:
+            separable = Separable(model.term_list, stats := self._stats_of(fold))
+            frame = ModelFrame(
+                self.given if fold is WHOLE else stats.dataset, separable.design, self.response
+            )
+            fits = [fit for fit, _ in fit_unknowns(separable, [frame], self._estimator(model))]
+            self._searches[key] = joined(fits, fits[0].rows, fits[0].rows_dropped)
+        return self._searches[key]
 
     def frame(self, model: Candidate) -> ModelFrame:
         """With the rows as they were given, the unusable ones included."""
-        return self._frame(self.given, self.design(model.term_list), model)
+        design = self.fit(model).design if model.term_list.unknown else self.design(model.term_list)
+        return self._frame(self.given, design, model)
 
     def solver(self, model: Candidate) -> Solver:
         if not self.estimator.iterates:
@@ -117,6 +137,8 @@ class CrossValidator:
 
     def fit(self, model: Candidate) -> FittedModel:
         """The model fitted to all the rows, with the textbook errors."""
+        if model.term_list.unknown:
+            return self._searched(model, WHOLE)
         if model not in self._fits:
             solution = self._solve(model)
             found = FittedModel.of(frame := self.frame(model), self._estimator(model), solution)
@@ -125,6 +147,8 @@ class CrossValidator:
 
     def path(self, model: Candidate, strengths: Array) -> list[FittedModel]:
         """The same at each of these strengths of its penalty."""
+        if model.term_list.unknown:
+            return [self.fit(model.at(strength)) for strength in strengths]
         frame, problem = self.frame(model), self._problem(model.at(1))
         solutions = zip(strengths, self.solver(model).path(problem, strengths.tolist()), strict=True)
         return [
@@ -240,7 +264,7 @@ class CrossValidator:
         unit = float(1 / scale_for(np.nan_to_num(self._sizes_of_y[0].max())))
         row_loss = self.response.row_loss(loss) if loss else None
         scores = Scores(len(models), targets, unit, by_row, keep_residuals, row_loss, splits.repeats)
-        if self.estimator.iterates or any(model.term_list.absorbed for model in models):
+        if self.estimator.iterates or any(model.term_list.is_refitted for model in models):
             scores.pending |= {fold: list(range(len(models))) for fold in splits.spelled_out().folds}
         else:
             self._by_shortcuts(models, scores)
@@ -312,7 +336,7 @@ class CrossValidator:
             not waiting
             or any(self._estimator(model))
             or number in scores.failures
-            or model.term_list.absorbed
+            or model.term_list.is_refitted
         ):
             return
         design = self.design(model.term_list)
@@ -334,6 +358,9 @@ class CrossValidator:
             if number in scores.failures:
                 continue
             with _failing(scores, fold, number):
+                if model.term_list.unknown:
+                    self._score_unknowns(fold, number, model, scores)
+                    continue
                 design, problem = self.design(model.term_list, fold), self._problem(model, fold)
                 solution = (self.solver(model) if fold is WHOLE else on_training_rows(design, model)).solve(
                     problem
@@ -341,7 +368,10 @@ class CrossValidator:
                 scores.unconverged.update(
                     (number, info.failure) for info in solution.iterations if info.failure
                 )
-                held = _held_out(self._frame(dataset.take(fold.test), design, model, fold), solution, scores)
+                predictor = LinearPredictor(
+                    design, solution.scaling, solution.estimate.working, solution.null_space
+                )
+                held = _held_out(self._frame(dataset.take(fold.test), design, model, fold), predictor, scores)
                 scores.add_rows(fold, np.array([number]), held, dataset.count)
                 if fold is WHOLE:
                     absorption = self.frame(model).absorption
@@ -351,6 +381,15 @@ class CrossValidator:
                 else:
                     scores.undetermined_rows[number] += [place for _, place in held.marked]
 
+    def _score_unknowns(self, fold: Fold, number: int, model: Candidate, scores: Scores) -> None:
+        """Each fold searches anew, so its test rows play no part in the unknowns."""
+        fit = self._searched(model, fold)
+        frame = ModelFrame(self.dataset.take(fold.test), fit.design, self.response)
+        held = _held_out(frame, fit.predictor, scores)
+        scores.add_rows(fold, np.array([number]), held, self.dataset.count)
+        if fold is WHOLE:
+            scores.effective_df[number] = fit.effective_df.mean()
+
 
 def _by_terms(models: dict[int, Candidate]) -> dict[TermList, list[int]]:
     numbers = defaultdict(list)
@@ -359,10 +398,9 @@ def _by_terms(models: dict[int, Candidate]) -> dict[TermList, list[int]]:
     return numbers
 
 
-def _held_out(frame: ModelFrame, solution: Solution, scores: Scores) -> HeldOutSums:
-    """A solution's sums on some rows. It marks, with their places, those whose prediction it leaves open."""
-    scaling, null_space = solution.scaling, solution.null_space
-    predictor = LinearPredictor(frame.design, scaling, solution.estimate.working, null_space)
+def _held_out(frame: ModelFrame, predictor: LinearPredictor, scores: Scores) -> HeldOutSums:
+    """A predictor's sums on some rows. It marks, with their places, those whose prediction it leaves open."""
+    scaling, null_space = predictor.scaling, predictor.null_space
 
     def of_rows(rows: Rows) -> HeldOutSums:
         block = frame.block(rows, True)

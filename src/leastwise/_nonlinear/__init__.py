@@ -1,0 +1,1 @@
+"""Unknowns inside the basis, found by variable projection around the linear solvers."""
