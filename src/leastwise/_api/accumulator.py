@@ -35,7 +35,7 @@ from .._problem.penalties import Penalty
 from .._problem.streaming import StreamingMoments, StreamSchema, StreamState
 from .._public import public
 from .._solvers.dispatch import Estimator
-from .._solvers.from_moments import solve_moments
+from .._solvers.from_moments import PreciseMoments, solve_moments
 from .arguments import Inputs, RowOptions, check_kinds, check_missing, read_inputs
 from .fit import published
 from .result import Fit
@@ -238,7 +238,8 @@ def _fitted(state: StreamState, moments: StreamingMoments, estimator: Estimator,
     moments = moments.for_fitting()
     design, response = moments.design, state.response_of(moments)
     try:
-        solution = solve_moments(moments, estimator.problem(design, response))
+        precise = PreciseMoments(*(getattr(moments, name) for name in PreciseMoments._fields))
+        solution = solve_moments(precise, estimator.problem(design, response))
     except NotFinite:
         raise InputError("The sums are beyond the range of float64. Change the units of x or y.") from None
     limits = moments.limits if has_limits(design) else None

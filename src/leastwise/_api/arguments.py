@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeGuard
 
 from .._data.column import Kind
 from .._data.convert import (
-    as_store,
     as_table,
     check_numeric,
     check_same_index,
@@ -31,6 +30,7 @@ from .._design.arithmetic import CONSTANTS
 from .._design.bases import Basis
 from .._design.design import Design
 from .._design.expression import Expression, Name, names_in
+from .._design.filters import store_of
 from .._design.formula import (
     Formula,
     TermList,
@@ -299,7 +299,7 @@ def _read_formulas(
     labels: list[str],
     times: list[str],
 ) -> tuple[Table, dict[str, Formula]]:
-    store = as_store(list(map(Path, data)) if _are_paths(data) else data)
+    store = store_of(list(map(Path, data)) if _are_paths(data) else data)
     texts, reserved = reading.texts, [*texts_in(weights), *labels]
     table = _table_for(reading, store, weights, labels) if store else open_table(data, "x")
     if not table.labelled or table.flat:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,15 +23,27 @@ from .._kernels.dense import row_norms
 from .._kernels.double_double import DD, LARGEST_EXACT_INTEGER
 from .._kernels.float64 import Array
 from .._kernels.precise import matmul
+from .._problem.frame import WeightScale
 from .._problem.matrix import MapReduce, ModelMatrix, NotFinite
 from .._problem.moments import Block, Extent, Moments, Scaling
 from .._problem.problem import Problem
-from .._problem.streaming import StreamingMoments
 from .direct import DirectSolver
 from .solution import Solution, flushed_to_zero
 
 _ROUNDING = 2.0**-99  # Of a sum of products, beside the norms of its two columns. Empirical.
 _NEGLIGIBLE = 4e-24  # Beside the largest coefficient.
+
+
+class PreciseMoments(NamedTuple):
+    """All that is left of some rows."""
+
+    design: Design
+    gram: DD  # Of ([1, columns, targets] − shift) · scale, with the weights as a block holds them.
+    shift: Array
+    scale: Array
+    rows: int
+    limits: Array  # The lowest and highest value of each input of a plain design.
+    weight_scale: WeightScale
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,8 +115,9 @@ class TriangularMatrix(ModelMatrix):
         return self.of(triangle, pivots, self.rows, self.stretch, scaling, self.roundings is not None)
 
 
-def solve_moments(moments: StreamingMoments, problem: Problem) -> Solution:
-    design, targets, stretch = moments.design, len(moments.schema.targets), _stretch(moments)
+def solve_moments(moments: PreciseMoments, problem: Problem) -> Solution:
+    design, stretch = moments.design, _stretch(moments)
+    targets = len(moments.gram) - len(design.names) - (not design.intercept)
 
     def solve(gram: DD, keep_faint: bool) -> Solution:
         lower, pivots, kept = _ldl(gram, len(gram) - targets if keep_faint else 0)
@@ -159,13 +173,13 @@ def _scaling(triangle: DD, pivots: DD, intercept: bool, targets: int) -> Scaling
     return Scaling.of(Extent(pivots.hi[0, 0], summary), intercept, targets)
 
 
-def _stretch(moments: StreamingMoments) -> Array:
+def _stretch(moments: PreciseMoments) -> Array:
     """For each column, how much farther the rows spread than their weights let them count for.
 
     Rank is judged by the rows as they lie. Beside one very heavy row, the others would seem to lie on it.
     """
     gram, rows, design = moments.gram.hi, moments.rows, moments.design
-    means, terms = moments.gram[0] / moments.gram[0, 0], slice(1, -len(moments.schema.targets))
+    means, terms = moments.gram[0] / moments.gram[0, 0], slice(1, len(design.names) + (not design.intercept))
     variances = gram.diagonal() / gram[0, 0] - means.hi**2
     ranges = np.diff(moments.limits, axis=0)[0] if design.plain else 1
     stretch = np.ones(len(gram))
