@@ -1,4 +1,4 @@
-from ._api.accumulator import Accumulator, load
+from ._api.accumulator import Accumulator
 from ._api.compare import SideBySide, compare
 from ._api.cross_validate import Validation, cross_validate
 from ._api.diagnose import Diagnostics
@@ -10,6 +10,7 @@ from ._api.fit_groups import GroupFits, fit_groups
 from ._api.fit_rolling import RollingFits, fit_rolling
 from ._api.hypotheses import Anova, FTest
 from ._api.invert import Inversion
+from ._api.load import load
 from ._api.means import Means, Pairs
 from ._api.questions import Estimate, Extremum
 from ._api.result import Fit

@@ -52,3 +52,5 @@ REFINED_TERMS = 1000
 ALL_COMPONENTS = 100
 # With so many more terms selected than there are rows, an elastic net is solved in its dual form.
 DUAL_NET_TERMS = 150
+# From so many targets with their own gaps, sigma or bounds, they are solved together.
+BATCHED_TARGETS = 8

@@ -1,5 +1,7 @@
 """Groups and moving windows, beside a fresh fit of each."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise import _thresholds
+from leastwise._data.convert import as_table
 
 RANDOM = np.random.default_rng(0)
 X, NOISE = RANDOM.normal(size=(700, 3)), RANDOM.normal(size=700)
@@ -151,7 +154,7 @@ def test_redundant_powers_in_a_window_get_the_shortest_solution():
 
 def test_durations_and_long_integers_as_groups():
     days = pd.to_timedelta([1, 2, 10] * 2, unit="D")
-    assert lw.fit_groups(X[:6, 0], Y[:6], days).keys.tolist() == [1, 2, 10]
+    assert lw.fit_groups(X[:6, 0], Y[:6], days).keys.tolist() == days[:3].tolist()
     numbers = pd.array([2**62, 2**62 + 1, None] * 2)
     assert lw.fit_groups(X[:6, 0], Y[:6], numbers, missing="drop").keys.tolist() == [2**62, 2**62 + 1]
 
@@ -166,3 +169,264 @@ def test_a_level_that_a_window_lacks_gets_no_coefficient():
 def test_a_group_with_as_many_rows_as_there_are_levels():
     data = {"x": X[:40, 0], "y": Y[:40], "g": [*"aabb", *"abcd" * 9], "k": [0] * 4 + [1] * 36}
     assert np.isfinite(lw.fit_groups("y ~ x + g", data, "k", penalty=lw.Ridge(1)).coef).all()
+
+
+RARE = np.where(np.arange(700) % 37 == 0, 1.0, 0.0)
+SHAKY = np.c_[X[:, :2], RARE, np.where(np.arange(700) < 300, X[:, 0] + 2 * X[:, 1] + 7, X[:, 2])]
+CHOICES = {
+    "rare and redundant": (SHAKY, {}),
+    "redundant, no intercept": (np.c_[SHAKY, 3 * SHAKY[:, 0]][:, [0, 2, 4]], {"intercept": False}),
+    "ridge": (SHAKY, {"penalty": lw.Ridge(0.3), "weights": 1.0 + np.arange(700) % 5}),
+    "standardised": (SHAKY * [1, 1e3, 1e-3, 1], {"penalty": lw.Ridge(0.3, standardize=True)}),
+    "ridge on powers": (X[:, 0] + 3, {"penalty": lw.Ridge(0.01), "basis": lw.Polynomial(3)}),
+    "shrunk intercept": (X, {"penalty": lw.Ridge(0.3, shrink_intercept=True)}),
+    "bounds": (X, {"constraint": lw.Bounds(1.1, 2.5)}),
+    "equality": (X, {"constraint": lw.Equal({"x1": 1, "x2": 2}, 4)}),
+    "simplex": (
+        X,
+        {"constraint": lw.Bounds(0) & lw.Equal({"x1": 1, "x2": 1, "x3": 1}, 2), "intercept": False},
+    ),
+}
+NUMBERS = ("coef", "stderr", "residual_sd", "r_squared")
+
+
+def fresh_choice(case, rows):
+    x, options = CHOICES[case]
+    return lw.fit(x[rows], Y[rows], **options | {k: v[rows] for k, v in options.items() if k == "weights"})
+
+
+def forbid_refits(monkeypatch):
+    for module in ("group_fitting", "fit_rolling"):
+        monkeypatch.setattr(f"leastwise._api.{module}.estimate", None)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+@pytest.mark.parametrize("case", CHOICES)
+def test_groups_are_solved_together_and_each_is_a_whole_fit(case, monkeypatch, tmp_path):
+    (x, options), groups = CHOICES[case], np.arange(700) // 25
+    if case != "shrunk intercept":
+        forbid_refits(monkeypatch)
+    fits = lw.fit_groups(x, Y, groups, **options)
+    fits.save(tmp_path / "fits.json")
+    loaded, predicted = lw.load(tmp_path / "fits.json"), fits.predict(x, groups)
+    assert str(loaded) == str(fits)
+    assert_allclose(loaded.predict(x, groups), predicted, rtol=0)
+    for key in range(0, 28, 3):
+        right = fresh_choice(case, groups == key)
+        for name in NUMBERS:
+            assert_allclose(getattr(fits, name)[key], getattr(right, name), rtol=1e-11, atol=1e-14)
+        for name in (*NUMBERS, "log_likelihood", "effective_df", "rows", "rank"):
+            assert_allclose(getattr(loaded[key], name), getattr(right, name), rtol=1e-11, atol=1e-14)
+        assert_allclose(predicted[groups == key], right.predict(x[groups == key]), rtol=1e-11)
+        assert (key in fits.problems, fits[key].ranges) == (bool(right.redundant), right.ranges)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+@pytest.mark.parametrize("case", [case for case in CHOICES if "constraint" not in CHOICES[case][1]])
+def test_windows_are_solved_together_with_their_forecasts(case, monkeypatch):
+    x, options = CHOICES[case]
+    if case not in ("shrunk intercept", "redundant, no intercept"):
+        forbid_refits(monkeypatch)
+    count = 700 if case == "rare and redundant" else 120
+    own = options | {k: v[:count] for k, v in options.items() if k == "weights"}
+    fits = lw.fit_rolling(x[:count], Y[:count], 20, **own)
+    for end in [36, 73, *range(19, count - 1, 23)]:
+        right = fresh_choice(case, slice(end - 19, end + 1))
+        for name in NUMBERS:
+            assert_allclose(getattr(fits, name)[end], getattr(right, name), rtol=1e-10, atol=1e-14)
+        values, is_open = right._model.predictor.evaluate(as_table(x[end + 1 : end + 2], "x"))
+        assert_allclose(fits.forecast[end + 1], np.where(is_open, np.nan, values[0]), rtol=1e-11)
+    assert np.isnan(fits.forecast[:20]).all()
+
+
+@pytest.mark.parametrize("large", [1e18, 9.97e36])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + k"])
+def test_huge_inputs_in_other_groups_make_no_term_seem_constant(large, formula):
+    x = np.where(np.arange(40) < 30, large * (1 + X[:40, 1] / 9), X[:40, 0])
+    data = pd.DataFrame({"x": x, "y": Y[:40], "k": [*"ab"] * 20, "g": np.arange(40) >= 30})
+    right = lw.fit(formula, data[30:]).coef
+    assert_allclose(lw.fit_groups(formula, data, "g").coef[1], right, rtol=1e-12)
+    assert_allclose(lw.fit_rolling(formula, data, 10).coef[-1], right, rtol=1e-12)
+
+
+@pytest.mark.parametrize("degree", [5, 6, 8])
+def test_high_powers_in_short_windows_are_not_refitted(degree, monkeypatch):
+    right = lw.fit(STAMPS[380:400], Y[380:400], basis=lw.Polynomial(degree))
+    forbid_refits(monkeypatch)
+    assert_allclose(
+        lw.fit_rolling(STAMPS, Y, 20, basis=lw.Polynomial(degree)).coef[399], right.coef, rtol=1e-11
+    )
+
+
+PANEL = pd.DataFrame(
+    {
+        "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(RANDOM.integers(0, 200, 700), "D"),
+        "shop": RANDOM.choice(["n", "s", "e"], 700, p=[0.6, 0.3, 0.1]),
+        "year": RANDOM.choice([2021, 2020], 700),
+        "x": X[:, 0],
+        "y": Y,
+    },
+    index=RANDOM.permutation(700) + 1000,
+)
+
+
+@pytest.mark.parametrize("window", ["30D", "30 days", "4w", pd.Timedelta(hours=700), np.timedelta64(30, "D")])
+@pytest.mark.parametrize("expanding", [False, True])
+def test_windows_in_time_within_groups_on_unsorted_rows_with_ties(window, expanding, monkeypatch):
+    monkeypatch.setattr(_thresholds, "WINDOW_ROWS", 1)
+    fits = lw.fit_rolling("y ~ x", PANEL, window, by="day", groups="shop", expanding=expanding)
+    frame, length = fits.to_frame(), pd.Timedelta("28D" if window == "4w" else window)
+    assert frame.index.equals(PANEL.index)
+
+    def until(shop, day):
+        own = PANEL[(PANEL.shop == shop) & (PANEL.day <= day)]
+        is_full = not expanding or own.day.min() <= day - length
+        own = own if expanding else own[own.day > day - length]
+        return own, lw.fit("y ~ x", own) if is_full and len(own) > 1 else None
+
+    for label, row in PANEL[::29].iterrows():
+        (own, right), found = until(row.shop, row.day), frame.loc[label]
+        expected = [*right.coef, *right.stderr, right.r_squared] if right else np.nan
+        assert_allclose(
+            found[["intercept", "x", "stderr(intercept)", "stderr(x)", "r_squared"]], expected, rtol=1e-11
+        )
+        before = until(row.shop, own.day[own.day < row.day].max())[1]
+        assert_allclose(
+            [found.rows, found.forecast], [len(own), before.predict(row.x) if before else np.nan], rtol=1e-11
+        )
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+def test_the_time_is_the_index_or_the_one_date_and_rows_follow_by():
+    right = lw.fit_rolling("y ~ x", PANEL, "30D", by="day").coef
+    assert_allclose(lw.fit_rolling("y ~ x", PANEL.set_index("day"), "30D").coef, right, rtol=0)
+    assert_allclose(*(lw.fit_rolling("y ~ day", PANEL, "30D", by=by).coef for by in (None, "day")), rtol=0)
+    ordered = lw.fit_rolling("y ~ x", PANEL.sort_values("day", kind="stable"), 9).to_frame()
+    assert_allclose(
+        lw.fit_rolling("y ~ x", PANEL, 9, by="day").to_frame(), ordered.loc[PANEL.index], rtol=1e-13
+    )
+
+
+@pytest.mark.parametrize("halflife", [2.5, 40, "10D"])
+@pytest.mark.parametrize("case", ["plain", "nearly parallel", "outliers"])
+def test_decay_equals_a_fit_with_those_weights(halflife, case):
+    x, y, _ = CASES[case]
+    count = 700 if case == "plain" else 90
+    days = np.cumsum(1 + np.arange(count) % 3)
+    fits = lw.fit_rolling(x[:count], y[:count], halflife=halflife, by=days.astype("datetime64[D]"))
+    for end in range(9, count - 1, count // 9):
+        decays = 0.5 ** (
+            (days[end] - days[: end + 1]) / 10 if halflife == "10D" else np.arange(end, -1, -1) / halflife
+        )
+        right = lw.fit(x[: end + 1], y[: end + 1], weights=decays)
+        assert_allclose(fits.coef[end], right.coef, rtol=1e-9)
+        assert_allclose(fits.forecast[end + 1], right.predict(x[end + 1 : end + 2])[0], rtol=1e-7)
+        assert_allclose(fits.rows[end], decays.sum() ** 2 / (decays**2).sum())
+
+
+def test_errors_under_decay_cover_however_long_the_series():
+    x, noise = np.random.default_rng(1).normal(size=(2, 200_000))
+    fits = lw.fit_rolling(x, 2 * x + noise, halflife=15)
+    assert 0.935 < (abs(fits.coef[:, 1] - 2) < 2 * fits.stderr[:, 1])[100:].mean() < 0.965
+    assert_allclose((fits.residual_sd[100:] ** 2).mean(), 1, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"window": "3M", "by": "day"}, "'3M' counts months"),
+        ({"window": np.timedelta64(3, "M"), "by": "day"}, "counts months"),
+        ({"window": "soon", "by": "day"}, "not 'soon'"),
+        ({"window": "-3D", "by": "day"}, "not '-3D'"),
+        ({"window": "20", "by": "day"}, "not '20'"),
+        ({"window": "3D"}, "'3D' is a length of time, but by= must"),
+        ({"window": "3D", "by": "year"}, "by holds numbers"),
+        ({"window": "3D", "by": "shop"}, "'shop' holds categories"),
+        ({"window": 9, "groups": "shops"}, "no column 'shops'"),
+        ({"window": 600, "groups": "shop"}, "600 rows never fills"),
+        ({"halflife": 0}, "halflife must be a positive"),
+        ({"halflife": 3, "window": 9}, "one or the other"),
+        ({"window": 9, "penalty": lw.Lasso(1)}, "not Lasso"),
+    ],
+    ids=str,
+)
+def test_a_window_that_makes_no_sense_is_named(options, message):
+    with pytest.raises(lw.InputError, match=message):
+        lw.fit_rolling("y ~ x", PANEL, **options)
+
+
+def test_several_keys_of_their_own_types(tmp_path):
+    data = PANEL.assign(month=PANEL.day.dt.to_period("M").dt.to_timestamp()).drop(columns="day")
+    lw.fit_groups("y ~ . - year", data, ["shop", "month"]).save(tmp_path / "fits.json")
+    fits, right = (
+        lw.load(tmp_path / "fits.json"),
+        lw.fit("y ~ x", data[(data.shop == "s") & (data.month == "2020-02-01")]),
+    )
+    assert (fits.keys[0], len(fits), next(iter(fits))) == (("e", datetime.date(2020, 1, 1)), 21, fits.keys[0])
+    for month in (
+        "2020-02-01",
+        pd.Timestamp("2020-02-01"),
+        datetime.date(2020, 2, 1),
+        np.datetime64("2020-02"),
+    ):
+        assert_allclose(fits["s", month].interval(1), right.interval(1), rtol=1e-12)
+    assert fits.to_frame().index.names == ["shop", "month"]
+    data.to_csv(tmp_path / "rows.csv")
+    assert_allclose(fits.predict(tmp_path / "rows.csv"), fits.predict(data), rtol=1e-13)
+    for groups in (
+        [data.shop, data.month],
+        data[["shop", "month"]],
+        list(zip(data.shop, data.month, strict=True)),
+    ):
+        assert_allclose(lw.fit_groups(data.x, data.y, groups).coef, fits.coef, rtol=0)
+    with pytest.raises(KeyError, match=r"no group 's'\. A key is a tuple of 'shop'"):
+        fits["s"]
+    new = data[:2].assign(shop=["n", "w"])
+    with pytest.raises(lw.InputError, match=rf"no group \('w', .* labelled {new.index[1]}"):
+        fits.predict(new)
+    assert np.isnan(fits.predict(new, missing="nan")).tolist() == [False, True]
+
+
+def test_a_group_with_no_usable_row_is_listed(any_size):
+    data = PANEL.assign(y=PANEL.y.where((PANEL.shop != "e") & (PANEL.x < 2)))
+    fits = lw.fit_groups("y ~ x", data, "shop", missing="drop")
+    assert (fits.keys.tolist(), fits.rows[0], fits.problems) == (["e", "n", "s"], 0, {"e": "No usable rows."})
+    assert np.isnan(fits.predict(data)).tolist() == (data.shop == "e").tolist()
+    assert fits["n"].rows_dropped == data.y[data.shop == "n"].isna().sum() > 0
+    with pytest.raises(lw.InputError, match=r"'e' has no fit\. No usable"):
+        fits["e"]
+
+
+@pytest.mark.parametrize("errors", [lw.HC3(), lw.Clustered("day"), lw.NeweyWest(3, "day")], ids=repr)
+def test_groups_have_other_errors(errors, tmp_path):
+    lw.fit_groups("y ~ x", PANEL, "shop", errors=errors).save(tmp_path / "fits.json")
+    fits, right = lw.load(tmp_path / "fits.json"), lw.fit("y ~ x", PANEL[PANEL.shop == "s"], errors=errors)
+    assert_allclose([fits.stderr[2], fits["s"].stderr], [right.stderr] * 2, rtol=1e-12)
+
+
+def test_groups_with_unknowns_or_own_gaps_predict_and_are_saved(tmp_path):
+    data = PANEL.assign(
+        z=np.exp(PANEL.x * (1 + (PANEL.shop == "s"))) + NOISE / 9, w=PANEL.y.where(PANEL.x > -1)
+    )
+    for formula, options in (
+        ("z ~ exp(k*x)", {"unknown": {"k": (0.1, 3)}}),
+        ("w + z ~ x", {"missing": "drop"}),
+    ):
+        lw.fit_groups(formula, data, "shop", **options).save(tmp_path / "fits.json")
+        fits, own = lw.load(tmp_path / "fits.json"), data[data.shop == "s"]
+        right = lw.fit(formula, own, **options)
+        assert_allclose([fits.coef[2], fits["s"].coef], [right.coef] * 2, rtol=1e-9)
+        assert_allclose(fits.predict(own), right.predict(own), rtol=1e-9)
+
+
+def test_pictures_of_groups_and_windows(tmp_path):
+    figure = lw.fit_groups("y ~ x", PANEL, ["shop", "year"]).plot(PANEL, path=tmp_path / "groups.png")
+    assert [panel.get_title() for panel in figure.axes][:3] == ["e, 2020", "e, 2021", "n, 2020"]
+    assert len(figure.axes[0].collections[0].get_offsets()) == len(
+        PANEL.query("shop == 'e' and year == 2020")
+    )
+    fits = lw.fit_rolling("y ~ x", PANEL, 30, by="day", groups="shop")
+    slopes = fits.plot(path=tmp_path / "windows.png").axes[1]
+    assert sorted(np.hstack([line.get_ydata() for line in slopes.lines])) == sorted(
+        fits.coef[fits.rows == 30, 1]
+    )

@@ -23,7 +23,6 @@ from .._inference.matching import conformed_rows, matched_rows
 from .._inference.model import FittedModel, has_limits
 from .._kernels.threads import kept_threads
 from .._output import saving
-from .._output.saved_models import fit_from
 from .._output.saved_sums import state_from, state_record
 from .._output.saved_values import basis_from, basis_record, typed
 from .._problem.buffered_rows import MOST_BUFFERED_ROWS, BufferedRows
@@ -254,11 +253,3 @@ def _check_alike(ours: StreamSchema, theirs: StreamSchema) -> None:
     for name, mine, other in zip(ours.inputs, ours.kinds, theirs.kinds, strict=True):
         if mine is not other:
             raise InputError(f"{name!r} differs in kind: {mine} against {other}.")
-
-
-@public
-def load(path: str | os.PathLike[str]) -> Fit | Accumulator:
-    """The `Fit` or `Accumulator` that `save` wrote there. The file is read as data, and runs no code."""
-    return saving.read(
-        path, {"accumulator": Accumulator._from_record, "fit": lambda record: Fit(fit_from(record))}
-    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
@@ -19,11 +19,13 @@ from .._data.convert import (
     open_table,
     weights_in,
 )
+from .._data.cubes import Axis, flattened, flattened_like
 from .._data.dataset import Dataset, Rows
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
 from .._data.gaps import alike_in_gaps, with_any_target
 from .._data.gpu import fetched
+from .._data.lazy import Lazy
 from .._data.store import Store, TypeHints
 from .._data.table import Table
 from .._design.arithmetic import CONSTANTS
@@ -64,6 +66,7 @@ _KINDS = {
 }
 
 
+MOST_KEYS = 8  # Columns
 _MOST_REPEATED = 2**27
 _FOR_LISTS = {
     "basis": " Join bases with +, or compare them with select.",
@@ -83,6 +86,15 @@ class RowOptions(NamedTuple):
     counts: object = None
     unknown: object = None
     aside: tuple[str, ...] = ()  # More columns that are no inputs.
+    keys: object = None  # Of the groups that each have their own fit.
+
+
+class TargetColumns(NamedTuple):
+    """Targets that are the columns of a table just as they are, gaps and all."""
+
+    y: Table
+    sigmas: Any  # As (rows, targets), if each has its own.
+    inputs_of: Callable[[int], Inputs]  # For one alone.
 
 
 @dataclass(frozen=True)
@@ -94,10 +106,11 @@ class Inputs:
     intercept: bool
     formulas: dict[str, Formula]
     whole_counts: bool = False
-    apart: tuple[Inputs, ...] = ()  # Of the targets that share their rows and weights, if not all do.
+    apart: Sequence[Inputs] = ()  # Of the targets that share their rows and weights, if not all do.
+    columns: TargetColumns | None = None
 
     @property
-    def parts(self) -> tuple[Inputs, ...]:
+    def parts(self) -> Sequence[Inputs]:
         return self.apart or (self,)
 
     def term_list(self, model: Basis | str | None) -> TermList:
@@ -170,14 +183,14 @@ def formulas_in(x: object, basis: object) -> list[str]:
 
 
 def read_inputs(
-    x: object, y: object, texts: list[str], options: RowOptions, groups: object = None, kind: object = None
+    x: object, y: Any, texts: list[str], options: RowOptions, groups: object = None, kind: object = None
 ) -> Inputs:
     """With the `texts` of formulas, the rows have the columns of them all, and x is not read.
 
     The `kind` of errors or scheme that the groups are for says whether they are times, or may be crossed.
     """
     timed, crossed = hasattr(kind, "by"), isinstance(kind, Clustered)
-    data, intercept, weights, sigma, missing, counts, unknown, aside = options
+    data, intercept, weights, sigma, missing, counts, unknown, aside, keys = options
     if (y is None) == (data is None):
         raise InputError("Call fit(x, y) or fit(formula, data). cross_validate and select take the same.")
     check_missing(missing)
@@ -185,8 +198,8 @@ def read_inputs(
     role, given = weights_or_sigma(weights, sigma)
     counts, whole = (counts.values, False) if isinstance(counts, Fractions) else (counts, counts is not None)
     values = next(iter(given.values()), None) if isinstance(given, dict) else given
-    check_same_index(x=x, y=y, groups=groups, counts=counts, **{role: values})
-    labels = [*texts_in(groups), *aside]
+    check_same_index(x=x, y=y, groups=groups, counts=counts, keys=keys, **{role: values})
+    labels = [*texts_in(groups), *texts_in(keys), *aside]
     numbers = {role: given, "counts": counts}
     reserved = [*texts_in(numbers), *labels]
 
@@ -195,6 +208,7 @@ def read_inputs(
         raise InputError(
             "Unknowns stand in a formula, as in fit('y ~ exp(-k*t)', data, unknown={'k': (0.01, 10)})."
         )
+    axes: tuple[Axis, ...] = ()
     if texts:
         reading = _Reading(texts, intercept, sought)
         table, formulas = _read_formulas(reading, y, numbers, labels, texts_in(groups) * timed)
@@ -205,7 +219,10 @@ def read_inputs(
     else:
         if isinstance(x, os.PathLike | DataFile) or isinstance(y, str):
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
-        table, targets = open_table(x, "x"), open_table(y, "y")
+        flat, axes = flattened(y, x)
+        if axes and getattr(sigma, "ndim", 0) == len(axes) + 1:
+            sigma = given = flattened_like(sigma, y, x)
+        table, targets = open_table(x, "x"), open_table(flat, "y")
         check_same_rows("x", table, "y", targets)
         if table.matrix is None and not isinstance(x, Table):
             table = with_dates(table, table.names)
@@ -225,19 +242,31 @@ def read_inputs(
             source, row_weights, rule = _weights(role, given, sides, table)
         y = targets if not (texts or response.among) else (source if texts else targets).only(names_in(sides))
         grouping = (
-            _ways(groups, source) if crossed else one_column(groups, "by" if timed else "groups", source)
+            grouping_in(groups, source, MOST_WAYS)
+            if crossed
+            else one_column(groups, "by" if timed else "groups", source)
         )
         grouping = _as_times(grouping) if grouping and timed else grouping
-        rows = Rows(source.only(names), y, row_weights, grouping, weights_in(counts, "counts", source))
+        copies, split = weights_in(counts, "counts", source), grouping_in(keys, source, MOST_KEYS)
+        rows = Rows(source.only(names), y, row_weights, grouping, copies, split)
         dataset = dataset_of(rows, missing == "drop", sigma is not None, table.origin)
         weighting: Any = "none" if row_weights is None else role
         return Inputs(
             dataset, response._replace(weighting=weighting, weight_rule=rule), intercept, formulas, whole
         )
 
-    response = Response(tuple(responses), single, counts=name_of(counts) or counts is not None)
+    response = Response(tuple(responses), single, counts=name_of(counts) or counts is not None, axes=axes)
     sigmas = None if sigma is None else sigma_of_each(sigma, responses, table if texts else targets)
-    inputs = _by_target(inputs_of, response, given, sigmas, table if texts else targets, missing == "drop")
+    plain = targets if not texts or tuple(responses) == tuple(map(Name, targets.names)) else None
+    inputs = _by_target(
+        inputs_of, response, given, sigmas, table if texts else targets, missing == "drop", not texts
+    )
+    if plain and len(responses) > 1 and not isinstance(sigma, Mapping):
+
+        def alone(target: int) -> Inputs:
+            return inputs_of(response.of_targets([target]), sigmas[target] if sigmas else given)
+
+        inputs = replace(inputs, columns=TargetColumns(plain, sigma if sigmas else None, alone))
     if whole:
         check_whole(inputs.dataset)
     return inputs
@@ -247,19 +276,22 @@ def _by_target(
     inputs_of: Callable[[Response, object], Inputs],
     response: Response,
     given: object,
-    sigmas: list[Any] | None,
+    sigmas: Sequence[Any] | None,
     table: Table,
     drop_missing: bool,
+    as_stored: bool,
 ) -> Inputs:
     """Targets go apart if each has its own sigma, or if they lack values in different rows of the table."""
     count = len(response.expressions)
     if count == 1 or not (sigmas or drop_missing):
         return inputs_of(response, given)
-    needs = [names_in([side]) for side in response.expressions]
+    needs = None if as_stored else [names_in([side]) for side in response.expressions]
     if sigmas:
-        apart = [inputs_of(response.of_targets([k]), sigma) for k, sigma in enumerate(sigmas)]
-        for names, part in zip(needs, apart, strict=True):
-            names += filter(table.has, names_in([rule] if (rule := part.response.weight_rule) else []))
+        apart = Lazy(count, lambda k: inputs_of(response.of_targets([k]), sigmas[k]))
+        if isinstance(given, Mapping):
+            needs = needs or [[name] for name in table.names]
+            for names, part in zip(needs, apart, strict=True):
+                names += filter(table.has, names_in([rule] if (rule := part.response.weight_rule) else []))
         whole = inputs_of(response, None)
         whole = replace(whole, response=whole.response._replace(weighting="sigma"))
     else:
@@ -267,11 +299,10 @@ def _by_target(
         table = whole.dataset.rows.y
         if len(alike := alike_in_gaps(table, needs)) == 1:
             return whole
-        apart = [inputs_of(response.of_targets(some), given) for some in alike]
-        needs = [needs[some[0]] for some in alike]
+        apart = Lazy(len(alike), lambda k: inputs_of(response.of_targets(alike[k]), given))
     old = whole.dataset
     rows = with_any_target(old.rows, table, needs) if drop_missing else old.rows
-    return replace(whole, dataset=dataset_of(rows, drop_missing, old.sigma, old.origin), apart=tuple(apart))
+    return replace(whole, dataset=dataset_of(rows, drop_missing, old.sigma, old.origin), apart=apart)
 
 
 class _Reading(NamedTuple):
@@ -345,17 +376,36 @@ def _weights(
     )
 
 
-def _ways(groups: object, data: Table) -> Table | None:
-    """A column for each way to cluster the rows."""
+def keys_in(groups: Any, x: object) -> object:
+    """A list may name columns or hold them, or else it has a label for each row."""
+    if not (isinstance(groups, list | tuple) and 0 < len(groups) <= MOST_KEYS):
+        return groups
+    has_names = isinstance(x, str | Mapping) or hasattr(x, "columns")
+    if has_names and all(isinstance(one, str) for one in groups) and len(set(groups)) == len(groups):
+        return ColumnNames(groups)
+    if all(hasattr(one, "__len__") and not isinstance(one, str | tuple) for one in groups):
+        return {f"group{k}": column for k, column in enumerate(groups, 1)}
+    return groups
+
+
+def grouping_in(groups: Any, data: Table, most: int) -> Table | None:
+    """A column for each way to group the rows."""
     if isinstance(groups, ColumnNames):
         table = data.only(groups)
-    elif isinstance(groups, dict) or len(getattr(groups, "shape", ())) == 2:
-        check_same_rows("x", data, "groups", table := open_table(groups, "groups"))
+    elif isinstance(groups, dict) or len(getattr(groups, "shape", ())) == 2 or _are_tuples(groups):
+        check_same_rows("x", data, "groups", table := replace(open_table(groups, "groups"), labelled=False))
     else:
         return one_column(groups, "groups", data)
-    if not 0 < len(table.names) <= MOST_WAYS:
-        raise InputError(f"Rows can be clustered in up to {MOST_WAYS} ways, not {len(table.names):,}.")
+    if not 0 < len(table.names) <= most:
+        raise InputError(
+            f"Rows can be {'clustered' if most == MOST_WAYS else 'grouped'} in up to {most} ways, not "
+            f"{len(table.names):,}."
+        )
     return fetched(table) if table.devices else table
+
+
+def _are_tuples(groups: Any) -> bool:
+    return isinstance(groups, list) and len(groups) > 0 and isinstance(groups[0], tuple)
 
 
 def _as_times(table: Table) -> Table:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .. import _thresholds
 from .._data.dataset import Dataset
 from .._design.bases import Basis, Factor
 from .._design.design import learn_design
@@ -22,7 +23,7 @@ from .._inference.serial import with_serial_errors
 from .._nonlinear.fitting import fit_unknowns
 from .._nonlinear.separable import Separable
 from .._problem.checks import labelling
-from .._problem.constraints import Constraint
+from .._problem.constraints import Bounds, Constraint, has_any
 from .._problem.frame import ModelFrame
 from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
@@ -62,7 +63,8 @@ def fit(
     ----------
     x : list, array, sparse matrix or data frame, of shape (rows,) or (rows, columns); or a formula
         Text columns are categories. Dates count days since 1970-01-01.
-    y : list, array or data frame, of shape (rows,) or (rows, targets)
+    y : list, array or data frame, of shape (rows,) or (rows, ...)
+        Any further axes are targets, and the results keep them.
     data : data frame, dict of columns or path of a delimited file
         What a formula is fitted to. It can stand in the place of y.
     basis : Basis, optional
@@ -129,7 +131,15 @@ def fit_inputs(
 ) -> FittedModel:
     """Each target on its own rows, with the design of the rows that any of them uses."""
     inputs = inputs.suited_to(estimator.loss, errors)
-    _, fits = _with_knots_settled(inputs, term_list, VariableStats(inputs.dataset), estimator)
+    stats, response = VariableStats(inputs.dataset), inputs.response
+    differ = inputs.apart or has_any(estimator.constraint, Bounds)
+    is_many = response.axes or len(response.expressions) >= _thresholds.BATCHED_TARGETS
+    if differ and is_many and not (term_list.unknown or has_smooths(term_list.terms)):
+        from .target_fitting import fitted_together  # Most fits need not wait for it to load.
+
+        if model := fitted_together(inputs, learn_design(stats, term_list), estimator, errors):
+            return model
+    _, fits = _with_knots_settled(inputs, term_list, stats, estimator)
     return of_all_targets([with_errors(model, frame, errors) for model, frame in fits], inputs.dataset)
 
 

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+import numpy as np
+
 from .._data.column import is_single_value
 from .._data.convert import dataset_of, labels_of_rows
 from .._data.dask_store import by_partition, is_dask_frame, without_rows
@@ -29,7 +31,6 @@ from .._output import records, saving
 from .._output.blocks import Blocks, Shown
 from .._output.equation import equation
 from .._output.languages import export
-from .._output.saved_models import fit_record
 from .._output.summary import summary
 from .._problem.checks import weights_or_sigma
 from .._problem.constraints import Constraint
@@ -225,7 +226,7 @@ class Fit(Shown, EarlierFit):
             values = predict(conformed(predictor.design, table if missing == "raise" else on_cpu(table)))
         if is_single_value(x) and len(values) == 1:
             return self._model.shaped(values[0])
-        return like_input(values.T[0] if self._model.response.single else values, x)
+        return like_input(values.T[0] if response.single else response.shaped(values), x)
 
     def interval(
         self,
@@ -260,6 +261,8 @@ class Fit(Shown, EarlierFit):
             return lower, upper
 
         def of_part(part: FittedModel) -> Any:
+            if part.why_no_intervals and not self._model.why_no_intervals:  # The other targets have theirs.
+                return np.full((new_rows(part, x, weights, sigma).x.rows, 3, len(part.targets)), np.nan)
             band, rows = Band.of(part, level), new_rows(part, x, weights, sigma)
             return dataset_of(rows).stacked(
                 lambda some: interval(band, kind, some._replace(x=conformed(part.design, some.x)), original),
@@ -423,7 +426,9 @@ class Fit(Shown, EarlierFit):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON with no rows, for `load`. A failed write leaves the old file whole."""
-        saving.write(path, "fit", fit_record(self._model))
+        from .._output.saved_batches import model_record
+
+        saving.write(path, "fit", model_record(self._model))
 
     def export(
         self,

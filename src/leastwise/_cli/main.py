@@ -1,6 +1,5 @@
 """The `leastwise` command."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +9,11 @@ import leastwise as lw
 
 from .._api.select import Choice
 from .._data.convert import as_table
-from .._errors import InputError
-from .._output.blocks import as_text
-from .._output.records import groups_record
-from .._output.tables import group_table
 from .._problem.checks import labelling
 from . import saved
 from .data import DataFlags, ReadFlags
 from .flags import Command, flag
+from .many import ManyFlags
 from .messages import plain_messages
 from .model import ERRORS, MethodFlags, PenaltyFlags, SelectionFlags, errors_named
 from .output import OutputFlags, Plot, check_outputs, pictures
@@ -59,7 +55,7 @@ def fit(
     method: MethodFlags,
     questions: QuestionFlags,
     output: OutputFlags,
-    by: Annotated[list[str] | None, flag("COLUMN", "Fit each group of rows on its own.")] = None,
+    many: ManyFlags,
     errors: Annotated[str | None, flag("KIND", f"Other standard errors: {ERRORS}.")] = None,
 ) -> None:
     """Fit a model to a file.
@@ -78,39 +74,17 @@ def fit(
       'y ~ exp(-k*t)' --unknown k=0.01..10   a rate to find
       'y ~ `flow rate` + I(1/x)'         an odd name, and arithmetic
     """
-    check_outputs([*data.files, *controls.files], output.files)
-    model = controls.single() | method.arguments()
-    kind = errors_named(errors)
-    if by and (
-        model.pop("solver")
-        or not isinstance(kind, lw.Independent | None)
-        or output.diagnose
-        or output.files
-        or questions != QuestionFlags()
-    ):
-        raise InputError(
-            "--by gives a table of direct fits, so it takes no SGD, --errors, --diagnose, test "
-            "or file to write."
-        )
-    if by and len(by) > 1:
-        raise InputError("--by takes one column. To group by several, join them into one.")
+    check_outputs([*data.files, *controls.files], output.files_of("groups" if many.by else "fit"))
+    kind, labels = errors_named(errors), many.columns
+    model: dict[str, Any] = controls.single() | method.arguments() | {"errors": kind}
+    if is_many := bool(many.by or many.moves):
+        many.check(model, output, questions != QuestionFlags())
     with data.opened(reading) as store:
-        if not by:
-            output.show(
-                lw.fit(**model, errors=kind, **data.arguments(store, labelling(kind))), store, None, questions
-            )
+        model |= data.arguments(store, labelling(kind), *labels)
+        if is_many:
+            many.show(model, output)
         else:
-            fits = lw.fit_groups(
-                groups=by[0],
-                errors=lw.Independent() if kind else None,
-                **model,
-                **data.arguments(store, by[0]),
-            )
-            print(
-                json.dumps(groups_record(fits), allow_nan=False)
-                if output.as_json
-                else as_text(group_table(fits))
-            )
+            output.show(lw.fit(**model), store, None, questions)
 
 
 def select(

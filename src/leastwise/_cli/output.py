@@ -41,7 +41,10 @@ class OutputFlags:
 
     @property
     def files(self) -> Targets:
-        others = (self.report, REPORT), (self.save, saved_type("fit"))
+        return self.files_of("fit")
+
+    def files_of(self, kind: str) -> Targets:
+        others = (self.report, REPORT), (self.save, saved_type(kind))
         drawn = pictures(self.plot, self.plot_terms, self.plot_history, self.plot_diagnostics)
         return drawn + [(path, file_type) for path, file_type in others if path]
 

@@ -31,6 +31,7 @@ class Rows(NamedTuple):
     weights: Table | None = None
     groups: Table | None = None
     counts: Table | None = None  # How many rows each stands for.
+    keys: Table | None = None  # Which of many fits each belongs to.
 
     def take(self, index: Index) -> Rows:
         return Rows(*[table and table.take(index) for table in self])  # type: ignore[arg-type]
@@ -38,6 +39,11 @@ class Rows(NamedTuple):
     @staticmethod
     def joined(pieces: Sequence[Rows]) -> Rows:
         return Rows(*(tables[0] and joined_tables(tables) for tables in zip(*pieces, strict=True)))
+
+    @property
+    def labels(self) -> Table | None:
+        """What the rows are split by."""
+        return self.keys or self.groups
 
     @property
     def weighted(self) -> bool:
@@ -242,7 +248,7 @@ class InMemory(Dataset):
 
     @cached_property
     def _groups(self) -> Any:
-        groups = self.rows.groups
+        groups = self.rows.labels
         return groups and (groups if self.positions is None else groups.take(self.positions))
 
     def only_usable(self) -> Self:

@@ -13,6 +13,7 @@ from .. import _thresholds
 from .._kernels.double_double import DD, rounded
 from .._kernels.float64 import Array
 from .column import ticks_per_day
+from .convert import dataset_of
 from .dataset import Dataset, InMemory, Rows, check_finite
 from .selection import Members
 from .table import Table
@@ -20,9 +21,9 @@ from .table import Table
 
 def labels_of(rows: Rows) -> tuple[Array, tuple[Any, ...]]:
     """A code for each row, and the label of each code."""
-    assert rows.groups
-    check_finite(rows.groups, "Every row needs a group.")
-    return rows.groups.categories
+    assert rows.labels
+    check_finite(rows.labels, "Every row needs a group.")
+    return rows.labels.categories
 
 
 def present_labels(rows: Rows) -> tuple[Array, tuple[Any, ...], Array]:
@@ -38,6 +39,7 @@ class GroupSums(NamedTuple):
     labels: tuple[Any, ...]
     counts: Array
     sums: DD  # (entries, groups)
+    limits: Array  # (2, inputs, groups): the lowest and the highest.
 
     @staticmethod
     def over(dataset: Dataset, of_rows: Callable[[Rows], GroupSums], held: int) -> GroupSums:
@@ -51,15 +53,22 @@ class GroupSums(NamedTuple):
 
 
 def _joined(pieces: list[GroupSums]) -> GroupSums:
+    if len(pieces) == 1:
+        return pieces[0]
     labels = tuple(dict.fromkeys(chain.from_iterable(piece.labels for piece in pieces)))
     places = dict(zip(labels, range(len(labels)), strict=True))
     counts, sums = np.zeros(len(labels), dtype=int), DD.zeros(len(pieces[0].sums), len(labels))
+    low, high = limits = np.multiply.outer(
+        [np.inf, -np.inf], np.ones((pieces[0].limits.shape[1], len(labels)))
+    )
     for piece in pieces:
         index: Any = np.fromiter(map(places.__getitem__, piece.labels), int, len(piece.labels))
         if (np.diff(index) == 1).all():  # As when the rows are sorted by group. A slice is much the faster.
             index = slice(index[0], index[-1] + 1)
         counts[index], sums[:, index] = counts[index] + piece.counts, sums[:, index] + piece.sums
-    return GroupSums(labels, counts, sums)
+        low[:, index] = np.minimum(low[:, index], piece.limits[0])
+        high[:, index] = np.maximum(high[:, index], piece.limits[1])
+    return GroupSums(labels, counts, sums, limits)
 
 
 def group_sizes(dataset: Dataset, counted: bool = False) -> dict[Any, int]:
@@ -72,6 +81,27 @@ def group_sizes(dataset: Dataset, counted: bool = False) -> dict[Any, int]:
         return Counter({labels[present[k]]: int(counts[k]) for k in firsts.argsort()})
 
     return dataset.reduce(sizes, held=4)
+
+
+def incomplete_by_group(dataset: Dataset) -> dict[Any, int]:
+    """How many rows of each group lack a value, for every group, even if it has no usable row."""
+
+    def of_rows(rows: Rows) -> list[Counter[Any]]:
+        assert rows.keys
+        (known,) = (~rows.keys.missing()).nonzero()
+        if not len(known):
+            return []
+        codes, labels, _ = present_labels(some := rows.take(known))
+        return [
+            Counter(
+                dict(zip(labels, np.bincount(codes, some.incomplete()).astype(int).tolist(), strict=True))
+            )
+        ]
+
+    found = Counter[Any]()
+    for counts in dataset_of(dataset.rows._replace(weights=None, counts=None)).reduce(of_rows, held=4):
+        found.update(counts)
+    return found
 
 
 def group_numbers(dataset: Dataset, numbers: dict[Any, int]) -> Array:

@@ -19,7 +19,7 @@ from .._kernels.double_double import Numbers, concatenate, exact_numbers, taken
 from .._kernels.float64 import Array
 from .._kernels.pointers import ALL_ROWS, ColumnPointers
 from .._kernels.sparse import SparseRows
-from .column import Column, Index, Kind, joined_orders
+from .column import Column, Index, Kind, distinct, joined_orders
 
 _WORTH_ADDRESSES = 2000  # Rows. Fewer are quicker to copy.
 
@@ -131,8 +131,17 @@ class Table:
 
     @cached_property
     def categories(self) -> tuple[Array, tuple[Any, ...]]:
-        """Of its one column."""
-        return self[self.names[0]].categories()
+        """A code for each row, and the level of each code. Those of several columns are tuples."""
+        (codes, levels), *others = (self[name].categories() for name in self.names)
+        cells = [(level,) for level in levels] if others else []
+        for more, own in others:
+            present, codes = distinct(np.maximum(codes, 0).astype(np.int64) * len(own) + np.maximum(more, 0))
+            cells = (
+                [(*cells[k // len(own)], own[k % len(own)]) for k in present.tolist()]
+                if cells and own
+                else []
+            )
+        return codes, tuple(cells) if others else levels
 
     def only(self, names: Sequence[str]) -> Table:
         if tuple(names) == self.names:

@@ -1,72 +1,128 @@
-"""The numbers of a fit for each of many groups."""
+"""A fit for each of many groups: their numbers as a table, and the model of any one."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._data.column import in_order
-from .._errors import listing
+from .._data.dataset import blocks
+from .._data.keys import KeyColumns, key_text, scalars
+from .._data.table import Table
+from .._design.design import Design
+from .._design.variables import numbers_of
+from .._errors import InputError, listing
+from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
+from .._problem.frame import Response
+from .batches import SummedFits
+from .joint import in_target_order, joined
+from .model import FittedModel
 
 NUMBERS = ("coef", "stderr", "residual_sd", "r_squared")
 
 
+@dataclass(frozen=True, eq=False)
+class GroupModels:
+    """Of targets that share their rows, by each group's label."""
+
+    response: Response
+    summed: SummedFits | None = None
+    places: dict[Any, int] = field(default_factory=dict)  # Among the `summed`, if that is how it was fitted.
+    alone: dict[Any, FittedModel] = field(default_factory=dict)
+    # Groups whose numbers were found without a model, and what makes the models of some of them.
+    pending: set[Any] = field(default_factory=set)
+    make: Callable[[list[Any]], Iterable[FittedModel]] | None = None
+
+    def settle(self, labels: Iterable[Any]) -> None:
+        """Make the models of any of these that are pending."""
+        if self.make and (wanted := [one for one in labels if one in self.pending and one not in self.alone]):
+            self.alone.update(zip(wanted, self.make(wanted), strict=True))
+
+    def model(self, label: Any, dropped: int, origin: str) -> FittedModel | None:
+        self.settle([label])
+        if self.summed and label in self.places:
+            return self.summed.model(self.places[label], self.response, dropped, origin)
+        return self.alone.get(label)
+
+    def predict(self, x: Table, codes: Array, labels: Sequence[Any]) -> tuple[Array, Array]:
+        """(rows, targets), with NaN for a group that has no fit; and the rows that the data leave open."""
+        values, is_open = np.full((x.rows, len(self.response.expressions)), np.nan), np.zeros(x.rows, bool)
+        picks = np.array([self.places.get(label, -1) for label in labels])[codes]
+        (together,) = (picks >= 0).nonzero()
+        if summed := self.summed:
+            design = summed.design
+            for cut in blocks(len(together), design.width, 2 * design.width):
+                some = x.take(rows := together[cut])
+                values[rows], doubted = summed.solutions.predicted(picks[rows], design.columns(some, True))
+                values[rows] += rounded(numbers_of(design.offset, some))[:, None] if design.offset else 0
+                is_open[rows[doubted]] = True
+        self.settle(labels)
+        if len(others := np.flatnonzero(picks < 0)):
+            others = others[codes[others].argsort(kind="stable")]
+            for rows in np.split(others, np.flatnonzero(np.diff(codes[others])) + 1):
+                if model := self.alone.get(labels[codes[rows[0]]]):
+                    values[rows], is_open[rows] = model.predictor.evaluate(x.take(rows))
+        return values, is_open
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupTable:
-    """See `GroupFits` for what each number means."""
+    """See `GroupFits` for what each number means. Here they have a last axis for the targets."""
 
-    keys: Any
+    design: Design
+    response: Response
+    by: KeyColumns
+    labels: list[Any]
     rows: Array
+    dropped: Array  # How many rows of each group lack a value.
     names: list[str]
-    targets: list[str]
     coef: Array
     stderr: Array
     residual_sd: Array
     r_squared: Array
-    problems: dict[Any, str]
-    rows_dropped: int = 0
-    origin: str = ""
-    of_curves: tuple[int, ...] = ()  # The terms that are the B-splines of smooth terms.
+    problems: dict[Any, str]  # By label.
+    models: tuple[GroupModels, ...]
+    rows_dropped: int
+    origin: str
+    independent: bool  # Whether the user has said so of the noise.
 
-    @staticmethod
-    def blank(keys: list[Any], rows: Array, names: list[str], targets: list[str]) -> GroupTable:
-        coef, stderr = np.full((2, len(keys), len(names), len(targets)), np.nan)
-        residual_sd, r_squared = np.full((2, len(keys), len(targets)), np.nan)
-        return GroupTable(keys, rows, names, targets, coef, stderr, residual_sd, r_squared, {})
+    @cached_property
+    def keys(self) -> Array:
+        return self.by.typed(self.labels)
 
-    def take_targets(self, other: GroupTable, targets: Sequence[int]) -> None:
-        """Enter the numbers of some targets, which may have no rows in some groups."""
-        places = {key: place for place, key in enumerate(self.keys)}
-        own = [places[key] for key in other.keys]
-        for name in NUMBERS:
-            # With the targets second, both axes can be indexed at once.
-            ours, theirs = (np.moveaxis(getattr(table, name), -1, 1) for table in (self, other))
-            ours[np.ix_(own, targets)] = theirs
-        lacking = dict.fromkeys(places.keys() - set(other.keys), "No rows.")
-        for key, why in (lacking | other.problems).items():
-            self.problems.setdefault(key, f"For {listing(other.targets)}: {why}")
+    @cached_property
+    def places(self) -> dict[Any, int]:
+        return dict(zip(self.labels, range(len(self.labels)), strict=True))
 
-    def finished[Subclass: GroupTable](
-        self, kind: type[Subclass], single: bool, dropped: int, origin: str, declared: tuple[Any, ...]
-    ) -> Subclass:
-        """With the keys sorted or in their `declared` order, and without the targets' axis if y had none."""
-        keys, places = in_order(self.keys, declared), {key: place for place, key in enumerate(self.keys)}
-        order = [places[key] for key in keys]
-        numbers = {name: getattr(self, name)[order][..., 0 if single else slice(None)] for name in NUMBERS}
-        problems = {key: self.problems[key] for key in keys if key in self.problems}
-        listed = np.array(keys, dtype=object if isinstance(keys[-1], str) else None)
-        return kind(
-            listed,
-            self.rows[order],
-            self.names,
-            self.targets,
-            **numbers,
-            problems=problems,
-            rows_dropped=dropped,
-            origin=origin,
-            of_curves=self.of_curves,
+    @cached_property
+    def problems_by_key(self) -> dict[Any, str]:
+        places = sorted(map(self.places.__getitem__, self.problems))
+        return dict(
+            zip(scalars(self.keys[places]), (self.problems[self.labels[k]] for k in places), strict=True)
         )
+
+    @property
+    def targets(self) -> list[str]:
+        return self.response.names
+
+    def unknown_key(self, key: Any) -> str:
+        known = listing([key_text(one) for one in scalars(self.keys[:1000])])
+        parts = f" A key is a tuple of {listing(self.by.names)}." * bool(self.by.names[1:])
+        return f"There is no group {key!r:.80}.{parts} The groups are {known}."
+
+    def model(self, label: Any) -> FittedModel:
+        place = self.places[label]
+        facts = int(self.rows[place]), int(self.dropped[place])
+        models = [model for part in self.models if (model := part.model(label, facts[1], self.origin))]
+        if len(models) < len(self.models):
+            raise InputError(f"The group {key_text(label)!r} has no fit. {self.problems[label]}")
+        given = [model.with_covariance(independence="given") for model in models if self.independent]
+        return joined(given or models, *facts)
+
+    def predict(self, x: Table, codes: Array, labels: Sequence[Any]) -> tuple[Array, Array]:
+        each = [(part.response, *part.predict(x, codes, labels)) for part in self.models]
+        return in_target_order([one[:2] for one in each]), np.any([one[2] for one in each], axis=0)

@@ -41,7 +41,7 @@ def _by_term(name: str) -> Any:
 class JointModel(FittedModel):
     """Its `weight` and `covariance` are those of one part, which stands for the others in messages."""
 
-    members: tuple[FittedModel, ...]
+    members: Sequence[FittedModel]
 
     target_rows, residual_df, noise_df = map(_of_each, ("target_rows", "residual_df", "noise_df"))
     noise, row_noise, scatter = map(_of_each, ("noise", "row_noise", "scatter"))
@@ -66,20 +66,21 @@ class JointModel(FittedModel):
     def warnings_of_targets(self) -> list[Warning]:
         """One of each kind, for the first targets that it concerns."""
         found: dict[type, Warning] = {}
-        for part in self.members:
+        for part in self.telling_parts:
             for warning in part.warnings_of_targets():
                 found.setdefault(type(warning), type(warning)(f"For {listing(part.targets)}: {warning}"))
         return list(found.values())
 
     @property
     def weight_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for part in self.members for name in part.weight_columns))
+        return list(dict.fromkeys(name for part in self.telling_parts for name in part.weight_columns))
 
     @property
     def why_no_intervals(self) -> str:
         """One target that has no scatter left takes nothing from the others."""
-        reasons = [part.why_no_intervals for part in self.members]
-        return next(filter(None, reasons)) if all(reasons) or self.effect.restricted.any() else ""
+        if (restricted := self.effect.restricted).any():
+            return self.part_of(int(restricted.argmax()))[0].why_no_intervals or self._why_biased
+        return self.members[0].why_no_intervals if all(part.why_no_intervals for part in self.members) else ""
 
 
 def in_target_order(answers: Sequence[tuple[Response, Any]]) -> Any:

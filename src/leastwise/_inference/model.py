@@ -63,7 +63,9 @@ class FittedModel:
     residual_norm: Array  # √(Σ w r²)
     total_norm: Array  # The same for the residuals of the mean, or of 0 without an intercept.
     target_norm: Array  # The same for y itself.
-    limits: Array | None  # The lowest and highest value of each input of a plain design.
+    limits: (
+        Array | None
+    )  # The lowest and highest value of each input, unless the design has those of these rows.
     regularisation: Regularisation | None
     iterations: tuple[IterationInfo, ...]
     terms: tuple[TermFit, ...]  # If it has smooth terms or has found a strength, it has one target.
@@ -166,6 +168,11 @@ class FittedModel:
         """The models of the targets that were fitted together."""
         return (self,)
 
+    @property
+    def telling_parts(self) -> Sequence[FittedModel]:
+        """Those that stand for them all in warnings and notes."""
+        return self.parts
+
     def by_part(self, function: Callable[[FittedModel], Any]) -> Any:
         """A function's answers for the parts, side by side. Their last axis must be for the targets."""
         return function(self)
@@ -211,15 +218,17 @@ class FittedModel:
 
     def warnings_of_targets(self) -> list[Warning]:
         redundant = self.predictor.null_space and not self.design.unknown.keys() & set(self.redundant)
-        found: list[Warning] = [RankWarning(_redundancy_message(self))] if redundant else []
+        found: list[Warning] = (
+            [RankWarning(redundancy_message(self.design, self.redundant, self.rows))] if redundant else []
+        )
         found += [RankWarning(self.ties)] * bool(self.ties)
         found += map(RankWarning, {info.ambiguity for info in self.iterations} - {""})
         found += map(ConvergenceWarning, {info.failure for info in self.iterations} - {""})
         return found
 
     def shaped(self, values: Array) -> Any:
-        """Without the last axis, that of the targets, if y had none."""
-        values = values[..., 0] if self.response.single else values
+        """With the axes that y had for its targets."""
+        values = self.response.shaped(values)
         return float(values) if values.ndim == 0 else values
 
     def shown(self, name: str) -> Any:
@@ -274,11 +283,16 @@ class FittedModel:
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         design = self.design
-        if isinstance(design, ProductDesign):
-            plain = {v.label: v for v in design.variables if isinstance(v.expression, Name) and not v.levels}
-            return {name: (plain[name].low, plain[name].high) for name in design.inputs if name in plain}
         limits = [] if self.limits is None else self.limits.T.tolist()
-        return dict(zip(design.inputs, map(tuple, limits), strict=False))
+        own = dict(zip(design.inputs, map(tuple, limits), strict=False))
+        if not isinstance(design, ProductDesign):
+            return own
+        plain = {
+            v.label: (v.low, v.high)
+            for v in design.variables
+            if isinstance(v.expression, Name) and not v.levels
+        }
+        return {name: own.get(name, plain[name]) for name in design.inputs if name in plain}
 
     def precise_coef(self) -> DD:
         """`coef` in double-double."""
@@ -684,8 +698,9 @@ class FittedModel:
         return 2 * self.effective_df - 2 * self.log_likelihood
 
     @property
+    @np.errstate(all="ignore")
     def bic(self) -> Array:
-        return math.log(self.rows) * self.effective_df - 2 * self.log_likelihood
+        return np.log(self.rows) * self.effective_df - 2 * self.log_likelihood
 
     # Iteration
 
@@ -763,14 +778,13 @@ def _method(estimator: Estimator, solution: Solution, design: Design) -> str:
     return ", ".join(steps)
 
 
-def _redundancy_message(fit: FittedModel) -> str:
-    names = fit.redundant
+def redundancy_message(design: Design, names: list[str], rows: int) -> str:
     slopes = [name for name in names if name != "intercept"]
-    if absorbed := fit.design.absorbed_labels:
+    if absorbed := design.absorbed_labels:
         cause = f"The effects of {listing(absorbed)} explain {listing(slopes)}"
         cause += ", or a combination of them" * bool(slopes[1:])
-    elif len(fit.names) > fit.rows:
-        cause = f"There are {len(fit.names):,} terms but only {counted(fit.rows, 'row')}"
+    elif len(design.names) > rows:
+        cause = f"There are {len(design.names):,} terms but only {counted(rows, 'row')}"
     elif len(slopes) == 1:
         cause = f"{slopes[0]!r} is {'constant' if len(names) == 2 else 'zero'}, to within rounding"
     else:

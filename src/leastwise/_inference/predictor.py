@@ -91,14 +91,7 @@ class LinearPredictor:
             self._check(table)
             row = int(np.isfinite(values).all(axis=1).argmin())
             raise InputError(f"The prediction for {table.place(row)} is beyond the range of float64.")
-        if open_rows.any():
-            count, first = counted(int(open_rows.sum()), "row"), table.place(int(open_rows.argmax()))
-            warnings.warn(
-                f"The data do not determine the prediction for {count} of x (first: {first}): "
-                f"other coefficients fit equally well and predict something else.",
-                RankWarning,
-                stacklevel=4,
-            )
+        warn_of_open_rows(table, open_rows, 5)
         return values, open_rows
 
     def evaluate(self, table: Table) -> tuple[Array, Array]:
@@ -124,7 +117,9 @@ class LinearPredictor:
                 elif self.null_space:
                     columns = self.design.sparse_columns if self._is_sparse(table) else self.design.columns
                     open_rows[index] = self.undetermined(columns(some, True), self.null_space)
-            return bool(np.isfinite(values[:, index]).all())
+            return bool(
+                (np.isfinite(values[:, index]).all(axis=1) | np.isnan(self.working.hi[:1]).any(axis=0)).all()
+            )
 
         # Many targets are BLAS's work, on its own threads.
         finite = list(
@@ -189,6 +184,17 @@ class LinearPredictor:
             reach = abs(scaling.apply(columns)[spanning]).max(axis=0, initial=1)
         rounding = (1e-10 + 16 * null_space.noise) @ abs(probes)
         return (abs(moves) > rounding[:, None] * reach).any(axis=0)
+
+
+def warn_of_open_rows(table: Table, open_rows: Array, stacklevel: int) -> None:
+    if open_rows.any():
+        count, first = counted(int(open_rows.sum()), "row"), table.place(int(open_rows.argmax()))
+        warnings.warn(
+            f"The data do not determine the prediction for {count} of x (first: {first}): "
+            f"other coefficients fit equally well and predict something else.",
+            RankWarning,
+            stacklevel=stacklevel,
+        )
 
 
 def categories_of(design: Design) -> list[Variable]:

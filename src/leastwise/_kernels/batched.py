@@ -1,9 +1,8 @@
-"""Many small least-squares problems in double-double, four at a time: their sums, and their solutions.
+"""The sums of many small least-squares problems, in double-double: of groups of rows, or of targets.
 
-A problem's sums are the lower triangle of the Gram matrix of [1, columns, targets]. It is factored as L·D·Lᵀ.
-The targets' rows of L then give the coefficients by back-substitution, and their pivots are the residual sums
-of squares. Forming the Gram matrix squares the condition number, which 32 digits can afford with no second
-pass. `data` is (columns + targets + 1, rows), with the weights last.
+A problem's sums are the lower triangle of the Gram matrix of [1, columns, targets], row by row, for values
+that are scaled and shifted. Forming it squares the condition number, which 32 digits can afford with no
+second pass. `batched_ldl.py` solves them, and `windows.py` makes those of moving windows.
 """
 
 from __future__ import annotations
@@ -16,12 +15,7 @@ from .double_double import DD, Numbers, Pair, normalised, plus, times
 from .float64 import Array
 from .jit import INDICES, INTEGER, OUT, STRIDED, helper, kernel
 from .precise import VECTORS_PER_SUM, get, lane_total, parts, put
-from .simd import LANES, gather_padded, lanes, prefetch, splat
-
-SOLVED, HAS_CONSTANT, UNSURE = range(3)
-
-_LEAST_PIVOT = 1e-19  # Of the squares that cancel in it. A smaller one would leave under 13 digits.
-_TILE = 256  # Windows whose older rows' sums are held at once.
+from .simd import LANES, gather_padded, lanes, prefetch, splat, store
 
 
 class Shape(NamedTuple):
@@ -30,9 +24,7 @@ class Shape(NamedTuple):
     intercept: bool
     columns: int
     targets: int
-    transform: (
-        Array  # For each column and target: its scale, its shift, and its noise, relative and absolute.
-    )
+    transform: Array  # For each column and target: its scale, and then the shift that comes off.
 
     @property
     def size(self) -> int:
@@ -41,285 +33,6 @@ class Shape(NamedTuple):
     @property
     def entries(self) -> int:
         return self.size * (self.size + 1) // 2
-
-    def scratch(self, states: int) -> tuple[Array, Array, Array]:
-        """For a row and a solution, for the shifts, and for sums."""
-        rows = np.zeros((2, 2 * self.size + 2, 2 * LANES))
-        return rows[0], rows[1], np.zeros((states * self.entries, 2 * LANES))
-
-    def answers(self, count: int) -> Array:
-        return np.empty((2 * self.columns * self.targets + 3 * self.targets + 1, count))
-
-
-class Answers(NamedTuple):
-    coef: DD  # (intercept and columns, targets, problems), for scaled values that are not shifted.
-    squares: Array  # (targets, problems)
-    status: Array
-
-    @staticmethod
-    def of(shape: Shape, found: Array) -> Answers:
-        hi, lo = found[: -shape.targets - 1].reshape(2, shape.columns + 1, shape.targets, -1)
-        return Answers(DD(hi, lo)[not shape.intercept :], found[-shape.targets - 1 : -1], found[-1])
-
-
-def solve_sums(shape: Shape, sums: DD) -> tuple[Answers, Array]:
-    """Also the factors: L below the diagonal and D on it, as (entries, problems)."""
-    found, factors = shape.answers(sums.shape[1]), np.empty(sums.shape)
-    _solve_sums(
-        sums.hi, sums.lo, shape.transform, shape.intercept, shape.columns, *shape.scratch(1), found, factors
-    )
-    return Answers.of(shape, found), factors
-
-
-def solve_windows(shape: Shape, data: Numbers, window: int, first: int) -> Answers:
-    """For the `window` rows that end at each row from `first` on, which is 0 or a multiple of it."""
-    tile = min(window, _TILE)
-    found, scratch = shape.answers(data.shape[1] - first), shape.scratch(3 + tile + window // tile)
-    _solve_windows(
-        *parts(data), shape.transform, shape.intercept, shape.columns, window, first, tile, *scratch, found
-    )
-    return Answers.of(shape, found)
-
-
-@helper
-def _minus(a: Pair, b: Pair) -> Pair:
-    return normalised(plus(a, (-b[0], -b[1])))
-
-
-@helper
-def _read(hi: Array, lo: Array, transform: Array, picks: tuple[int, ...], row: Array) -> None:
-    """A row into each lane, scaled. One outside the data gets no weight."""
-    for lane in range(LANES):
-        pick, inside = np.uint64(min(max(picks[lane], 0), hi.shape[1] - 1)), 0 <= picks[lane] < hi.shape[1]
-        for j in range(len(hi)):
-            scale = transform[0, j] if j + 1 < len(hi) else 1.0 if inside else 0.0
-            row[j + 1, lane], row[j + 1, LANES + lane] = (
-                hi[j, pick] * scale,
-                lo[j, pick] * scale if lo.shape[1] else 0.0,
-            )
-
-
-@helper
-def _add(row: Array, shifts: Array, size: int, sums: Array, source: int, target: int) -> None:
-    """The sums from `target` on become those from `source` on, plus the row's products."""
-    put(row, 0, (splat(1.0), splat(0.0)))
-    weight, entry = get(row, size), 0
-    for i in range(size):
-        value = _minus(get(row, i), get(shifts, i))
-        put(row, i, value)
-        weighted = times(value, weight)
-        for j in range(i + 1):
-            put(
-                sums,
-                target + entry,
-                normalised(plus(get(sums, source + entry), times(weighted, get(row, j)))),
-            )
-            entry += 1
-
-
-@helper
-def _clear(sums: Array, start: int, entries: int) -> None:
-    for entry in range(start, start + entries):
-        put(sums, entry, (splat(0.0), splat(0.0)))
-
-
-@helper
-def _factor(sums: Array, size: int, first: int, terms: int, row: Array) -> None:
-    """LDLᵀ in place, for the pivots from `first` up to `terms`. `row` gets the old diagonal."""
-    for i in range(size):
-        put(row, i, get(sums, i * (i + 3) // 2))
-    for p in range(first, terms):
-        pivot = get(sums, p * (p + 3) // 2)
-        # The tiny addend gives a column of zeros a coefficient of 0.
-        rough = splat(1.0) / (pivot[0] + splat(1e-300))
-        left = plus((splat(1.0), splat(0.0)), times(pivot, (-rough, splat(0.0))))
-        inverse = rough, (left[0] + left[1]) * rough
-        for i in range(size - 1, p, -1):
-            base = i * (i + 1) // 2
-            factor = times(get(sums, base + p), inverse)
-            for j in range(p + 1, i + 1):
-                put(
-                    sums,
-                    base + j,
-                    _minus(get(sums, base + j), times(factor, get(sums, j * (j + 1) // 2 + p))),
-                )
-            put(sums, base + p, factor)
-
-
-@helper
-def _status(
-    sums: Array, transform: Array, first: int, terms: int, row: Array, shifts: Array, lane: int
-) -> int:
-    """Whether every pivot stands clear of its rounding and of the noise of the data.
-
-    It overwrites the low parts of the old diagonal in `row` with the sizes that cancel in each pivot.
-    """
-    status, sizes = SOLVED, LANES + lane
-    row[0, sizes] = np.sqrt(row[0, lane])
-    for p in range(1, terms):
-        base, size = p * (p + 1) // 2, np.sqrt(row[p, lane])
-        for j in range(first, p):
-            size += abs(sums[base + j, lane]) * row[j, sizes]
-        row[p, sizes], mean = size, shifts[p, lane] + sums[base, lane] * (1 - first)
-        noise = transform[2, p - 1] * abs(mean) + transform[3, p - 1]
-        if size == 0:
-            status = max(status, HAS_CONSTANT)
-        elif not sums[base + p, lane] > _LEAST_PIVOT * size * size + 1000 * noise * noise * row[0, lane]:
-            status = UNSURE
-    return status
-
-
-@helper
-def _keeps_residuals(sums: Array, terms: int, target: int, row: Array, lane: int) -> bool:
-    """Whether a target's RSS stands clear of what cancelled in it, or that is no more than usual."""
-    base, before = target * (target + 1) // 2, row[target, lane]
-    variation = squares = sums[base + target, lane]
-    for p in range(1, terms):
-        variation += sums[base + p, lane] ** 2 * sums[p * (p + 3) // 2, lane]
-    usual = before <= 1e5 * min(row[0, lane], variation)
-    return abs(squares) < np.inf and (usual or squares > _LEAST_PIVOT * before)
-
-
-@helper
-def _answer(
-    sums: Array,
-    transform: Array,
-    intercept: int,
-    columns: int,
-    row: Array,
-    shifts: Array,
-    places: tuple[int, ...],
-    found: Array,
-) -> None:
-    """Solve the first sums, and put each lane's answer in its place, if `found` has that."""
-    size, terms, first = transform.shape[1] + 1, columns + 1, 1 - intercept
-    targets = size - terms
-    _factor(sums, size, first, terms, row)
-    for target in range(targets):
-        base, constant = (terms + target) * (terms + target + 1) // 2, get(shifts, terms + target)
-        for p in range(terms - 1, first - 1, -1):
-            value = get(sums, base + p)
-            for i in range(p + 1, terms):
-                value = _minus(value, times(get(sums, i * (i + 1) // 2 + p), get(row, size + i)))
-            constant = _minus(constant, times(value, get(shifts, p))) if p else plus(constant, value)
-            put(row, size + p, normalised(value if p else constant))
-        for lane in range(LANES):
-            if places[lane] < found.shape[1]:
-                place, squares = np.uint64(places[lane]), sums[base + terms + target, lane]
-                for p in range(terms):
-                    found[np.uint64(p * targets + target), place] = row[size + p, lane]
-                    found[np.uint64((terms + p) * targets + target), place] = row[size + p, LANES + lane]
-                found[2 * terms * targets + target, place] = (
-                    0.0 if squares < 1e-28 * row[terms + target, lane] else squares
-                )
-                sure = target == 0 or found[-1, place] < UNSURE
-                sure = sure and _keeps_residuals(sums, terms, terms + target, row, lane)
-                found[-1, place] = (
-                    _status(sums, transform, first, terms, row, shifts, lane) if sure else UNSURE
-                )
-
-
-@helper
-def _load_shifts(transform: Array, shifts: Array) -> None:
-    for j in range(transform.shape[1]):
-        put(shifts, j + 1, (splat(transform[1, j]), splat(0.0)))
-
-
-@helper
-def _apart(start: int, step: int) -> tuple[int, ...]:
-    return start, start + step, start + 2 * step, start + 3 * step
-
-
-@kernel(STRIDED, STRIDED, STRIDED, INTEGER, INTEGER, OUT, OUT, OUT, OUT, OUT)
-def _solve_sums(
-    hi: Array,
-    lo: Array,
-    transform: Array,
-    intercept: int,
-    columns: int,
-    row: Array,
-    shifts: Array,
-    sums: Array,
-    found: Array,
-    factors: Array,
-) -> None:
-    _load_shifts(transform, shifts)
-    for at in range(0, hi.shape[1], LANES):
-        for entry in range(len(sums)):
-            put(sums, entry, (gather_padded(hi, entry, at), gather_padded(lo, entry, at)))
-        _answer(sums, transform, intercept, columns, row, shifts, _apart(at, 1), found)
-        for entry in range(len(sums)):
-            for lane in range(min(LANES, hi.shape[1] - at)):
-                factors[entry, at + lane] = sums[entry, lane]
-
-
-@kernel(STRIDED, STRIDED, STRIDED, *[INTEGER] * 5, OUT, OUT, OUT, OUT)
-def _solve_windows(
-    hi: Array,
-    lo: Array,
-    transform: Array,
-    intercept: int,
-    columns: int,
-    window: int,
-    first: int,
-    tile: int,
-    row: Array,
-    shifts: Array,
-    sums: Array,
-    found: Array,
-) -> None:
-    """The rows are cut every `window`, and each lane takes one stretch (van Herk, 1992).
-
-    A window is the end of the last stretch plus the start of this one. So sums are only ever added to, and
-    a row that has left leaves no trace. All are taken about the row at the cut, which is in all of them.
-    """
-    size = len(hi)
-    entries = size * (size + 1) // 2
-    newer, older, marks = entries, 2 * entries, (2 + tile) * entries  # After the sums being solved.
-    for cut in range(first, hi.shape[1], LANES * window):
-        if intercept:
-            _read(hi, lo, transform, _apart(cut, window), shifts)
-        reach, last = min(window, hi.shape[1] - cut), (window - 1) // tile
-        # Mark t sums the rows of the last stretch that lie beyond tile t.
-        _clear(sums, marks + last * entries, entries)
-        for k in range(window - 1 if window < hi.shape[1] else 0, tile - 1, -1):
-            mark = marks + (k // tile - 1) * entries
-            _read(hi, lo, transform, _apart(cut - window + k, window), row)
-            _add(
-                row,
-                shifts,
-                size,
-                sums,
-                mark + entries if k == window - 1 or (k + 1) % tile == 0 else mark,
-                mark,
-            )
-        _clear(sums, newer, entries)
-        for start in range(0, reach, tile):
-            count = min(tile, window - start)
-            for entry in range(entries):
-                put(
-                    sums,
-                    older + (count - 1) * entries + entry,
-                    get(sums, marks + start // tile * entries + entry),
-                )
-            for k in range(count - 1, 0, -1):
-                _read(hi, lo, transform, _apart(cut - window + start + k, window), row)
-                _add(row, shifts, size, sums, older + k * entries, older + (k - 1) * entries)
-            for k in range(min(count, reach - start)):
-                _read(hi, lo, transform, _apart(cut + start + k, window), row)
-                _add(row, shifts, size, sums, newer, newer)
-                for entry in range(entries):
-                    put(sums, entry, plus(get(sums, newer + entry), get(sums, older + k * entries + entry)))
-                _answer(
-                    sums,
-                    transform,
-                    intercept,
-                    columns,
-                    row,
-                    shifts,
-                    _apart(cut - first + start + k, window),
-                    found,
-                )
 
 
 _PANEL = VECTORS_PER_SUM
@@ -347,12 +60,12 @@ def group_sums(
         counts = np.bincount(codes, minlength=groups)
     data = *parts(columns), *parts(targets), *parts(weights)
     hi, lo = np.zeros((2, groups, shape.entries))
-    values, weighted = _pairs(shape.size * _PANEL), _pairs(shape.size * _PANEL)
-    _group_sums(*data, shape.transform, order, counts, values, weighted, _pairs(shape.entries), hi, lo)
+    values, weighted = pairs(shape.size * _PANEL), pairs(shape.size * _PANEL)
+    _group_sums(*data, shape.transform, order, counts, values, weighted, pairs(shape.entries), hi, lo)
     return DD(hi, lo).T
 
 
-def _pairs(count: int) -> Array:
+def pairs(count: int) -> Array:
     """Zeros for `get` and `put`, each pair on a cache line, since a vector across two loads slowly."""
     spare = np.zeros((count + 1) * 2 * LANES)
     skip = -spare.ctypes.data // 8 % (2 * LANES)
@@ -445,3 +158,125 @@ def _group_sums(
         for entry in range(len(sums)):
             sums_hi[group, entry], sums_lo[group, entry] = lane_total(sums, entry)
             put(sums, entry, (zero, zero))
+
+
+def group_limits(values: Array, codes: Array, groups: int) -> Array:
+    """(2, columns, groups): the lowest and highest value of each of some columns in each group."""
+    limits = np.tile([np.inf, -np.inf], (groups, len(values)))
+    _group_limits(values, np.ascontiguousarray(codes, np.int64), limits)
+    return limits.reshape(groups, -1, 2).T if len(values) else np.empty((2, 0, groups))
+
+
+@kernel(STRIDED, INDICES, OUT)
+def _group_limits(values: Array, codes: Array, limits: Array) -> None:
+    for row in range(len(codes)):
+        own = limits[np.uint64(codes[row])]
+        for j in range(len(values)):
+            own[2 * j], own[2 * j + 1] = min(own[2 * j], values[j, row]), max(own[2 * j + 1], values[j, row])
+
+
+def target_sums(products: DD, targets: Numbers, weights: Numbers, transform: Array) -> DD:
+    """The sums of each target, as (entries, targets). The targets and their weights are (rows, targets).
+
+    `products` has those of the terms with each other, for each row, as (entries, rows). `transform` has each
+    target's own scale and shift. Weights that the targets share may be one column.
+    """
+    terms, count = int((2 * len(products)) ** 0.5), targets.shape[1]
+    hi, lo = np.empty((2, len(products) + terms + 1, count + -count % LANES))
+    data = products.hi, products.lo, *parts(targets), *parts(weights), transform
+    _target_sums(*data, terms, pairs(2 * _PANEL), pairs(len(hi)), hi, lo)
+    return DD(hi, lo)[:, :count]
+
+
+@helper
+def _across(hi: Array, lo: Array, row: int, at: int) -> Pair:
+    """Four targets in one row. A lone column stands for them all."""
+    if hi.shape[1] == 1:
+        return splat(hi[row, 0]), splat(lo[row, 0] if lo.shape[1] else 0.0)
+    return gather_padded(hi, row, at), gather_padded(lo, row, at) if lo.shape[1] else splat(0.0)
+
+
+@helper
+def _add_products(
+    hi: Array,
+    lo: Array,
+    product: int,
+    start: int,
+    rows: int,
+    panel: Array,
+    first: int,
+    sums: Array,
+    entry: int,
+) -> None:
+    recent = splat(0.0), splat(0.0)
+    for k in range(rows):
+        row = np.uint64(start + k)
+        recent = plus(
+            recent, times(get(panel, first + k), (splat(hi[product, row]), splat(lo[product, row])))
+        )
+    put(sums, entry, normalised(plus(get(sums, entry), recent)))
+
+
+@kernel(*[STRIDED] * 7, INTEGER, *[OUT] * 4)
+def _target_sums(
+    hi: Array,
+    lo: Array,
+    targets_hi: Array,
+    targets_lo: Array,
+    weights_hi: Array,
+    weights_lo: Array,
+    transform: Array,
+    terms: int,
+    panel: Array,
+    sums: Array,
+    sums_hi: Array,
+    sums_lo: Array,
+) -> None:
+    zero, cross = splat(0.0), len(hi)
+    for at in range(0, targets_hi.shape[1], LANES):
+        own = cross if at == 0 or weights_hi.shape[1] > 1 else 0  # Shared weights give the same Gram matrix.
+        scale, shift = gather_padded(transform, 0, at), gather_padded(transform, 1, at)
+        for entry in range(cross - own, len(sums)):
+            put(sums, entry, (zero, zero))
+        for start in range(0, hi.shape[1], _PANEL):
+            rows, squares = min(_PANEL, hi.shape[1] - start), (zero, zero)
+            for k in range(rows):
+                weight = _across(weights_hi, weights_lo, start + k, at)
+                given = _across(targets_hi, targets_lo, start + k, at)
+                value = normalised(plus((given[0] * scale, given[1] * scale), (-shift, zero)))
+                put(panel, k, weight)
+                weighted = times(value, weight)
+                put(panel, _PANEL + k, weighted)
+                squares = plus(squares, times(weighted, value))
+            put(sums, cross + terms, normalised(plus(get(sums, cross + terms), squares)))
+            for entry in range(own):
+                _add_products(hi, lo, entry, start, rows, panel, 0, sums, entry)
+            for j in range(terms):
+                _add_products(hi, lo, j * (j + 1) // 2, start, rows, panel, _PANEL, sums, cross + j)
+        for entry in range(len(sums)):
+            store(sums_hi, entry, at, get(sums, entry)[0])
+            store(sums_lo, entry, at, get(sums, entry)[1])
+
+
+def picked_sums(coef: DD, picks: Array, columns: Numbers) -> Array:
+    """(rows, targets): each row's columns times the coefficients of the problem that it picks.
+
+    `coef` is (1 + columns, targets, problems), with the constant first.
+    """
+    sums, flat = np.empty((len(picks), coef.shape[1])), (len(coef) * coef.shape[1], -1)
+    picks = np.ascontiguousarray(picks, np.int64)
+    _picked_sums(coef.hi.reshape(flat), coef.lo.reshape(flat), *parts(columns), picks, sums)
+    return sums
+
+
+@kernel(*[STRIDED] * 4, INDICES, OUT)
+def _picked_sums(coef_hi: Array, coef_lo: Array, hi: Array, lo: Array, picks: Array, sums: Array) -> None:
+    targets = sums.shape[1]
+    for row in range(len(picks)):
+        pick = np.uint64(picks[row])
+        for target in range(targets):
+            value = coef_hi[target, pick], coef_lo[target, pick]
+            for j in range(len(hi)):
+                at, column = (j + 1) * targets + target, (hi[j, row], lo[j, row] if lo.shape[1] else 0.0)
+                value = plus(value, times((coef_hi[at, pick], coef_lo[at, pick]), column))
+            sums[row, target] = value[0] + value[1]

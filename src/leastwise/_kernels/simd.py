@@ -41,6 +41,8 @@ def _define(operation: Any, instruction: str) -> None:
 
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
+_define(operator.iadd, "fadd")
+_define(operator.isub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 type_callable(operator.neg)(lambda _: lambda a: _lanes if a == _lanes else None)
@@ -222,6 +224,31 @@ def lesser(typer: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def greater(typer: Any, a: Any, b: Any) -> Any:
     return _choice(">")
+
+
+@intrinsic
+def at_most(typer: Any, a: Any, b: Any) -> Any:
+    """Lane by lane, 1 where a ≤ b, and else 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.uitofp(builder.fcmp_ordered("<=", *args), _VECTOR)
+
+    return _lanes(_lanes, _lanes), emit
+
+
+def _each(instruction: str) -> Any:
+    name = f"llvm.{instruction}.v{LANES}f64"
+    return _lanes(_lanes), lambda context, builder, _, args: _call(builder, name, _VECTOR, args)
+
+
+@intrinsic
+def absolute(typer: Any, a: Any) -> Any:
+    return _each("fabs")
+
+
+@intrinsic
+def root(typer: Any, a: Any) -> Any:
+    return _each("sqrt")
 
 
 @intrinsic

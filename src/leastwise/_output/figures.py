@@ -52,16 +52,37 @@ def panels(
         _save(figure, Path(path))
 
 
+@contextmanager
+def small_panels(
+    count: int, across: int, size: tuple[float, float], path: Destination, **shared: bool
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """As `panels`, for a grid of them, each of this `size`. `shared` is as for Matplotlib's `subplots`."""
+    down = -(-count // across)
+    figure = _figure((0.6 + size[0] * across, 0.5 + size[1] * down), path is None)
+    with panels(1, figure.add_subplot(), path) as (_, (spare,)):
+        spare.remove()
+        axes = list(figure.subplots(down, across, squeeze=False, **shared).flat)  # type: ignore[call-overload]
+        for place in range(count, len(axes)):
+            axes[place].remove()
+            axes[place - across].tick_params(labelbottom=True)
+        yield figure, axes[:count]
+        for panel in axes[:count]:
+            panel.spines[["top", "right"]].set_visible(False)
+
+
+def _figure(size: tuple[float, float], on_screen: bool) -> Figure:
+    if not on_screen:
+        return Figure(figsize=size, layout="constrained")
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=size, layout="constrained")
+
+
 def _new(count: int, on_screen: bool, strips: bool) -> tuple[Figure, list[Axes]]:
     across = min(count, 3 if count > 4 else 2)
     down = -(-count // across)
     size = (7, 4.4 + 0.7 * strips) if count == 1 else (5.2 * across, (3.8 + 0.7 * strips) * down)
-    if on_screen:
-        import matplotlib.pyplot as plt
-
-        figure = plt.figure(figsize=size, layout="constrained")
-    else:
-        figure = Figure(figsize=size, layout="constrained")
+    figure = _figure(size, on_screen)
     if not strips:
         return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
     grid = figure.add_gridspec(2 * down, across, height_ratios=[4, 1] * down)

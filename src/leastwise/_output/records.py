@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._data.column import Column, Kind
+from .._data.cubes import Axis
+from .._data.keys import key_text
 from .._inference.groups import NUMBERS, GroupTable
 from .._inference.model import FittedModel
+from .._inference.windows import WindowTable
 from .._kernels.double_double import rounded
 from .._kernels.float64 import Array
 from .._selection.candidates import Comparison
@@ -89,11 +92,16 @@ def comparison_record(choice: Comparison) -> dict[str, Any]:
 
 
 def groups_record(fits: GroupTable) -> dict[str, Any]:
+    """A date is ISO text, and a duration is days."""
     return {
-        **{name: getattr(fits, name).tolist() for name in ("keys", "rows")},
+        "by": list(fits.by.names),
+        "keys": fits.labels,
+        "rows": fits.rows.tolist(),
         **{name: getattr(fits, name) for name in ("names", "targets", "rows_dropped")},
-        **{name: finite(getattr(fits, name)) for name in NUMBERS},
-        "problems": {str(key): why for key, why in fits.problems.items()},
+        **{name: finite(fits.response.shaped(getattr(fits, name))) for name in NUMBERS},
+        "problems": {
+            key_text(label): fits.problems[label] for label in fits.labels if label in fits.problems
+        },
     }
 
 
@@ -102,42 +110,59 @@ def finite(values: Any) -> Any:
 
 
 def frame(
-    keys: Collection[Any], key_name: str, targets: list[str], columns: Iterable[tuple[str, Array]]
+    keys: Collection[Any],
+    key_name: str,
+    targets: list[str],
+    columns: Iterable[tuple[str, Array]],
+    axes: Sequence[Axis] = (),
 ) -> Any:
     """A column has an entry for each key, or for each key and target."""
     import pandas as pd
 
     index = keys if isinstance(keys, pd.Index) else pd.Index(keys, name=key_name)
-    if len(targets) > 1:
-        index = pd.MultiIndex.from_product([index.to_flat_index(), targets], names=[index.name, "target"])
-    names, values = zip(*columns, strict=True)
+    if len(targets) > 1 or axes:
+        axes, levels = axes or [Axis("target", np.array(targets, object))], range(index.nlevels)
+        inner = pd.MultiIndex.from_product([range(len(index)), *(axis.labels for axis in axes)])
+        outer = [index.get_level_values(k).repeat(len(targets)) for k in levels]
+        names = [*index.names, *(axis.name for axis in axes)]
+        index = pd.MultiIndex.from_arrays(
+            [*outer, *map(inner.get_level_values, range(1, inner.nlevels))], names=names
+        )
+    labels, values = zip(*columns, strict=True)
     flat = [
         np.broadcast_to(np.reshape(column, (len(keys), -1)), (len(keys), len(targets))).ravel()
         for column in values
     ]
-    return pd.DataFrame(dict(enumerate(flat)), index).set_axis(names, axis=1)
+    return pd.DataFrame(dict(enumerate(flat)), index).set_axis(labels, axis=1)
 
 
 def of_fit(fit: FittedModel) -> Any:
     reach = fit.stderr * (np.nan if fit.why_no_errors else fit.critical_value(0.95))
     columns = {"coef": fit.coef, "stderr": fit.stderr, "t": fit.t_values, "p": fit.p_values}
     columns |= {"lower": fit.coef - reach, "upper": fit.coef + reach}
-    return frame(fit.names, "term", fit.targets, columns.items())
+    return frame(fit.names, "term", fit.targets, columns.items(), fit.response.axes)
 
 
-def of_models(keys: Collection[Any], key_name: str, fits: Any, more: dict[str, Array]) -> Any:
-    return frame(
-        keys, key_name, fits.targets, [*zip(fits.names, fits.coef.swapaxes(0, 1), strict=True), *more.items()]
+def columns_of(fits: GroupTable | WindowTable, *more: str) -> list[tuple[str, Array]]:
+    """Each coefficient, each standard error, and `more` attributes."""
+    errors = [f"stderr({name})" for name in fits.names]
+    by_term = zip(
+        [*fits.names, *errors], [*fits.coef.swapaxes(0, 1), *fits.stderr.swapaxes(0, 1)], strict=True
     )
+    return [*by_term, *((name, getattr(fits, name)) for name in ("rows", "r_squared", "residual_sd", *more))]
 
 
 def of_groups(fits: GroupTable) -> Any:
-    more = {
-        f"stderr({name})": column for name, column in zip(fits.names, fits.stderr.swapaxes(0, 1), strict=True)
-    }
-    more |= {name: getattr(fits, name) for name in ("rows", "r_squared", "residual_sd")}
-    more["problem"] = np.array([fits.problems.get(key, "") for key in fits.keys.tolist()], dtype=object)
-    return of_models(fits.keys, "group", fits, more)
+    import pandas as pd
+
+    problems = np.array([fits.problems.get(label, "") for label in fits.labels], dtype=object)
+    keys = pd.MultiIndex.from_tuples(fits.keys, names=fits.by.names) if fits.by.names[1:] else fits.keys
+    return frame(keys, "group", fits.targets, [*columns_of(fits), ("problem", problems)], fits.response.axes)
+
+
+def of_windows(fits: WindowTable) -> Any:
+    keys = range(len(fits.coef)) if fits._index is None else fits._index
+    return frame(keys, "row", fits.targets, columns_of(fits, "forecast"))
 
 
 def of_choice(choice: Comparison) -> Any:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .._data.cubes import Axis
 from .._design.design import Design, ProductDesign
 from .._design.tangents import LinearisedDesign
 from .._design.unknowns import unknowns_in
@@ -48,26 +50,83 @@ _FACTS: dict[str, type] = {"rank": int, "rows": int, "rows_dropped": int, "metho
 def fit_record(fit: FittedModel) -> dict[str, Any]:
     """The keys are those of the file format, which outlasts the names in the code."""
     return {
-        "targets": list(map(expression_record, fit.response.expressions)),
+        **sides_record(fit.response),
         "design": design_record(fit.design.base if isinstance(fit.design, LinearisedDesign) else fit.design),
         "unknown": list(fit.unknown),
-        "single": bool(fit.response.single),
         "rows": int(fit.rows),
         "rows_dropped": int(fit.rows_dropped),
         "parts": list(map(_part_record, fit.parts)),
     }
 
 
-def fit_from(record: dict[str, Any]) -> FittedModel:
-    design = design_from(record["design"])
-    whole = Response(
-        tuple(map(expression_from, typed(record["targets"], list))), typed(record["single"], bool)
+def sides_record(response: Response) -> dict[str, Any]:
+    axes = [
+        {"name": name, "type": labels.dtype.str, "labels": labels.astype(str).tolist()}
+        for name, labels in response.axes
+    ]
+    return {
+        "targets": list(map(expression_record, response.whole)),
+        "single": bool(response.single),
+        "axes": axes,
+    }
+
+
+def sides_from(record: dict[str, Any]) -> Response:
+    sides, axes = tuple(map(expression_from, typed(record["targets"], list))), []
+    for axis in listed(record["axes"], dict):
+        labels, kind = np.array(listed(axis["labels"], str), dtype=str), np.dtype(typed(axis["type"], str))
+        labels = labels == "True" if kind.kind == "b" else labels
+        labels = labels.astype(kind) if kind.kind in "iufM" else labels
+        axes.append(Axis(typed(axis["name"], str), labels))
+    if axes and math.prod(len(axis.labels) for axis in axes) != len(sides):
+        raise ValueError("its axes are not those of its targets")
+    return Response(sides, typed(record["single"], bool), axes=tuple(axes))
+
+
+def weights_record(response: Response) -> dict[str, Any]:
+    return {
+        "counts": response.counts,
+        "weighting": response.weighting,
+        "weight_rule": response.weight_rule and expression_record(response.weight_rule),
+        "root_weight": float(response.weight_scale.root),
+        "log_weight": float(response.weight_scale.logs),
+    }
+
+
+def weights_from(record: dict[str, Any], response: Response) -> Response:
+    return response._replace(
+        weighting=typed(record["weighting"], str),
+        weight_rule=None if record["weight_rule"] is None else expression_from(record["weight_rule"]),
+        counts=typed(record["counts"], str | bool),
+        weight_scale=WeightScale(number_from(record["root_weight"]), number_from(record["log_weight"])),
     )
+
+
+def estimator_record(estimator: Estimator) -> dict[str, Any]:
+    choices = {"penalty": estimator.penalty, "loss": estimator.loss, "solver": estimator.sgd}
+    return {name: choice_record(one) for name, one in choices.items()} | {
+        "constraint": constraint_record(estimator.constraint)
+    }
+
+
+def estimator_from(record: dict[str, Any]) -> Estimator:
+    return Estimator(
+        choice_from(record["penalty"], Penalty),
+        constraint_from(typed(record["constraint"], list)),
+        choice_from(record["loss"], BaseLoss),
+        choice_from(record["solver"], SGD),
+    )
+
+
+def fit_from(record: dict[str, Any], some: Response | None = None) -> FittedModel:
+    """It may be of only `some` of its targets."""
+    design, whole = design_from(record["design"]), sides_from(record)
+    expected = sorted(some.places if some and some.among else range(len(whole.expressions)))
     saved = listed(record["parts"], dict)
     places = [listed(part["places"], int) for part in saved]
-    if sorted(place for own in places for place in own) != list(range(len(whole.expressions))):
+    if sorted(place for own in places for place in own) != expected:
         raise ValueError("its parts do not have each target once")
-    responses = map(whole.of_targets, places) if saved[1:] else [whole]
+    responses = map(whole.of_targets, places) if saved[1:] or (some and some.among) else [whole]
     designs = (_with_tangents(design, listed(record["unknown"], str), part) for part in saved)
     parts = list(map(_part_from, saved, designs, responses))
     return joined(parts, typed(record["rows"], int), typed(record["rows_dropped"], int))
@@ -106,15 +165,11 @@ def _part_record(fit: FittedModel) -> dict[str, Any]:
     return {
         "places": response.places or list(range(len(response.expressions))),
         **{name: kind(getattr(fit, name)) for name, kind in _FACTS.items()},
-        "counts": response.counts,
-        "weighting": response.weighting,
+        **weights_record(response),
         "digits": fit.digits,
-        **{name: choice_record(getattr(fit, name)) for name in ("penalty", "loss", "solver", "errors")},
-        "constraint": constraint_record(fit.constraint),
-        "weight_rule": response.weight_rule and expression_record(response.weight_rule),
+        **estimator_record(fit.estimator),
+        "errors": choice_record(fit.errors),
         "weight": float(fit.weight),
-        "root_weight": float(response.weight_scale.root),
-        "log_weight": float(response.weight_scale.logs),
         **{name: array_record(values) for name, values in arrays.items()},
         "limits": array_record(fit.limits),
         "shift": predictor.scaling.shift.tolist(),
@@ -195,18 +250,8 @@ def _part_from(record: dict[str, Any], design: Design, response: Response) -> Fi
     effects = _effects_from(record["effects"], design, targets, null_space) if design.absorbed else None
     fit = FittedModel(
         LinearPredictor(design, scaling, precise_from(record["working"], *shape), null_space, effects),
-        response._replace(
-            weighting=typed(record["weighting"], str),
-            weight_rule=optional("weight_rule", expression_from),
-            counts=typed(record["counts"], str | bool),
-            weight_scale=WeightScale(number_from(record["root_weight"]), number_from(record["log_weight"])),
-        ),
-        Estimator(
-            choice_from(record["penalty"], Penalty),
-            constraint_from(typed(record["constraint"], list)),
-            choice_from(record["loss"], BaseLoss),
-            choice_from(record["solver"], SGD),
-        ),
+        weights_from(record, response),
+        estimator_from(record),
         Covariance(
             root,
             optional("axes", lambda saved: precise_from(saved, *root.shape)),

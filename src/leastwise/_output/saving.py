@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .writing import saved_type, write_whole
 
-VERSION = 9
+VERSION = 10
 MOST_BYTES = 2**30
 
 
@@ -77,6 +77,7 @@ def migrated(record: Record) -> Record:
         _from_version_6,
         _from_version_7,
         _from_version_8,
+        _from_version_9,
     )
     for step in steps[int(record["version"]) - 1 :]:
         record = step(record)
@@ -174,3 +175,8 @@ def _from_version_8(record: Record) -> Record:
     if record["kind"] != "fit":
         return record
     return record | {"unknown": [], "parts": [part | {"doubts": []} for part in record["parts"]]}
+
+
+def _from_version_9(record: Record) -> Record:
+    """The targets had one axis, without coordinates."""
+    return record | {"axes": []}

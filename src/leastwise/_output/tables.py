@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.keys import key_text
 from .._errors import counted
 from .._inference.groups import GroupTable
 from .._selection.candidates import Comparison, main_setting
@@ -89,23 +90,27 @@ _MOST_PROBLEMS = 5
 
 
 def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
-    count, several = len(fits.keys), len(fits.targets) > 1
+    count, several = len(fits.labels), len(fits.targets) > 1
     shown = (
         range(count)
         if most is None or count <= most
         else [*range(most // 2), *range(count - most // 2, count)]
     )
-    plain = np.delete(np.arange(len(fits.names)), list(fits.of_curves))
+    of_curves = [place for curve in fits.design.smooth_curves for place in curve.columns.tolist()]
+    plain, by = (
+        np.delete(np.arange(len(fits.names)), of_curves),
+        fits.by.names if fits.by.names[1:] else ["group"],
+    )
     coef, names = fits.coef.reshape(count, len(fits.names), -1)[:, plain], [fits.names[k] for k in plain]
     quality = np.stack([fits.r_squared, fits.residual_sd]).reshape(2, count, -1)
-    rows = [["group", *["target"] * several, "rows", *names, "R²", "residual sd", ""]]
+    rows = [[*by, *["target"] * several, "rows", *names, "R²", "residual sd", ""]]
     for place in shown:
         if place != shown[0] and place - 1 not in shown:
             rows.append(["...", *[""] * (len(rows[0]) - 1)])
         for target, name in enumerate(fits.targets):
-            key, (r_squared, residual_sd) = fits.keys[place], quality[:, place, target]
+            key, (r_squared, residual_sd) = fits.labels[place], quality[:, place, target]
             cells = [*(number(value, ".8g") for value in coef[place, :, target]), number(r_squared, ".4f")]
-            labels = [str(key), *[name] * several, f"{fits.rows[place]:,}"]
+            labels = [*map(str, key if by[1:] else [key]), *[name] * several, f"{fits.rows[place]:,}"]
             rows.append([*labels, *cells, number(residual_sd, ".4g"), "*" * (key in fits.problems)])
     used = counted(int(fits.rows.sum()), "row")
     dropped = f" ({counted(fits.rows_dropped, 'row')} dropped for missing values)" * bool(
@@ -113,11 +118,11 @@ def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
     )
     notes = [f"{', '.join(fits.targets)} in {counted(count, 'group')}, {used}{dropped}"]
     notes += reading(fits.origin, int(fits.rows.sum()), fits.rows_dropped)
-    notes += ["The coefficients of smooth terms are not shown."] * bool(fits.of_curves)
-    notes += [f"* {key}: {why}" for key, why in list(fits.problems.items())[:_MOST_PROBLEMS]]
+    notes += ["The coefficients of smooth terms are not shown."] * bool(of_curves)
+    notes += [f"* {key_text(key)}: {why}" for key, why in list(fits.problems_by_key.items())[:_MOST_PROBLEMS]]
     if len(fits.problems) > _MOST_PROBLEMS:
         notes.append(f"* and {len(fits.problems) - _MOST_PROBLEMS:,} more")
-    return [Grid(rows, range(1 + several)), "", *notes]
+    return [Grid(rows, range(len(by) + several)), "", *notes]
 
 
 _MOST_ESTIMATES = 100

@@ -32,8 +32,11 @@ def picture_type(path: Path) -> FileType:
 
 
 def saved_type(kind: str) -> FileType:
-    """Of a "fit" or an "accumulator"."""
-    return FileType(f"a saved {kind}", rb'(?s)\A\s*\{(?=.*"leastwise").*"kind":\s*"%s"' % kind.encode())
+    """Of a "fit", an "accumulator" or "groups"."""
+    return FileType(
+        f"a saved {'fit of groups' if kind == 'groups' else kind}",
+        rb'(?s)\A\s*\{(?=.*"leastwise").*"kind":\s*"%s"' % kind.encode(),
+    )
 
 
 def check_replaceable(path: Path, file_type: FileType) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 
 from .. import _thresholds
+from .._data.cubes import Axis
 from .._data.dataset import DROP_ADVICE, Dataset, Rows, check_finite
 from .._data.table import Table
 from .._design.design import Design, ProductDesign
@@ -77,6 +78,7 @@ class Response(NamedTuple):
     # If these targets are fitted apart from others: the whole left side, and their places in it.
     among: tuple[Expression, ...] = ()
     places: tuple[int, ...] = ()
+    axes: tuple[Axis, ...] = ()  # Of the whole left side, if it has several, or one with coordinates.
 
     @property
     def names(self) -> list[str]:
@@ -91,6 +93,12 @@ class Response(NamedTuple):
         places = tuple(self.places[k] if self.among else int(k) for k in targets)
         expressions = tuple(self.whole[place] for place in places)
         return self._replace(expressions=expressions, single=False, among=self.whole, places=places)
+
+    def shaped(self, values: Array) -> Array:
+        """With the last axis, that of the targets, as y had it: none, one or several."""
+        if self.axes[1:] and not self.among and values.shape[-1] == len(self.expressions):
+            return values.reshape(*values.shape[:-1], *(len(axis.labels) for axis in self.axes))
+        return values[..., 0] if self.single else values
 
     def scaled_for(self, dataset: Dataset) -> Response:
         """With the scale of these rows' weights."""

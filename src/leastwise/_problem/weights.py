@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from .._data.dataset import Dataset, Rows
+from .._data.lazy import Lazy
 from .._data.store import with_column
 from .._data.table import Table
 from .._design.derivative import derivative
@@ -68,11 +69,11 @@ def _whose(key: Any, responses: Sequence[Expression], table: Table) -> Expressio
     return cast(Expression, whose)
 
 
-def sigma_of_each(sigma: Any, responses: Sequence[Expression], table: Table) -> list[Any] | None:
+def sigma_of_each(sigma: Any, responses: Sequence[Expression], table: Table) -> Sequence[Any] | None:
     """For each target, `sigma` as if it were fitted alone. None if they all share one."""
     if len(responses) > 1 and getattr(sigma, "ndim", 0) == 2 and sigma.shape[1] == len(responses):
         columns = sigma if isinstance(sigma, np.ndarray) else np.asarray(sigma)
-        return [{label(one): columns[:, k]} for k, one in enumerate(responses)]
+        return Lazy(len(responses), lambda k: {label(responses[k]): columns[:, k]})
     if not isinstance(sigma, Mapping):
         return None
     owners = [_whose(key, responses, table) for key in sigma]
