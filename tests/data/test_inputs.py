@@ -283,7 +283,7 @@ def test_infinity_is_never_a_value(basis):
         ([[1, 2], [3]], [1, 2], {}, "rows of x differ in length"),
         (np.ones((7, 2, 2)), Y, {}, r"its shape is \(7, 2, 2\)"),
         (None, Y, {}, "x must be a list, an array or a data frame, not NoneType"),
-        (pl.LazyFrame({"a": A}), Y, {}, "Collect it first"),
+        ({"a": pl.LazyFrame({"a": A})}, Y, {}, "Collect it first"),
         (pd.DataFrame(X, columns=["a", "a"]), Y, {}, "unique"),
         ([f"id{k}" for k in range(20)], range(20), {}, "differs in every row"),
         (A, Y, {"missing": "skip"}, '"raise" or "drop"'),

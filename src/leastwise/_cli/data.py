@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from .._data.column import Kind
-from .._data.convert import open_files
 from .._data.engine import Dask, Engine
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
@@ -19,6 +18,7 @@ from .._data.files.spellings import is_number
 from .._data.store import Store, TypeHints
 from .._data.table import Table
 from .._design.expression import Name
+from .._design.filters import files_store
 from .._design.formula import read_expression
 from .._errors import InputError, check_count, listing
 from .._problem.checks import texts_in
@@ -30,6 +30,9 @@ from .model import number, number_or_date
 class ReadFlags:
     """How to read the file, if the guess is wrong."""
 
+    where: Annotated[
+        list[str] | None, flag("CONDITION", """Only these rows, as 'country == "US"'. It can be repeated.""")
+    ] = None
     separator: Annotated[str | None, flag("SIGN", "tab, semicolon, bar, comma, space, or the sign.")] = None
     decimal: Annotated[str | None, flag("point|comma", "The decimal mark.")] = None
     dates: Annotated[str | None, flag("ORDER", "dmy, mdy, ymd, a format such as %d%m%Y, excel, or none.")] = (
@@ -46,14 +49,16 @@ class ReadFlags:
     encoding: Annotated[str | None, flag("NAME", "Such as cp1251, if not Unicode or Windows-1252.")] = None
     sheet: Annotated[str | None, flag("NAME", "Of a workbook, or its position from 1.")] = None
 
-    def of(self, patterns: list[str]) -> DataFile:
+    def opened(self, patterns: list[str], engine: Engine | None = None) -> Store:
         # -999,-99 is two marks, but -999,0 is one number.
         marks = [one for text in self.na or () for one in ([text] if is_number(text) else text.split(","))]
         options: dict[str, Any] = vars(self) | {"na": marks}
         if self.header is not None:
             none = self.header.strip().lower() == "none"
             options["header"] = not none and number("--header", self.header, int, "a line's number, or none")
-        return DataFile(patterns, **options)
+        if self.where:
+            options["where"] = " and ".join(f"({one})" if self.where[1:] else one for one in self.where)
+        return files_store(DataFile(patterns, **options), engine)
 
 
 @dataclass
@@ -109,7 +114,7 @@ class DataFlags:
                 "A cluster cannot read standard input. Save it to a file that the workers can read."
             )
         with cluster(self.scheduler, self.workers) as engine:
-            yield open_files(reading.of(self.patterns), engine)
+            yield reading.opened(self.patterns, engine)
 
     def arguments(self, store: Store, *labels: Any) -> dict[str, Any]:
         """For a library call. `labels` name columns that are no inputs."""

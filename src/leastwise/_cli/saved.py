@@ -16,7 +16,7 @@ from .._api.invert import Inversion
 from .._api.questions import ESTIMATE_FIELDS, Estimate
 from .._api.result import Fit, model_of
 from .._data.column import column_of
-from .._data.convert import check_numeric, open_files
+from .._data.convert import check_numeric
 from .._data.table import Table
 from .._design.products import distinct_names
 from .._errors import InputError, counted
@@ -72,6 +72,8 @@ def predict(
     """
     if bool(files) == bool(at):
         raise InputError("Pass a file of new rows, or their values as in --at x=3, and not both.")
+    if at and reading.where:
+        raise InputError("--where chooses among the rows of a file, so it cannot go with --at.")
     _check_destination([model, *files_named(files or [])], output, _PREDICTIONS)
     if output and output.suffix.lower() in (".parquet", ".xlsx"):
         raise InputError(f"The output is CSV or JSON, so it cannot be called {output}.")
@@ -88,7 +90,7 @@ def predict(
             sums += np.nansum(errors**2), np.isfinite(errors).sum()
         return piece
 
-    rows = open_files(reading.of(files)) if files else values_at(model_of(fit), at or [])
+    rows = reading.opened(files) if files else values_at(model_of(fit), at or [])
     if isinstance(rows, Table):  # A level that was typed wrongly is an error.
         fit.predict(rows, "nan" if rows.missing().any() else "raise")
     _write(
@@ -150,13 +152,13 @@ def invert(
     given = values_at(own := model_of(fit), at or [])
     ends: Any = within and [number_or_date("--within", end) for end in within.split(",")]
     if files:
-        name, is_original = column_of_readings(own, store := open_files(reading.of(files)), column)
+        name, is_original = column_of_readings(own, store := reading.opened(files), column)
         (table, choosing), original = (
             readings_in(own, store, name, keep or [], given),
             original or is_original,
         )
-    elif keep or column:
-        raise InputError("--column and --keep name columns, so they need a file of readings.")
+    elif keep or column or reading.where:
+        raise InputError("--column, --keep and --where name columns, so they need a file of readings.")
     else:
         name = (original_names(own.response) if original else fit.targets)[0]
         values = np.array([number("invert", word, float, "numbers, or files") for word in readings])

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ def as_table(data: object, stem: str) -> Table:
     """Columns without names of their own are called `stem`, or `stem1`, `stem2`, ..."""
     if isinstance(data, Table):
         return data
+    if isinstance(data, list | tuple) and are_records(data):
+        return _records_table(data, stem)
     if isinstance(data, np.ndarray | list | tuple | range | float | int):
         return _array_table(_as_array(data, stem), stem)
     if is_tensor(data):
@@ -144,6 +147,24 @@ def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
     )
 
 
+def are_records(data: object) -> bool:
+    """Whether it is a list with a dict for each row."""
+    return isinstance(data, list | tuple) and len(data) > 0 and isinstance(data[0], Mapping)
+
+
+def _records_table(records: Sequence[Any], stem: str) -> Table:
+    """A key that a row lacks is a missing value."""
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InputError(f"The rows of {stem} are dicts, but row {row} is {record!r:.80}.")
+    keys = {str(key): key for key in dict.fromkeys(chain.from_iterable(records))}
+
+    def load(name: str) -> Column:
+        return _mapping_table({name: [record.get(keys[name]) for record in records]})[name]
+
+    return Table(tuple(keys), len(records), load)
+
+
 def check_same_rows(name: str, table: Table, other_name: str, other: Table) -> None:
     if table.rows != other.rows:
         raise InputError(f"{name} has {counted(table.rows, 'row')} but {other_name} has {other.rows:,}.")
@@ -188,6 +209,8 @@ def index_of(data: Any) -> Any:
 
 def open_files(options: DataFile, engine: Engine | None = None) -> Store:
     """The rows of all the files that match, in order. Their columns are matched by name."""
+    if options.where is not None:  # It takes the language of formulas, and so `store_of`.
+        raise InputError("A DataFile with where= can be the data of a formula, or the rows given to a fit.")
     files, engine = files_of(options.path), engine or Engine()
     formats = {format_of(file): file for file in reversed(files)}
     if (form := next(filter(None, formats), None)) and len(formats) > 1:
@@ -225,9 +248,21 @@ def as_store(data: Any) -> Store | None:
     """The store, if the data are in one whose columns have names."""
     if files := _as_files(data):
         return open_files(files)
-    if is_dask(data) and hasattr(data, "columns") and data.ndim == 2:
-        return FrameStore(data, partial(as_table, stem="x"))
-    return data if isinstance(data, Store) else None
+    if isinstance(data, Store):
+        return data
+    if is_dask(data):
+        is_frame = hasattr(data, "columns") and data.ndim == 2
+        return FrameStore(data, partial(as_table, stem="x")) if is_frame else None
+    if (xarray := sys.modules.get("xarray")) and isinstance(data, xarray.Dataset):
+        from .grids import grid_store
+
+        return grid_store(data)
+    # What is plainly in memory need not wait for narwhals.
+    if isinstance(data, Table | Mapping | Sequence | np.ndarray | float | int) or index_of(data) is not None:
+        return None
+    from .queries import query_store
+
+    return query_store(data)
 
 
 def dataset_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, origin: str = "") -> Dataset:
@@ -255,11 +290,11 @@ def dataset_of(rows: Rows, drop_missing: bool = False, sigma: bool = False, orig
 
 
 def _cut_like(first: Parts, parts: Parts) -> Parts:
-    if parts is first or (parts.recut and first.recut and list(parts.counts) == list(first.counts)):
+    if parts is first:
         return parts
-    if not (parts.recut and first.recut):
+    if not (parts.recut and first.recut and parts.engine.remote == first.engine.remote):
         raise InputError("Columns that go with a large file must be in that file, or in memory.")
-    return parts.recut(first.counts)
+    return parts if list(parts.counts) == list(first.counts) else parts.recut(first.counts)
 
 
 def weights_in(given: object, role: str, data: Table) -> Table | None:

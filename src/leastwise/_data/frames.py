@@ -29,9 +29,11 @@ class _ChunkedFloats:
 
 def frame_table(data: object, stem: str) -> Table | None:
     """None unless it is a frame or a series."""
-    frame: Any = _as_narwhals(data)
+    frame: Any = as_narwhals(data)
     if frame is None:
         return None
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError(f"{stem} cannot be a lazy frame here. Collect it first.")
     if not hasattr(frame, "columns"):
         named = isinstance(frame.name, str) and frame.name != ""
         name = frame.name if named else stem
@@ -42,7 +44,7 @@ def frame_table(data: object, stem: str) -> Table | None:
     return Table(tuple(keys), len(frame), lambda name: _series_column(frame.get_column(keys[name]), name))
 
 
-def _as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
+def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.LazyFrame[Any] | nw.Series[Any] | None:
     if (arrow := nw.dependencies.get_pyarrow()) and isinstance(data, arrow.Array | arrow.RecordBatch):
         data = arrow.chunked_array([data]) if isinstance(data, arrow.Array) else arrow.table(data)
     if (pandas := nw.dependencies.get_pandas()) and isinstance(data, pandas.api.extensions.ExtensionArray):
@@ -51,9 +53,7 @@ def _as_narwhals(data: object) -> nw.DataFrame[Any] | nw.Series[Any] | None:
         wrapped = nw.from_native(cast(Any, data), allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"Column names must be unique. {error}") from None
-    if isinstance(wrapped, nw.LazyFrame):
-        raise InputError("A lazy frame cannot be fitted as it is. Collect it first.")
-    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.LazyFrame | nw.Series) else None
 
 
 def _series_column(series: nw.Series[Any], name: str) -> Column:
@@ -73,6 +73,10 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
         return Column(Kind.CATEGORY, codes, _named(levels), masked, declared=dtype != nw.String, order=order)
     if dtype in (nw.Int128, nw.UInt128):
         return column_of(np.array(series.to_list(), dtype=object), name)
+    if isinstance(dtype, nw.Decimal):
+        return arrow_column(series.to_arrow(), name)  # NumPy would get an object for each.
+    if series.implementation.is_pyarrow() and native.type == "month_day_nano_interval":
+        return _durations(native.combine_chunks(), name)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return Column(Kind.ZONED_DATE, instants.to_numpy())
@@ -92,6 +96,18 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
     if values.ndim != 1:
         raise InputError(f"{name!r} must hold one value per row, not {dtype}.")
     return column_of(values, name)
+
+
+def _durations(intervals: Any, name: str) -> Column:
+    """Of Arrow's calendar intervals, which is what DuckDB makes of the time between two dates."""
+    layout = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+    fields = np.frombuffer(intervals.buffers()[1] or b"", layout)[intervals.offset :][: len(intervals)]
+    missing = intervals.is_null().to_numpy(zero_copy_only=False)
+    if fields["months"][~missing].any():
+        raise InputError(f"{name!r} counts months or years, which vary in length. Pass days.")
+    unit = "ns" if (fields["nanoseconds"] % 1000).any() else "us"  # Nanoseconds reach only 292 years.
+    values = fields["days"].astype("m8[D]") + fields["nanoseconds"].astype("m8[ns]").astype(f"m8[{unit}]")
+    return column_of(np.ma.array(values, mask=missing), name)
 
 
 def _named(levels: Any) -> tuple[Any, ...]:

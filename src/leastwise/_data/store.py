@@ -36,14 +36,15 @@ class Parts:
 
     def through(self, change: Callable[[Table], Table], made: Made | None = None) -> Parts:
         """With every piece changed as it is read. The change may add columns that are `made` from others."""
-        wrap, recut = partial(_Changed, change, made or {}), self.recut
+        return self.wrapped(partial(_Changed, change, made or {}))
+
+    def wrapped(self, wrap: Callable[[Reader], Reader]) -> Parts:
+        recut = self.recut
         if self.engine.remote:
             readers = Dask.delayed(wrap, [[reader] for reader in self.readers])
         else:
             readers = list(map(wrap, self.readers))
-        return replace(
-            self, readers=readers, recut=recut and (lambda sizes: recut(sizes).through(change, made))
-        )
+        return replace(self, readers=readers, recut=recut and (lambda sizes: recut(sizes).wrapped(wrap)))
 
     def whole(self, names: tuple[str, ...]) -> Table:
         calls = [[reader] for reader in self.readers]
@@ -98,6 +99,7 @@ class Store:
     row_labels: tuple[str, ...] = ()  # More columns, which are read only where they are asked for by name.
     origin = ""  # How it was read, if it is a file.
     totals = 0  # The rows that were left out when it was opened, since they sum up others.
+    total_labels: Collection[str] = ()  # What those rows are called.
     dates: str | None = None  # The user's word on its dates, as for `DataFile`.
     _opened: tuple[set[str], Table] | None = None
 

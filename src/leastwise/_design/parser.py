@@ -84,6 +84,11 @@ def parse_alone(text: str) -> Expression:
     return _Parser(text).rest()
 
 
+def parse_condition(text: str) -> Expression:
+    """Likewise, but with the words of Python and SQL as well as R's signs."""
+    return _ConditionParser(text).rest()
+
+
 class _Parser:
     def __init__(self, formula: str) -> None:
         if len(formula) > MOST_CHARACTERS:
@@ -148,8 +153,11 @@ class _Parser:
                 self._advance()
                 # Powers group from the right.
                 right = self.expression(BINDING[symbol] - (symbol == "^"), depth)
-                left = Call(symbol, (left, right), at=at)
+                left = self._joined(Call(symbol, (left, right), at=at))
         return left
+
+    def _joined(self, node: Call) -> Call:
+        return node
 
     def _operand(self, depth: int) -> Expression:
         if depth > MOST_NESTING:
@@ -162,9 +170,7 @@ class _Parser:
         if self._accept("+"):
             return self._operand(depth + 1)
         if self._accept("("):
-            inside = self.expression(0, depth + 1)
-            self.expect(")", "Expected ')' here.")
-            return inside
+            return self._bracketed(at, depth)
         if self._accept("["):
             return self._call("c", "]", at, depth)
         if kind == "range":
@@ -186,6 +192,11 @@ class _Parser:
             return Constant(float(text), at)
         return self._call(text, ")", at, depth) if kind == "name" and self._accept("(") else Name(text, at)
 
+    def _bracketed(self, at: int, depth: int) -> Expression:
+        inside = self.expression(0, depth + 1)
+        self.expect(")", "Expected ')' here.")
+        return inside
+
     def _call(self, name: str, closing: str, at: int, depth: int) -> Call:
         arguments, keywords = [], []
         if name[0].isupper() and len(name) > 1 and self._accept(closing):  # As in Sum().
@@ -199,3 +210,34 @@ class _Parser:
             if not self._accept(","):
                 self.expect(closing, f"Expected ',' or {closing!r} here.")
                 return Call(name, tuple(arguments), tuple(keywords), at=at)
+
+
+_WORDS = {"and": "&", "or": "|", "not": "!", "in": "%in%", "~": "!"}
+_NOT_IN = re.compile(r"not\s+in\b", re.IGNORECASE)
+
+
+class _ConditionParser(_Parser):
+    def _advance(self) -> _Token:
+        current = super()._advance()
+        kind, text, at = self.next
+        if kind == "name" and _NOT_IN.match(self._formula, at):
+            next(self._matches)
+            self.next = _Token("symbol", "%in%", at)
+        elif kind in ("name", "symbol") and text.lower() in _WORDS:
+            self.next = _Token("symbol", _WORDS[text.lower()], at)
+        elif kind == "name" and text in ("true", "false"):
+            self.next = _Token(kind, text.upper(), at)
+        return current
+
+    def _joined(self, node: Call) -> Call:
+        return Call("!", (node,), at=node.at) if _NOT_IN.match(self._formula, node.at) else node
+
+    def _bracketed(self, at: int, depth: int) -> Expression:
+        listed = self._call("c", ")", at, depth)
+        return listed.arguments[0] if len(listed.arguments) == 1 and not listed.keywords else listed
+
+    def fail(self, problem: str) -> NoReturn:
+        if self.next[:2] == ("symbol", "="):
+            problem = "To compare, write == here."
+        problem = problem.replace("formula", "condition").replace("'+'", "'==' or 'and'")
+        refuse(self._formula, self.next.at, f"In where: {problem}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._data.column import Column, Kind, parsed_dates
 from .._data.convert import (
-    as_store,
+    are_records,
     as_table,
     check_same_index,
     check_same_rows,
@@ -27,6 +27,7 @@ from .._data.store import Store, TypeHints
 from .._data.table import Table
 from .._design.design import Design
 from .._design.expression import Expression, names_in
+from .._design.filters import store_of
 from .._errors import InputError, counted, listing
 from .._problem.frame import Response
 
@@ -40,8 +41,10 @@ def needed_inputs(design: Design, pruned: Design, x: Any) -> Table:
     """
     if pruned is design:
         return matched_inputs(design, as_new(design, x))
+    if not isinstance(x, str):  # To learn its own shape, a query would run.
+        x = store_of(with_every_row(x)) or x
     shape = getattr(x, "shape", None) or (
-        np.shape(np.array(x, object)) if isinstance(x, list | tuple) else ()
+        np.shape(np.array(x, object)) if isinstance(x, list | tuple) and not are_records(x) else ()
     )
     by_name = not shape or hasattr(x, "columns") or isinstance(_as_row(pruned, x), dict)
     if (by_name and (design.labelled or isinstance(x, Mapping))) or shape[1:] == (len(pruned.inputs),):
@@ -97,7 +100,7 @@ def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any
         if not targets.labelled:
             raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
     else:
-        targets = open_table(y, "y")
+        targets = open_table(store_of(y) or y, "y")
     if y is None or (targets.labelled and set(names) <= set(targets.names)):
         targets = targets.only(names)
     elif len(targets.names) != len(names):
@@ -164,7 +167,7 @@ def as_kind(column: Column, name: str, kind: Kind) -> Column:
 
 def open_for(design: Design, data: Any, names: Sequence[str]) -> Table:
     """As `open_table`, reading only these columns of a store that has them all, as the design types them."""
-    if not (store := as_store(data)):
+    if not (store := store_of(data)):
         return open_table(data, "x")
     store.seek(names if design.labelled else ())
     return opened_for(

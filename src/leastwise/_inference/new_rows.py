@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._data.column import Column, Kind
-from .._data.convert import as_store, check_same_index, dataset_of, in_parts_of, open_table, weights_in
+from .._data.convert import check_same_index, dataset_of, in_parts_of, open_table, weights_in
 from .._data.dataset import Dataset, Rows
 from .._data.gpu import on_cpu
 from .._data.store import Store
 from .._data.table import Table
 from .._design.expression import Expression, Name, evaluate, label, names_in
+from .._design.filters import store_of
 from .._design.variables import numbers_of, rows_of
 from .._errors import InputError, listing
 from .._kernels.double_double import rounded
@@ -102,7 +103,7 @@ def _rows(fit: FittedModel, x: Any, y: Any, given: Any, observed: bool, **labels
         and fit.response.expressions != tuple(map(Name, targets))
     )
     if (rule or labels or transformed or isinstance(given, str | dict)) and not is_one_text(design, x):
-        x = as_store(x) or x
+        x = store_of(x) or x
         known = x.blank() if isinstance(x, Store) else open_table(x, "x")
         if given is not None:
             given, rule = given_rule(fit, given, known.names)

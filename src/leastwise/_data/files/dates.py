@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -38,10 +38,17 @@ def with_dates(table: Table, names: Sequence[str], order: str | None = None) -> 
     Text must be mostly dates, and then any other cell is an error. Numbers must all be like 20240131.
     `order` is the `dates` of a `DataFile`.
     """
-    if order == "none" or table.devices or table.sparse or (table.matrix is not None and not table.labelled):
+    if table.devices or table.sparse or (table.matrix is not None and not table.labelled):
         return table
-    if not (names := [name for name in names if _may_be_dates(table, name)]):
+    if not (convert := date_conversion(table, names, order)):
         return table
+    return replace(convert(table), parts=table.parts and table.parts.through(convert))
+
+
+def date_conversion(table: Table, names: Sequence[str], order: str | None) -> Callable[[Table], Table] | None:
+    """What does that to the table or to any piece of it, if there is something to do."""
+    if order == "none" or not (names := [name for name in names if _may_be_dates(table, name)]):
+        return None
     if order == SERIAL:
         raise InputError("Only the dates of a text file or a workbook can be Excel's day numbers.")
     names, style = list(map(table.find, names)), CellFormat(dates=order or "")
@@ -63,10 +70,7 @@ def with_dates(table: Table, names: Sequence[str], order: str | None = None) -> 
             packed = evidence[name, _PACKED] and not evidence[name, _OTHERS]
             styles[name] = CellFormat(dates=PACKED_DATE) if packed else style.settled(clues)
             kinds[name] = Kind.ZONED_DATE if evidence[name, _ZONED] else Kind.DATE
-    if not styles:
-        return table
-    convert = partial(_converted, styles, kinds)
-    return replace(convert(table), parts=table.parts and table.parts.through(convert))
+    return partial(_converted, styles, kinds) if styles else None
 
 
 def _may_be_dates(table: Table, name: str) -> bool:

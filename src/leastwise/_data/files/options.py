@@ -26,6 +26,9 @@ class DataFile:
 
     Parameters
     ----------
+    where : a condition, such as 'country == "US" and date >= "2020-01-01"'
+        Only the rows that meet it are used. It is written as in a formula, and may also have `and`, `or`,
+        `not` and `in`.
     separator : one character, or "tab", "semicolon", "bar", "comma" or "space"
         "space" is any run of spaces and tabs.
     decimal : "point" or "comma"
@@ -49,6 +52,7 @@ class DataFile:
 
     path: Any
     _: KW_ONLY
+    where: str | None = None
     separator: str | None = None
     decimal: str | None = None
     dates: str | None = None
@@ -65,6 +69,8 @@ class DataFile:
         paths = self.path if isinstance(self.path, list | tuple) else [self.path]
         if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
             raise InputError(f"DataFile takes a path or a list of them, not {self.path!r:.80}.")
+        if self.where is not None and not (isinstance(self.where, str) and self.where.strip()):
+            raise InputError(f"where must be a condition in text, such as 'x > 0', not {self.where!r:.80}.")
         vars(self).update(
             path=tuple(paths),
             na=_texts(self.na),
