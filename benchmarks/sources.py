@@ -31,7 +31,8 @@ print(json.dumps(dict(coef=lw.fit("y ~ a + b + c", {data}).coef.tolist())))
 # What makes `rows`, what is fitted in flat memory, and the ways to collect it first.
 CASES = {
     "DuckDB query": (
-        "import duckdb; rows = duckdb.read_parquet(path).select('a, b * b as b, sqrt(c) as c, y')",
+        "import duckdb; duckdb.sql('set enable_progress_bar = false')\n"
+        "rows = duckdb.read_parquet(path).select('a, b * b as b, sqrt(c) as c, y')",
         "rows",
         ["rows.to_arrow_table()", "rows.df()", "rows.pl()"],
     ),

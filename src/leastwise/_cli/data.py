@@ -28,7 +28,7 @@ from .model import number, number_or_date
 
 @dataclass
 class ReadFlags:
-    """How to read the file, if the guess is wrong."""
+    """Which rows of the file to read, and how if the guess is wrong."""
 
     where: Annotated[
         list[str] | None, flag("CONDITION", """Only these rows, as 'country == "US"'. It can be repeated.""")

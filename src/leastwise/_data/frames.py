@@ -11,6 +11,8 @@ from .._kernels.float64 import Array
 from .column import Column, Index, Kind, arrow_column, column_of, declared_order, factorised
 from .table import Table
 
+_INTERVAL = "month_day_nano_interval"
+
 
 class _ChunkedFloats:
     """A float series that has no NumPy view, converted a block at a time so it is never copied whole."""
@@ -44,6 +46,15 @@ def frame_table(data: object, stem: str) -> Table | None:
     return Table(tuple(keys), len(frame), lambda name: _series_column(frame.get_column(keys[name]), name))
 
 
+def batch_table(batch: Any) -> Table:
+    """The same for one of many record batches, sooner than through narwhals, and mostly without pandas."""
+
+    def load(name: str) -> Column:
+        return (_durations if batch[name].type == _INTERVAL else arrow_column)(batch[name], name)
+
+    return Table(tuple(batch.schema.names), batch.num_rows, load)
+
+
 def as_narwhals(data: object) -> nw.DataFrame[Any] | nw.LazyFrame[Any] | nw.Series[Any] | None:
     if (arrow := nw.dependencies.get_pyarrow()) and isinstance(data, arrow.Array | arrow.RecordBatch):
         data = arrow.chunked_array([data]) if isinstance(data, arrow.Array) else arrow.table(data)
@@ -75,7 +86,7 @@ def _series_column(series: nw.Series[Any], name: str) -> Column:
         return column_of(np.array(series.to_list(), dtype=object), name)
     if isinstance(dtype, nw.Decimal):
         return arrow_column(series.to_arrow(), name)  # NumPy would get an object for each.
-    if series.implementation.is_pyarrow() and native.type == "month_day_nano_interval":
+    if series.implementation.is_pyarrow() and native.type == _INTERVAL:
         return _durations(native.combine_chunks(), name)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)

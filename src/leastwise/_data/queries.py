@@ -14,7 +14,7 @@ import narwhals.stable.v2 as nw
 
 from .._errors import InputError, listing
 from .column import Column, declared_order
-from .frames import as_narwhals, frame_table
+from .frames import as_narwhals, batch_table, frame_table
 from .sources import Source, SourceStore
 from .table import Table
 
@@ -72,7 +72,7 @@ def _store(data: Any, names: list[str], frames: Frames, enums: dict[str, Any] | 
         first = 0
         with _running(label):
             for frame in frames(list(names), size):
-                table = frame_table(frame, "x")
+                table = batch_table(frame) if hasattr(frame, "num_rows") else frame_table(frame, "x")
                 assert table
                 yield Table(names, table.rows, partial(column, table), partial(_place, first))
                 first += table.rows
@@ -100,7 +100,14 @@ def _collected(frame: nw.LazyFrame[Any], names: list[str], size: int) -> Iterabl
 
 
 def _scanned(dataset: Any, names: list[str], size: int) -> Iterator[Any]:
-    return _regrouped(dataset.to_batches(columns=names, batch_readahead=2, fragment_readahead=1), names, size)
+    """With its threads Arrow would read ahead without limit, and Parquet's buffer would grow with the file."""
+    from pyarrow.dataset import ParquetFragmentScanOptions
+
+    options: dict[str, Any] = {"use_threads": False, "batch_readahead": 1, "fragment_readahead": 1}
+    own = getattr(getattr(dataset, "format", None), "default_fragment_scan_options", None)
+    if isinstance(own, ParquetFragmentScanOptions) and own == ParquetFragmentScanOptions():
+        options["fragment_scan_options"] = ParquetFragmentScanOptions(pre_buffer=False)
+    return _regrouped(dataset.to_batches(columns=names, **options), names, size)
 
 
 def _stream_store(data: Any) -> SourceStore:

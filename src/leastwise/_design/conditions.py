@@ -207,7 +207,7 @@ def _flags(name: str, table: Table) -> Array:
 
 def _by_level(column: Column, values: list[Any], other: Any) -> Array:
     """Each row's value, from those of the levels. A piece with no text in it may be of any kind."""
-    return np.array([*values, other])[column.values if values else np.full(len(column.values), -1)]
+    return np.take([*values, other], column.values) if values else np.full(len(column.values), other)
 
 
 def _has_text(column: Column, texts: set[str]) -> Array:

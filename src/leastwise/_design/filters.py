@@ -148,14 +148,17 @@ class _Kept:
                 yield Table.of(columns, len(rows), place=piece.take(rows).place)
 
 
-def _taken(column: Column, rows: Array | slice) -> Column:
+def _taken(column: Column, rows: Array) -> Column:
     """With only the levels that these rows have."""
     taken = replace(column.take(rows), declared=column.declared)
     return without_marks(taken, (), False) if taken.levels else taken
 
 
 def _levels_in(column: Column) -> set[str]:
-    return set(map(str, _taken(column, slice(None)).levels))
+    used = np.zeros(len(column.levels), dtype=bool)
+    if column.levels:
+        used[column.values if column.masked is None else column.values[~column.masked]] = True
+    return set(map(str, compress(column.levels, used)))
 
 
 def _empty_columns(parts: Parts, names: tuple[str, ...]) -> frozenset[str]:
