@@ -4,12 +4,9 @@ Run it on a quiet machine: `python benchmarks/scale.py [WORD ...]`. Words choose
 writes 3 GB of files to the temporary folder.
 """
 
-import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +15,7 @@ import numpy as np
 import polars as pl
 import polars_ds as pds
 from pyarrow import parquet
-from timing import describe_machine, exact, speed
+from timing import describe_machine, exact, run, speed
 
 import leastwise as lw
 
@@ -47,18 +44,6 @@ def linear_data(rows, columns):
 
 def frame_of(X, y):
     return pl.DataFrame({**{f"x{j}": column for j, column in enumerate(X.T)}, "y": y})
-
-
-def run(*command):
-    """The least seconds of three runs, the peak megabytes, and the coefficients that it printed."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE) as process:
-            printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-            process.returncode = 0
-        times.append(time.perf_counter() - start)
-    return min(times), usage.ru_maxrss / 1024, np.array(json.loads(printed)["coef"])
 
 
 def files(folder):

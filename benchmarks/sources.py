@@ -8,8 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scale import run
-from timing import command, describe_machine, exact
+from timing import command, describe_machine, exact, run
 
 ROWS = 50_000_000
 

@@ -2,6 +2,7 @@
 
 import compileall
 import importlib.metadata
+import json
 import os
 import platform
 import subprocess
@@ -35,6 +36,18 @@ def long_products(*columns):
 def command(*arguments):
     """What another Python prints."""
     return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def run(*arguments):
+    """The least seconds of three runs, the peak megabytes, and the coefficients that it printed."""
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
+            printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
+            process.returncode = 0
+        times.append(time.perf_counter() - start)
+    return min(times), usage.ru_maxrss / 1024, np.array(json.loads(printed)["coef"])
 
 
 def timed(function, seconds=1.5):

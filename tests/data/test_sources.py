@@ -159,6 +159,15 @@ def test_only_the_columns_in_use_are_computed_and_an_engine_says_why_it_failed()
         lw.fit(FORMULA, pl.LazyFrame(ARROW).head(0))
 
 
+def test_an_error_leaves_the_connection_of_a_query_free(streamed):
+    streamed()
+    with duckdb.connect() as connection:
+        rows = connection.sql("select [i] as x, i as y from range(1000000) t(i)")
+        with pytest.raises(lw.InputError, match="one value per row") as kept:  # As a notebook keeps it.
+            lw.fit("y ~ x", rows)
+        assert connection.sql("select 1").fetchall() == [(1,)], kept
+
+
 def test_a_reader_that_is_used_up_never_gives_a_fit_of_other_rows():
     (drained := ARROW.to_reader()).read_all()
     with pytest.raises(lw.InputError, match="empty or used up"):

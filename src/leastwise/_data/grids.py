@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -25,7 +25,7 @@ def grid_store(dataset: Any) -> SourceStore:
     fullest = sorted(dataset.data_vars.values(), key=lambda variable: -variable.ndim)
     order = dict.fromkeys([*(dim for variable in fullest for dim in variable.dims), *dataset.sizes])
 
-    def pieces(names: tuple[str, ...], size: int) -> Iterator[Table]:
+    def pieces(names: tuple[str, ...], size: int) -> Generator[Table]:
         variables = {name: dataset[keys[name]].variable for name in names}
         dims = [dim for dim in order if any(dim in variable.dims for variable in variables.values())]
         ticks = {dim: dataset.get_index(dim) for dim in dims}

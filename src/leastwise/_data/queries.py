@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -68,7 +68,7 @@ def _store(data: Any, names: list[str], frames: Frames, enums: dict[str, Any] | 
     def column(table: Table, name: str) -> Column:
         return replace(table[name], order=orders[name]) if name in orders else table[name]
 
-    def pieces(names: tuple[str, ...], size: int) -> Iterator[Table]:
+    def pieces(names: tuple[str, ...], size: int) -> Generator[Table]:
         first = 0
         with _running(label):
             for frame in frames(list(names), size):
@@ -100,7 +100,7 @@ def _collected(frame: nw.LazyFrame[Any], names: list[str], size: int) -> Iterabl
 
 
 def _scanned(dataset: Any, names: list[str], size: int) -> Iterator[Any]:
-    """With its threads Arrow would read ahead without limit, and Parquet's buffer would grow with the file."""
+    """With threads Arrow would read ahead without limit, and Parquet's buffer would grow with the file."""
     from pyarrow.dataset import ParquetFragmentScanOptions
 
     options: dict[str, Any] = {"use_threads": False, "batch_readahead": 1, "fragment_readahead": 1}

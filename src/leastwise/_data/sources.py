@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -27,7 +28,7 @@ from .table import Table, joined_tables
 
 class Source(NamedTuple):
     names: tuple[str, ...]
-    pieces: Callable[[tuple[str, ...], int], Iterable[Table]]  # Of some columns, in about so many rows.
+    pieces: Callable[[tuple[str, ...], int], Generator[Table]]  # Of some columns, in about so many rows.
     row_labels: tuple[str, ...] = ()
 
 
@@ -46,7 +47,8 @@ class SourceStore(Store):
 
         # With no column in use, the first still counts the rows.
         pieces = self._pieces(names or self.names[:1], _thresholds.PIECE_CELLS // max(len(names), 4) + 1)
-        with progress("Reading", "rows") as advance:
+        # An error's traceback would keep the query open, and DuckDB's connection busy.
+        with closing(pieces), progress("Reading", "rows") as advance:
             for reader, rows, more in ordered_map(keep, (piece for piece in pieces if piece.rows)):
                 schemas = list(map(operator.add, schemas, more))
                 readers.append(reader)
