@@ -13,7 +13,6 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import polars as pl
-import polars_ds as pds
 from pyarrow import parquet
 from timing import describe_machine, exact, run, speed
 
@@ -95,29 +94,6 @@ def refined(X, y):
     return coef
 
 
-def groups(rows, columns, count):
-    X, y = linear_data(rows, columns)
-    labels = np.random.default_rng(0).permutation(rows) % count
-    frame = frame_of(X, y).with_columns(g=labels)
-    fit = pds.lin_reg(*frame.columns[:columns], target="y", add_bias=True)
-
-    def peer():
-        return np.roll(frame.group_by("g").agg(fit).filter(g=0).row(0)[1], 1)
-
-    right = exact.least_squares(exact.with_ones(X[labels == 0]), y[labels == 0]).coef
-    return lambda: lw.fit_groups(X, y, labels).coef[0], {"polars-ds": peer}, right
-
-
-def rolling(rows, columns, window, offset=None):
-    X, y = linear_data(rows, columns)
-    X[:, 0] = X[:, 0] if offset is None else offset + np.arange(rows)
-    frame = frame_of(X, y)
-    fit = pds.rolling_lin_reg(*frame.columns[:columns], target="y", window_size=window, add_bias=True)
-    right = exact.least_squares(exact.with_ones(X[-window:]), y[-window:]).coef
-    peers = {"polars-ds": lambda: np.roll(frame.select(fit).row(-1)[0]["coeffs"], 1)}
-    return lambda: lw.fit_rolling(X, y, window).coef[-1], peers, right
-
-
 def accumulator(rows, columns, chunk):
     X, y = linear_data(rows, columns)
 
@@ -139,12 +115,6 @@ def accumulator(rows, columns, chunk):
 
 CASES = {
     "Dask array, 20M × 20": partial(dask_array, 20_000_000, 20),
-    "10,000 groups in 1M × 5": partial(groups, 1_000_000, 5, 10_000),
-    "300 groups in 300k × 12": partial(groups, 300_000, 12, 300),
-    "100,000 groups in 1M × 2": partial(groups, 1_000_000, 2, 100_000),
-    "Window 250 on 1M × 5": partial(rolling, 1_000_000, 5, 250),
-    "Window 60 on 1M × 2, timestamps": partial(rolling, 1_000_000, 2, 60, 1_750_000_000),
-    "Window 5000 on 200k × 10": partial(rolling, 200_000, 10, 5000),
     "Accumulator, 1M × 20 in chunks of 50,000": partial(accumulator, 1_000_000, 20, 50_000),
     "Accumulator, 1000 × 5 row by row": partial(accumulator, 1000, 5, 1),
 }

@@ -1,4 +1,4 @@
-"""One Python peer of sparse.py, on the arrays in the current folder.
+"""One Python peer of lasso.py, on the arrays in the current folder.
 
 It prints its least time and its losses.
 """

@@ -25,6 +25,8 @@ CASES = {
     "gaps, redundant": (np.c_[X, X[:, 0] - X[:, 1], np.arange(40) == 7], HOLED, {}),
     "gaps, nearly parallel": (np.c_[X[:, 0], X[:, 0] + 1e-11 * X[:, 1]], HOLED, {}),
     "gaps, equality": (X, HOLED, {"constraint": SUM}),
+    "gaps, HC3": (X, HOLED, {"errors": lw.HC3()}),
+    "gaps, dates": (np.datetime64("2020-01-01") + np.arange(40), HOLED + 50 * np.sin(np.arange(40) / 4)[:, None], {}),
     "sigma": (X, HOLED, {"sigma": SIGMA}),
     "bounds": (X, Y, {"constraint": lw.Bounds(0)}),
     "box": (X, HOLED, {"constraint": lw.Bounds(-0.1, 0.7), "sigma": SIGMA}),
@@ -39,7 +41,7 @@ def test_each_target_equals_a_fresh_fit(case, tmp_path):
     lw.fit(x, y, missing="drop", **options).save(tmp_path / "fit.json")
     fit = lw.load(tmp_path / "fit.json")
     assert isinstance(fit._model, BatchedModel)
-    assert case == "gaps, nearly parallel" or not fit._model.refitted
+    assert case in ("gaps, nearly parallel", "gaps, HC3", "gaps, dates") or not fit._model.refitted
     for k in range(0, 30, 4):
         right = lw.fit(
             x, y[:, k], missing="drop", **options | {"sigma": SIGMA[:, k]} if "sigma" in options else options

@@ -600,3 +600,40 @@ def test_each_group_has_the_fit_that_it_would_have_alone(formula, options):
 def test_groups_come_from_every_source(source):
     found, expected = (lw.fit_groups(DECAY, data, "g", unknown=RATE) for data in (source(DATA), DATA))
     assert_allclose([found.coef, found.stderr], [expected.coef, expected.stderr], rtol=1e-10)
+
+
+def test_an_integral_finds_a_narrow_peak_and_a_quick_decay():
+    x = np.linspace(0, 20, 400)
+    peak = {"x": x, "y": np.exp(-0.5 * ((x - 8.3) / 0.5) ** 2)}
+    found = lw.fit("y ~ gaussian(x, c, w) - 1", peak, unknown={"c": (0, 20), "w": (0.1, 5)})
+    for fit in (
+        found,
+        lw.fit(x, peak["y"], basis=lw.Gaussian([8.3], 0.5), intercept=False),
+    ):
+        assert fit.integral(-1e3, 1e7).value == pytest.approx(0.5 * (2 * np.pi) ** 0.5, rel=1e-7)
+    decay = lw.fit("y ~ exp(-0.7*x) - 1", {"x": x, "y": np.exp(-0.7 * x)})
+    assert decay.integral(0, 1e9).value == pytest.approx(1 / 0.7, rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_short_dilution_series_is_not_taken_for_noise(seed):
+    x = np.geomspace(0.5, 16, 6).repeat(2)
+    data = {"x": x, "y": 0.1 + 2 / (1 + 3 / x) + np.random.default_rng(seed).normal(0, 0.03, 12)}
+    fit = lw.fit("y ~ I(1/(1 + (e/x)^h))", data, unknown={"e": (0.01, 100), "h": (0.2, 5)})
+    assert abs(fit.unknown["h"] - 1) < 3 * fit.stderr[-1]
+
+
+def test_a_jump_lies_in_the_middle_of_a_wide_gap_and_a_fitted_kink_has_its_error():
+    data = {"x": [0, 0.5, 1, 5, 6, 7], "y": [0, 0.1, -0.1, 1, 1.1, 0.9]}
+    with pytest.warns(lw.RankWarning) as caught:
+        assert lw.fit("y ~ I(x > c)", data, unknown={"c": (0, 7)}).unknown["c"] == pytest.approx(3, abs=1e-4)
+    assert "between two rows" in str(caught[0].message)
+    x = np.linspace(0, 8, 40)
+    tent = {"x": x, "y": np.random.default_rng(0).normal(-abs(x - 4), 0.3)}
+    fit = lw.fit("y ~ x + max(x - c, 0)", tent, unknown={"c": (1, 7)})
+    assert fit.maximum().upper == pytest.approx(fit.coef_interval()[1][-1])
+
+
+def test_an_even_power_has_no_original_units():
+    with pytest.raises(lw.InputError, match="no original units"):
+        lw.fit("y^2 ~ x", {"x": [1, 2, 3], "y": [-1, -1.4, -1.75]}).predict(2, original=True)

@@ -33,6 +33,11 @@ def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
 
 def numbers_of(fit):
     rows = DATA[::15]
+    if isinstance(fit, lw.GroupFits):
+        own = numbers_of(fit[fit.keys[-1]])
+        return own | {
+            "numbers": own["numbers"] + np.nan_to_num([*fit.predict(rows).flat, *fit.stderr.flat]).tolist()
+        }
     ends = [fit.stderr, *(list(own.values()) for own in fit.effects.values())] if fit.effects else []
     if not (ends or model_of(fit).why_no_errors):
         ends = [fit.interval(rows, "confidence"), fit.coef_interval()]

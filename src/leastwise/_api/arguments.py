@@ -19,7 +19,7 @@ from .._data.convert import (
     open_table,
     weights_in,
 )
-from .._data.cubes import Axis, flattened, flattened_like
+from .._data.cubes import Axis, flattened, flattened_like, named
 from .._data.dataset import Dataset, Rows
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
@@ -219,10 +219,10 @@ def read_inputs(
     else:
         if isinstance(x, os.PathLike | DataFile) or isinstance(y, str):
             raise InputError("To name columns or read a file, pass a formula first: fit('y ~ x', data).")
-        flat, axes = flattened(y, x)
+        flat, axes = (y, ()) if getattr(y, "ndim", None) == 1 else flattened(y, x)
         if axes and getattr(sigma, "ndim", 0) == len(axes) + 1:
             sigma = given = flattened_like(sigma, y, x)
-        table, targets = open_table(x, "x"), open_table(flat, "y")
+        table, targets = open_table(named(x) if axes else x, "x"), open_table(flat, "y")
         check_same_rows("x", table, "y", targets)
         if table.matrix is None and not isinstance(x, Table):
             table = with_dates(table, table.names)

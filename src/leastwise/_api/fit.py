@@ -132,12 +132,15 @@ def fit_inputs(
     """Each target on its own rows, with the design of the rows that any of them uses."""
     inputs = inputs.suited_to(estimator.loss, errors)
     stats, response = VariableStats(inputs.dataset), inputs.response
-    differ = inputs.apart or has_any(estimator.constraint, Bounds)
     is_many = response.axes or len(response.expressions) >= _thresholds.BATCHED_TARGETS
-    if differ and is_many and not (term_list.unknown or has_smooths(term_list.terms)):
+    differ = is_many and (inputs.apart or has_any(estimator.constraint, Bounds))
+    if differ and not (term_list.unknown or has_smooths(term_list.terms)):
         from .target_fitting import fitted_together  # Most fits need not wait for it to load.
 
-        if model := fitted_together(inputs, learn_design(stats, term_list), estimator, errors):
+        def fit_alone(frame: ModelFrame) -> FittedModel:
+            return with_errors(estimate(frame, estimator), frame, errors)
+
+        if model := fitted_together(inputs, learn_design(stats, term_list), estimator, errors, fit_alone):
             return model
     _, fits = _with_knots_settled(inputs, term_list, stats, estimator)
     return of_all_targets([with_errors(model, frame, errors) for model, frame in fits], inputs.dataset)

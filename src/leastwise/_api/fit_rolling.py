@@ -15,6 +15,7 @@ from .._data.dataset import InMemory, Rows, check_finite
 from .._data.engine import progress
 from .._data.gpu import on_cpu
 from .._data.groups import present_labels
+from .._data.store import in_memory
 from .._data.table import Table
 from .._data.windows import Span, Windows, sorted_order
 from .._design.bases import Basis
@@ -292,10 +293,7 @@ def _in_memory(inputs: Inputs) -> Inputs:
         raise InputError(
             "fit_rolling has a result for every row, so it needs them in memory. Compute them first."
         )
-    whole: list[Any] = [
-        table.parts.whole(table.names).only(table.names) if table and table.parts else table
-        for table in dataset.rows
-    ]
+    whole: list[Any] = [table and in_memory(table) for table in dataset.rows]
     held = InMemory(Rows(*whole), dataset.drop_missing, dataset.sigma)
     return replace(inputs, dataset=held, apart=tuple(map(_in_memory, inputs.apart)))
 

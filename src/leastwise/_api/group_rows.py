@@ -10,6 +10,7 @@ import numpy as np
 from .._data.convert import check_same_index, check_same_rows
 from .._data.dataset import check_finite
 from .._data.gpu import on_cpu
+from .._data.store import in_memory
 from .._data.table import Table
 from .._design.expression import names_in
 from .._errors import InputError, counted, listing
@@ -53,9 +54,7 @@ def keyed_rows(fits: GroupTable, x: Any, y: Any, groups: Any, observed: bool) ->
     check_same_index(x=x, y=y, groups=given)
     wanted = [*design.inputs, *texts_in(given), *(names_in(list(sides)) if observed and y is None else ())]
     table = on_cpu(open_for(design, x, wanted)) if texts_in(given) else None
-    table = (
-        table.parts.whole(table.only(list(dict.fromkeys(wanted))).names) if table and table.parts else table
-    )
+    table = in_memory(table.only(list(dict.fromkeys(wanted)))) if table and table.parts else table
     rows = matched_rows(design, sides, table or x, y) if observed else None
     inputs = rows.x if rows else on_cpu(matched_inputs(design, table or x))
     keys = grouping_in(given, table or inputs, MOST_KEYS)

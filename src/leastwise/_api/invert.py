@@ -93,7 +93,9 @@ def invert(
     def reason(k: int) -> str:
         if np.isnan(readings[k]):
             return "The reading is missing."
-        if not (many := roots.counts[k]):
+        if not (many := roots.counts[k]) and reach[0] < readings[k] < reach[1]:
+            return f"The curve jumps past {readings[k]:.10g} for {roots.span}."
+        if not many:
             return (
                 f"The curve never reaches {readings[k]:.10g} for {roots.span}, where it stays between "
                 f"{reach[0]:.6g} "

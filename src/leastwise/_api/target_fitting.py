@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._data.dataset import InMemory, blocks
+from .._data.engine import progress
 from .._design.design import Design
 from .._inference.batches import SummedFits, numbers_or_zeros
 from .._inference.covariance import Errors, Independent
@@ -16,7 +19,7 @@ from .._kernels.dense import scale_for
 from .._kernels.double_double import DD, Numbers, concatenate, rounded
 from .._kernels.float64 import Array
 from .._kernels.threads import ordered_map
-from .._problem.frame import WeightScale
+from .._problem.frame import ModelFrame, WeightScale
 from .._solvers.batched import suits, transform_for
 from .._solvers.dispatch import Estimator
 from .arguments import Inputs
@@ -27,15 +30,13 @@ _MOST_SUMS = 2**25
 
 
 def fitted_together(
-    inputs: Inputs, design: Design, estimator: Estimator, errors: Errors | None
+    inputs: Inputs, design: Design, estimator: Estimator, errors: Errors | None, fit_alone: Callable[[ModelFrame], FittedModel]
 ) -> FittedModel | None:
     """None where the targets are better fitted one by one, which also names any bad value."""
     dataset, given, count = inputs.dataset, inputs.columns, len(inputs.response.expressions)
     columns, rows = len(design.names) - design.intercept, dataset.rows
     entries = (columns + 2) * (columns + 3) // 2
     if not (given and type(dataset) is InMemory and suits(estimator, design)) or rows.counts or rows.x.sparse:
-        return None
-    if not isinstance(errors, Independent) and (errors or (design.dates and dataset.count >= LEAST_DATES)):
         return None
     if dataset.count * entries > _MOST_PRODUCTS or count * entries > _MOST_SUMS:
         return None
@@ -97,13 +98,17 @@ def fitted_together(
     if not (counts.any() and summed.solver):
         return None
 
-    def alone(target: int) -> FittedModel:
-        with (frame := given.inputs_of(target).frame(design)).naming_bad_values():
-            return FittedModel.of(frame, estimator, estimator.solve(frame))
-
-    refitted = {k: alone(k) for k in np.flatnonzero(~summed.solutions.is_sure & (counts > 0)).tolist()}
+    # Other errors need each target's residuals, as does the test for serial correlation.
+    is_tested = not errors and bool(design.dates) and rows.x.rows >= LEAST_DATES
+    needs_rows = is_tested or not isinstance(errors, Independent | None)
+    refitted, (left,) = {}, ((needs_rows | ~summed.solutions.is_sure) & (counts > 0)).nonzero()
+    with progress("Fitting", "targets", len(left)) as advance:
+        for target in left.tolist():
+            with (frame := given.inputs_of(target).frame(design)).naming_bad_values():
+                refitted[target] = fit_alone(frame)
+            advance("")
     model = batched_model(summed, refitted, rows.x.rows, dataset.dropped(rows.x.rows), dataset.origin)
-    return model.with_covariance(independence="given") if errors else model
+    return model.with_covariance(independence="given") if isinstance(errors, Independent) else model
 
 
 def _where(is_known: Array, values: Numbers) -> Numbers:

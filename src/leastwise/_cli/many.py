@@ -20,7 +20,7 @@ from .._output.tables import group_table
 from .flags import flag, switch
 from .model import number
 from .output import OutputFlags
-from .saved import _write as write_table
+from .saved import write_table
 
 
 @dataclass

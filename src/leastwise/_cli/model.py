@@ -15,6 +15,7 @@ import numpy as np
 from .._data.convert import check_numeric, open_files
 from .._data.dataset import check_finite
 from .._data.files.options import DataFile
+from .._data.store import in_memory
 from .._design.expression import Call, Constant, Expression, label
 from .._design.parser import parse, parse_alone, variants
 from .._errors import InputError
@@ -278,8 +279,7 @@ def _linear(node: Expression) -> Counter[Any]:
 
 
 def _matrix(path: Path) -> Array:
-    table = open_files(DataFile(path)).open()
-    table = table.parts.whole(table.names) if table.parts else table
+    table = in_memory(open_files(DataFile(path)).open())
     check_numeric(table, str(path))
     check_finite(table, "")
     return rounded(table.numbers()).T

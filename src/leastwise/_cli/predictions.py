@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from .._api.fit_groups import GroupFits, table_of
+from .._api.group_rows import keyed_rows
 from .._data.column import Column, Kind
 from .._data.dataset import Rows, blocks
 from .._data.files.cells import typed
 from .._data.files.style import CellFormat
-from .._data.store import Store
+from .._data.gaps import places_by
+from .._data.store import Store, in_memory
 from .._data.table import Table
 from .._design.products import distinct_names
 from .._errors import InputError, listing
 from .._inference.intervals import Band, check_kind, interval
 from .._inference.joint import in_target_order
-from .._inference.matching import conformed, opened_for, type_hints
+from .._inference.matching import conformed, open_for, opened_for, type_hints
 from .._inference.model import FittedModel
 from .._inference.new_rows import new_rows
 from .._inference.original import in_original_units, original_names
@@ -67,13 +70,41 @@ def predictions(
                 for part, band, piece in zip(parts, bands, pieces, strict=True)
             ]
         )
-        outside = np.zeros(x.rows, dtype=bool)
-        for name, (low, high) in fit.ranges.items():
-            column = rounded(x[name].numbers())
-            outside |= (column < low) | (column > high)
+        outside = _is_outside(fit.ranges, x)
         numbers = (Column(Kind.NUMBER, column) for column in [*values.T.reshape(values[0].size, -1), outside])
         given = [table[name] for table in (carried, x) for name in table.names]
         yield Table.of(dict(zip(names, [*given, *numbers], strict=True)), x.rows)
+
+
+def group_predictions(fits: GroupFits, data: Store, kept: list[str], original: bool) -> Table:
+    """Likewise, with the keys, each row by its own group's fit. The rows are read into memory."""
+    table = table_of(fits)
+    given = list(dict.fromkeys([*kept, *table.by.names, *table.design.inputs]))
+    rows = in_memory(open_for(table.design, data, given).only(given))
+    if not rows.rows:
+        raise InputError("There are no rows to predict.")
+    values = fits.predict(rows, missing="nan", original=original).reshape(rows.rows, -1)
+    targets = original_names(table.response) if original else table.targets
+    names = distinct_names([*(name + OBSERVED * (name in targets) for name in given), *targets, OUTSIDE])
+    keyed, outside = keyed_rows(table, rows, None, None, False), np.zeros(rows.rows, dtype=bool)
+    for own in places_by(keyed.codes.tolist()):
+        if (code := keyed.codes[own[0]]) >= 0:
+            outside[own] = _is_outside(
+                table.ranges(keyed.labels[code]), conformed(table.design, keyed.x.take(own))
+            )
+    columns = [
+        *map(rows.__getitem__, given),
+        *(Column(Kind.NUMBER, one) for one in [*values.T.copy(), outside]),
+    ]
+    return Table.of(dict(zip(names, columns, strict=True)), rows.rows)
+
+
+def _is_outside(ranges: dict[str, tuple[float, float]], x: Table) -> Array:
+    outside = np.zeros(x.rows, dtype=bool)
+    for name, (low, high) in ranges.items():
+        column = rounded(x[name].numbers())
+        outside |= (column < low) | (column > high)
+    return outside
 
 
 def _values(fit: FittedModel, band: Band | None, kind: str | None, rows: Rows, original: bool) -> Array:

@@ -41,6 +41,8 @@ def readings_in(
 ) -> tuple[Table, list[str]]:
     """The `kept` columns, those that choose a reading's curve, and the readings; and which choose."""
     blank, others = store.blank(), [name for name in fit.inputs if name not in typed.names]
+    if both := list(filter(blank.has, typed.names)):
+        raise InputError(f"The file has its own {listing(both)}, so --at cannot give that too.")
     choosing = [name for name in others if blank.has(name) and len(others) > 1]
     if choosing == others:  # The file has the answers too, as it does for standards.
         choosing = [name for name in others if name in fit.design.categories]

@@ -32,7 +32,7 @@ from .flags import argument, flag, switch
 from .messages import say
 from .model import number, number_or_date
 from .output import Original, check_outputs
-from .predictions import OBSERVED, OUTSIDE, predictions, values_at
+from .predictions import OBSERVED, OUTSIDE, group_predictions, predictions, values_at
 from .readings import REASON, column_of_readings, inverted, readings_in
 
 _STILL_HOLDS = " Intervals there assume that the model still holds, and are often far too narrow."
@@ -77,7 +77,14 @@ def predict(
     _check_destination([model, *files_named(files or [])], output, _PREDICTIONS)
     if output and output.suffix.lower() in (".parquet", ".xlsx"):
         raise InputError(f"The output is CSV or JSON, so it cannot be called {output}.")
-    fit, outside, blank = _fit_in(model), [], []
+    if isinstance(loaded := lw.load(model), lw.GroupFits):
+        if at or interval:
+            raise InputError("The fits of groups predict the rows of a file, with no --at or --interval.")
+        write_table(
+            [group_predictions(loaded, reading.opened(files or []), keep or [], original)], output, as_json
+        )
+        return
+    fit, outside, blank = _as_fit(loaded, model), [], []
     targets = original_names(model_of(fit).response) if original else fit.targets
     squares = {name: np.zeros(2) for name in keep or () if name in targets}
 
@@ -93,7 +100,7 @@ def predict(
     rows = reading.opened(files) if files else values_at(model_of(fit), at or [])
     if isinstance(rows, Table):  # A level that was typed wrongly is an error.
         fit.predict(rows, "nan" if rows.missing().any() else "raise")
-    _write(
+    write_table(
         map(
             counting,
             predictions(
@@ -171,7 +178,7 @@ def invert(
         answer(values[0], given)
     found = inverted(own, table, choosing, given, answer)
     failed, x = int((~found[found.names[-1]].missing()).sum()), rounded(found[found.names[-4]].numbers())
-    _write([found if files or failed else found.only(found.names[:-1])], output, as_json, _INVERSIONS)
+    write_table([found if files or failed else found.only(found.names[:-1])], output, as_json, _INVERSIONS)
     if failed:
         say(f"warning: no answer for {counted(failed, 'reading')}: see {found.names[-1]}.")
     low, high = fit.ranges[along := found.names[-3].partition("_lower")[0]]
@@ -226,7 +233,7 @@ def estimate(
             list(map(str, cells)) if any(isinstance(cell, np.datetime64) for cell in cells) else cells
         )
     table = {name: column_of(np.array(cells), name) for name, cells in columns.items()}
-    _write([Table.of(table, len(columns["what"]))], None, as_json)
+    write_table([Table.of(table, len(columns["what"]))], None, as_json)
 
 
 def _numbers(found: Estimate) -> list[Any]:
@@ -261,11 +268,18 @@ def export(
 
 
 def _fit_in(path: Path) -> Fit:
-    loaded = lw.load(path)
+    return _as_fit(lw.load(path), path)
+
+
+def _as_fit(loaded: Fit | lw.GroupFits | lw.Accumulator, path: Path) -> Fit:
+    if isinstance(loaded, lw.GroupFits):
+        raise InputError(
+            f"{path} holds a fit for each of {counted(len(loaded), 'group')}, which only predict takes."
+        )
     return loaded if isinstance(loaded, Fit) else loaded.fit()
 
 
-def _write(
+def write_table(
     pieces: Iterable[Table], path: Path | None, as_json: bool, file_type: FileType = _PREDICTIONS
 ) -> None:
     pieces = iter(pieces)

@@ -121,7 +121,11 @@ def _numbered(stem: str, count: int) -> tuple[str, ...]:
 
 
 def _mapping_table(mapping: Mapping[Any, Any]) -> Table:
-    if lazy := [key for key, value in mapping.items() if hasattr(value, "__dask_graph__")]:
+    if lazy := [
+        key
+        for key, value in mapping.items()
+        if hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None
+    ]:
         raise InputError(
             f"Column {lazy[0]!r} is in Dask. Pass a Dask array or data frame, not a dict of them."
         )

@@ -19,6 +19,11 @@ def is_xarray(data: Any) -> bool:
     return hasattr(type(data), "dims") and hasattr(type(data), "variable")
 
 
+def named(x: Any) -> Any:
+    """A coordinate as a column of its name."""
+    return {x.name: x.values} if is_xarray(x) and x.ndim == 1 and x.name else x
+
+
 def flattened(y: Any, x: Any = None) -> tuple[Any, tuple[Axis, ...]]:
     """As (rows, targets), and the axes that the targets had. Any other y stays as it is, with no axes.
 

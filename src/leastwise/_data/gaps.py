@@ -64,7 +64,7 @@ def _gaps(table: Table, needs: Needs) -> Array:
 def with_any_target(rows: Rows, table: Table, needs: Needs) -> Rows:
     """With one target in the place of all, which lacks a value only where each of them does."""
     columns = list(dict.fromkeys(name for names in needs for name in names)) if needs else table.names
-    name = "any target" + "'" * table.has("any target")
+    name = "any target" + "'" * ("any target" in table.positions)
     extended = with_column(
         table,
         name,

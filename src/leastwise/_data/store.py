@@ -79,6 +79,10 @@ def with_column(table: Table, name: str, needs: Sequence[str], compute: Callable
     return replace(extended(table), parts=table.parts and table.parts.through(extended, {name: needs}))
 
 
+def in_memory(table: Table) -> Table:
+    return table.parts.whole(table.names).only(table.names) if table.parts else table
+
+
 class TypeHints(NamedTuple):
     """What some columns are wanted for."""
 

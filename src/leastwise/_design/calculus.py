@@ -144,6 +144,27 @@ def breaks(design: Design, along: Along, name: str, low: float, high: float) -> 
     return Breaks(*(points[(points > low) & (points < high)] for points in inside))
 
 
+def narrow_places(design: Design, along: Along, name: str, low: float, high: float) -> Array:
+    """Points that close in on the top of each bump or decay, which a coarse rule would miss altogether."""
+    owners = [one for one in getattr(design, "owners", ()) if depends_on(one, name)]
+    expressions = [variable.expression for owner in owners for variable in owner.variables]
+    nodes = (node for one in filter(None, [*expressions, design.offset]) for node in walk(one))
+    exponents = {node.arguments[0] for node in nodes if isinstance(node, Call) and node.name == "exp"}
+    points = [np.empty(0)]
+    for exponent in (one for one in exponents if name in names_in([one])):
+        left, right = low, high
+        for _ in range(4):
+            grid = left + _GRID * (right - left)
+            top = int(np.nan_to_num(rounded(numbers_of(exponent, along(grid))), nan=-np.inf).argmax())
+            left, right = grid[max(top - 1, 0)], grid[min(top + 1, len(grid) - 1)]
+        points.append(grid[top] + (high - low) * np.outer([-1, 1], 4.0 ** -np.arange(1, 21)).ravel())
+    for bumps in (one for one in owners if isinstance(one, RadialBasis)):
+        for centres, variable in zip(bumps.centres.T, bumps.inputs, strict=True):
+            if variable.expression == Name(name):
+                points.append(np.add.outer(centres, bumps.width * np.array([-9, -3, 3, 9])).ravel())
+    return (found := np.concatenate(points))[(found > low) & (found < high)]
+
+
 _Levels = Callable[[float, float], Array]  # Those from one value to another.
 
 

@@ -20,7 +20,7 @@ from .._kernels.float64 import Array
 from .._problem.frame import Response
 from .batches import SummedFits
 from .joint import in_target_order, joined
-from .model import FittedModel
+from .model import FittedModel, ranges_of
 
 NUMBERS = ("coef", "stderr", "residual_sd", "r_squared")
 
@@ -122,6 +122,13 @@ class GroupTable:
             raise InputError(f"The group {key_text(label)!r} has no fit. {self.problems[label]}")
         given = [model.with_covariance(independence="given") for model in models if self.independent]
         return joined(given or models, *facts)
+
+    def ranges(self, label: Any) -> dict[str, tuple[float, float]]:
+        """Those of its model for the first targets, without making that."""
+        part = self.models[0]
+        if part.summed and label in part.places:
+            return ranges_of(self.design, part.summed.limits[..., part.places[label]])
+        return part.alone[label].ranges if label in part.alone else {}
 
     def predict(self, x: Table, codes: Array, labels: Sequence[Any]) -> tuple[Array, Array]:
         each = [(part.response, *part.predict(x, codes, labels)) for part in self.models]

@@ -151,4 +151,5 @@ def ends(section: Section, band: Band, noise: NoiseVariance, x: Array, y: Array,
         brackets = np.minimum(inside, outside)[bracketed], np.maximum(inside, outside)[bracketed]
         found = find_root(lambda at, k: miss(at, k.astype(int)), brackets, args=(which[bracketed],)).x
         outside[bracketed] = np.where(np.isnan(found), outside[bracketed], found)
-    return outside.reshape(2, -1)
+    # Where the curve ends at 0, the search stops a few subnormal numbers from it.
+    return np.where(abs(outside) < 1e-290 * width, 0, outside).reshape(2, -1)

@@ -282,17 +282,7 @@ class FittedModel:
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        design = self.design
-        limits = [] if self.limits is None else self.limits.T.tolist()
-        own = dict(zip(design.inputs, map(tuple, limits), strict=False))
-        if not isinstance(design, ProductDesign):
-            return own
-        plain = {
-            v.label: (v.low, v.high)
-            for v in design.variables
-            if isinstance(v.expression, Name) and not v.levels
-        }
-        return {name: own.get(name, plain[name]) for name in design.inputs if name in plain}
+        return ranges_of(self.design, self.limits)
 
     def precise_coef(self) -> DD:
         """`coef` in double-double."""
@@ -740,6 +730,17 @@ def check_level(level: float) -> None:
 def _refuse_intervals(reason: str) -> None:
     if reason:
         raise InputError(f"This fit has no standard errors, and so no intervals: {reason}.")
+
+
+def ranges_of(design: Design, limits: Array | None) -> dict[str, tuple[float, float]]:
+    ends = [] if limits is None else limits.T.tolist()
+    own = dict(zip(design.inputs, map(tuple, ends), strict=False))
+    if not isinstance(design, ProductDesign):
+        return own
+    plain = {
+        v.label: (v.low, v.high) for v in design.variables if isinstance(v.expression, Name) and not v.levels
+    }
+    return {name: own.get(name, plain[name]) for name in design.inputs if name in plain}
 
 
 def has_limits(design: Design) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._design.derivative import derivative, solved_for_column
-from .._design.expression import Expression, Name, evaluate, label, names_in
+from .._design.expression import Call, Expression, Name, evaluate, label, names_in, walk
 from .._errors import InputError
 from .._kernels.float64 import Array
 from .._problem.frame import Response
@@ -23,7 +23,9 @@ def original_names(response: Response) -> list[str]:
 
 def undone(side: Expression, value: Expression = _PREDICTED) -> Expression:
     """The column of a left side, as a function of that side's `value`."""
-    if (inverse := solved_for_column(side, value)) is None:
+    powers = (node.arguments[1] for node in walk(side) if isinstance(node, Call) and node.name == "^")
+    loses_sign = any(not names_in([power]) and not _at(power, np.empty(0)) % 2 for power in powers)
+    if loses_sign or (inverse := solved_for_column(side, value)) is None:
         raise InputError(
             f"The left side, {label(side)}, cannot be solved for one column, so it has no original units."
         )

@@ -19,7 +19,7 @@ import numpy as np
 
 from .._data.dataset import even_cuts
 from .._data.table import Table
-from .._design.calculus import Owner, breaks, derivative_columns
+from .._design.calculus import Owner, breaks, derivative_columns, narrow_places
 from .._design.derivative import derivative
 from .._design.design import Design
 from .._design.expression import Expression, evaluate, names_in
@@ -86,9 +86,8 @@ def derivatives(
 def integrals(fit: FittedModel, section: Section, starts: Array, ends: Array) -> Array:
     """(2, count, targets), by Gauss's rule on panels that are halved until that changes nothing."""
     design, points = fit.design, np.unique([starts, ends])
-    edges = np.unique(
-        [*points, *np.concatenate(breaks(design, section.table, section.along, points[0], points[-1]))]
-    )
+    span = design, section.table, section.along, points[0], points[-1]
+    edges = np.unique([*points, *np.concatenate(breaks(*span)), *narrow_places(*span)])
 
     def of_panels(low: Array, high: Array) -> Array:
         """(terms, panels)"""
@@ -189,6 +188,10 @@ def peak_along(fit: FittedModel, section: Section, low: float, high: float, sign
     if np.isfinite(reach):
         close = best + np.nan_to_num(error, posinf=0) * reach * np.linspace(-3, 3, 601)
         ends = _plausible(fit, section, np.unique([*grid, *close.clip(low, high)]), best, sign, reach, pins)
+    if fit.unknown and is_pinned[1:-1].any():  # The kink itself may have been fitted.
+        own = abs(fit.coef[-len(fit.unknown) :, 0] - best) <= near
+        error = fit.stderr[-len(own) :, 0][own][0] if own.any() else np.nan
+        ends = [np.minimum(ends[0], best - reach * error), np.maximum(ends[1], best + reach * error)]
     return Peak(np.array([best, error, *ends])[:, None], at(best, 0)[:, 0] * [sign, 1])
 
 

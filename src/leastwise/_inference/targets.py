@@ -40,7 +40,6 @@ class BatchedModel(JointModel):
     residual_sd, r_squared, train_loss = map(_of_all, ("residual_sd", "r_squared", "train_loss"))
     chi_squared, log_likelihood, bic = map(_of_all, ("chi_squared", "log_likelihood", "bic"))
     adjusted_r_squared, within_r_squared = map(_of_all, ("adjusted_r_squared", "within_r_squared"))
-    test_df = _of_all("test_df")
 
     @property
     def target_rows(self) -> Array:
@@ -48,7 +47,18 @@ class BatchedModel(JointModel):
 
     @cached_property
     def stderr(self) -> Array:
-        return self.roots * self.noise
+        return self._with_refitted("stderr", self.roots * self.noise)
+
+    @cached_property
+    def test_df(self) -> Array:
+        own = np.inf if self.noise_is_known else self.at_once.residual_df
+        return self._with_refitted("test_df", np.full(len(self.members), own, dtype=float))
+
+    def _with_refitted(self, name: str, values: Array) -> Array:
+        """Those may have other errors."""
+        for target, model in self.refitted.items():
+            values[..., target : target + 1] = getattr(model, name)
+        return values
 
     @property
     @np.errstate(all="ignore")
@@ -149,5 +159,5 @@ def batched_model(
 def _without_numbers(model: FittedModel) -> FittedModel:
     predictor = replace(model.predictor, working=model.predictor.working * np.nan, null_space=None)
     numbers: dict[str, Any] = {name: getattr(model, name) * np.nan for name in ("coef", *NORMS)}
-    covariance = model.covariance._replace(root=model.covariance.root * np.nan)
+    covariance = model.covariance._replace(root=model.covariance.root * np.nan, sandwich=None)
     return replace(model, predictor=predictor, covariance=covariance, rows=0, **numbers)

@@ -13,9 +13,9 @@ import numpy as np
 
 from .double_double import DD, Numbers, Pair, normalised, plus, times
 from .float64 import Array
-from .jit import INDICES, INTEGER, OUT, STRIDED, helper, kernel
+from .jit import INDICES, INTEGER, OUT, OUT_INDICES, STRIDED, helper, kernel
 from .precise import VECTORS_PER_SUM, get, lane_total, parts, put
-from .simd import LANES, gather_padded, lanes, prefetch, splat, store
+from .simd import LANES, fma, gather_padded, lanes, load, prefetch, root, splat, store
 
 
 class Shape(NamedTuple):
@@ -52,17 +52,41 @@ def group_sums(
 
     With no `codes` there is one group.
     """
-    if codes is None:
-        order, counts = np.arange(targets.shape[1]), np.array([targets.shape[1]])
-    else:
-        # NumPy sorts short integers by radix.
-        order = np.argsort(codes.astype(np.min_scalar_type(groups)), kind="stable")
+    data, counts = [*parts(columns), *parts(targets), *parts(weights)], np.array([targets.shape[1]])
+    if codes is not None:
         counts = np.bincount(codes, minlength=groups)
-    data = *parts(columns), *parts(targets), *parts(weights)
+        data = data if (codes[1:] >= codes[:-1]).all() else _sorted(data, codes, counts)
     hi, lo = np.zeros((2, groups, shape.entries))
-    values, weighted = pairs(shape.size * _PANEL), pairs(shape.size * _PANEL)
-    _group_sums(*data, shape.transform, order, counts, values, weighted, pairs(shape.entries), hi, lo)
+    scratch = map(pairs, (shape.size * _PANEL, shape.size * _PANEL, shape.size, shape.entries))
+    _group_sums(*[*data, shape.transform, counts, *scratch, hi, lo])
     return DD(hi, lo).T
+
+
+def _sorted(data: list[Array], codes: Array, counts: Array) -> list[Array]:
+    """By a counting sort. Each row is written in one piece, so it costs only one cache miss."""
+    moved = [k for k, values in enumerate(data) if values.size and values.strides[1]]
+    ends, places = np.cumsum([len(data[k]) for k in moved]), np.empty(len(codes), np.int64)
+    _places(np.ascontiguousarray(codes, np.int64), counts.cumsum() - counts, places)
+    rows, data = np.empty((len(codes), ends[-1])), data.copy()
+    for k, end in zip(moved, ends.tolist(), strict=True):
+        _scatter(data[k], places, first := end - len(data[k]), rows)
+        data[k] = rows.T[first:end]
+    return data
+
+
+@kernel(INDICES, OUT_INDICES, OUT_INDICES)
+def _places(codes: Array, free: Array, places: Array) -> None:
+    for row in range(len(codes)):
+        places[row] = free[codes[row]]
+        free[codes[row]] += 1
+
+
+@kernel(STRIDED, INDICES, INTEGER, OUT)
+def _scatter(values: Array, places: Array, first: int, rows: Array) -> None:
+    for row in range(len(places)):
+        prefetch(rows, places[min(row + 16, len(places) - 1)], first)
+        for j in range(len(values)):
+            rows[np.uint64(places[row]), np.uint64(first + j)] = values[j, row]
 
 
 def pairs(count: int) -> Array:
@@ -80,41 +104,40 @@ def _picked(hi: Array, lo: Array, j: int, picks: Picks) -> Pair:
 
 
 @helper
-def _picks(order: Array, at: int, end: int) -> Picks:
-    """Lanes past the `end` repeat the last row."""
-    row, last = np.uint64, end - 1
-    a, b, c, d = min(at, last), min(at + 1, last), min(at + 2, last), min(at + 3, last)
-    return row(order[row(a)]), row(order[row(b)]), row(order[row(c)]), row(order[row(d)])
-
-
-@helper
 def _pack(
-    hi: Array, lo: Array, transform: Array, picks: Picks, ahead: Picks, weight: Pair, slot: int, panels: Pair
+    hi: Array, lo: Array, transform: Array, picks: Picks, weight: Pair, slot: int, panels: Pair
 ) -> None:
     for j in range(len(hi)):
-        prefetch(hi, j, np.int64(ahead[0]))
-        prefetch(hi, j, np.int64(ahead[1]))
-        prefetch(hi, j, np.int64(ahead[2]))
-        prefetch(hi, j, np.int64(ahead[3]))
         given, scale = _picked(hi, lo, j, picks), splat(transform[0, j])
-        value = normalised(plus((given[0] * scale, given[1] * scale), (splat(-transform[1, j]), splat(0.0))))
+        value = given[0] * scale, given[1] * scale
+        if transform[1, j]:
+            value = normalised(plus(value, (splat(-transform[1, j]), splat(0.0))))
         put(panels[0], j * _PANEL + slot, value)
         put(panels[1], j * _PANEL + slot, times(value, weight))
 
 
 @helper
-def _add_panel(values: Array, weighted: Array, vectors: int, sums: Array) -> None:
+def _add_panel(values: Array, weighted: Array, vectors: int, norms: Array, sums: Array) -> None:
+    """Each sum starts from a bias that no product can outweigh, so one more `fma` gives its rounding."""
     entry = 0
-    for i in range(0, len(values), _PANEL):
-        for j in range(0, i + 1, _PANEL):
-            recent = splat(0.0), splat(0.0)
+    for i in range(len(norms)):
+        squares = splat(0.0)
+        for slot in range(vectors):
+            squares = fma(load(weighted, i * _PANEL + slot, 0), load(values, i * _PANEL + slot, 0), squares)
+        store(norms, i, 0, root(splat(3.0) * squares))
+        for j in range(i + 1):
+            bias = load(norms, i, 0) * load(norms, j, 0)
+            hi, lo = bias, splat(0.0)
             for slot in range(vectors):
-                recent = plus(recent, times(get(weighted, i + slot), get(values, j + slot)))
-            put(sums, entry, normalised(plus(get(sums, entry), recent)))
+                a, b = get(weighted, i * _PANEL + slot), get(values, j * _PANEL + slot)
+                larger = fma(a[0], b[0], hi)
+                lo += fma(a[1], b[0], fma(a[0], b[1], fma(a[0], b[0], hi - larger)))
+                hi = larger
+            put(sums, entry, normalised(plus(get(sums, entry), (hi - bias, lo))))
             entry += 1
 
 
-@kernel(*[STRIDED] * 7, INDICES, INDICES, *[OUT] * 5)
+@kernel(*[STRIDED] * 7, INDICES, *[OUT] * 6)
 def _group_sums(
     columns_hi: Array,
     columns_lo: Array,
@@ -123,38 +146,38 @@ def _group_sums(
     weights_hi: Array,
     weights_lo: Array,
     transform: Array,
-    order: Array,
     counts: Array,
     values: Array,
     weighted: Array,
+    norms: Array,
     sums: Array,
     sums_hi: Array,
     sums_lo: Array,
 ) -> None:
-    end, zero, terms, panels = 0, splat(0.0), len(columns_hi) + 1, (values, weighted)
+    end, zero, terms, panels, row = 0, splat(0.0), len(columns_hi) + 1, (values, weighted), np.uint64
     for group in range(len(counts)):
         first, end = end, end + counts[group]
         for start in range(first, end, _PANEL * LANES):
             vectors = min(_PANEL, (end - start + LANES - 1) // LANES)
             for slot in range(vectors):
-                at = start + slot * LANES
-                picks, ahead = _picks(order, at, end), _picks(order, at + 4 * LANES, len(order))
+                # Lanes past the end repeat the last row, with no weight.
+                at, last = start + slot * LANES, end - 1
+                picks = row(at), row(min(at + 1, last)), row(min(at + 2, last)), row(min(at + 3, last))
                 inside = lanes(1.0, 1.0 * (at + 1 < end), 1.0 * (at + 2 < end), 1.0 * (at + 3 < end))
                 weight = times(_picked(weights_hi, weights_lo, 0, picks), (inside, zero))
                 put(values, slot, (splat(1.0), zero))
                 put(weighted, slot, weight)
-                _pack(columns_hi, columns_lo, transform, picks, ahead, weight, _PANEL + slot, panels)
+                _pack(columns_hi, columns_lo, transform, picks, weight, _PANEL + slot, panels)
                 _pack(
                     targets_hi,
                     targets_lo,
                     transform[:, terms - 1 :],
                     picks,
-                    ahead,
                     weight,
                     terms * _PANEL + slot,
                     panels,
                 )
-            _add_panel(values, weighted, vectors, sums)
+            _add_panel(values, weighted, vectors, norms, sums)
         for entry in range(len(sums)):
             sums_hi[group, entry], sums_lo[group, entry] = lane_total(sums, entry)
             put(sums, entry, (zero, zero))

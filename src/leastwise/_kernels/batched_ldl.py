@@ -272,10 +272,13 @@ def _exchange(facts: Array, scratch: Any, first: int, count: int, in_blocks: boo
     for j in range(1, terms):
         side, value, size = load(sides, j, 0), load(coef, j, 0), root(load(sums, at(j, j), 0))
         (low, high), point, gain = _ends(facts, j, scale), load(moves, j, 0), zero
-        is_above, is_below = one - at_most(value, high + length / size), one - at_most(low - length / size, value)
+        is_above, is_below = (
+            one - at_most(value, high + length / size),
+            one - at_most(low - length / size, value),
+        )
         # How far towards the answer the last point within the bounds can go, or else 2.
         is_outside = is_above + is_below
-        room = (is_above * (high - point) + is_below * (low - point) + splat(2.0) * (one - is_outside))
+        room = is_above * (high - point) + is_below * (low - point) + splat(2.0) * (one - is_outside)
         share = room / (is_outside * (value - point) + (one - is_outside))
         if total(absolute(side)):
             slope = get(sums, at(count, j))
@@ -286,7 +289,11 @@ def _exchange(facts: Array, scratch: Any, first: int, count: int, in_blocks: boo
         store(moves, j, LANES, gain)
         nearest, steepest = lesser(share, nearest), greater(gain, steepest)
     for j in range(1, terms):
-        (low, high), (point, gain), (new, share) = _ends(facts, j, scale), get(moves, j), get(moves, terms + j)
+        (low, high), (point, gain), (new, share) = (
+            _ends(facts, j, scale),
+            get(moves, j),
+            get(moves, terms + j),
+        )
         side, value, is_released = load(sides, j, 0), load(coef, j, 0), one - at_most(gain, zero)
         if not in_blocks:
             new = new * at_most(share, nearest)

@@ -35,6 +35,11 @@ def past_kinks(minima: Minima, objective: Objective, descent: Descent, finely: b
             there = descent.minima(theta, some.group, model.low, model.high)
             better = there.squares <= _tying_with(some.squares, some.rounding)
             minima.put(going[better], there.take(better))
+            if not grid and len(wide := going[jumps[going] & (ties > points // 2)]):
+                some = minima.take(wide)
+                minima.put(
+                    wide, descent.minima(_amid_ties(some, objective, k), some.group, model.low, model.high)
+                )
             going = going[np.where(jumps[going], ties < 8, grid == 0)]
         if len(stalled := np.flatnonzero(~minima.converged)):
             some = minima.take(stalled)
@@ -50,6 +55,20 @@ def past_kinks(minima: Minima, objective: Objective, descent: Descent, finely: b
 
 def _tying_with(squares: Array, rounding: Array) -> Array:
     return squares + 4 * np.sqrt(squares) * rounding + rounding**2
+
+
+def _amid_ties(minima: Minima, objective: Objective, k: int) -> Array:
+    """With unknown k in the middle of the stretch where it fits as well, by bisection for its ends."""
+    model, theta, ends = objective.model, minima.theta.copy(), []
+    for bound in (model.low[k], model.high[k]):
+        inside, outside = minima.theta[:, k], np.full(len(theta), bound)
+        for _ in range(20):
+            theta[:, k] = middle = inside / 2 + outside / 2
+            ties = objective.squares(theta, minima.group) <= _tying_with(minima.squares, minima.rounding)
+            inside, outside = np.where(ties, middle, inside), np.where(ties, outside, middle)
+        ends.append(inside)
+    theta[:, k] = np.mean(ends, axis=0)
+    return theta
 
 
 def _best_on_grid(

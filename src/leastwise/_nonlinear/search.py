@@ -148,6 +148,9 @@ class Search:
         flat[best.group] = (
             typical[best.group] < (freedom[best.group] * best.variances(freedom))[:, None] * growth
         )
+        # If the data fix one of a term's unknowns, the term is no work of chance.
+        for own in ([k for k in term if k in ranged] for term in model.by_term):
+            flat[:, own] &= flat[:, own].all(axis=1, keepdims=True)
         return Found(minima, flat)
 
     def _descended(self, theta: Array, group: Array) -> Minima:

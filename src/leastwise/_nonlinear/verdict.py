@@ -60,7 +60,7 @@ def doubts(model: Separable, minima: Minima, flat: Array, open_ones: Array) -> t
             f"range, "
             f"{theta[k]:g}, so the best fit lies beyond that. Widen the range."
         )
-    if (jumps := open_ones & model.kinked & ~flat).any():
+    if (jumps := open_ones & model.kinked).any():
         found.append(
             f"The data do not determine {named(jumps)} between two rows, so it has no standard error, and "
             f"the "
@@ -70,7 +70,7 @@ def doubts(model: Separable, minima: Minima, flat: Array, open_ones: Array) -> t
         found.append(
             f"The data do not determine {named(spanned)}: other values fit as well, with other coefficients."
         )
-    if (flat := flat & ~open_ones).any():
+    if (flat := flat & ~spanned).any():
         found.append(
             f"The data do not determine {named(flat)}: most of the range fits about as well, and noise alone "
             f"could make a term like this one. Do not rely on its errors or tests."

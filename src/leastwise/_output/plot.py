@@ -21,6 +21,7 @@ from .._data.dataset import Dataset, Rows, check_finite
 from .._data.table import Table
 from .._design.design import ProductDesign
 from .._design.expression import Call, Name, walk
+from .._design.unknowns import unknowns_in
 from .._design.variables import Variable, check_defined, numbers_of
 from .._errors import InputError
 from .._inference.intervals import Band
@@ -308,9 +309,13 @@ def _draw_curves(
 
 
 def _takes_logarithm(fit: FittedModel, along: str) -> bool:
-    """Whether a term has the logarithm of this input, or of a multiple of it."""
+    """Whether a term has the logarithm of this input or of a multiple of it, or an unknown power of those."""
     nodes = (node for variable in getattr(fit.design, "variables", ()) for node in walk(variable.expression))
-    for node in (one for one in nodes if isinstance(one, Call) and one.name in ("log", "log2", "log10")):
+    for node in (one for one in nodes if isinstance(one, Call)):
+        if node.name not in ("log", "log2", "log10") and not (
+            node.name == "^" and unknowns_in(node.arguments[1])
+        ):
+            continue
         inner = node.arguments[0]
         factors = inner.arguments if isinstance(inner, Call) and inner.name in ("*", "/") else [inner]
         if Name(along) in factors:

@@ -16,7 +16,12 @@ _MARGIN = 2  # For the points between those, and for other compilers and librari
 @np.errstate(all="ignore")
 def float_error(fit: FittedModel, expression: Expression) -> float:
     """The largest, with that of rounding the inputs. It is infinite if something overflows."""
-    column = floats_of(random_rows(fit.design, fit.ranges, POINTS))
+    rows = random_rows(fit.design, fit.ranges, POINTS)
+    for name, (low, high) in fit.ranges.items():
+        if low > 0:  # Even steps would pass over its small values.
+            half = rows[name].stored[::2]
+            half[:] = low * (high / low) ** ((half - low) / (high - low or 1))
+    column = floats_of(rows)
 
     def value(node: Expression, kind: type[np.floating]) -> Array:
         if not isinstance(node, Call) or level_tested(node):

@@ -241,6 +241,9 @@ def _notes(fit: FittedModel) -> list[str]:
     if (fewest := int(np.min(fit.target_rows))) < fit.rows:
         most = int(np.max(fit.target_rows))
         rows += f", of which each target has {fewest:,}" + f" to {most:,}" * (most > fewest)
+    if fit.response.axes[1:]:
+        names, sizes = zip(*((axis.name, f"{len(axis.labels):,}") for axis in fit.response.axes), strict=True)
+        rows = f"Targets are numbered along {' × '.join(names)} ({' × '.join(sizes)}); {rows}"
     rank = f"rank {fit.rank:,}" + (f" of {len(fit.names) + fit.absorbed_rank:,}" if fit.redundant else "")
     passes = counted(fit.passes, "pass", "passes") if fit.solver else counted(fit.passes, "round")
     facts = (
