@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .._data.column import Column, Kind, in_order, joined_orders
-from .._data.dataset import InMemory, Rows
+from .._data.dataset import InMemory, Rows, even_cuts
 from .._data.gaps import places_by
 from .._data.table import Table
 from .._design.bases import Basis, Spline
@@ -36,11 +36,14 @@ from .._kernels.float64 import ROUNDOFF, Array
 from .._kernels.functions import chebyshev
 from .._kernels.gram import widest
 from .._kernels.precise import EXACT_INPUT, Sparse, eliminate, matmul
+from .._kernels.threads import ordered_map
 from .._problem.matrix import NotFinite
 from .frame import ModelFrame, Response, Weighting, WeightScale
-from .moments import Extent, Scaling
+from .moments import Block, Extent, Scaling
 
 _LARGEST_SCALE = 2.0**1000  # Subnormal values would call for an infinite one.
+_PRODUCTS_AT_ONCE = 2**26
+_ROWS_WORTH_MERGING = 1024  # Merging two sets of sums takes as long as summing about 50 rows.
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,7 @@ class StreamingMoments:
         shape = Shape(True, scaling.terms - 1, targets, transform)
 
         def of_rows(rows: Rows) -> tuple[int, DD]:
-            return rows.x.rows, group_sums(shape, *frame.block(rows, True).arrays())
+            return rows.x.rows, _sums(shape, frame.block(rows, True))
 
         rows, sums = dataset.reduce(
             of_rows, held=2 * frame.width, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
@@ -260,6 +263,14 @@ class StreamState:
         if part.schema.targets != targets:
             response = response.of_targets(map(targets.index, part.schema.targets))
         return response._replace(weighting=part.weighting, weight_scale=part.weight_scale)
+
+
+def _sums(shape: Shape, block: Block) -> DD:
+    """Even one block of many columns is work for several threads. The cuts depend on its shape alone."""
+    arrays = block.arrays()
+    cuts = even_cuts(block.rows, max(_PRODUCTS_AT_ONCE // shape.entries, _ROWS_WORTH_MERGING))
+    pieces = ordered_map(lambda cut: group_sums(shape, *(one[:, cut] for one in arrays)), cuts)
+    return reduce(operator.add, pieces)
 
 
 def _transformed(gram: DD, matrix: DD) -> DD:

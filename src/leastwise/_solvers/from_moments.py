@@ -4,8 +4,15 @@ In double-double, the Gram matrix of [1 X Y] is factored as L·D·Lᵀ. For any 
 squares of [1 X Y]·v, so Lᵀ with the weights D answers every question that a solver could ask of the rows.
 This is the triangle that QR would leave, in Gentleman's (1973) form without square roots.
 
-The sums are themselves rounded. Their effect on the coefficients is found by solving again with them
-perturbed.
+The sums are themselves rounded, as if by E = F + Fᵀ, where the Fᵢⱼ are independent with deviations aᵢ·bⱼ.
+In the columns that were summed, let r be the combination that gives the residuals, and p the one whose
+product with y gives a coefficient. For ordinary least squares of full rank, that coefficient moves by pᵀ·E·r
+to first order, which has the variance
+
+    ‖p∘a‖²·‖r∘b‖²  +  ‖p∘b‖²·‖r∘a‖²  +  2·(Σ pᵢ·rᵢ·aᵢ·bᵢ)².
+
+Any other problem is solved again with E added, since its rank or its active constraints may change. So is one
+in which rounding hides a pivot.
 """
 
 from __future__ import annotations
@@ -19,10 +26,10 @@ import numpy as np
 from .._data.column import UNITS
 from .._design.design import Design
 from .._design.splines import BSplines
-from .._kernels.dense import row_norms
+from .._kernels.dense import row_norms, times_transposed
 from .._kernels.double_double import DD, LARGEST_EXACT_INTEGER
 from .._kernels.float64 import Array
-from .._kernels.precise import matmul
+from .._kernels.ldl import LDL
 from .._problem.frame import WeightScale
 from .._problem.matrix import MapReduce, ModelMatrix, NotFinite
 from .._problem.moments import Block, Extent, Moments, Scaling
@@ -116,49 +123,62 @@ class TriangularMatrix(ModelMatrix):
 
 
 def solve_moments(moments: PreciseMoments, problem: Problem) -> Solution:
-    design, stretch = moments.design, _stretch(moments)
-    targets = len(moments.gram) - len(design.names) - (not design.intercept)
-
-    def solve(gram: DD, keep_faint: bool) -> Solution:
-        lower, pivots, kept = _ldl(gram, len(gram) - targets if keep_faint else 0)
-        triangle = lower / moments.scale[:, None] + moments.shift[:, None] * lower.hi[0]
-        scaling = _scaling(triangle, pivots, design.intercept, targets)
-        matrix = TriangularMatrix.of(triangle, pivots, moments.rows, stretch[kept], scaling, not design.plain)
-        return DirectSolver(matrix, design, False).solve(problem)
-
-    norms = np.sqrt(moments.gram.hi.diagonal())
-    # A computed column is rounded before its shift comes off.
-    unshifted = np.hypot(norms, moments.shift * moments.scale * norms[0] * (not design.plain))
-    errors = np.random.default_rng(0).normal(size=moments.gram.shape) * (
-        _ROUNDING * unshifted * norms[:, None]
-    )
-    solution = solve(moments.gram, False)
-    perturbed = solve(moments.gram + errors + errors.T, solution.null_space is None)
-    estimate, ratio = solution.estimate, solution.scaling.target_scale / perturbed.scaling.target_scale
+    solution, all_pivots = _solved(moments, problem)
+    estimate, ordinary = solution.estimate, problem.is_plain and all_pivots and solution.null_space is None
     largest = abs(estimate.coef).max(axis=0)
-    moved = abs(perturbed.estimate.coef * ratio - estimate.coef) + _knot_rounding(design) * largest
+    moved = _deviations(moments, solution) if ordinary else _change(moments, problem, solution)
+    moved += _knot_rounding(moments.design) * largest
     coef, error = flushed_to_zero(estimate.coef, 4 * moved, _NEGLIGIBLE * largest)
     return solution.with_estimate(coef=coef, error=np.where(coef == 0, 0, estimate.error + error))
 
 
-def _ldl(gram: DD, faint_until: int) -> tuple[DD, DD, list[int]]:
-    """The columns of L, the pivots as a row, and their places. A pivot that rounding hides is left out.
+def _solved(moments: PreciseMoments, problem: Problem, keep_faint: bool = False) -> tuple[Solution, bool]:
+    """Also whether the constant and every term have a pivot.
 
-    Before `faint_until`, it counts as the most that it could be instead, so that the rank stays full.
+    One that rounding hides is left out. With `keep_faint` it counts as the most that it could be instead.
     """
-    size = len(gram)
-    lower, rest, kept = DD.zeros(size, size), gram * 1.0, []
-    loads = np.diag(np.sqrt(gram.hi.diagonal()))  # How much of each column has gone into each remainder.
-    for p in range(size):
-        if not rest.hi[p, p] > (faint := 64 * _ROUNDING * (loads[p] ** 2).sum()):
-            if not (faint and p < faint_until):
-                continue
-            rest[p, p] = faint
-        kept.append(p)
-        lower[p:, p], later = rest[p, p:] / rest[p, p], slice(p + 1, None)
-        rest[later, later] -= matmul(lower[later, p : p + 1], rest[p : p + 1, later])
-        loads[later] -= np.outer(lower.hi[later, p], loads[p])
-    return lower[:, kept], rest[kept, kept][None], kept
+    design = moments.design
+    terms = len(design.names) + (not design.intercept)
+    lower, pivots, kept = LDL.of(moments.gram, 64 * _ROUNDING, terms * keep_faint)
+    triangle = lower / moments.scale[:, None]
+    triangle[:, 0] += moments.shift
+    scaling = _scaling(triangle, pivots, design.intercept, len(triangle) - terms)
+    stretch = _stretch(moments)[kept]
+    matrix = TriangularMatrix.of(triangle, pivots, moments.rows, stretch, scaling, not design.plain)
+    return DirectSolver(matrix, design, False).solve(problem), (kept < terms).sum() == terms
+
+
+def _rounding(moments: PreciseMoments) -> tuple[Array, Array]:
+    """a and b."""
+    norms = np.sqrt(moments.gram.hi.diagonal())
+    # A computed column is rounded before its shift comes off.
+    unshifted = np.hypot(norms, moments.shift * moments.scale * norms[0] * (not moments.design.plain))
+    return norms, _ROUNDING * unshifted
+
+
+def _deviations(moments: PreciseMoments, solution: Solution) -> Array:
+    """Of the user's coefficients under E, for ordinary least squares of full rank."""
+    scaling, estimate, size = solution.scaling, solution.estimate, len(moments.gram)
+    assert estimate.working_root is not None
+    first, terms, targets = not scaling.intercept, scaling.terms, len(scaling.target_scale)
+    raw = DD.zeros(size, terms + targets)
+    raw[first:-targets, :terms] = scaling.undo.times(estimate.working_root)
+    raw[first:-targets, terms:] = -scaling.undo.times(estimate.working)
+    raw[-targets:, terms:] = np.diag(scaling.target_scale)
+    summed = Scaling(True, size, moments.shift, moments.scale).redo.times(raw).hi
+    p, r = times_transposed(estimate.root, summed[:, :terms]), summed[:, terms:].T
+    a, b = _rounding(moments)
+    apart = np.hypot(*(np.outer(row_norms(p * u), row_norms(r * v)) for u, v in [(a, b), (b, a)]))
+    return np.hypot(apart, 2**0.5 * times_transposed(p * a, r * b))
+
+
+def _change(moments: PreciseMoments, problem: Problem, solution: Solution) -> Array:
+    """Of the user's coefficients, for one draw of E that is the same on every run."""
+    errors = np.random.default_rng(0).normal(size=moments.gram.shape) * np.outer(*_rounding(moments))
+    changed = moments._replace(gram=moments.gram + errors + errors.T)
+    perturbed, _ = _solved(changed, problem, keep_faint=solution.null_space is None)
+    ratio = solution.scaling.target_scale / perturbed.scaling.target_scale
+    return abs(perturbed.estimate.coef * ratio - solution.estimate.coef)
 
 
 def _scaling(triangle: DD, pivots: DD, intercept: bool, targets: int) -> Scaling:
