@@ -70,16 +70,17 @@ def test_the_deviations_are_those_of_solving_again_for_each_sum(basis, intercept
     monkeypatch.setattr(from_moments, "_solved", lambda *given: calls.append(given) or solved(*given))
     sums.fit()
     ((moments, problem),) = calls
+
+    def coef(solution):
+        return apply_maps(to_user(moments.design, solution.scaling), solution.estimate.working)
+
     before, _ = solved(moments, problem)
     sizes, changes = np.outer(*from_moments._rounding(moments)), []
     for place in np.ndindex(sizes.shape):
         errors = np.zeros(sizes.shape)
-        errors[place] = 1e-14
+        errors[place] = 1e-18
         after, _ = solved(moments._replace(gram=moments.gram + errors + errors.T), problem)
-        change = apply_maps(
-            to_user(moments.design, before.scaling), after.estimate.working - before.estimate.working
-        )
-        changes.append(change.hi * sizes[place] / 1e-14)
+        changes.append((coef(after) - coef(before)).hi * sizes[place] / 1e-18)
     assert_allclose(from_moments._deviations(moments, before), np.linalg.norm(changes, axis=0), rtol=1e-4)
 
 

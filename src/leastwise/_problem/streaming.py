@@ -153,7 +153,7 @@ class StreamingMoments:
         shape = Shape(True, scaling.terms - 1, targets, transform)
 
         def of_rows(rows: Rows) -> tuple[int, DD]:
-            return rows.x.rows, _sums(shape, frame.block(rows, True))
+            return rows.x.rows, _sums(shape, Block(*frame.block(rows, True).arrays()))
 
         rows, sums = dataset.reduce(
             of_rows, held=2 * frame.width, merge=lambda a, b: (a[0] + b[0], a[1] + b[1])
@@ -267,9 +267,8 @@ class StreamState:
 
 def _sums(shape: Shape, block: Block) -> DD:
     """Even one block of many columns is work for several threads. The cuts depend on its shape alone."""
-    arrays = block.arrays()
     cuts = even_cuts(block.rows, max(_PRODUCTS_AT_ONCE // shape.entries, _ROWS_WORTH_MERGING))
-    pieces = ordered_map(lambda cut: group_sums(shape, *(one[:, cut] for one in arrays)), cuts)
+    pieces = ordered_map(lambda cut: group_sums(shape, *block.take(cut).arrays()), cuts)
     return reduce(operator.add, pieces)
 
 

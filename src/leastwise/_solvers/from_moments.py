@@ -9,7 +9,7 @@ In the columns that were summed, let r be the combination that gives the residua
 product with y gives a coefficient. For ordinary least squares of full rank, that coefficient moves by pᵀ·E·r
 to first order, which has the variance
 
-    ‖p∘a‖²·‖r∘b‖²  +  ‖p∘b‖²·‖r∘a‖²  +  2·(Σ pᵢ·rᵢ·aᵢ·bᵢ)².
+    ‖p∘a‖²·‖r∘b‖²  +  ‖p∘b‖²·‖r∘a‖²  +  2·(Σ pᵢ·rᵢ·aᵢ²)·(Σ pᵢ·rᵢ·bᵢ²).
 
 Any other problem is solved again with E added, since its rank or its active constraints may change. So is one
 in which rounding hides a pivot.
@@ -169,7 +169,9 @@ def _deviations(moments: PreciseMoments, solution: Solution) -> Array:
     p, r = times_transposed(estimate.root, summed[:, :terms]), summed[:, terms:].T
     a, b = _rounding(moments)
     apart = np.hypot(*(np.outer(row_norms(p * u), row_norms(r * v)) for u, v in [(a, b), (b, a)]))
-    return np.hypot(apart, 2**0.5 * times_transposed(p * a, r * b))
+    # As shares, since the variance itself may be past the range of float64.
+    by_a, by_b = (times_transposed(p * u, r * u) / np.where(apart, apart, 1) for u in (a, b))
+    return apart * np.sqrt(abs(1 + 2 * by_a * by_b))
 
 
 def _change(moments: PreciseMoments, problem: Problem, solution: Solution) -> Array:
