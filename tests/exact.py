@@ -1,5 +1,6 @@
 """The slow, obvious twin: least squares by the normal equations, in exact or 900-digit arithmetic."""
 
+import math
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -20,10 +21,33 @@ def exactly(values):
         numerator, denominator = (
             (int(value), 1) if isinstance(value, int | np.integer) else value.as_integer_ratio()
         )
+        if denominator.bit_count() == 1:  # As for any float. It spares a long division.
+            return mp.mpf((numerator, 1 - denominator.bit_length()))
         return mp.mpf(numerator) / denominator
 
     values = np.asarray(values)
     return np.array([convert(v) for v in values.ravel().tolist()], dtype=object).reshape(values.shape)
+
+
+def _as_integers(rows):
+    """Whole numbers, and for each row the power of 2 that is their unit."""
+    rows = [[value._mpf_ for value in row] for row in exactly(rows)]
+    assert all(digits or not power for row in rows for _, digits, power, _ in row), "not finite"
+    units = [min((power for _, digits, power, _ in row if digits), default=0) for row in rows]
+    whole = [
+        [digits and (-digits if negative else digits) << power - unit for negative, digits, power, _ in row]
+        for row, unit in zip(rows, units, strict=True)
+    ]
+    return whole, units
+
+
+def product(left, right):
+    """`left @ right` for a matrix on the left, rounded once. Whole numbers are far quicker than mpmath's."""
+    if right.ndim == 1:
+        return product(left, right[:, None])[:, 0]
+    rows, columns = (list(zip(*_as_integers(one), strict=True)) for one in (left, right.T))
+    sums = [mp.mpf((math.sumprod(a, b), unit + other)) for a, unit in rows for b, other in columns]
+    return np.array(sums, dtype=object).reshape(len(rows), len(columns))
 
 
 def with_ones(X):
@@ -40,6 +64,20 @@ class Answer(NamedTuple):
     stderr: np.ndarray
     residual_sd: object
     cov: np.ndarray
+
+
+def solved(matrix, right):
+    """Gaussian elimination with pivoting."""
+    rows = np.column_stack([matrix, right])
+    for i in range(len(rows)):
+        pivot = i + np.argmax(abs(rows[i:, i]))
+        rows[[i, pivot]] = rows[[pivot, i]]
+        rows[i, i:] /= rows[i, i]
+        below = i + 1 + np.flatnonzero(rows[i + 1 :, i])
+        rows[below, i + 1 :] -= np.outer(rows[below, i], rows[i, i + 1 :])
+    for i in reversed(range(len(rows))):
+        rows[:i, -1] -= rows[:i, i] * rows[i, -1]
+    return rows[:, -1]
 
 
 def _inverse(matrix):
@@ -60,7 +98,8 @@ def from_products(gram, cross, squares, rows):
 def least_squares(A, y, weights=None):
     A, y = exactly(A), exactly(y)
     w = exactly(np.ones(len(y)) if weights is None else weights)
-    return from_products((A.T * w) @ A, (A.T * w) @ y, (w * y) @ y, len(y))
+    weighted = A.T * w
+    return from_products(product(weighted, A), product(weighted, y), (w * y) @ y, len(y))
 
 
 @mp.workdps(1500)
@@ -69,23 +108,28 @@ def ridge_limit(A, y, intercept=True, weights=None):
     A, y = exactly(A), exactly(y)
     w = exactly(np.ones(len(y)) if weights is None else weights)
     penalty = np.diag([mp.mpf(10) ** -450 * (j >= intercept) for j in range(A.shape[1])])
-    return _inverse((A.T * w) @ A + penalty) @ ((A.T * w) @ y)
+    return solved(product(A.T * w, A) + penalty, product(A.T * w, y))
 
 
 def products_of_many_rows(columns):
-    """All products of the columns. Each is cut into 15-bit pieces, whose products float64 sums exactly."""
-    assert len(columns[0]) <= 2**23
+    """All products of the columns."""
+    blocks = np.array_split(np.array(columns), len(columns[0]) // 2**15 + 1, axis=1)  # Each stays in cache.
+    return sum(map(_products_of_rows, blocks))
+
+
+def _products_of_rows(columns):
+    """Each column is cut into 19-bit pieces, whose products float64 sums exactly."""
+    assert columns.shape[1] <= 2**15
     pieces, units, owners = [], [], []
     for owner, left in enumerate(columns):
-        while left.any():
-            unit = 2.0 ** (np.frexp(abs(left).max())[1] - 15)
+        while largest := abs(left).max():
+            unit = 2.0 ** (np.frexp(largest)[1] - 19)
             pieces.append(np.rint(left / unit))
             left = left - pieces[-1] * unit
             units.append(unit)
             owners.append(owner)
-    pieces = np.array(pieces)
-    joined = exactly(np.eye(len(columns))[:, owners] * units)
-    return joined @ exactly(pieces @ pieces.T) @ joined.T
+    pieces, joined = np.array(pieces), np.eye(len(columns))[:, owners] * units
+    return product(product(joined, pieces @ pieces.T), joined.T)
 
 
 def least_squares_of_many_rows(X, y):

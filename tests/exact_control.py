@@ -3,22 +3,9 @@
 import itertools
 
 import numpy as np
-from exact import exactly, mp
+from exact import exactly, mp, product, solved
 
 import leastwise as lw
-
-
-def solved(matrix, right):
-    """Gaussian elimination with pivoting."""
-    rows = np.column_stack([matrix, right])
-    for i in range(len(rows)):
-        pivot = i + np.argmax(abs(rows[i:, i]))
-        rows[[i, pivot]] = rows[[pivot, i]]
-        rows[i] /= rows[i, i]
-        rows[i + 1 :] -= np.outer(rows[i + 1 :, i], rows[i])
-    for i in reversed(range(len(rows))):
-        rows[:i, -1] -= rows[:i, i] * rows[i, -1]
-    return rows[:, -1]
 
 
 def with_equalities(gram, cross, C, d):
@@ -78,7 +65,7 @@ def controlled(A, y, weights=None, penalty=None, constraint=None, intercept=True
     A, y = exactly(A), exactly(y)
     w = exactly(np.ones(len(y)) if weights is None else weights)
     w, terms = w / w.sum(), A.shape[1]
-    gram, cross = (A.T * w) @ A, (A.T * w) @ y
+    gram, cross = product(weighted := A.T * w, A), product(weighted, y)
     covariance = (gram - np.outer(w @ A, w @ A))[intercept:, intercept:]
 
     def identity(shrink_intercept):

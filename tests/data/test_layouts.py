@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import leastwise as lw
+from leastwise import _thresholds
+from leastwise._data.column import MOST_LEVELS
 
 X, Y = [1, 2.5, 4000, -7], [0.12, 2, 3594800, 0.001]
 RIGHT = lw.fit(X, Y).coef
@@ -148,7 +150,9 @@ def test_many_dates_of_which_only_late_ones_show_the_order(tmp_path, spelling):
         lw.fit("y ~ x", tmp_path / "data.csv")
 
 
-def test_a_late_row_settles_the_convention(read):
+def test_a_late_row_settles_the_convention(read, monkeypatch):
+    monkeypatch.setattr(_thresholds, "CHUNK_BYTES", max(_thresholds.CHUNK_BYTES, 500))
+    monkeypatch.setattr(_thresholds, "STRETCH_BYTES", max(_thresholds.STRETCH_BYTES, 1500))
     dates = read("x;y\n" + "01/02/2024;1\n" * 3000 + "13/02/2024;13\n")
     numbers = read("x;y\n" + "1;1\n" * 3000 + "1,5;2\n")
     assert (dates.coef[1], numbers.coef[1], "dates as dmy" in dates.origin) == (1, 2, True)
@@ -347,7 +351,9 @@ for formula, path in [
 def test_input_past_a_limit_is_refused_under_caps(tmp_path):
     (tmp_path / "small.csv").write_text("x,y\n" + ROWS)
     (tmp_path / "wide.csv").write_text("1," * 10**6)
-    (tmp_path / "levels.csv").write_text("g,n,y\n" + "".join(f"id{k},{k},1\n" for k in range(10**6)))
+    (tmp_path / "levels.csv").write_text(
+        "g,n,y\n" + "".join(f"id{k},{k},1\n" for k in range(MOST_LEVELS + 1))
+    )
     with (tmp_path / "line.csv").open("wb") as file:
         file.write(b"x,y\n1," + b"7" * 2**25)
         file.truncate(10**9)

@@ -70,7 +70,8 @@ def test_integrals_equal_quadrature(terms):
     found = fit.integral([0.5, 7], [10, 2], given={name: GIVEN[name] for name in fit.inputs if name != "x"})
     kinks = [*range(1, 10), 3.1, 4.1, 6.1]
     assert_allclose(
-        found.value[0], quad(lambda x: fit.predict(at([x]))[0], 0.5, 10, points=kinks, limit=999)[0]
+        found.value[0],
+        quad(lambda x: np.ravel(fit.predict({"x": x} | GIVEN))[0], 0.5, 10, points=kinks, limit=999)[0],
     )
     middles = 2 + 5 * (np.arange(5000) + 0.5) / 5000
     assert_allclose(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from exact import exactly, mp
+from exact import exactly, mp, product
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -30,7 +30,7 @@ def solved(system, right):
         return np.array(list(mp.lu_solve(mp.matrix(system.tolist()), right.tolist())))
     answer = 0 * right
     for _ in range(8):
-        answer += exactly(np.linalg.solve(rounded, (right - system @ answer).astype(float)))
+        answer += exactly(np.linalg.solve(rounded, (right - product(system, answer)).astype(float)))
     return answer
 
 
@@ -41,21 +41,21 @@ def certified(fit, columns, y, weights=None, lower=-np.inf, upper=np.inf):
         A, y = exactly(np.c_[np.ones((len(y), first)), columns]), exactly(y)
         w = exactly(np.ones(len(y)) if weights is None else weights)
         w = w / w.sum()
-        spreads = [mp.sqrt(w @ (a - w @ a) ** 2) if len(set(a)) > 1 else 1 for a in A.T]
-        v = np.array(spreads if penalty.standardize else [1] * len(spreads), object)
+        v = np.ones(A.shape[1], object)
+        if penalty.standardize:
+            varies, centred = (A[0] != A).any(axis=0), A - product(A.T, w)
+            v[varies] = list(map(mp.sqrt, product((centred * centred).T, w)[varies]))
         v *= [k >= first and name not in penalty.keep for k, name in enumerate(fit.names)]
         strength, mix = mp.mpf(penalty.strength), mp.mpf(penalty.mix)
         heights, ridge, signs = strength * mix * v, strength * (1 - mix) * v**2, np.sign(fit.coef).astype(int)
         coef, free = exactly(fit.coef), ((fit.coef != 0) | (v == 0)) & ~fit.at_bound
         coef[free] = 0
-        columns = A[:, free].T.tolist()
-        system = np.array([[mp.fdot(one, b) for b in columns] for one in (A[:, free].T * w).tolist()])
-        system = system.reshape(len(columns), len(columns)) + np.diag(ridge[free])
-        right = (A[:, free].T * w) @ (y - A @ coef) - (heights * signs)[free]
+        system = product(A[:, free].T * w, A[:, free]) + np.diag(ridge[free])
+        right = product(A[:, free].T, w * (y - product(A, coef))) - (heights * signs)[free]
         sizes = np.array([mp.sqrt(one) for one in system.diagonal()])
         if free.any():
             coef[free] = solved(system / sizes / sizes[:, None], right / sizes) / sizes
-        pull = (A.T * w) @ (y - A @ coef) - ridge * coef
+        pull = product(A.T, w * (y - product(A, coef))) - ridge * coef
         lower, upper = (
             np.r_[[far] * first, np.full(len(v) - first, end)]
             for end, far in ((lower, -np.inf), (upper, np.inf))

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from exact import digits, exactly, mp, powers, with_ones
-from exact_control import controlled, polynomial_curvature, solved
+from exact import digits, exactly, mp, powers, product, solved, with_ones
+from exact_control import controlled, polynomial_curvature
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -29,11 +29,13 @@ def reweighted(A, y, loss, coef, rounds=1, scale=None):
     """Plain iteration as R's rlm does it, with no rounding."""
     A, y, coef = exactly(A), exactly(y), exactly(coef)
     for _ in range(rounds):
-        sizes = abs(y - A @ coef)
+        sizes = abs(y - product(A, coef))
         middle = np.sort(sizes)[[(len(y) - 1) // 2, len(y) // 2]].sum() / 2
         u = sizes / (exactly(loss.k) * (exactly(scale) if scale else middle / exactly(0.6745)))
         w = np.array([1 / max(v, 1) if isinstance(loss, lw.Huber) else max(1 - v * v, 0) ** 2 for v in u])
-        coef = solved((A.T * w) @ A, (A.T * w) @ y)
+        before, coef = coef, solved(product(weighted := A.T * w, A), product(weighted, y))
+        if all(abs(coef - before) < abs(coef) * 1e-25):
+            break
     return coef
 
 
