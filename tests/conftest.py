@@ -1,3 +1,5 @@
+import gc
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -12,6 +14,22 @@ from leastwise._cli.main import main
 mpl.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # For the workers and commands that start from here. Idle BLAS threads would spin on each other's cores.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected lives to the end, so the garbage collector need never search it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -68,17 +86,19 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture(params=["frame", "file", "streamed", "dask"])
-def source(request, tmp_path):
+def source(request, tmp_path, streamed):
     """It gives what to pass for a frame's rows."""
     import dask.dataframe as dd
 
     if request.param == "streamed":
-        request.getfixturevalue("streamed")(chunk_bytes=200)
+        streamed(chunk_bytes=200)
 
     def of(frame):
         if request.param in ("frame", "dask"):
             return dd.from_pandas(frame, 3) if request.param == "dask" else frame
         frame.to_csv(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.csv", index=False)
+        if request.param == "streamed":
+            streamed(chunk_bytes=max(200, path.stat().st_size // 10))
         return path
 
     return of

@@ -1,7 +1,9 @@
 """The slow, obvious twin: least squares by the normal equations, in exact or 900-digit arithmetic."""
 
 import math
+import pickle
 from fractions import Fraction
+from functools import wraps
 from typing import NamedTuple
 
 import mpmath
@@ -27,6 +29,19 @@ def exactly(values):
 
     values = np.asarray(values)
     return np.array([convert(v) for v in values.ravel().tolist()], dtype=object).reshape(values.shape)
+
+
+def remembered(twin):
+    """For a twin that is asked the same question once for each route of the library."""
+    answers = {}
+
+    @wraps(twin)
+    def answer(*arguments, **options):
+        if (key := pickle.dumps((arguments, options))) not in answers:
+            answers[key] = twin(*arguments, **options)
+        return answers[key]
+
+    return answer
 
 
 def _as_integers(rows):

@@ -1,10 +1,12 @@
 """Mixes of basis, penalty, constraint, loss, solver, scheme and source: each is right, or refused by name.
 
-The suite draws some. `python tests/test_combinations.py ROUNDS` runs every model that many times, each time
-with another pair of a scheme and a source, so 36 rounds are all the mixes.
+The suite has every pair of choices that can go together, and some refusals.
+`python tests/test_combinations.py ROUNDS` runs every model that many times, each time with another pair of a
+scheme and a source, so 36 rounds are all the mixes.
 """
 
 import itertools
+import math
 import sys
 import tempfile
 import warnings
@@ -201,12 +203,32 @@ def mixes(rounds):
         yield model, *SETTINGS[(place + 7 * turn) % len(SETTINGS)]
 
 
-def is_quick(model, scheme, source):
-    """A search for a radius inside one for a robust start takes thousands of passes, and Dask's are slow."""
-    return not (source == "Dask" and isinstance(model[2], lw.Ball) and isinstance(model[3], lw.Bisquare))
+def effort(model, scheme, source):
+    """Roughly. A search for a radius inside one for a robust start takes thousands of passes."""
+    slower = {lw.Ball: 8, lw.Principal: 2, lw.Bisquare: 12, lw.Quantile: 6, lw.Huber: 3, lw.Loss: 3}
+    passes = math.prod(slower.get(type(choice), 1) for choice in model)
+    return 60 + (1 + len(SCHEMES[scheme])) * passes * {"pandas": 1, "Polars": 1, "Dask": 6}.get(source, 3)
 
 
-DRAWN = [mix for mix in mixes(1) if is_quick(*mix)][: 3 * len(SETTINGS)]
+def covering(candidates):
+    """Some that have every pair of choices that any of them has, chosen greedily for their effort."""
+    choices = (enumerate(map(id, [*model, *rest])) for model, *rest in candidates)
+    pairs = [set(itertools.combinations(own, 2)) for own in choices]
+    left, efforts = set().union(*pairs), [effort(*mix) for mix in candidates]
+    while left:
+        best = np.argmax([len(own & left) / cost for own, cost in zip(pairs, efforts, strict=True)])
+        left -= pairs[best]
+        yield candidates[best]
+
+
+def is_refused(model, _, source):
+    return bool(refusals(*model, source))
+
+
+DRAWN = [
+    *covering([mix for mix in mixes(2) if not is_refused(*mix)]),
+    *(mix for mix in itertools.islice(mixes(1), 3 * len(SETTINGS)) if is_refused(*mix)),
+]
 
 
 @pytest.mark.parametrize(("model", "scheme", "source"), DRAWN, ids=range(len(DRAWN)))

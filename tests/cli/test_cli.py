@@ -78,13 +78,15 @@ def test_a_read_only_install_says_that_it_compiles_and_then_uses_a_cache(tmp_pat
     for module in package.rglob("__init__.py"):
         (module.parent / "__pycache__").touch()  # A file in the way stops even root from writing there.
 
-    def demo():
+    lw.fit([1, 2, 3], [1, 3, 4]).save(model := tmp_path / "model.json")
+
+    def predict():
         environment = os.environ | {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
         environment.pop("NUMBA_CACHE_DIR", None)
-        command = [sys.executable, "-m", "leastwise", "demo"]
+        command = [sys.executable, "-m", "leastwise", "predict", model, "--at", "x=2"]
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
-    first, second = demo(), demo()
+    first, second = predict(), predict()
     assert first.stderr.startswith("Compiling")
     assert (second.stderr, second.stdout) == ("", first.stdout)
 

@@ -6,8 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from exact import digits, exactly, mp
-from exact import solved
+from exact import digits, exactly, mp, solved
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import curve_fit
 from sklearn.model_selection import GridSearchCV

@@ -7,6 +7,7 @@ that is installed, and on CUDA where there is one.
 import subprocess
 import sys
 import weakref
+from functools import cache, partial
 
 import array_api_strict as strict
 import exact
@@ -191,14 +192,20 @@ def device_bytes(monkeypatch):
     return held
 
 
+@pytest.fixture(scope="module")
+def tall():
+    """It gives a large x of a condition number."""
+    return cache(partial(exact.conditioned, RANDOM, 100_000, 60))
+
+
 @pytest.mark.parametrize(
     ("dtype", "condition", "options"),
     [("f8", 1, {}), ("f4", 1, {"cv": 3}), ("f4", 1, {}), ("f8", 1e9, {}), ("f8", 1, {"cv": None})],
 )
-def test_the_extra_memory_is_under_a_tenth_of_x(dtype, condition, options, monkeypatch, device_bytes):
+def test_the_extra_memory_is_under_a_tenth_of_x(dtype, condition, options, tall, monkeypatch, device_bytes):
     """Beside the data, and the residuals that a validation returns."""
     monkeypatch.setattr(_thresholds, "DEVICE_BLOCK_BYTES", 0)
-    x, y = exact.conditioned(RANDOM, 100_000, 60, condition).astype(dtype), RANDOM.normal(size=100_000)
+    x, y = tall(condition).astype(dtype), RANDOM.normal(size=100_000)
     there = [strict.asarray(array, device=OTHER) for array in (x, y)]
     data = device_bytes["most"] = device_bytes["now"]
     (lw.cross_validate if options else lw.fit)(*there, **options)

@@ -31,6 +31,7 @@ def folds_of(cv, rows):
     return list(splitter.split(np.zeros(rows)))
 
 
+@exact.remembered
 def refitted(X, y, cv, weights=None, **options):
     """The held-out residuals in 200-digit arithmetic, and their weighted mean square."""
     A, w = with_ones(X), np.ones(len(y)) if weights is None else weights

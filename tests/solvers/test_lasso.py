@@ -26,12 +26,12 @@ FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "g": list("pqrs"
 
 def solved(system, right):
     """Refinement in float64 is far quicker than a factor in many digits, where it converges."""
-    if np.linalg.cond(rounded := system.astype(float)) > 1e8:
-        return np.array(list(mp.lu_solve(mp.matrix(system.tolist()), right.tolist())))
-    answer = 0 * right
-    for _ in range(8):
-        answer += exactly(np.linalg.solve(rounded, (right - product(system, answer)).astype(float)))
-    return answer
+    answer, rounded = 0 * right, system.astype(float)
+    for _ in range(30 if np.linalg.cond(rounded) < 1e14 else 0):
+        answer += (step := exactly(np.linalg.solve(rounded, (right - product(system, answer)).astype(float))))
+        if abs(step).max() <= abs(answer).max() * 1e-64:
+            return answer
+    return exact.solved(system, right)
 
 
 def certified(fit, columns, y, weights=None, lower=-np.inf, upper=np.inf):

@@ -68,22 +68,30 @@ def test_every_basis_on_raw_years(basis, penalty):
     assert excess(YEAR, TIME, basis=basis, penalty=penalty, weights=1 + YEAR % 3) < 1e-6
 
 
+CONTROLS = [
+    {"intercept": False},
+    {"penalty": lw.Ridge(0.1, True)},
+    {"penalty": lw.Ridge(0.1, matrix=np.diff(np.eye(5), axis=0))},
+    {"constraint": lw.Subspace(np.diag([1, 1, 0, 1, 0]))},
+    {"constraint": lw.Subspace(np.vander(np.arange(5.0), 3)) & lw.Equal([1, 0, 1, 0, 0], 2)},
+    {"constraint": lw.Ball(0.5)},
+    {"constraint": lw.Ball(100)},
+    {"constraint": lw.Ball(0)},
+    {"constraint": lw.Ball(0.5, True) & lw.Subspace(np.eye(5)[:, :4]), "penalty": lw.Ridge(0.1)},
+]
+
+
+# The routes take turns, so that each of them meets every control and every loss.
 @pytest.mark.parametrize(
-    "options",
+    ("options", "loss", "any_route"),
     [
-        {"intercept": False},
-        {"penalty": lw.Ridge(0.1, True)},
-        {"penalty": lw.Ridge(0.1, matrix=np.diff(np.eye(5), axis=0))},
-        {"constraint": lw.Subspace(np.diag([1, 1, 0, 1, 0]))},
-        {"constraint": lw.Subspace(np.vander(np.arange(5.0), 3)) & lw.Equal([1, 0, 1, 0, 0], 2)},
-        {"constraint": lw.Ball(0.5)},
-        {"constraint": lw.Ball(100)},
-        {"constraint": lw.Ball(0)},
-        {"constraint": lw.Ball(0.5, True) & lw.Subspace(np.eye(5)[:, :4]), "penalty": lw.Ridge(0.1)},
+        (options, loss, ["large", "small"][(j + k) % 2])
+        for j, options in enumerate(CONTROLS)
+        for k, loss in enumerate([None, lw.Huber(), lw.Bisquare()])
     ],
+    indirect=["any_route"],
     ids=str,
 )
-@pytest.mark.parametrize("loss", [None, lw.Huber(), lw.Bisquare()], ids=str)
 def test_penalties_constraints_and_losses(options, loss, any_route):
     assert excess(*sample(), weights=np.arange(200) % 5, loss=loss, **options) < 2e-5
 

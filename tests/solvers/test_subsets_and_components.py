@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from exact import exactly, mp
+from exact import exactly, mp, product
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -96,17 +96,19 @@ def test_a_subset_under_a_ridge_and_a_robust_loss():
     assert_allclose(fit.coef[:3], lw.fit(X[:, :2], spoiled, loss=lw.Huber()).coef, rtol=1e-9)
 
 
+@exact.remembered
+@mp.workdps(300)
 def exact_pls(x, y, count, standardize=False, weights=None, intercept=True):
     """Least squares on the powers of the covariance times Xᵀy."""
     x, y, w = exactly(x), exactly(y), exactly(np.ones(len(y)) if weights is None else weights)
     w = w / w.sum()
-    means = w @ x
-    scales = np.array([mp.sqrt(one) for one in w @ (x - means) ** 2]) if standardize else 1
+    means = product(x.T, w)
+    scales = np.array([mp.sqrt(one) for one in product(((x - means) ** 2).T, w)]) if standardize else 1
     Z, centred = (x - means * intercept) / scales, y - w @ y * intercept
-    basis = [Z.T @ (w * centred)]
+    basis = [product(Z.T, w * centred)]
     while len(basis) < count:
-        basis.append(Z.T @ (w * (Z @ basis[-1])))
-    T = Z @ np.transpose(basis)
+        basis.append(product(Z.T, w * product(Z, basis[-1])))
+    T = product(Z, np.transpose(basis))
     along = mp.lu_solve(mp.matrix((T.T * w @ T).tolist()), (T.T * w @ centred).tolist())
     slopes = np.transpose(basis) @ list(along) / scales
     return np.array([w @ y - means @ slopes] * intercept + list(slopes), float)
