@@ -19,17 +19,8 @@ settings.load_profile("seeded")
 def pytest_configure():
     # For the workers and commands that start from here. Idle BLAS threads would spin on each other's cores.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    """What is imported and collected lives to the end, so the garbage collector need never search it."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
-        gc.enable()
+    # A full collection searches all that has been imported and compiled, nearly none of which is garbage.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 @pytest.fixture(scope="session")
