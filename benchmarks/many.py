@@ -130,6 +130,10 @@ def awkward():
     def by_group(x, **options):
         return partial(lw.fit_groups, x, y, labels, **options)
 
+    def accumulated():
+        (sums := lw.Accumulator()).add(wide, far)
+        return sums.fit()
+
     def powers(degree):
         return partial(lw.fit_rolling, times, y[:10_000], 20, basis=lw.Polynomial(degree))
 
@@ -141,7 +145,7 @@ def awkward():
         "Window 20 on 10,000 rows, degree 5 beside 4": (powers(5), powers(4)),
         "The same, degree 6": (powers(6), powers(4)),
         "Accumulator beside fit, 2,000 × 1,000": (
-            lambda: lw.Accumulator().add(wide, far).fit(),
+            accumulated,
             partial(lw.fit, wide, far),
         ),
     }

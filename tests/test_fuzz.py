@@ -69,6 +69,9 @@ def a_saved_model(chance, folder):
     parent[last] = chance.choice(VALUES)
     (folder / "model").write_text(json.dumps(content | {"sha256": saving._checksum(content)}))
     loaded = lw.load(folder / "model")
+    if isinstance(loaded, lw.GroupFits):
+        str(loaded), loaded.predict(DATA[:2]), str(loaded[loaded.keys[0]])
+        return
     fit = loaded if isinstance(loaded, lw.Fit) else loaded.fit()
     str(fit), fit.export("c"), fit.predict(DATA[:2]), fit.interval(DATA[:2])
 

@@ -26,7 +26,11 @@ CASES = {
     "gaps, nearly parallel": (np.c_[X[:, 0], X[:, 0] + 1e-11 * X[:, 1]], HOLED, {}),
     "gaps, equality": (X, HOLED, {"constraint": SUM}),
     "gaps, HC3": (X, HOLED, {"errors": lw.HC3()}),
-    "gaps, dates": (np.datetime64("2020-01-01") + np.arange(40), HOLED + 50 * np.sin(np.arange(40) / 4)[:, None], {}),
+    "gaps, dates": (
+        np.datetime64("2020-01-01") + np.arange(40),
+        HOLED + 50 * np.sin(np.arange(40) / 4)[:, None],
+        {},
+    ),
     "sigma": (X, HOLED, {"sigma": SIGMA}),
     "bounds": (X, Y, {"constraint": lw.Bounds(0)}),
     "box": (X, HOLED, {"constraint": lw.Bounds(-0.1, 0.7), "sigma": SIGMA}),

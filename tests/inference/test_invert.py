@@ -55,7 +55,7 @@ def test_no_solution_or_several_is_said():
     with pytest.raises(lw.InputError, match="never reaches 100 for x from 1 to 10"):
         fit.invert(100)
     assert_allclose(fit.invert([4, 100], within=(5, 20)).x, [6.1, 14.1])
-    with pytest.raises(lw.InputError, match="never reaches"):
+    with pytest.raises(lw.InputError, match="jumps past 0"):
         lw.fit("y ~ I(1/(x - 4.2))", {"x": X, "y": 1 / (X - 4.2)}).invert(0)
 
 

@@ -30,7 +30,11 @@ _MOST_SUMS = 2**25
 
 
 def fitted_together(
-    inputs: Inputs, design: Design, estimator: Estimator, errors: Errors | None, fit_alone: Callable[[ModelFrame], FittedModel]
+    inputs: Inputs,
+    design: Design,
+    estimator: Estimator,
+    errors: Errors | None,
+    fit_alone: Callable[[ModelFrame], FittedModel],
 ) -> FittedModel | None:
     """None where the targets are better fitted one by one, which also names any bad value."""
     dataset, given, count = inputs.dataset, inputs.columns, len(inputs.response.expressions)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -53,8 +55,18 @@ class GroupSums(NamedTuple):
 
 
 def _joined(pieces: list[GroupSums]) -> GroupSums:
-    if len(pieces) == 1:
-        return pieces[0]
+    if all(piece.labels == pieces[0].labels for piece in pieces):
+        labels, counts, sums, limits = zip(*pieces, strict=True)
+        ends = np.array(
+            [np.min([one[0] for one in limits], axis=0), np.max([one[1] for one in limits], axis=0)]
+        )
+        return GroupSums(
+            labels[0], np.sum(counts, axis=0), reduce(operator.add, (one.T for one in sums)).T, ends
+        )
+    return _matched(pieces)
+
+
+def _matched(pieces: list[GroupSums]) -> GroupSums:
     labels = tuple(dict.fromkeys(chain.from_iterable(piece.labels for piece in pieces)))
     places = dict(zip(labels, range(len(labels)), strict=True))
     counts, sums = np.zeros(len(labels), dtype=int), DD.zeros(len(pieces[0].sums), len(labels))

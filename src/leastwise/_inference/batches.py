@@ -99,7 +99,7 @@ def summed_by_group(
         return GroupSums(labels, counts, sums, group_limits(inputs, codes, len(labels)))
 
     labels, counts, sums, limits = GroupSums.over(
-        frame.dataset, of_rows, shape.size // 2 if frame.design.plain else 2 * frame.width
+        frame.dataset, of_rows, min(shape.size // 2, 8) if frame.design.plain else 2 * frame.width
     )
     logs = sums.hi[shape.entries :].sum(axis=0)
     return labels, SummedFits(

@@ -167,6 +167,7 @@ def range_tail(q: Array, count: int, df: float) -> Array:
     return np.minimum(np.concatenate(found) / total, 1).reshape(np.shape(q))
 
 
+@lru_cache(16)
 def range_quantile(level: float, count: int, df: float) -> float:
     from scipy.optimize import brentq
 

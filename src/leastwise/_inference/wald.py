@@ -48,7 +48,7 @@ class Test(NamedTuple):
     def of(statistic: float, df: float, residual_df: float, sum_squares: float = np.nan) -> Test:
         from scipy.special import chdtrc, fdtrc
 
-        p = chdtrc(df, statistic * df) if np.isinf(residual_df) else fdtrc(df, residual_df, statistic)
+        p = chdtrc(df, statistic * df) if residual_df == np.inf else fdtrc(df, float(residual_df), statistic)
         return Test(float(statistic), float(p), df, residual_df, sum_squares)
 
 

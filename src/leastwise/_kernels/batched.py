@@ -14,8 +14,19 @@ import numpy as np
 from .double_double import DD, Numbers, Pair, normalised, plus, times
 from .float64 import Array
 from .jit import INDICES, INTEGER, OUT, OUT_INDICES, STRIDED, helper, kernel
-from .precise import VECTORS_PER_SUM, get, lane_total, parts, put
-from .simd import LANES, fma, gather_padded, lanes, load, prefetch, root, splat, store
+from .precise import VECTORS_PER_SUM, get, parts, put
+from .simd import (
+    LANES,
+    fma,
+    gather,
+    gather_padded,
+    lanes,
+    load,
+    prefetch,
+    root,
+    splat,
+    store,
+)
 
 
 class Shape(NamedTuple):
@@ -56,10 +67,10 @@ def group_sums(
     if codes is not None:
         counts = np.bincount(codes, minlength=groups)
         data = data if (codes[1:] >= codes[:-1]).all() else _sorted(data, codes, counts)
-    hi, lo = np.zeros((2, groups, shape.entries))
-    scratch = map(pairs, (shape.size * _PANEL, shape.size * _PANEL, shape.size, shape.entries))
+    hi, lo = np.empty((2, groups, padded := shape.entries + -shape.entries % LANES))
+    scratch = map(pairs, (shape.size * _PANEL, shape.size * _PANEL, shape.size, padded))
     _group_sums(*[*data, shape.transform, counts, *scratch, hi, lo])
-    return DD(hi, lo).T
+    return DD(hi, lo).T[: shape.entries]
 
 
 def _sorted(data: list[Array], codes: Array, counts: Array) -> list[Array]:
@@ -155,6 +166,7 @@ def _group_sums(
     sums_lo: Array,
 ) -> None:
     end, zero, terms, panels, row = 0, splat(0.0), len(columns_hi) + 1, (values, weighted), np.uint64
+    across = sums.T
     for group in range(len(counts)):
         first, end = end, end + counts[group]
         for start in range(first, end, _PANEL * LANES):
@@ -178,9 +190,15 @@ def _group_sums(
                     panels,
                 )
             _add_panel(values, weighted, vectors, norms, sums)
-        for entry in range(len(sums)):
-            sums_hi[group, entry], sums_lo[group, entry] = lane_total(sums, entry)
-            put(sums, entry, (zero, zero))
+        for entry in range(0, len(sums), LANES):  # The lanes of four sums are added up at once.
+            whole = gather(across, 0, entry), gather(across, LANES, entry)
+            for lane in range(1, LANES):
+                whole = plus(whole, (gather(across, lane, entry), gather(across, LANES + lane, entry)))
+            hi, lo = normalised(whole)
+            store(sums_hi, group, entry, hi)
+            store(sums_lo, group, entry, lo)
+            for k in range(LANES):
+                put(sums, entry + k, (zero, zero))
 
 
 def group_limits(values: Array, codes: Array, groups: int) -> Array:

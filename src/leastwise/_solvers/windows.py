@@ -80,6 +80,13 @@ class MovingFits:
             * length
             * ((_WINDOWS_FOR_POWERS if self._has_powers else _thresholds.WINDOW_ROWS) // (4 * length) + 1)
         )
+        # High powers need shorter pieces, and the first shows how short.
+        while (
+            self._has_powers
+            and step > length
+            and len(self._solve(slice(0, min(step, count)), solver, False)) > _FEW_REFITS
+        ):
+            step //= 2
         cuts = [slice(start, min(start + step, count)) for start in range(0, count, step)]
         return np.hstack(list(ordered_map(lambda some: self._solve(some, solver), cuts)))
 
@@ -100,7 +107,7 @@ class MovingFits:
         )
 
     @np.errstate(all="ignore")
-    def _solve(self, some: slice, shared: BatchSolver) -> Array:
+    def _solve(self, some: slice, shared: BatchSolver, may_split: bool = True) -> Array:
         windows, after = self.windows, self.next_rows(some.start, some.stop - 1)
         rows = slice(first := int(windows.starts[some.start]), after.stop)
         frame = self.on_rows(rows) if self._has_powers else self.frame
@@ -120,7 +127,12 @@ class MovingFits:
         solutions = Solutions(solver, answers, solver.shared_targets[: shape.targets])
         unsure = np.flatnonzero(~solutions.is_sure & windows.is_full[some]) + some.start
         own_rows = ends[0] - (windows.starts[some.start] - first)
-        if self._has_powers and len(unsure) > _FEW_REFITS and rows.stop - first > 1.5 * own_rows:
+        if (
+            may_split
+            and self._has_powers
+            and len(unsure) > _FEW_REFITS
+            and rows.stop - first > 1.5 * own_rows
+        ):
             parts = even_cuts(len(ends), -(-len(ends) // 4))
             return np.hstack(
                 [
