@@ -239,8 +239,9 @@ def test_windows_are_solved_together_with_their_forecasts(case, monkeypatch):
     assert np.isnan(fits.forecast[:20]).all()
 
 
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
 @pytest.mark.parametrize("large", [1e18, 9.97e36])
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + k"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + k", "y ~ x*k"])
 def test_huge_inputs_in_other_groups_make_no_term_seem_constant(large, formula):
     x = np.where(np.arange(40) < 30, large * (1 + X[:40, 1] / 9), X[:40, 0])
     data = pd.DataFrame({"x": x, "y": Y[:40], "k": [*"ab"] * 20, "g": np.arange(40) >= 30})
@@ -339,7 +340,7 @@ def test_errors_under_decay_cover_however_long_the_series():
         ({"window": "soon", "by": "day"}, "not 'soon'"),
         ({"window": "-3D", "by": "day"}, "not '-3D'"),
         ({"window": "20", "by": "day"}, "not '20'"),
-        ({"window": "3D"}, "'3D' is a length of time, but by= must"),
+        ({"window": "3D"}, "'3D' is a length of time, but by= .* must"),
         ({"window": "3D", "by": "year"}, "by holds numbers"),
         ({"window": "3D", "by": "shop"}, "'shop' holds categories"),
         ({"window": 9, "groups": "shops"}, "no column 'shops'"),
@@ -410,7 +411,7 @@ def test_groups_with_unknowns_or_own_gaps_predict_and_are_saved(tmp_path):
     )
     for formula, options in (
         ("z ~ exp(k*x)", {"unknown": {"k": (0.1, 3)}}),
-        ("w + z ~ x", {"missing": "drop"}),
+        ("cbind(w, z) ~ x", {"missing": "drop"}),
     ):
         lw.fit_groups(formula, data, "shop", **options).save(tmp_path / "fits.json")
         fits, own = lw.load(tmp_path / "fits.json"), data[data.shop == "s"]
@@ -430,3 +431,29 @@ def test_pictures_of_groups_and_windows(tmp_path):
     assert sorted(np.hstack([line.get_ydata() for line in slopes.lines])) == sorted(
         fits.coef[fits.rows == 30, 1]
     )
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.RankWarning")
+def test_slopes_of_rare_levels_are_not_refitted(monkeypatch):
+    data = PANEL.assign(x=PANEL.x + 3)
+    forbid_refits(monkeypatch)
+    fits = lw.fit_rolling("y ~ x*shop", data, 12)
+    columns = np.c_[data.x, data.shop == "n", data.shop == "s"]
+    columns = np.c_[columns, columns[:, :1] * columns[:, 1:]]
+    for end in range(11, 700, 31):
+        right = lw.fit(columns[end - 11 : end + 1], Y[end - 11 : end + 1])
+        assert_allclose([fits.coef[end], fits.stderr[end]], [right.coef, right.stderr], rtol=1e-9, atol=1e-12)
+
+
+def test_keys_in_a_file_are_read_as_they_were_in_fitting(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("id,x,y\n01,1,3\n01,2,5\n1,1,1\n1,2,0\n")
+    fits = lw.fit_groups("y ~ x", path, "id")
+    assert_allclose(fits.predict(path), [3, 5, 1, 0], atol=1e-15)
+    path.write_text("id,x\n1,10\n")
+    assert fits.predict(path).tolist() == [-8]
+
+
+def test_each_target_shows_its_own_rows():
+    data = PANEL.assign(z=PANEL.y.where(PANEL.x > 0))
+    frame = lw.fit_groups("cbind(y, z) ~ x", data, "shop", missing="drop").to_frame()
+    assert frame.rows.tolist() == data.groupby("shop")[["y", "z"]].count().to_numpy().ravel().tolist()

@@ -1,5 +1,7 @@
 """Many targets of any shape, each with its own gaps, sigma or active bounds, beside a fresh fit of each."""
 
+import pickle
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -77,16 +79,19 @@ def test_unmixing_equals_nnls(noise):
 def test_a_cube_keeps_its_axes_and_coordinates_and_its_empty_cells_are_nan(tmp_path):
     coords = {"lat": [10.5, 20.5, 30.5], "band": list("abcdefghij"), "time": np.arange(40) + 1980}
     cube = xr.DataArray(HOLED.T.reshape(3, 10, 40).copy(), coords)
-    cube[1, 2], cube[0, 0] = np.nan, 5.0
+    cube[0, 2], cube[0, 0] = np.nan, 5.0
     lw.fit(cube.time, cube, missing="drop").save(tmp_path / "fit.json")
     fit, right = lw.load(tmp_path / "fit.json"), cube.polyfit("time", 1).polyfit_coefficients
     assert_allclose(fit.coef, right[::-1], rtol=1e-8, atol=1e-12)
     assert fit.r_squared.shape == fit.target_rows.shape == fit.predict(2030).shape == (3, 10)
-    assert np.isnan(fit.interval([2030])[0][0]).nonzero() == (1, 2)
+    assert np.isnan(fit.interval([2030])[0][0]).nonzero() == (0, 2)
     frame = fit.to_frame()
     assert frame.index.names == ["term", "lat", "band"]
     assert frame.coef["time", 30.5, "b"] == fit.coef[1, 2, 1]
     assert "3 × 10" in str(fit)
+    assert fit.equation.splitlines()[2] == "y3 = nan"
+    with pytest.raises(lw.InputError, match="'y3' had no rows"):
+        fit.export("c")
     with pytest.raises(lw.InputError, match="different coordinates along 'time'"):
         lw.fit(cube.time[::-1], cube)
 
@@ -108,3 +113,29 @@ def test_a_bad_value_among_many_targets_is_named(bad, missing):
     y[3, 17] = bad
     with pytest.raises(lw.InputError, match=r"'y18' .* row 3"):
         lw.fit(X, y, constraint=lw.Bounds(0), missing=missing)
+
+
+def test_many_fits_can_go_to_other_processes():
+    data = {"t": X[:, 0], "y": np.exp(X[:, 0]) + X[:, 1] / 99, "g": np.arange(40) % 2}
+    for fits in (
+        lw.fit(X, HOLED, missing="drop", errors=lw.Independent()),
+        lw.fit_groups("y ~ exp(k*t)", data, "g", unknown={"k": (0.1, 3)}),
+        lw.fit_groups("y ~ t", data, "g"),
+        lw.fit_rolling("y ~ t", data, 5, by="t", groups="g"),
+    ):
+        copy = pickle.loads(pickle.dumps(fits))
+        assert (str(copy), copy.to_frame().equals(fits.to_frame())) == (str(fits), True)
+
+
+def test_a_cube_is_diagnosed_and_its_empty_cell_is_nan_in_groups_and_windows():
+    cube = HOLED[:, :4].reshape(40, 2, 2).copy()
+    fit = lw.fit(X, cube, missing="drop")
+    assert_allclose(fit.diagnose(X, cube).residuals, cube - fit.predict(X), atol=1e-12)
+    assert fit.test("x1 = 0").df[1].shape == (2, 2)
+    cube[:, 0, 1] = np.nan
+    for fits in (
+        lw.fit_groups(X, cube, np.arange(40) % 2, missing="drop"),
+        lw.fit_rolling(X, cube, 9, missing="drop"),
+    ):
+        assert np.isnan(fits.coef).all(axis=(0, 1)).tolist() == [[False, True], [False, False]]
+        assert fits.to_frame().index.names[1:] == ["axis1", "axis2"]

@@ -375,3 +375,13 @@ def test_every_command_that_reads_a_file_takes_where(run):
         code, _, errors = run(*command, *where)
         assert code
         assert "--where" in errors
+
+
+def test_where_compares_at_the_precision_of_the_column(tmp_path):
+    share = np.float32([0.1, 0.2, 0.3]).repeat(4)
+    pl.DataFrame({"share": share, "x": np.arange(12), "y": np.arange(12) ** 2}).write_parquet(
+        path := tmp_path / "a.parquet"
+    )
+    assert [
+        lw.fit("y ~ x", lw.DataFile(path, where=one)).rows for one in ("share <= 0.2", "share == 0.1")
+    ] == [8, 4]

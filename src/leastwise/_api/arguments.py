@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
+from .. import _thresholds
 from .._data.column import Kind
 from .._data.convert import (
     as_table,
@@ -112,6 +113,14 @@ class Inputs:
     @property
     def parts(self) -> Sequence[Inputs]:
         return self.apart or (self,)
+
+    @property
+    def has_many_targets(self) -> bool:
+        """Then one that has no rows is a blank on a map, and no mistake."""
+        return bool(self.response.axes) or len(self.response.expressions) >= _thresholds.BATCHED_TARGETS
+
+    def is_blank(self, part: Inputs) -> bool:
+        return bool(self.apart) and self.has_many_targets and not part.dataset.only_usable().count
 
     def term_list(self, model: Basis | str | None) -> TermList:
         if isinstance(model, str):

@@ -88,6 +88,7 @@ class Diagnostics(Shown):
 
 def diagnose(fit: FittedModel, rows_of: Callable[[FittedModel], Dataset], index: Any = None) -> Diagnostics:
     """`rows_of` gives the fitted rows of each of its parts."""
+    fit.refuse_empty_targets("diagnose")
     each, by_row = [], []
     for part in fit.parts:
         found, blocks = Influence.of(part, dataset := rows_of(part)).findings(keep=True)

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import _thresholds
 from .._data.dataset import Dataset
 from .._design.bases import Basis, Factor
 from .._design.design import learn_design
@@ -131,9 +130,8 @@ def fit_inputs(
 ) -> FittedModel:
     """Each target on its own rows, with the design of the rows that any of them uses."""
     inputs = inputs.suited_to(estimator.loss, errors)
-    stats, response = VariableStats(inputs.dataset), inputs.response
-    is_many = response.axes or len(response.expressions) >= _thresholds.BATCHED_TARGETS
-    differ = is_many and (inputs.apart or has_any(estimator.constraint, Bounds))
+    stats = VariableStats(inputs.dataset)
+    differ = inputs.has_many_targets and (inputs.apart or has_any(estimator.constraint, Bounds))
     if differ and not (term_list.unknown or has_smooths(term_list.terms)):
         from .target_fitting import fitted_together  # Most fits need not wait for it to load.
 

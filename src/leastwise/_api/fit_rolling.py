@@ -163,6 +163,11 @@ def fit_rolling(
         rows, found = inputs.dataset.rows, []
         dates = rows.x.only(design.dates) if moving.is_in_time and len(design.dates) == 1 else None
         for part in inputs.parts:
+            if inputs.is_blank(part):
+                found.append(
+                    (part.response, _blank(rows.x.rows, len(design.names), len(part.response.places)))
+                )
+                continue
             frame = replace(part, dataset=part.dataset.only_usable()).frame(design)
             with frame.naming_bad_values():
                 numbers = _fitted(frame, rows.groups or dates, term_list, stats, Estimator(penalty), moving)
@@ -186,6 +191,7 @@ def fit_rolling(
         _index=index,
         _times=_copy(rows.groups or dates),
         _keys=_copy(rows.keys),
+        _axes=inputs.response.axes,
         _known_noise=sigma is not None,
     )
 
@@ -228,6 +234,12 @@ def _fitted(
     if len(windows.ends) < dataset.count:
         each = [values.repeat(np.diff(windows.ends, prepend=0), axis=-1) for values in each]
     return _by_row([*each[:-1], forecast, each[-1]], dataset)
+
+
+def _blank(rows: int, terms: int, targets: int) -> list[Array]:
+    """The same for targets that have no rows."""
+    coef, each = np.full((rows, terms, targets), np.nan), np.full((rows, targets), np.nan)
+    return [coef, coef, each, each, np.zeros(each.shape, bool), each, np.zeros(each.shape, int)]
 
 
 def _refuse_if_redundant(frame: ModelFrame) -> None:

@@ -47,7 +47,12 @@ def fit_by_group(
     term_list = with_enough_knots(inputs, term_list, stats, estimator.loss)
     if not term_list.unknown:
         design = learn_design(stats, term_list)
-        parts = [_linear(part.frame(design), term_list, stats, estimator, errors) for part in inputs.parts]
+        parts = [
+            _Part.blank(ModelFrame(part.dataset, design, part.response), [], np.empty(0, int))
+            if inputs.is_blank(part)
+            else _linear(part.frame(design), term_list, stats, estimator, errors)
+            for part in inputs.parts
+        ]
         return _table(inputs, design, parts, errors)
     if inputs.apart:
         raise InputError("Targets share unknowns in groups only if they share their rows and sigma.")

@@ -45,6 +45,13 @@ class KeyedRows(NamedTuple):
             )
 
 
+def opened_with_keys(fits: GroupTable, data: Any, names: list[str], keys: Sequence[str]) -> Table:
+    """In memory. A file's `keys` are read as those of the fits were, so that 01 stays 01."""
+    each = zip(keys, fits.by.levels(fits.labels), fits.by.kinds, strict=False)
+    table = open_for(fits.design, data, names, {name: own for name, own, kind in each if not kind.is_date})
+    return in_memory(table.only(list(dict.fromkeys(names)))) if table.parts else on_cpu(table)
+
+
 def keyed_rows(fits: GroupTable, x: Any, y: Any, groups: Any, observed: bool) -> KeyedRows:
     """They have targets only if they are `observed`."""
     design, by, sides = fits.design, fits.by, fits.response.expressions
@@ -53,8 +60,7 @@ def keyed_rows(fits: GroupTable, x: Any, y: Any, groups: Any, observed: bool) ->
     given = ColumnNames(by.names) if groups is None else keys_in(groups, "" if by.labelled else x)
     check_same_index(x=x, y=y, groups=given)
     wanted = [*design.inputs, *texts_in(given), *(names_in(list(sides)) if observed and y is None else ())]
-    table = on_cpu(open_for(design, x, wanted)) if texts_in(given) else None
-    table = in_memory(table.only(list(dict.fromkeys(wanted)))) if table and table.parts else table
+    table = opened_with_keys(fits, x, wanted, texts_in(given)) if texts_in(given) else None
     rows = matched_rows(design, sides, table or x, y) if observed else None
     inputs = rows.x if rows else on_cpu(matched_inputs(design, table or x))
     keys = grouping_in(given, table or inputs, MOST_KEYS)

@@ -45,7 +45,8 @@ def f_test_of(fit: FittedModel, numbers: Array) -> FTest:
     """From F, p and the two df, as (4, targets). A df that the targets share is one number."""
     statistic, p_value, *both = numbers[:4]
     df = (
-        own if len(np.unique(own)) > 1 else int(own[0]) if own[0] % 1 == 0 else float(own[0]) for own in both
+        fit.shaped(own) if len(np.unique(own)) > 1 else int(own[0]) if own[0] % 1 == 0 else float(own[0])
+        for own in both
     )
     return FTest(fit.shaped(statistic), fit.shaped(p_value), tuple(df))  # type: ignore[arg-type]
 

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from .._api.fit_groups import GroupFits, table_of
-from .._api.group_rows import keyed_rows
+from .._api.group_rows import keyed_rows, opened_with_keys
 from .._data.column import Column, Kind
 from .._data.dataset import Rows, blocks
 from .._data.files.cells import typed
 from .._data.files.style import CellFormat
 from .._data.gaps import places_by
-from .._data.store import Store, in_memory
+from .._data.store import Store
 from .._data.table import Table
 from .._design.products import distinct_names
 from .._errors import InputError, listing
 from .._inference.intervals import Band, check_kind, interval
 from .._inference.joint import in_target_order
-from .._inference.matching import conformed, open_for, opened_for, type_hints
+from .._inference.matching import conformed, opened_for, type_hints
 from .._inference.model import FittedModel
 from .._inference.new_rows import new_rows
 from .._inference.original import in_original_units, original_names
@@ -80,7 +80,7 @@ def group_predictions(fits: GroupFits, data: Store, kept: list[str], original: b
     """Likewise, with the keys, each row by its own group's fit. The rows are read into memory."""
     table = table_of(fits)
     given = list(dict.fromkeys([*kept, *table.by.names, *table.design.inputs]))
-    rows = in_memory(open_for(table.design, data, given).only(given))
+    rows = opened_with_keys(table, data, given, table.by.names)
     if not rows.rows:
         raise InputError("There are no rows to predict.")
     values = fits.predict(rows, missing="nan", original=original).reshape(rows.rows, -1)

@@ -80,9 +80,13 @@ def predict(
     if isinstance(loaded := lw.load(model), lw.GroupFits):
         if at or interval:
             raise InputError("The fits of groups predict the rows of a file, with no --at or --interval.")
-        write_table(
-            [group_predictions(loaded, reading.opened(files or []), keep or [], original)], output, as_json
-        )
+        table = group_predictions(loaded, reading.opened(files or []), keep or [], original)
+        write_table([table], output, as_json)
+        if count := int(table[table.names[-2]].missing().sum()):
+            say(
+                f"warning: no prediction for {counted(count, 'row')} with a missing value, or of a group "
+                f"with no fit."
+            )
         return
     fit, outside, blank = _as_fit(loaded, model), [], []
     targets = original_names(model_of(fit).response) if original else fit.targets

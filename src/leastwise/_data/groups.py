@@ -16,7 +16,7 @@ from .._kernels.double_double import DD, rounded
 from .._kernels.float64 import Array
 from .column import ticks_per_day
 from .convert import dataset_of
-from .dataset import Dataset, InMemory, Rows, check_finite
+from .dataset import DROP_ADVICE, Dataset, InMemory, Rows, check_finite
 from .selection import Members
 from .table import Table
 
@@ -24,7 +24,7 @@ from .table import Table
 def labels_of(rows: Rows) -> tuple[Array, tuple[Any, ...]]:
     """A code for each row, and the label of each code."""
     assert rows.labels
-    check_finite(rows.labels, "Every row needs a group.")
+    check_finite(rows.labels, f"Every row needs a group. {DROP_ADVICE}")
     return rows.labels.categories
 
 

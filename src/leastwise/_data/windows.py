@@ -46,7 +46,11 @@ class Span(NamedTuple):
         if not self.is_time:
             return self.size
         if times is None or times.kind not in UNITS:
-            cause = "by= must name a column of dates" if times is None else "by holds numbers, not dates"
+            cause = (
+                "by= (or --time) must name a column of dates"
+                if times is None
+                else "by holds numbers, not dates"
+            )
             raise InputError(f"{self.shown} is a length of time, but {cause}. A number counts rows.")
         tick = int(np.ones((), times.values.dtype.str.replace("M8", "m8")) / np.timedelta64(1, "ns"))
         return self.size // tick if self.size % tick == 0 else self.size / tick

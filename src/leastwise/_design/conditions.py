@@ -156,6 +156,10 @@ class ConditionReader(ArithmeticReader):
             return replace(side, value=float(typed), alias=typed)
         if column.kind is Kind.NUMBER and typed.removeprefix("-").replace(".", "", 1).isdecimal():
             side = replace(side, value=float(typed))
+        if column.stored.dtype in (np.float16, np.float32) and not is_text(side):
+            side = replace(
+                side, value=float(np.array(side.value).astype(column.stored.dtype))
+            )  # As it was stored.
         if column.exact and not is_text(side) and abs(float(side.value)) >= LARGEST_EXACT_INTEGER:
             self.fail(side, "Numbers are compared in float64, which cannot tell this from its neighbours.")
         return side

@@ -37,10 +37,20 @@ class GroupModels:
     pending: set[Any] = field(default_factory=set)
     make: Callable[[list[Any]], Iterable[FittedModel]] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For other processes, to which `make` cannot go."""
+        self.settle(self.pending)
+        return vars(self) | {"make": None}
+
     def settle(self, labels: Iterable[Any]) -> None:
         """Make the models of any of these that are pending."""
         if self.make and (wanted := [one for one in labels if one in self.pending and one not in self.alone]):
             self.alone.update(zip(wanted, self.make(wanted), strict=True))
+
+    def rows(self, label: Any) -> int:
+        if self.summed and label in self.places:
+            return int(self.summed.rows[self.places[label]])
+        return self.alone[label].rows if label in self.alone else 0
 
     def model(self, label: Any, dropped: int, origin: str) -> FittedModel | None:
         self.settle([label])
@@ -108,6 +118,16 @@ class GroupTable:
     @property
     def targets(self) -> list[str]:
         return self.response.names
+
+    @cached_property
+    def target_rows(self) -> Array:
+        """(groups, targets). Where the targets differ in their rows, one that has no fit has used none."""
+        if len(self.models) == 1:
+            return np.broadcast_to(self.rows[:, None], self.r_squared.shape)
+        each = [
+            (part.response, np.array([part.rows(label) for label in self.labels])) for part in self.models
+        ]
+        return in_target_order([(one, rows[:, None].repeat(len(one.places), axis=1)) for one, rows in each])
 
     def unknown_key(self, key: Any) -> str:
         known = listing([key_text(one) for one in scalars(self.keys[:1000])])

@@ -18,6 +18,7 @@ from .._data.convert import (
     open_table,
     with_every_row,
 )
+from .._data.cubes import flattened
 from .._data.dataset import Rows
 from .._data.files.dates import with_dates
 from .._data.files.options import override
@@ -100,7 +101,7 @@ def matched_rows(design: Design, responses: Sequence[Expression], x: Any, y: Any
         if not targets.labelled:
             raise InputError("Pass y as well, or one table that holds the columns of both x and y by name.")
     else:
-        targets = open_table(store_of(y) or y, "y")
+        targets = open_table(store_of(y) or flattened(y, x)[0], "y")
     if y is None or (targets.labelled and set(names) <= set(targets.names)):
         targets = targets.only(names)
     elif len(targets.names) != len(names):
@@ -165,13 +166,18 @@ def as_kind(column: Column, name: str, kind: Kind) -> Column:
     return column
 
 
-def open_for(design: Design, data: Any, names: Sequence[str]) -> Table:
-    """As `open_table`, reading only these columns of a store that has them all, as the design types them."""
+def open_for(
+    design: Design, data: Any, names: Sequence[str], levels: Mapping[str, Sequence[Any]] = {}
+) -> Table:
+    """As `open_table`, reading only these columns of a store that has them all, as the design types them.
+
+    Any other columns of labels are typed as their `levels` are.
+    """
     if not (store := store_of(data)):
         return open_table(data, "x")
     store.seek(names if design.labelled else ())
     return opened_for(
-        design, store, names if all(map(store.blank().has, names)) else None, type_hints(design)
+        design, store, names if all(map(store.blank().has, names)) else None, type_hints(design, levels)
     )
 
 
@@ -181,9 +187,13 @@ def opened_for(design: Design, store: Store, names: Sequence[str] | None, hints:
     return with_dates(table, list(filter(table.has, design.dates)), store.dates)
 
 
-def type_hints(design: Design) -> TypeHints:
-    kinds, levels = dict(zip(design.inputs, design.kinds, strict=True)), design.categories
-    text = [name for name in levels if kinds[name] is Kind.CATEGORY and isinstance(levels[name][-1], str)]
+def type_hints(design: Design, more: Mapping[str, Sequence[Any]] = {}) -> TypeHints:
+    kinds, levels = dict(zip(design.inputs, design.kinds, strict=True)), {**more, **design.categories}
+    text = [
+        name
+        for name in levels
+        if kinds.get(name, Kind.CATEGORY) is Kind.CATEGORY and isinstance(levels[name][-1], str)
+    ]
     return TypeHints(
         labels=levels, text=text, verbatim=[name for name in text if TEXT_MARKS.intersection(levels[name])]
     )

@@ -181,6 +181,12 @@ class FittedModel:
         """The part that has a target, and its place there."""
         return self, target
 
+    def refuse_empty_targets(self, asker: str) -> None:
+        if not np.all(rows := self.target_rows):
+            raise InputError(
+                f"{asker} needs a fit of every target, but {self.targets[np.argmin(rows)]!r} had no rows."
+            )
+
     def place_of(self, target: str | None) -> int:
         """Of a target by its name, or else of the first."""
         if target is not None and target not in self.targets:

@@ -65,6 +65,11 @@ class BatchedModel(JointModel):
     def t_values(self) -> Array:
         return np.where(self.roots, self.coef / self.stderr, np.nan)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For other processes, to which the functions that make its members cannot go."""
+        facts = self.summed, self.refitted, self.rows, self.rows_dropped, self.origin
+        return batched_model, facts, {"covariance": self.covariance}
+
     def part_of(self, target: int) -> tuple[FittedModel, int]:
         return self.members[target], 0
 

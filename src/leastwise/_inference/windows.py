@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from .._data.cubes import Axis
 from .._data.table import Table
 from .._kernels.float64 import Array
 
@@ -26,4 +27,5 @@ class WindowTable:
     _index: Any  # pandas', if the rows had one.
     _times: Table | None
     _keys: Table | None
+    _axes: tuple[Axis, ...]
     _known_noise: bool

@@ -68,6 +68,8 @@ class _Pasteable(Notation):
 
 
 def equation(fit: FittedModel, target: int) -> str:
+    if np.isnan(fit.coef[:1, target]).any():  # It had no rows.
+        return f"{_Pasteable().text(fit.response.expressions[target])} = nan"
     right, rounding = expression(fit.pruned.predictor, target)
     # Points in clusters far apart can leave no form that float64 evaluates well.
     caveat = f"  # terms cancel: off by up to {rounding:.0e}, unlike predict" if rounding else ""

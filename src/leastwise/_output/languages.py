@@ -466,4 +466,5 @@ def export(fit: FittedModel, to: str, function: str, original: bool, precision: 
         raise InputError(f"A model can be exported to {listing(list(LANGUAGES))}, not {to!r}.")
     if precision != "double" and (name, precision) != ("c", "float"):
         raise InputError(f'precision must be "double" or, for C, "float"; not {precision!r} for {to}.')
+    fit.refuse_empty_targets("An export")
     return (FloatC if precision == "float" else LANGUAGES[name])(fit, str(function), original).source()

@@ -149,7 +149,12 @@ def columns_of(fits: GroupTable | WindowTable, *more: str) -> list[tuple[str, Ar
     by_term = zip(
         [*fits.names, *errors], [*fits.coef.swapaxes(0, 1), *fits.stderr.swapaxes(0, 1)], strict=True
     )
-    return [*by_term, *((name, getattr(fits, name)) for name in ("rows", "r_squared", "residual_sd", *more))]
+    rows = fits.target_rows if isinstance(fits, GroupTable) else fits.rows
+    return [
+        *by_term,
+        ("rows", rows),
+        *((name, getattr(fits, name)) for name in ("r_squared", "residual_sd", *more)),
+    ]
 
 
 def of_groups(fits: GroupTable) -> Any:
@@ -162,7 +167,7 @@ def of_groups(fits: GroupTable) -> Any:
 
 def of_windows(fits: WindowTable) -> Any:
     keys = range(len(fits.coef)) if fits._index is None else fits._index
-    return frame(keys, "row", fits.targets, columns_of(fits, "forecast"))
+    return frame(keys, "row", fits.targets, columns_of(fits, "forecast"), fits._axes)
 
 
 def of_choice(choice: Comparison) -> Any:

@@ -25,9 +25,10 @@ _WEIGHTING = {"none": "", "weights": ", precision weights", "sigma": ", known si
 
 def summary(fit: FittedModel, in_full: bool = False) -> Blocks:
     """`in_full` adds the coefficients' intervals and the information criteria."""
-    shown = min(len(fit.targets), MOST_TARGETS)
+    fitted = np.flatnonzero(np.atleast_1d(fit.target_rows))[:MOST_TARGETS].tolist()
+    shown = len(fitted)
     lines: Blocks = []
-    for target in range(shown):
+    for target in fitted:
         part, place = fit.part_of(target)
         terms = np.count_nonzero(fit.coef[:, target]) if fit.selects else len(fit.names)
         absorbed = fit.design.absorbed_labels

@@ -110,7 +110,11 @@ def group_table(fits: GroupTable, most: int | None = None) -> Blocks:
         for target, name in enumerate(fits.targets):
             key, (r_squared, residual_sd) = fits.labels[place], quality[:, place, target]
             cells = [*(number(value, ".8g") for value in coef[place, :, target]), number(r_squared, ".4f")]
-            labels = [*map(str, key if by[1:] else [key]), *[name] * several, f"{fits.rows[place]:,}"]
+            labels = [
+                *map(str, key if by[1:] else [key]),
+                *[name] * several,
+                f"{fits.target_rows[place, target]:,}",
+            ]
             rows.append([*labels, *cells, number(residual_sd, ".4g"), "*" * (key in fits.problems)])
     used = counted(int(fits.rows.sum()), "row")
     dropped = f" ({counted(fits.rows_dropped, 'row')} dropped for missing values)" * bool(

@@ -196,12 +196,16 @@ def _origins(design: Design, at_zero: Array) -> Array:
         return owner.highest == 1 and ((not x.noise and x.size < 1e4) or (x.low, x.high) == (0, 1))
 
     origins = np.full(len(at_zero), np.nan)
-    for place, term in enumerate(design.working_terms[design.intercept :]):
-        owners = [owner for owner, _ in term]
-        if all(map(is_discrete, owners)):
-            origins[place] = 1e100
-        elif len(owners) == 1 and isinstance(owners[0], ChebyshevBasis) and owners[0].highest == 1:
+    each = [[owner for owner, _ in term] for term in design.working_terms[design.intercept :]]
+    for place, owners in enumerate(each):
+        varying = [owner for owner in owners if not is_discrete(owner)]
+        is_slope = len(varying) == 1 and isinstance(varying[0], ChebyshevBasis) and varying[0].highest == 1
+        if is_slope and len(owners) == 1:
             origins[place] = at_zero[place]
+        elif not varying or (
+            is_slope and varying in each
+        ):  # A level's slope is vouched for by the common one.
+            origins[place] = 1e100
     return origins
 
 
