@@ -193,7 +193,7 @@ def test_rows_that_cannot_be_predicted_can_be_nan(source, run):
 
 
 def test_a_duration_is_no_count_of_rows():
-    with pytest.raises(lw.InputError, match="whole number"):
+    with pytest.raises(lw.InputError, match="counts months"):
         lw.fit_rolling(range(9), range(9), np.timedelta64(3, "M"))
 
 
