@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 from .. import _thresholds
-from .._data.column import Kind
 from .._data.convert import (
     as_table,
     check_numeric,
@@ -25,37 +23,29 @@ from .._data.dataset import Dataset, Rows
 from .._data.files.dates import with_dates
 from .._data.files.options import DataFile
 from .._data.gaps import alike_in_gaps, with_any_target
-from .._data.gpu import fetched
 from .._data.lazy import Lazy
-from .._data.store import Store, TypeHints
 from .._data.table import Table
-from .._design.arithmetic import CONSTANTS
 from .._design.bases import Basis
 from .._design.design import Design
 from .._design.expression import Expression, Name, names_in
-from .._design.filters import store_of
 from .._design.formula import (
     Formula,
     TermList,
-    numeric_columns,
-    read_expression,
-    read_formula,
     terms_of_basis,
 )
-from .._design.parser import parse
-from .._design.spellings import canonical
-from .._design.summaries import Summaries
-from .._design.unknowns import Sought, read_unknowns
-from .._errors import InputError, listing
+from .._design.unknowns import read_unknowns
+from .._errors import InputError
 from .._inference.covariance import MOST_WAYS, Autoregressive, Clustered, Errors, Independent, NeweyWest
 from .._kernels.double_double import rounded
-from .._problem.checks import ColumnNames, name_of, switch, texts_in, weights_or_sigma
+from .._problem.checks import name_of, switch, texts_in, weights_or_sigma
 from .._problem.constraints import Constraint
 from .._problem.frame import ModelFrame, Response
 from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD
 from .._problem.weights import Fractions, check_whole, rule_for, sigma_of_each, weights_by
+from .formula_reading import Reading, read_formulas
+from .groupings import MOST_KEYS, as_times, grouping_in
 
 _KINDS = {
     "basis": (Basis, "a basis such as Polynomial(3)"),
@@ -67,7 +57,6 @@ _KINDS = {
 }
 
 
-MOST_KEYS = 8  # Columns
 _MOST_REPEATED = 2**27
 _FOR_LISTS = {
     "basis": " Join bases with +, or compare them with select.",
@@ -168,9 +157,9 @@ def check_errors(errors: Errors | None, *others: object) -> None:
         raise InputError("Clustered needs groups: a label for each row, or the name of a column.")
 
 
-def check_missing(missing: object) -> None:
-    if missing not in ("raise", "drop"):
-        raise InputError(f'missing must be "raise" or "drop", not {missing!r}.')
+def check_missing(missing: object, other: str = "drop") -> None:
+    if missing not in ("raise", other):
+        raise InputError(f'missing must be "raise" or "{other}", not {missing!r}.')
 
 
 def model_in(x: object, basis: Basis | None) -> tuple[list[str], Basis | str | None]:
@@ -219,8 +208,8 @@ def read_inputs(
         )
     axes: tuple[Axis, ...] = ()
     if texts:
-        reading = _Reading(texts, intercept, sought)
-        table, formulas = _read_formulas(reading, y, numbers, labels, texts_in(groups) * timed)
+        reading = Reading(texts, intercept, sought)
+        table, formulas = read_formulas(reading, y, numbers, labels, texts_in(groups) * timed)
         responses, single = formulas[texts[0]].targets, len(formulas[texts[0]].targets) == 1
         names: Sequence[str] = list(
             dict.fromkeys(name for one in formulas.values() for name in one.term_list.columns)
@@ -255,7 +244,7 @@ def read_inputs(
             if crossed
             else one_column(groups, "by" if timed else "groups", source)
         )
-        grouping = _as_times(grouping) if grouping and timed else grouping
+        grouping = as_times(grouping) if grouping and timed else grouping
         copies, split = weights_in(counts, "counts", source), grouping_in(keys, source, MOST_KEYS)
         rows = Rows(source.only(names), y, row_weights, grouping, copies, split)
         dataset = dataset_of(rows, missing == "drop", sigma is not None, table.origin)
@@ -314,56 +303,6 @@ def _by_target(
     return replace(whole, dataset=dataset_of(rows, drop_missing, old.sigma, old.origin), apart=apart)
 
 
-class _Reading(NamedTuple):
-    """Formulas, and what else says what they mean."""
-
-    texts: list[str]
-    intercept: bool
-    unknown: tuple[Sought, ...]
-
-    def on(self, table: Table, reserved: list[str], summaries: Summaries) -> dict[str, Formula]:
-        formulas = {
-            text: read_formula(text, table, self.intercept, reserved, summaries, self.unknown)
-            for text in self.texts
-        }
-        used = {one for formula in formulas.values() for one in formula.term_list.unknown}
-        if unused := [one.name for one in self.unknown if one not in used]:
-            raise InputError(f"unknown names {listing(unused)}, which the formula does not use.")
-        return formulas
-
-
-def _read_formulas(
-    reading: _Reading,
-    data: object,
-    weights: dict[str, Any],
-    labels: list[str],
-    times: list[str],
-) -> tuple[Table, dict[str, Formula]]:
-    store = store_of(list(map(Path, data)) if _are_paths(data) else data)
-    texts, reserved = reading.texts, [*texts_in(weights), *labels]
-    table = _table_for(reading, store, weights, labels) if store else open_table(data, "x")
-    if not table.labelled or table.flat:
-        raise InputError("A formula needs named columns: a data frame, a dict of columns or a path.")
-    if any("." in text for text in texts) and table.origin:  # A file's empty columns are no inputs.
-        reserved += [name for name in table.names if table.is_empty(name)]
-
-    def rows_with(names: list[str]) -> Dataset:
-        counts = weights_in(weights["counts"], "counts", table)
-        return dataset_of(Rows(table.only(names), table.only(()), counts=counts), drop_missing=True)
-
-    formulas, undated = reading.on(table, reserved, placeholders := Summaries()), table
-    if not isinstance(data, Table):  # That has been through this, or has a fit's kinds.
-        inputs = [
-            name for one in formulas.values() for name in one.term_list.columns if name not in one.declared
-        ]
-        table = with_dates(table, inputs + placeholders.columns + times, store.dates if store else None)
-    if table is not undated or placeholders.columns:
-        formulas = reading.on(table, reserved, Summaries(rows_with))
-    if other := next((text for text in texts if formulas[text].targets != formulas[texts[0]].targets), None):
-        raise InputError(f"Losses compare only for the same left side, unlike in {texts[0]!r} and {other!r}.")
-    return table, formulas
-
-
 def _weights(
     role: str, given: object, responses: list[Expression], table: Table
 ) -> tuple[Table, Table | None, Expression | None]:
@@ -382,80 +321,4 @@ def _weights(
         table,
         replace(as_table(rounded(weights.numbers() * ruled.numbers())[0], role), labelled=False),
         None,
-    )
-
-
-def keys_in(groups: Any, x: object) -> object:
-    """A list may name columns or hold them, or else it has a label for each row."""
-    if not (isinstance(groups, list | tuple) and 0 < len(groups) <= MOST_KEYS):
-        return groups
-    has_names = isinstance(x, str | Mapping) or hasattr(x, "columns")
-    if has_names and all(isinstance(one, str) for one in groups) and len(set(groups)) == len(groups):
-        return ColumnNames(groups)
-    if all(hasattr(one, "__len__") and not isinstance(one, str | tuple) for one in groups):
-        return {f"group{k}": column for k, column in enumerate(groups, 1)}
-    return groups
-
-
-def grouping_in(groups: Any, data: Table, most: int) -> Table | None:
-    """A column for each way to group the rows."""
-    if isinstance(groups, ColumnNames):
-        table = data.only(groups)
-    elif isinstance(groups, dict) or len(getattr(groups, "shape", ())) == 2 or _are_tuples(groups):
-        check_same_rows("x", data, "groups", table := replace(open_table(groups, "groups"), labelled=False))
-    else:
-        return one_column(groups, "groups", data)
-    if not 0 < len(table.names) <= most:
-        raise InputError(
-            f"Rows can be {'clustered' if most == MOST_WAYS else 'grouped'} in up to {most} ways, not "
-            f"{len(table.names):,}."
-        )
-    return fetched(table) if table.devices else table
-
-
-def _are_tuples(groups: Any) -> bool:
-    return isinstance(groups, list) and len(groups) > 0 and isinstance(groups[0], tuple)
-
-
-def _as_times(table: Table) -> Table:
-    (name,) = table.names
-    if table[name].kind is Kind.CATEGORY and not table.parts:
-        table = with_dates(table, [name])
-    if table[name].kind is Kind.CATEGORY:
-        table[name].refuse_if_ambiguous()
-        raise InputError(f"by must hold dates or numbers, but {name!r} holds categories.")
-    return table
-
-
-def _are_paths(data: Any) -> TypeGuard[list[str]]:
-    return isinstance(data, list | tuple) and len(data) > 0 and all(isinstance(path, str) for path in data)
-
-
-def _table_for(reading: _Reading, store: Store, weights: object, labels: list[str]) -> Table:
-    """Of a store, only what the formulas use is read. A trial on columns of no rows shows what that is."""
-    others = {".", *CONSTANTS, *(one.name for one in reading.unknown)}
-    store.seek(set(names_in(list(map(canonical, parse(reading.texts[0]))))) - others)
-    blank = store.blank()
-    rules = [read_expression(text, blank) for text in texts_in(weights)]
-    reserved = [
-        *(rule.name for rule in rules if isinstance(rule, Name)),
-        *map(blank.require, labels),
-    ]
-    placeholders = Summaries()
-    formulas = list(reading.on(blank, reserved, placeholders).values())
-    inputs = list(dict.fromkeys(name for formula in formulas for name in formula.term_list.columns))
-    factors = [factor for formula in formulas for factor in formula.term_list.factors]
-    plain = {*names_in(formulas[0].targets + rules), *numeric_columns(factors), *placeholders.columns}
-    absorbed = {name for formula in formulas for name in names_in(list(formula.term_list.absorbed))}
-    used = {*plain, *inputs, *reserved}
-    table = store.open(used, TypeHints(plain, used - plain, terms=set(inputs) - absorbed))
-    # A formula can mention a column that it does not use, as in '. - id'.
-    return Table(
-        store.names,
-        table.rows,
-        lambda name: (table if name in used else blank)[name],
-        table.place,
-        parts=table.parts,
-        origin=table.origin,
-        row_labels=store.row_labels,
     )

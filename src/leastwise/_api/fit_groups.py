@@ -30,9 +30,10 @@ from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
 from .._public import public
 from .._solvers.dispatch import Estimator
-from .arguments import RowOptions, check_errors, check_kinds, keys_in, model_in, read_inputs
+from .arguments import RowOptions, check_errors, check_kinds, check_missing, model_in, read_inputs
 from .group_fitting import fit_by_group
 from .group_rows import keyed_rows
+from .groupings import keys_in
 from .result import Fit
 
 if TYPE_CHECKING:
@@ -103,8 +104,7 @@ class GroupFits(Shown):
         `groups` is needed only if they were not columns of the data. A row of an unseen group is an error or,
         with `missing="nan"`, gets NaN. The rest is as for `Fit.predict`.
         """
-        if missing not in ("raise", "nan"):
-            raise InputError(f'missing must be "raise" or "nan", not {missing!r}.')
+        check_missing(missing, "nan")
         table, design = self._table, self._table.design
         rows = keyed_rows(table, x, None, groups, False)
         inputs, is_unknown = conformed(design, rows.x), rows.codes < 0

@@ -35,9 +35,10 @@ from .._problem.penalties import Ridge
 from .._public import public
 from .._solvers.batched import on_own_rows
 from .._solvers.dispatch import Estimator
-from .._solvers.windows import MovingFits
-from .arguments import Inputs, RowOptions, check_kinds, keys_in, model_in, read_inputs
+from .._solvers.windows import MovingFits, WindowNumbers
+from .arguments import Inputs, RowOptions, check_kinds, model_in, read_inputs
 from .fit import estimate
+from .groupings import keys_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -172,8 +173,10 @@ def fit_rolling(
             with frame.naming_bad_values():
                 numbers = _fitted(frame, rows.groups or dates, term_list, stats, Estimator(penalty), moving)
             found.append((part.response, numbers))
-    numbers = [in_target_order([(one, each[k]) for one, each in found]) for k in range(7)]
-    if (undetermined := numbers.pop(4).any(axis=1)).any():
+    numbers = WindowNumbers._make(
+        in_target_order([(one, getattr(each, name)) for one, each in found]) for name in WindowNumbers._fields
+    )
+    if (undetermined := numbers.undetermined.any(axis=1)).any():
         warnings.warn(
             f"In {counted(int(undetermined.sum()), 'window')} (the first ends in "
             f"{rows.x.place(int(undetermined.argmax()))}) the rows do not determine every coefficient. The "
@@ -181,10 +184,14 @@ def fit_rolling(
             RankWarning,
             stacklevel=2,
         )
-    counts = numbers.pop()
+    shaped = inputs.response.shaped
     return RollingFits(
-        *map(inputs.response.shaped, numbers),
-        rows=inputs.response.shaped(counts) if inputs.apart else counts[:, 0],
+        shaped(numbers.coef),
+        shaped(numbers.stderr),
+        shaped(numbers.residual_sd),
+        shaped(numbers.r_squared),
+        shaped(numbers.forecast),
+        rows=shaped(numbers.rows) if inputs.apart else numbers.rows[:, 0],
         undetermined=undetermined,
         names=list(design.names),
         targets=inputs.response.names,
@@ -211,8 +218,8 @@ def _fitted(
     stats: VariableStats,
     estimator: Estimator,
     moving: _Moving,
-) -> list[Array]:
-    """The `WindowNumbers` and the windows' rows, each with a first axis for the user's rows."""
+) -> WindowNumbers:
+    """Here each has a first axis for the user's rows, and a last for the targets."""
     dataset, windows = _sorted(frame.dataset, times, moving)
     frame, terms = replace(frame, dataset=dataset), len(frame.design.names)
     windows = _only_full(windows, 1 if estimator.penalty else terms, moving)
@@ -229,17 +236,20 @@ def _fitted(
         for window in unsure.tolist():
             _fit_alone(fits, window)
             advance("")
-    *numbers, undetermined, forecast = fits.finished()
-    each = [*numbers, *(np.broadcast_to(one, numbers[-1].shape) for one in (undetermined, windows.rows))]
+    found = fits.finished()
+    each = [
+        *found[:4],
+        *(np.broadcast_to(one, found.r_squared.shape) for one in (found.undetermined, found.rows)),
+    ]
     if len(windows.ends) < dataset.count:
         each = [values.repeat(np.diff(windows.ends, prepend=0), axis=-1) for values in each]
-    return _by_row([*each[:-1], forecast, each[-1]], dataset)
+    return _by_row(WindowNumbers._make([*each, found.forecast]), dataset)
 
 
-def _blank(rows: int, terms: int, targets: int) -> list[Array]:
+def _blank(rows: int, terms: int, targets: int) -> WindowNumbers:
     """The same for targets that have no rows."""
     coef, each = np.full((rows, terms, targets), np.nan), np.full((rows, targets), np.nan)
-    return [coef, coef, each, each, np.zeros(each.shape, bool), each, np.zeros(each.shape, int)]
+    return WindowNumbers(coef, coef, each, each, np.zeros(each.shape, bool), np.zeros(each.shape, int), each)
 
 
 def _refuse_if_redundant(frame: ModelFrame) -> None:
@@ -310,7 +320,7 @@ def _in_memory(inputs: Inputs) -> Inputs:
     return replace(inputs, dataset=held, apart=tuple(map(_in_memory, inputs.apart)))
 
 
-def _by_row(numbers: list[Array], dataset: InMemory) -> list[Array]:
+def _by_row(numbers: WindowNumbers, dataset: InMemory) -> WindowNumbers:
     """From a last axis for the sorted rows to a first for the user's.
 
     A repeated row gets the window that ends at its last copy, and the forecast for its first.
@@ -321,10 +331,10 @@ def _by_row(numbers: list[Array], dataset: InMemory) -> list[Array]:
         first = last if dataset.left_out is None else last + 1 - np.bincount(positions, minlength=len(last))
 
         def placed(values: Array) -> Array:
-            full = values.take(first if values is numbers[-2] else last, axis=-1)
+            full = values.take(first if values is numbers.forecast else last, axis=-1)
             full[..., unused] = np.nan if full.dtype.kind == "f" else 0
             return full
 
         (unused,) = (last < 0).nonzero()
-        numbers = list(ordered_map(placed, numbers))
-    return [np.moveaxis(values, -1, 0) for values in numbers]
+        numbers = WindowNumbers._make(ordered_map(placed, numbers))
+    return WindowNumbers._make(np.moveaxis(values, -1, 0) for values in numbers)

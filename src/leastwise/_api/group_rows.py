@@ -18,7 +18,7 @@ from .._inference.groups import GroupTable
 from .._inference.matching import as_kind, matched_inputs, matched_rows, open_for
 from .._kernels.float64 import Array
 from .._problem.checks import ColumnNames, texts_in
-from .arguments import MOST_KEYS, grouping_in, keys_in
+from .groupings import MOST_KEYS, grouping_in, keys_in
 
 
 class KeyedRows(NamedTuple):

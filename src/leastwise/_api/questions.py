@@ -10,6 +10,7 @@ import numpy as np
 
 from .._data.column import Column, Kind, dates_of, is_single_value
 from .._data.gpu import on_cpu
+from .._data.store import in_memory
 from .._data.table import Table
 from .._design.calculus import numeric_input
 from .._design.expression import Expression
@@ -79,7 +80,7 @@ def derivative_of(fit: FittedModel, x: Any, order: int, of: str | None, level: f
         fit.refuse_if_absorbed("The curve's height")
     design, name = fit.design, numeric_input(fit.design, of, "derivative, in of=,")
     table = on_cpu(matched_inputs(design, as_new(design, x)))
-    table = conformed(design, table.parts.whole(table.names).only(table.names) if table.parts else table)
+    table = conformed(design, in_memory(table))
     design.check(table, "")
     found = derivatives(fit, table, name, order)
     return estimate_from(fit, found[:, 0] if is_single_value(x) and table.rows == 1 else found, level)

@@ -16,7 +16,6 @@ from .._data.dask_store import by_partition, is_dask_frame, without_rows
 from .._data.dataset import Rows
 from .._data.gpu import check_one_device, like_input, naming_a_full_device, on_cpu
 from .._data.table import Table
-from .._errors import InputError
 from .._inference.covariance import Errors
 from .._inference.intervals import Band, check_kind, interval
 from .._inference.matching import conformed, matched_inputs, needed_inputs
@@ -38,6 +37,7 @@ from .._problem.losses import BaseLoss
 from .._problem.penalties import Penalty
 from .._problem.sgd_options import SGD, EarlierFit
 from .._public import public
+from .arguments import check_missing
 from .diagnose import Diagnostics, diagnose
 from .hypotheses import Anova, FTest, anova_of, for_each_target, test_of, vif_of
 from .invert import Inversion, invert
@@ -197,8 +197,7 @@ class Fit(Shown, EarlierFit):
         never saw, is an error or, with `missing="nan"`, gets NaN. A lasso or a subset needs only the inputs
         of its `selected` terms. With a left side such as `log(y)`, `original` gives y itself: its median.
         """
-        if missing not in ("raise", "nan"):
-            raise InputError(f'missing must be "raise" or "nan", not {missing!r}.')
+        check_missing(missing, "nan")
         predictor = self._model.pruned.predictor
         if is_dask_frame(x):
             # A missing column is an error now, not on computing.

@@ -7,7 +7,7 @@ import numpy as np
 from .._api.invert import Inversion
 from .._data.column import Column, Kind, column_of
 from .._data.convert import check_numeric
-from .._data.store import Store
+from .._data.store import Store, in_memory
 from .._data.table import Table
 from .._design.expression import names_in
 from .._design.products import distinct_names
@@ -50,8 +50,7 @@ def readings_in(
     names, hints = list(dict.fromkeys([*map(blank.require, kept), *choosing, column])), type_hints(fit.design)
     copied = [name for name in names[:-1] if name not in choosing]
     hints = hints._replace(numbers=[column], text=[*hints.text, *copied], verbatim=[*hints.verbatim, *copied])
-    table = opened_for(fit.design, store, names, hints)
-    table = table.parts.whole(table.only(names).names) if table.parts else table
+    table = in_memory(opened_for(fit.design, store, names, hints).only(names))
     check_numeric(table.only([column]), "The readings")
     return table.only(names).renamed(tuple(names)), choosing
 

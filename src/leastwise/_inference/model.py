@@ -188,10 +188,7 @@ class FittedModel:
             )
 
     def place_of(self, target: str | None) -> int:
-        """Of a target by its name, or else of the first."""
-        if target is not None and target not in self.targets:
-            raise InputError(f"There is no target {target!r}. The targets are {listing(self.targets)}.")
-        return 0 if target is None else self.targets.index(target)
+        return place_of_target(self.targets, target)
 
     def alone(self, target: int) -> FittedModel:
         """The model of one target."""
@@ -726,6 +723,13 @@ class FittedModel:
         kept = [info.history for info in self.iterations if info.history is not None]
         padded = [np.pad(one, [(0, self.passes + 1 - len(one)), (0, 0)], mode="edge") for one in kept]
         return np.array(padded).T if kept else np.empty((2, 0, self.coef.shape[1]))
+
+
+def place_of_target(targets: list[str], target: str | None) -> int:
+    """By its name, or else that of the first."""
+    if target is not None and target not in targets:
+        raise InputError(f"There is no target {target!r}. The targets are {listing(targets)}.")
+    return 0 if target is None else targets.index(target)
 
 
 def check_level(level: float) -> None:

@@ -15,9 +15,9 @@ from .._data.dataset import Rows
 from .._data.gaps import places_by
 from .._data.keys import key_text
 from .._data.table import Table
-from .._errors import InputError, listing
+from .._errors import InputError
 from .._inference.matching import own_targets
-from .._inference.model import FittedModel
+from .._inference.model import FittedModel, place_of_target
 from .._inference.windows import WindowTable
 from .._kernels.double_double import rounded
 from .blocks import printable
@@ -60,13 +60,7 @@ def plot_groups(
 
 
 def plot_windows(fits: WindowTable, target: str | None, path: Destination) -> Figure:
-    if target is not None and target not in fits.targets:
-        raise InputError(f"There is no target {target!r}. The targets are {listing(fits.targets)}.")
-    place, count, names = (
-        fits.targets.index(target) if target else 0,
-        len(fits.coef),
-        fits.names[:MOST_PANELS],
-    )
+    place, count, names = place_of_target(fits.targets, target), len(fits.coef), fits.names[:MOST_PANELS]
     coef, stderr = (one.reshape(count, len(fits.names), -1)[..., place] for one in (fits.coef, fits.stderr))
     rows = fits.rows.reshape(count, -1)[:, place if fits.rows.ndim > 1 else 0]
     reach = stderr * -stdtrit(

@@ -34,6 +34,7 @@ class WindowNumbers(NamedTuple):
     residual_sd: Array
     r_squared: Array
     undetermined: Array
+    rows: Array
     forecast: Array
 
 
@@ -52,7 +53,12 @@ class MovingFits:
         frame: ModelFrame, estimator: Estimator, windows: Windows, on_rows: Callable[[slice], ModelFrame]
     ) -> MovingFits:
         shape = len(frame.design.names), frame.targets, len(windows.ends)
-        numbers: Any = *np.empty((2, *shape)), *np.empty((2, *shape[1:])), np.zeros(shape[2], bool)
+        numbers: Any = (
+            *np.empty((2, *shape)),
+            *np.empty((2, *shape[1:])),
+            np.zeros(shape[2], bool),
+            windows.rows,
+        )
         forecast = np.full((frame.targets, frame.dataset.count), np.nan)
         return MovingFits(frame, estimator, windows, on_rows, WindowNumbers._make([*numbers, forecast]))
 
