@@ -245,7 +245,8 @@ def read_inputs(
             else one_column(groups, "by" if timed else "groups", source)
         )
         grouping = as_times(grouping) if grouping and timed else grouping
-        copies, split = weights_in(counts, "counts", source), grouping_in(keys, source, MOST_KEYS)
+        copies = weights_in(counts, "counts", source)
+        split = None if keys is None else grouping_in(keys, source, MOST_KEYS)
         rows = Rows(source.only(names), y, row_weights, grouping, copies, split)
         dataset = dataset_of(rows, missing == "drop", sigma is not None, table.origin)
         weighting: Any = "none" if row_weights is None else role
