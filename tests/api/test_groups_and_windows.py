@@ -457,3 +457,12 @@ def test_each_target_shows_its_own_rows():
     data = PANEL.assign(z=PANEL.y.where(PANEL.x > 0))
     frame = lw.fit_groups("cbind(y, z) ~ x", data, "shop", missing="drop").to_frame()
     assert frame.rows.tolist() == data.groupby("shop")[["y", "z"]].count().to_numpy().ravel().tolist()
+
+
+def test_windows_of_a_trend_in_lasting_noise_have_no_false_errors():
+    days = np.datetime64("2020-01-01") + np.arange(700)
+    assert np.isfinite(lw.fit_rolling(days, NOISE, "60D").stderr[2:]).all()
+    lasting = np.convolve(NOISE, np.ones(9), "same")
+    assert np.isnan(lw.fit_rolling(days, lasting, "60D").stderr[19:]).all()
+    found = lw.fit_rolling(days, lasting, "60D", errors=lw.Independent()).stderr[-1]
+    assert_allclose(found, lw.fit(days[-60:], lasting[-60:], errors=lw.Independent()).stderr)

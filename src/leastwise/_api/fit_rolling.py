@@ -24,7 +24,9 @@ from .._design.formula import TermList
 from .._design.variables import VariableStats
 from .._errors import InputError, RankWarning, counted, listing
 from .._inference.batches import estimates_of
+from .._inference.covariance import Autoregressive, Independent
 from .._inference.joint import in_target_order
+from .._inference.serial import LEAST_DATES, with_serial_errors
 from .._inference.windows import WindowTable
 from .._kernels.float64 import Array
 from .._kernels.threads import kept_threads, ordered_map
@@ -112,6 +114,7 @@ def fit_rolling(
     sigma: Any = None,
     counts: Any = None,
     penalty: Ridge | None = None,
+    errors: Independent | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> RollingFits:
     """Fit the window that ends at each row. Each result equals a fresh fit of its window.
@@ -131,6 +134,9 @@ def fit_rolling(
         In place of a window: all the rows so far, with weights that halve every so often.
     expanding
         If so, or with no `window`, each fit has all the rows so far, and they span at least a `window`.
+    errors : Independent, optional
+        By default, a model in one date whose residuals are serially correlated has NaN for the standard
+        errors of windows of 20 rows or more, since those of independent noise would be too small.
 
     Examples
     --------
@@ -140,6 +146,8 @@ def fit_rolling(
     check_kinds(basis=basis, penalty=penalty)
     if penalty and not (isinstance(penalty, Ridge) and penalty.strength is not None):
         raise InputError(f"fit_rolling takes a Ridge with a strength, as in Ridge(0.1), not {penalty!r}.")
+    if not isinstance(errors, Independent | None):
+        raise InputError(f"fit_rolling has the default errors or Independent(), not {errors!r:.80}.")
     if halflife is not None and (window is not None or expanding):
         raise InputError("A halflife takes the place of a window, so pass one or the other.")
     spans = (
@@ -172,6 +180,10 @@ def fit_rolling(
             frame = replace(part, dataset=part.dataset.only_usable()).frame(design)
             with frame.naming_bad_values():
                 numbers = _fitted(frame, rows.groups or dates, term_list, stats, Estimator(penalty), moving)
+                if design.dates and not (errors or penalty) and _is_serial(frame):
+                    numbers.stderr[
+                        np.broadcast_to(numbers.rows[:, None] >= LEAST_DATES, numbers.stderr.shape)
+                    ] = np.nan
             found.append((part.response, numbers))
     numbers = WindowNumbers._make(
         in_target_order([(one, getattr(each, name)) for one, each in found]) for name in WindowNumbers._fields
@@ -201,6 +213,11 @@ def fit_rolling(
         _axes=inputs.response.axes,
         _known_noise=sigma is not None,
     )
+
+
+def _is_serial(frame: ModelFrame) -> bool:
+    """Whether `fit` would allow for serial correlation, which the windows' sums cannot."""
+    return isinstance(with_serial_errors(estimate(frame, Estimator()), frame).errors, Autoregressive)
 
 
 def _copy(table: Table | None) -> Table | None:

@@ -55,13 +55,12 @@ class ManyFlags:
         """It takes out of the `model` what these fits have no argument for."""
         rest = replace(output, plot=None, as_json=False, save=output.save if self.moves else None)
         unused = [
-            model.pop(name)
-            for name in (("solver", "constraint", "loss", "errors") if self.moves else ["solver"])
+            model.pop(name) for name in (("solver", "constraint", "loss") if self.moves else ["solver"])
         ]
         if any(unused) or asks or rest != OutputFlags():
             raise InputError(
-                "Moving windows take --ridge, --plot and --json, but no other penalty, constraint, loss, "
-                "errors or output."
+                "Moving windows take --ridge, --plot and --json, but no other penalty, constraint, loss "
+                "or output."
                 if self.moves
                 else "--by gives a table of direct fits. It takes --plot, --save and --json, "
                 "but no SGD, test or other output."
